@@ -1,0 +1,103 @@
+import { closeSync, openSync } from 'node:fs';
+import { Kysely, sql, SqliteDialect, type SqliteDatabase } from 'kysely';
+import Sqlite from 'libsql';
+import { messageOf, OutkeyError } from './errors.ts';
+import { createHome, type Home } from './home.ts';
+
+const BUSY_TIMEOUT_MS = 10_000;
+
+/** One step of a schema. Once released it never changes; later steps are appended. */
+export type Migration = (db: Kysely<unknown>) => Promise<void>;
+
+/** A connection to the home's state. Each owner of tables narrows it with `migrate`. */
+export type Database = Kysely<unknown>;
+
+export function openDatabase(home: Home): Database {
+  createHome(home);
+  try {
+    // SQLite gives its journals the mode of the main file.
+    closeSync(openSync(home.database, 'a', 0o600));
+    const sqlite = new Sqlite(home.database);
+    sqlite.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
+    enableWal(sqlite);
+    sqlite.exec('PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON');
+    return new Kysely({ dialect: new SqliteDialect({ database: adapt(sqlite) }) });
+  } catch (cause) {
+    throw new OutkeyError(
+      'unavailable',
+      `Cannot open ${home.database}: ${messageOf(cause)}.`,
+      'Run as the user who owns this home, or set OUTKEY_HOME to another folder.',
+      { cause },
+    );
+  }
+}
+
+/** Applies the steps that `owner`'s tables still lack. Several processes may call it at once. */
+export async function migrate<Tables>(
+  db: Database,
+  owner: string,
+  migrations: readonly Migration[],
+): Promise<Kysely<Tables>> {
+  await db.transaction().execute(async (tx) => {
+    await sql`create table if not exists schema_versions (owner text primary key, version integer not null)`.execute(
+      tx,
+    );
+    const found = await sql<{ version: number }>`select version from schema_versions where owner = ${owner}`.execute(
+      tx,
+    );
+    const version = found.rows[0]?.version ?? 0;
+    if (version > migrations.length) {
+      throw new OutkeyError(
+        'conflict',
+        `A newer Outkey wrote this home: its ${owner} tables have version ${version}, and this one knows ${migrations.length}.`,
+        'Upgrade Outkey.',
+      );
+    }
+    if (version === migrations.length) return;
+    for (const step of migrations.slice(version)) await step(tx);
+    await sql`insert into schema_versions values (${owner}, ${migrations.length})
+      on conflict (owner) do update set version = excluded.version`.execute(tx);
+  });
+  return db as Kysely<Tables>;
+}
+
+/** The switch ignores the busy timeout, so processes that open a new home together take turns here. */
+function enableWal(sqlite: Sqlite.Database): void {
+  const deadline = Date.now() + BUSY_TIMEOUT_MS;
+  for (;;) {
+    try {
+      sqlite.exec('PRAGMA journal_mode = WAL');
+      return;
+    } catch (error) {
+      if (!messageOf(error).includes('locked') || Date.now() > deadline) throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
+    }
+  }
+}
+
+/** Hides libsql's quirks: a boolean or a lone Buffer argument aborts the process, and blobs come back bare. */
+function adapt(sqlite: Sqlite.Database): SqliteDatabase {
+  const bind = (values: readonly unknown[]): unknown[] =>
+    values.map((value) => (typeof value === 'boolean' ? Number(value) : (value ?? null)));
+  return {
+    close: () => void sqlite.close(),
+    prepare(text) {
+      // A deferred transaction that later writes fails at once when another process wrote first.
+      const statement = sqlite.prepare(text === 'begin' ? 'begin immediate' : text);
+      const all = (values: readonly unknown[]): unknown[] => statement.all(bind(values)).map(withBuffers);
+      return {
+        reader: statement.columns().length > 0,
+        all,
+        run: (values) => statement.run(bind(values)),
+        iterate: (values) => all(values).values(),
+      };
+    },
+  };
+}
+
+function withBuffers(row: unknown): unknown {
+  const entries = Object.entries(row as object);
+  return Object.fromEntries(
+    entries.map(([key, value]) => [key, value instanceof ArrayBuffer ? Buffer.from(value) : value]),
+  );
+}

@@ -1,0 +1,47 @@
+/** Every way that Outkey can fail, with the HTTP status that reports it. The codes are stable. */
+const STATUS_BY_CODE = {
+  invalid_input: 400,
+  invalid_config: 400,
+  invalid_policy: 400,
+  missing_secret: 400,
+  permission_denied: 403,
+  not_found: 404,
+  conflict: 409,
+  too_large: 413,
+  internal: 500,
+  corrupt_data: 500,
+  host_failure: 500,
+  guest_failure: 502,
+  not_set_up: 503,
+  unavailable: 503,
+  kms_unavailable: 503,
+  audit_unavailable: 503,
+} as const;
+
+export type ErrorCode = keyof typeof STATUS_BY_CODE;
+
+/** A failure that a person can act on: `message` names the cause and `fix` the likely remedy. */
+export class OutkeyError extends Error {
+  override readonly name = 'OutkeyError';
+  readonly code: ErrorCode;
+  readonly fix: string;
+
+  constructor(code: ErrorCode, message: string, fix: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+    this.fix = fix;
+  }
+
+  get status(): number {
+    return STATUS_BY_CODE[this.code];
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `code` of a Node system error, such as `ENOENT`, or of an `OutkeyError`. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}

@@ -1,0 +1,45 @@
+import { mkdirSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { messageOf, OutkeyError } from './errors.ts';
+
+/** The tenant of every caller that the file system authenticates. */
+export const DEFAULT_TENANT = 'default';
+
+/** Where one installation keeps its state. Several homes can run side by side. */
+export interface Home {
+  readonly root: string;
+  readonly config: string;
+  readonly database: string;
+  readonly audit: string;
+  readonly apiSocket: string;
+  readonly daemonLog: string;
+  /** Built images. Homes share it, so it holds nothing that belongs to one. */
+  readonly cache: string;
+}
+
+export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
+  const root = resolve(env.OUTKEY_HOME || join(homedir(), '.outkey'));
+  return {
+    root,
+    config: join(root, 'config.yaml'),
+    database: join(root, 'state.db'),
+    audit: join(root, 'audit'),
+    apiSocket: join(root, 'api.sock'),
+    daemonLog: join(root, 'daemon.log'),
+    cache: resolve(env.OUTKEY_CACHE || '/var/cache/outkey'),
+  };
+}
+
+export function createHome(home: Home): void {
+  try {
+    mkdirSync(home.root, { recursive: true, mode: 0o700 });
+  } catch (cause) {
+    throw new OutkeyError(
+      'permission_denied',
+      `Cannot create the home folder ${home.root}: ${messageOf(cause)}.`,
+      'Set OUTKEY_HOME to a folder that you can write.',
+      { cause },
+    );
+  }
+}

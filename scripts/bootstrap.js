@@ -1,0 +1,18 @@
+// Brings a fresh clone to where `npm start`, `npm test` and `npm run bench` can run. Needs only Node.
+import { spawnSync } from 'node:child_process';
+import { statSync } from 'node:fs';
+
+process.chdir(`${import.meta.dirname}/..`);
+
+function run(command, ...args) {
+  const { status } = spawnSync(command, args, { stdio: ['ignore', 2, 2] });
+  if (status !== 0) process.exit(status ?? 1);
+}
+
+const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+
+if (changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json')) {
+  run('npm', 'ci', '--include=dev', '--ignore-scripts');
+}
+run(process.execPath, 'scripts/build.js');
+run(process.execPath, 'dist/clients/cli/main.js', 'setup');

@@ -1,0 +1,10 @@
+// Compiles the source into dist/. Runs on `npm install` in a checkout, and before `npm pack`.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, readFileSync, rmSync } from 'node:fs';
+
+process.chdir(`${import.meta.dirname}/..`);
+const { bin } = JSON.parse(readFileSync('package.json', 'utf8'));
+
+rmSync('dist', { recursive: true, force: true });
+execFileSync('node_modules/.bin/tsc', { stdio: ['ignore', 2, 2] });
+chmodSync(bin.outkey, 0o755);
