@@ -1,0 +1,31 @@
+// Results go to stdout and everything else to stderr. Text that came from outside is made printable here.
+import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { printable } from '../../core/text.ts';
+
+export function printLine(line: string): void {
+  process.stdout.write(`${printable(line)}\n`);
+}
+
+/** One JSON Lines record. It escapes the controls that JSON allows raw but a terminal would obey. */
+export function printJson(value: unknown): void {
+  const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  process.stdout.write(`${JSON.stringify(value).replace(/[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g, escape)}\n`);
+}
+
+export function printTable(header: readonly string[], rows: readonly (readonly string[])[]): void {
+  const cells = [header, ...rows].map((row) => row.map(printable));
+  const widths = header.map((_, column) => cells.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0));
+  for (const row of cells) {
+    const padded = row.map((cell, column) => cell.padEnd(widths[column] ?? 0));
+    process.stdout.write(`${padded.join('  ').trimEnd()}\n`);
+  }
+}
+
+export function progress(text: string): void {
+  process.stderr.write(`${text.split('\n').map(printable).join('\n')}\n`);
+}
+
+export function reportFailure(error: unknown): void {
+  progress(`outkey: ${messageOf(error)}`);
+  if (error instanceof OutkeyError) progress(`  fix: ${error.fix}`);
+}
