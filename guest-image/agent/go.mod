@@ -1,0 +1,3 @@
+module outkey/agent
+
+go 1.18

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+const (
+	defaultPath       = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	exitCannotExecute = 126
+	exitNotFound      = 127
+)
+
+type process struct {
+	id, command string
+	pid         int
+	reaped      bool // under the table's lock
+	input       input
+	output      *output
+	sources     []source
+	pumps       sync.WaitGroup
+}
+
+type startRequest struct {
+	ID, User, Cwd     string
+	Command           []string
+	Env               map[string]string
+	Stdin, Background bool
+}
+
+// startProcess starts an id once, so that the host may ask again when a reply was lost.
+func startProcess(c *call, request startRequest) error {
+	table.Lock()
+	p, err := lookUp(request.ID), error(nil)
+	if p == nil {
+		forgetOldProcesses()
+		if p, err = spawn(request); err == nil {
+			table.processes = append(table.processes, p)
+		}
+	}
+	table.Unlock()
+	if err != nil {
+		return err
+	}
+	return c.reply(map[string]int{"pid": p.pid})
+}
+
+func spawn(request startRequest) (*process, error) {
+	user, err := findAccount(request.User)
+	if err != nil {
+		return nil, err
+	}
+	directory := user.resolve(request.Cwd)
+	if info, err := os.Stat(directory); err != nil || !info.IsDir() {
+		return nil, failure{fmt.Sprintf("there is no folder %q to run in", directory), fs.ErrInvalid}
+	}
+	p := &process{id: request.ID, command: strings.Join(request.Command, " "), output: newOutput(request.Background)}
+	attributes := &syscall.SysProcAttr{Setsid: true, Credential: &user.credential}
+	files, err := p.openPipes(user)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(files)
+	if !request.Stdin {
+		p.input.close()
+	}
+	p.startPumps()
+
+	env := user.environment(request.Env)
+	p.pid, err = syscall.ForkExec(findProgram(request.Command[0], env["PATH"]), request.Command, &syscall.ProcAttr{
+		Dir:   directory,
+		Env:   flatten(env),
+		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
+		Sys:   attributes,
+	})
+	if err != nil {
+		p.failToStart(request.Command[0], err)
+	}
+	return p, nil
+}
+
+// failToStart ends the process as a shell would: with a line on stderr, and 126 or 127.
+func (p *process) failToStart(program string, cause error) {
+	code, reason := exitCannotExecute, cause.Error()
+	if errors.Is(cause, fs.ErrNotExist) {
+		code, reason = exitNotFound, "command not found"
+	}
+	p.reaped = true
+	p.output.write(frameStderr, []byte(program+": "+reason+"\n"))
+	go p.finish(code)
+}
+
+func signalProcess(c *call, request struct {
+	ID     string
+	Signal syscall.Signal
+}) error {
+	p, err := findProcess(request.ID)
+	if err != nil {
+		return err
+	}
+	table.Lock()
+	// The whole group, as a terminal does. Once reaped, the number may be another process's.
+	if !p.reaped {
+		syscall.Kill(-p.pid, request.Signal)
+	}
+	table.Unlock()
+	return c.reply(empty{})
+}
+
+func (a *account) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(a.home, path)
+}
+
+func (a *account) environment(given map[string]string) map[string]string {
+	env := map[string]string{"PATH": defaultPath, "HOME": a.home, "USER": a.name, "LOGNAME": a.name, "SHELL": a.shell}
+	for name, value := range given {
+		env[name] = value
+	}
+	return env
+}
+
+func flatten(env map[string]string) (pairs []string) {
+	for name, value := range env {
+		pairs = append(pairs, name+"="+value)
+	}
+	return pairs
+}
+
+// findProgram returns "" where there is none, which exec reports as not found.
+func findProgram(name, searchPath string) string {
+	if strings.Contains(name, "/") {
+		return name
+	}
+	for _, directory := range filepath.SplitList(searchPath) {
+		path := filepath.Join(directory, name)
+		if info, err := os.Stat(path); err == nil && !info.IsDir() && info.Mode()&0o111 != 0 {
+			return path
+		}
+	}
+	return ""
+}

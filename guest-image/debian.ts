@@ -1,0 +1,51 @@
+import { runProgram } from '../core/program.ts';
+import { SUITE } from './image.ts';
+
+const KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg';
+
+/** One part being built. */
+export interface Build {
+  /** Becomes the part's folder in the cache. */
+  output: string;
+  scratch: string;
+  report: (line: string) => void;
+  signal: AbortSignal;
+}
+
+/** Runs mmdebstrap in namespaces of its own, so that no mount or process outlives an interruption. */
+export async function debootstrap(
+  build: Build,
+  target: string,
+  options: readonly string[],
+  env: NodeJS.ProcessEnv = {},
+): Promise<void> {
+  const confine = ['--pdeathsig=KILL', 'unshare', '--mount', '--pid', '--fork', '--kill-child', '--mount-proc'];
+  const common = ['--mode=root', '--format=directory', '--architectures=amd64', `--keyring=${KEYRING}`];
+  await runProgram(
+    'setpriv',
+    [...confine, 'mmdebstrap', ...common, ...options, SUITE, target, ...(await findSources())],
+    {
+      env: { ...env, TMPDIR: build.scratch },
+      label: 'mmdebstrap',
+      signal: build.signal,
+      fix: 'Check the disk space and the network. OUTKEY_DEBIAN_MIRROR names another mirror, and an unknown signing key needs a newer debian-archive-keyring.',
+      onLine: (line) => {
+        if (/^I: (running apt|downloading|extracting|installing|cleaning)/.test(line))
+          build.report(`  ${line.slice(3)}`);
+      },
+    },
+  );
+}
+
+/** The mirror that the operator names, else those that the host's apt uses. With none, mmdebstrap takes Debian's own. */
+async function findSources(): Promise<string[]> {
+  if (process.env.OUTKEY_DEBIAN_MIRROR) return [process.env.OUTKEY_DEBIAN_MIRROR];
+  const [main, security] = await Promise.all([findHostMirror('Debian'), findHostMirror('Debian-Security')]);
+  if (!main) return [];
+  return [`deb ${main} ${SUITE} main`, ...(security ? [`deb ${security} ${SUITE}-security main`] : [])];
+}
+
+async function findHostMirror(label: string): Promise<string | undefined> {
+  const targets = await runProgram('apt-get', ['indextargets', '--format', '$(REPO_URI)', `Label: ${label}`]);
+  return targets.toString().match(/^https?:\S+/m)?.[0];
+}

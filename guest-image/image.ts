@@ -1,0 +1,77 @@
+// What the guest image is made of, and where its parts rest in the cache.
+import { createHash } from 'node:crypto';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { OutkeyError } from '../core/errors.ts';
+
+export const SUITE = 'trixie';
+
+/** Unpacked, never installed. QEMU runs from here, so that a host upgrade cannot strand a snapshot. */
+export const TOOL_PACKAGES = ['qemu-system-x86', 'util-linux', 'linux-image-cloud-amd64'];
+
+export const GUEST_PACKAGES = [
+  ...['bash', 'ca-certificates', 'curl', 'git', 'iproute2', 'less', 'netbase'],
+  ...['nodejs', 'openssl', 'passwd', 'procps', 'python3', 'sudo'],
+];
+
+export const KERNEL_MODULES = ['virtio_mmio', 'virtio_blk', 'virtio_net', 'erofs', 'overlay', 'tcp_diag'];
+
+/** Raise it when the build's code changes what it makes from the same inputs. */
+const RECIPE_VERSION = 1;
+
+// The Go source is not compiled into dist/, so look past that folder.
+const here = import.meta.dirname;
+const sources = existsSync(join(here, 'agent')) ? here : join(dirname(dirname(here)), 'guest-image');
+export const AGENT_SOURCE = join(sources, 'agent');
+export const CUSTOMIZE_SCRIPT = join(sources, 'files', 'customize.sh');
+
+export type Part = 'tools' | 'root' | 'boot';
+
+export interface GuestImage {
+  /** Changes whenever an input of any part does. */
+  readonly id: string;
+  /** Each part's folder, named by a hash of its inputs. */
+  readonly parts: Readonly<Record<Part, string>>;
+  readonly kernel: string;
+  readonly initramfs: string;
+  readonly root: string;
+}
+
+/** Where the image for this version of Outkey is, or will be once it is built. */
+export function locateImage(cache: string): GuestImage {
+  const agentSource = readdirSync(AGENT_SOURCE)
+    .sort()
+    .map((name) => readFileSync(join(AGENT_SOURCE, name), 'utf8'));
+  const tools = digest(SUITE, TOOL_PACKAGES);
+  const root = digest(SUITE, GUEST_PACKAGES, readFileSync(CUSTOMIZE_SCRIPT, 'utf8'));
+  const boot = digest(tools, KERNEL_MODULES, agentSource);
+  const parts = {
+    tools: join(cache, `tools-${tools}`),
+    root: join(cache, `root-${root}`),
+    boot: join(cache, `boot-${boot}`),
+  };
+  return {
+    id: digest(root, boot),
+    parts,
+    kernel: join(parts.boot, 'vmlinux'),
+    initramfs: join(parts.boot, 'initramfs'),
+    root: join(parts.root, 'root.erofs'),
+  };
+}
+
+export function missingParts(image: GuestImage): Part[] {
+  return (['tools', 'boot', 'root'] as const).filter((part) => !existsSync(image.parts[part]));
+}
+
+export function requireImage(cache: string): GuestImage {
+  const image = locateImage(cache);
+  if (missingParts(image).length === 0) return image;
+  throw new OutkeyError('not_set_up', `The guest image for this version is not in ${cache}.`, 'Run `outkey setup`.');
+}
+
+function digest(...inputs: unknown[]): string {
+  return createHash('sha256')
+    .update(JSON.stringify([RECIPE_VERSION, inputs]))
+    .digest('hex')
+    .slice(0, 16);
+}

@@ -1,0 +1,169 @@
+import { randomBytes } from 'node:crypto';
+import { addAbortListener } from 'node:events';
+import type { Duplex } from 'node:stream';
+import { z } from 'zod';
+import { AgentUnreachable, Call, misbehaved, parseMessage, type Request } from './call.ts';
+
+/** How long the agent may take over a reply that depends on no command. Generous, for a busy emulated guest. */
+export const REPLY_DEADLINE_MS = 30_000;
+const CLOCK_TOLERANCE_MS = 250;
+const CLOCK_ATTEMPTS = 5;
+const MAX_LISTED_PROCESSES = 10_000;
+
+export interface ProcessSpec {
+  /** The host picks it, so that starting again after a lost reply runs nothing twice. */
+  id: string;
+  command: readonly string[];
+  user: string;
+  cwd?: string;
+  env: Readonly<Record<string, string>>;
+  /** Keeps stdin open for `input`. Otherwise the command reads an empty one. */
+  stdin?: boolean;
+  /** Nobody is about to read, so old output is dropped rather than holding the command up. */
+  background?: boolean;
+}
+
+/** `offset` counts stdout and stderr together. Attach at `offset + data.length` to go on after an event. */
+export type OutputEvent =
+  | { type: 'stdout' | 'stderr'; offset: number; data: Buffer }
+  | { type: 'gap'; offset: number; bytes: number }
+  | { type: 'exit'; exitCode: number };
+
+const count = z.int().nonnegative();
+const exitCode = z.int().min(0).max(255);
+const done = z.object({});
+const outputNote = z.union([z.object({ offset: count }), z.object({ exitCode })]);
+const inputStatus = z.object({ offset: count, closed: z.boolean() });
+
+export const processSchema = z.object({
+  id: z.string().max(64),
+  pid: count,
+  command: z.string().max(1024),
+  outputBytes: count,
+  exitCode: exitCode.nullable(),
+});
+export type ProcessInfo = z.infer<typeof processSchema>;
+
+/** An open stdin. `offset` is how many bytes the process has been given, by anyone. */
+export interface Input {
+  status: z.infer<typeof inputStatus>;
+  /** Resolves once the process has taken the bytes. No bytes means the end of input. */
+  write(data: Buffer): Promise<void>;
+  close(): void;
+}
+
+/** The client of one guest's agent. */
+export class Agent {
+  readonly #dial: () => Duplex;
+  readonly #calls = new Set<Call>();
+  #closedBecause: string | undefined;
+
+  constructor(dial: () => Duplex) {
+    this.#dial = dial;
+  }
+
+  /** Gives the guest the right time and fresh randomness. */
+  async sync(deadlineMs = REPLY_DEADLINE_MS): Promise<void> {
+    const call = this.open({ op: 'sync', entropy: randomBytes(64).toString('base64') });
+    try {
+      await call.message(done, deadlineMs);
+      // The clock is late by at most the round trip, so a slow one is worth repeating.
+      for (let attempt = 0; attempt < CLOCK_ATTEMPTS; attempt++) {
+        const sent = Date.now();
+        const stamp = Buffer.alloc(8);
+        stamp.writeBigUInt64BE(BigInt(sent));
+        void call.send(stamp);
+        await call.message(done, REPLY_DEADLINE_MS);
+        if (Date.now() - sent <= CLOCK_TOLERANCE_MS) return;
+      }
+    } finally {
+      call.close();
+    }
+  }
+
+  async start(spec: ProcessSpec): Promise<{ pid: number }> {
+    return this.ask({ op: 'start', ...spec }, z.object({ pid: count }));
+  }
+
+  async signal(id: string, signal: number): Promise<void> {
+    await this.ask({ op: 'signal', id, signal }, done);
+  }
+
+  processes(): Promise<ProcessInfo[]> {
+    return this.collect({ op: 'processes' }, processSchema, MAX_LISTED_PROCESSES);
+  }
+
+  async *output(id: string, from: number, signal?: AbortSignal): AsyncGenerator<OutputEvent> {
+    const call = this.open({ op: 'output', id, offset: from }, signal);
+    try {
+      for (let offset = from; ;) {
+        const frame = await call.receive();
+        if ((frame.kind === 'stdout' || frame.kind === 'stderr') && frame.payload.length > 0) {
+          yield { type: frame.kind, offset, data: frame.payload };
+          offset += frame.payload.length;
+          continue;
+        }
+        const note = parseMessage(frame, outputNote);
+        if ('exitCode' in note) return yield { type: 'exit', exitCode: note.exitCode };
+        if (note.offset <= offset) throw misbehaved('an offset that goes backwards');
+        yield { type: 'gap', offset, bytes: note.offset - offset };
+        offset = note.offset;
+      }
+    } finally {
+      call.close();
+    }
+  }
+
+  async input(id: string, signal?: AbortSignal): Promise<Input> {
+    const call = this.open({ op: 'input', id }, signal);
+    const input: Input = {
+      // No deadline: the agent answers once an earlier writer's bytes have been read.
+      status: await call.message(inputStatus),
+      async write(data) {
+        void call.send(data);
+        input.status = await call.message(inputStatus);
+      },
+      close: () => call.close(),
+    };
+    return input;
+  }
+
+  /** A request with one reply. */
+  async ask<T>(request: Request, schema: z.ZodType<T>, deadlineMs = REPLY_DEADLINE_MS): Promise<T> {
+    const call = this.open(request);
+    return call.message(schema, deadlineMs).finally(() => call.close());
+  }
+
+  /** A request whose replies are a list, ended by a data frame. */
+  async collect<T>(request: Request, schema: z.ZodType<T>, limit: number): Promise<T[]> {
+    const call = this.open(request, AbortSignal.timeout(REPLY_DEADLINE_MS));
+    try {
+      const items: T[] = [];
+      for (let frame = await call.receive(); frame.kind !== 'data'; frame = await call.receive()) {
+        if (items.push(parseMessage(frame, schema)) > limit) throw misbehaved(`more than ${limit} entries`);
+      }
+      return items;
+    } finally {
+      call.close();
+    }
+  }
+
+  open(request: Request, signal?: AbortSignal): Call {
+    if (this.#closedBecause) throw new AgentUnreachable(this.#closedBecause);
+    const socket = this.#dial();
+    const call = new Call(socket, request);
+    const listener = signal && addAbortListener(signal, () => call.close('the call was cut short'));
+    this.#calls.add(call);
+    socket.once('close', () => {
+      this.#calls.delete(call);
+      listener?.[Symbol.dispose]();
+    });
+    return call;
+  }
+
+  /** Fails every call. A VM that is gone sends no reset, and an open socket would keep its namespace alive. */
+  close(because: string): void {
+    this.#closedBecause = because;
+    for (const call of this.#calls) call.close(because);
+  }
+}

@@ -1,0 +1,21 @@
+// How unmodified clients come to trust the broker.
+const CERTIFICATE = '/usr/local/share/ca-certificates/outkey.crt';
+const BUNDLE = '/etc/ssl/certs/ca-certificates.crt';
+
+/** Takes the CA on stdin. It does what `update-ca-certificates` would, without rehashing every other root. */
+export const INSTALL_CA = `
+cat >${CERTIFICATE}
+cat ${CERTIFICATE} >>${BUNDLE}
+ln -s ${CERTIFICATE} /etc/ssl/certs/outkey.pem
+ln -s outkey.pem /etc/ssl/certs/"$(openssl x509 -hash -noout -in ${CERTIFICATE})".0`;
+
+const BUNDLE_VARIABLES = [
+  ...['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'GIT_SSL_CAINFO', 'REQUESTS_CA_BUNDLE', 'HTTPLIB2_CA_CERTS', 'PIP_CERT'],
+  ...['AWS_CA_BUNDLE', 'CARGO_HTTP_CAINFO', 'DENO_CERT', 'GRPC_DEFAULT_SSL_ROOTS_FILE_PATH'],
+];
+
+/** For clients that bring their own roots. */
+export const TRUST_ENVIRONMENT: Readonly<Record<string, string>> = {
+  ...Object.fromEntries(BUNDLE_VARIABLES.map((name) => [name, BUNDLE])),
+  NODE_EXTRA_CA_CERTS: CERTIFICATE,
+};

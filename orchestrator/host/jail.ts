@@ -1,0 +1,55 @@
+import { spawn, type ChildProcess } from 'node:child_process';
+import { join } from 'node:path';
+import { SEARCH_PATH } from '../../core/program.ts';
+import type { NetworkNamespace } from './namespace.ts';
+
+export interface Jail {
+  /** A tree whose /usr becomes the jail's. */
+  tools: string;
+  uid: number;
+  namespace: NetworkNamespace;
+  /** Files by their path inside. The jail has no folder that it can write. */
+  readOnly: Record<string, string>;
+  writable: Record<string, string>;
+  maxFileBytes: number;
+  /** Passed on as descriptors 3 and up. */
+  descriptors: number[];
+}
+
+/**
+ * Starts a program with no privileges, no view of the host's files or processes, and its own session, so that
+ * it outlives the daemon. The pipe after `descriptors` yields bubblewrap's JSON, with the program's process id.
+ */
+export function spawnJailed(jail: Jail, command: readonly string[]): ChildProcess {
+  const binds = (flag: string, files: Record<string, string>): string[] =>
+    Object.entries(files).flatMap(([inside, outside]) => [flag, outside, inside]);
+  const isolate = [
+    ...['--unshare-pid', '--as-pid-1', '--unshare-ipc', '--unshare-uts', '--info-fd', `${3 + jail.descriptors.length}`],
+    ...[
+      '--ro-bind',
+      join(jail.tools, 'usr'),
+      '/usr',
+      '--symlink',
+      'usr/lib',
+      '/lib',
+      '--symlink',
+      'usr/lib64',
+      '/lib64',
+    ],
+    ...binds('--ro-bind', jail.readOnly),
+    ...binds('--bind', jail.writable),
+    ...['--remount-ro', '/', '--chdir', '/'],
+  ];
+  const limit = ['/usr/bin/prlimit', '--core=0', `--fsize=${jail.maxFileBytes}`];
+  const dropPrivileges = [
+    ...['/usr/bin/setpriv', `--reuid=${jail.uid}`, `--regid=${jail.uid}`, '--clear-groups'],
+    ...['--inh-caps=-all', '--bounding-set=-all', '--no-new-privs'],
+  ];
+  return jail.namespace.enter(() =>
+    spawn('bwrap', [...isolate, ...limit, ...dropPrivileges, ...command], {
+      detached: true,
+      env: { PATH: SEARCH_PATH },
+      stdio: ['ignore', 'ignore', 'pipe', ...jail.descriptors, 'pipe'],
+    }),
+  );
+}

@@ -1,0 +1,134 @@
+// The system calls that Node lacks. Constants are Linux's on x86-64.
+import { closeSync, openSync } from 'node:fs';
+import { constants } from 'node:os';
+import { getSystemErrorName } from 'node:util';
+import koffi from 'koffi';
+
+const AF_UNIX = 1;
+const AF_INET = 2;
+const SOCKET_TYPES = { tcp: 1, udp: 2 };
+const SOCK_NONBLOCK_CLOEXEC = 0o4000 | 0o2000000;
+const CLONE_NEWNET = 0x40000000;
+const TUNSETIFF = 0x400454ca;
+const TAP_FLAGS = 0x0002 | 0x1000 | 0x4000; // IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
+const SEEK = { data: 3, hole: 4 };
+const BACKLOG = 1024;
+const OPTIONS = {
+  reuseAddress: { level: 1, name: 2 },
+  receiveBuffer: { level: 1, name: 8 },
+  transparent: { level: 0, name: 19 },
+};
+
+const libc = koffi.load('libc.so.6');
+
+/** Binds a function that returns -1 on failure, and makes it throw as Node's own calls do. */
+function bind(prototype: string): (...args: unknown[]) => number {
+  const call = libc.func(prototype);
+  const syscall = prototype.match(/(\w+)\(/)?.[1];
+  return (...args) => {
+    const result = Number(call(...args));
+    if (result !== -1) return result;
+    const errno = koffi.errno();
+    if (errno === constants.errno.EINPROGRESS) return 0;
+    const code = getSystemErrorName(-errno);
+    throw Object.assign(new Error(`${syscall}: ${code}`), { code, syscall });
+  };
+}
+
+const c = {
+  setns: bind('int setns(int fd, int type)'),
+  socket: bind('int socket(int domain, int type, int protocol)'),
+  setsockopt: bind('int setsockopt(int fd, int level, int name, const void *value, uint32_t length)'),
+  bind: bind('int bind(int fd, const void *address, uint32_t length)'),
+  listen: bind('int listen(int fd, int backlog)'),
+  connect: bind('int connect(int fd, const void *address, uint32_t length)'),
+  ioctl: bind('int ioctl(int fd, unsigned long request, void *argument)'),
+  lseek: bind('int64_t lseek(int fd, int64_t offset, int whence)'),
+};
+
+export interface Endpoint {
+  address: string;
+  port: number;
+}
+
+export type SocketOptions = Partial<Record<keyof typeof OPTIONS, number>>;
+
+const ownNamespace = openSync('/proc/self/ns/net', 'r');
+
+/** Runs `action` in a network namespace. It must be synchronous: the whole thread is in there. */
+export function inNetworkNamespace<T>(namespaceFd: number, action: () => T): T {
+  c.setns(namespaceFd, CLONE_NEWNET);
+  try {
+    return action();
+  } finally {
+    try {
+      c.setns(ownNamespace, CLONE_NEWNET);
+    } catch {
+      // Whatever ran next would open its sockets within a guest's reach.
+      process.abort();
+    }
+  }
+}
+
+export function bindSocket(type: keyof typeof SOCKET_TYPES, at: Endpoint, options: SocketOptions = {}): number {
+  return prepare(c.socket(AF_INET, SOCKET_TYPES[type] | SOCK_NONBLOCK_CLOEXEC, 0), (fd) => {
+    setOptions(fd, options);
+    c.bind(fd, ...inetAddress(at));
+    if (type === 'tcp') c.listen(fd, BACKLOG);
+  });
+}
+
+/** Starts a connection without waiting. A failure shows on the first read. */
+export function connectSocket(to: Endpoint, options: SocketOptions = {}): number {
+  return prepare(c.socket(AF_INET, SOCKET_TYPES.tcp | SOCK_NONBLOCK_CLOEXEC, 0), (fd) => {
+    setOptions(fd, options);
+    c.connect(fd, ...inetAddress(to));
+  });
+}
+
+export function listenOnPath(path: string): number {
+  return prepare(c.socket(AF_UNIX, SOCKET_TYPES.tcp | SOCK_NONBLOCK_CLOEXEC, 0), (fd) => {
+    const address = Buffer.concat([Buffer.from([AF_UNIX, 0]), Buffer.from(`${path}\0`)]);
+    c.bind(fd, address, address.length);
+    c.listen(fd, BACKLOG);
+  });
+}
+
+export function openTapDevice(name: string): number {
+  return prepare(openSync('/dev/net/tun', 'r+'), (fd) => {
+    const request = Buffer.alloc(40);
+    request.write(name);
+    request.writeUInt16LE(TAP_FLAGS, 16);
+    c.ioctl(fd, TUNSETIFF, request);
+  });
+}
+
+/** The offset of the next data or hole in a sparse file. Throws ENXIO when no data is left. */
+export function seek(fd: number, from: number, to: keyof typeof SEEK): number {
+  return c.lseek(fd, from, SEEK[to]);
+}
+
+function prepare(fd: number, setUp: (fd: number) => void): number {
+  try {
+    setUp(fd);
+    return fd;
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+}
+
+function setOptions(fd: number, options: SocketOptions): void {
+  for (const [option, value] of Object.entries(options)) {
+    const { level, name } = OPTIONS[option as keyof typeof OPTIONS];
+    c.setsockopt(fd, level, name, Int32Array.of(value), 4);
+  }
+}
+
+function inetAddress({ address, port }: Endpoint): [bytes: Buffer, length: number] {
+  const bytes = Buffer.alloc(16);
+  bytes.writeUInt16LE(AF_INET);
+  bytes.writeUInt16BE(port, 2);
+  bytes.set(address.split('.').map(Number), 4);
+  return [bytes, bytes.length];
+}

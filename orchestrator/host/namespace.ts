@@ -1,0 +1,112 @@
+import { spawn } from 'node:child_process';
+import { createSocket, type Socket as DatagramSocket } from 'node:dgram';
+import { once } from 'node:events';
+import { closeSync, openSync } from 'node:fs';
+import { createServer, Socket, type Server } from 'node:net';
+import { text } from 'node:stream/consumers';
+import { OutkeyError } from '../../core/errors.ts';
+import { SEARCH_PATH } from '../../core/program.ts';
+import { bindSocket, connectSocket, inNetworkNamespace, openTapDevice } from './libc.ts';
+import { LINK } from './link.ts';
+
+const LISTENER = { address: '127.0.0.1', port: 15001 };
+const DNS_PORT = 53;
+/** Bounds the guest output that a pause can catch in flight. The agent retains more than this. */
+const AGENT_RECEIVE_BYTES = 256 * 1024;
+
+// Whatever address the guest dials is local here, and all TCP goes to one listener. Nothing leads out.
+const SET_UP = `
+[ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
+ip -batch - <<END
+link set lo up
+tuntap add ${LINK.tap} mode tap vnet_hdr
+link set ${LINK.tap} address ${LINK.gatewayMac} up
+address add ${LINK.gateway}/30 dev ${LINK.tap}
+neighbour add ${LINK.guest} lladdr ${LINK.guestMac} dev ${LINK.tap} nud permanent
+route add local default dev lo table 1
+rule add iif ${LINK.tap} lookup 1
+END
+nft 'table ip outkey {
+  chain broker {
+    type filter hook prerouting priority mangle
+    iifname ${LINK.tap} meta l4proto tcp tproxy to ${LISTENER.address}:${LISTENER.port} accept
+  }
+}'
+echo ready
+read -r _`;
+
+/**
+ * A sandbox's network namespace. It has no name: the kernel frees it with its last process and socket,
+ * so that no crash can leave one behind.
+ */
+export class NetworkNamespace {
+  #fd: number | undefined;
+
+  private constructor(pid: number | undefined) {
+    this.#fd = openSync(`/proc/${pid}/ns/net`, 'r');
+  }
+
+  /** A child does the work, since it takes tens of milliseconds. */
+  static async create(): Promise<NetworkNamespace> {
+    const child = spawn('unshare', ['--net', 'sh', '-ec', SET_UP], { env: { PATH: SEARCH_PATH } });
+    const complaint = text(child.stderr);
+    const ready = await Promise.race([
+      once(child.stdout, 'data').then(() => true),
+      once(child, 'close').then(() => false),
+    ]);
+    if (!ready) {
+      throw new OutkeyError(
+        'host_failure',
+        `Cannot set up a network namespace: ${(await complaint).trim()}`,
+        'Run as root, on a kernel with the tun and nft_tproxy modules.',
+      );
+    }
+    try {
+      return new NetworkNamespace(child.pid);
+    } finally {
+      child.stdin.destroy();
+    }
+  }
+
+  static of(pid: number): NetworkNamespace {
+    return new NetworkNamespace(pid);
+  }
+
+  /** Runs a synchronous action inside. Sockets and processes that it makes stay there. */
+  enter<T>(action: () => T): T {
+    if (this.#fd === undefined)
+      throw new OutkeyError('conflict', 'The VM has stopped.', 'Check its state with `outkey ls`.');
+    return inNetworkNamespace(this.#fd, action);
+  }
+
+  openTap(): number {
+    return this.enter(() => openTapDevice(LINK.tap));
+  }
+
+  dialAgent(): Socket {
+    const agent = { address: LINK.guest, port: LINK.agentPort };
+    const fd = this.enter(() => connectSocket(agent, { receiveBuffer: AGENT_RECEIVE_BYTES }));
+    return new Socket({ fd, readable: true, writable: true }).setNoDelay();
+  }
+
+  /** The two sockets where all of the guest's traffic ends. Whoever holds them is its network. */
+  async openBrokerSockets(): Promise<{ tcp: Server; dns: DatagramSocket }> {
+    const tcp = createServer({ pauseOnConnect: true }, (early) => early.destroy());
+    const dns = createSocket('udp4');
+    try {
+      tcp.listen({ fd: this.enter(() => bindSocket('tcp', LISTENER, { reuseAddress: 1, transparent: 1 })) });
+      dns.bind({ fd: this.enter(() => bindSocket('udp', { address: LINK.gateway, port: DNS_PORT })) });
+      if (!tcp.listening) await once(tcp, 'listening');
+      return { tcp, dns };
+    } catch (error) {
+      tcp.close();
+      dns.close();
+      throw error;
+    }
+  }
+
+  close(): void {
+    if (this.#fd !== undefined) closeSync(this.#fd);
+    this.#fd = undefined;
+  }
+}

@@ -1,0 +1,96 @@
+// Copies of large, mostly empty files: guest memory and guest disks.
+import { constants } from 'node:fs';
+import { copyFile, open, type FileHandle } from 'node:fs/promises';
+import { codeOf } from '../../core/errors.ts';
+import { seek } from './libc.ts';
+
+const SLICE_BYTES = 2 * 1024 * 1024;
+const COPIES_IN_FLIGHT = 4;
+
+/** A range of bytes: `start` is in it and `end` is not. */
+export interface Extent {
+  start: number;
+  end: number;
+}
+
+export async function withFile<T>(path: string, flags: string, use: (file: FileHandle) => Promise<T>): Promise<T> {
+  const file = await open(path, flags, 0o644);
+  try {
+    return await use(file);
+  } finally {
+    await file.close();
+  }
+}
+
+/** The parts of a file that are not holes. */
+export function* dataExtents(file: FileHandle): Generator<Extent> {
+  for (let end = 0; ;) {
+    let start: number;
+    try {
+      start = seek(file.fd, end, 'data');
+    } catch (error) {
+      if (codeOf(error) === 'ENXIO') return;
+      throw error;
+    }
+    end = seek(file.fd, start, 'hole');
+    yield { start, end };
+  }
+}
+
+export async function createSparseFile(path: string, bytes: number): Promise<void> {
+  await withFile(path, 'w', (file) => file.truncate(bytes));
+}
+
+/** Makes a reflink where the file system has them, and else copies all but the holes. */
+export async function cloneFile(from: string, to: string): Promise<void> {
+  try {
+    return await copyFile(from, to, constants.COPYFILE_FICLONE_FORCE);
+  } catch {
+    // No reflinks here. Any other fault shows again below.
+  }
+  await withFile(from, 'r', async (source) => {
+    await createSparseFile(to, (await source.stat()).size);
+    await withFile(to, 'r+', (target) => copyExtents(source, target, dataExtents(source)));
+  });
+}
+
+/** Copies extents to the same offsets in `target`. The source's start at `sourceOffset`. */
+export async function copyExtents(
+  source: FileHandle,
+  target: FileHandle,
+  extents: Iterable<Extent>,
+  sourceOffset = 0,
+): Promise<void> {
+  const queue = slices(extents);
+  async function work(): Promise<void> {
+    const buffer = Buffer.allocUnsafeSlow(SLICE_BYTES);
+    for (const { start, end } of queue) {
+      const bytes = buffer.subarray(0, end - start);
+      await readExactly(source, bytes, sourceOffset + start);
+      await writeExactly(target, bytes, start);
+    }
+  }
+  // Every copy must have stopped before the caller closes the files.
+  const results = await Promise.allSettled(Array.from({ length: COPIES_IN_FLIGHT }, work));
+  for (const result of results) if (result.status === 'rejected') throw result.reason;
+}
+
+export async function readExactly(file: FileHandle, into: Buffer, position: number): Promise<void> {
+  for (let done = 0; done < into.length;) {
+    const { bytesRead } = await file.read(into, done, into.length - done, position + done);
+    if (bytesRead === 0) throw new RangeError(`The file ends at byte ${position + done}.`);
+    done += bytesRead;
+  }
+}
+
+export async function writeExactly(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
+  for (let done = 0; done < bytes.length;) {
+    done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
+  }
+}
+
+function* slices(extents: Iterable<Extent>): Generator<Extent> {
+  for (const { start, end } of extents) {
+    for (let at = start; at < end; at += SLICE_BYTES) yield { start: at, end: Math.min(end, at + SLICE_BYTES) };
+  }
+}

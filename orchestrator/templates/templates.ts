@@ -1,0 +1,71 @@
+import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { GuestImage } from '../../guest-image/image.ts';
+import type { Machines } from '../machines/machines.ts';
+import type { Shape } from '../vmm/vmm.ts';
+import { buildTemplate } from './build.ts';
+import { readTemplate, type Template, type TemplateManifest } from './template.ts';
+
+export interface TemplateSources {
+  directory: string;
+  image: GuestImage;
+  machines: Machines;
+  caCertificate: (tenant: string) => Promise<string>;
+}
+
+/** A home's templates, each named by a hash of what went into it. */
+export class Templates {
+  readonly #sources: TemplateSources;
+  readonly #known = new Map<string, Promise<Template>>();
+
+  constructor(sources: TemplateSources) {
+    this.#sources = sources;
+  }
+
+  /** The template for new sandboxes of this size. The first caller boots it, and the others wait. */
+  async ensure(tenant: string, { cpus, memoryMiB, diskMiB }: Shape): Promise<Template> {
+    const { image, machines } = this.#sources;
+    const vmm = { name: machines.vmm.name, version: machines.vmm.version };
+    const manifest: TemplateManifest = {
+      version: 1,
+      tenant,
+      image: image.id,
+      shape: { cpus, memoryMiB, diskMiB },
+      vmm,
+    };
+    const caCertificate = await this.#sources.caCertificate(tenant);
+    const hash = createHash('sha256').update(JSON.stringify([manifest, caCertificate]));
+    const id = `${tenant}-${hash.digest('hex').slice(0, 16)}`;
+    return this.#remember(id, async (directory) => {
+      if (!existsSync(directory)) await buildTemplate(machines, { manifest, image, caCertificate }, directory);
+      return readTemplate(directory);
+    });
+  }
+
+  get(id: string): Promise<Template> {
+    return this.#remember(id, readTemplate);
+  }
+
+  /** At start-up: drops half-built templates, and those of an earlier image that nothing in `used` needs. */
+  async sweep(used: ReadonlySet<string>): Promise<void> {
+    const { directory, image } = this.#sources;
+    await mkdir(directory, { recursive: true, mode: 0o700 });
+    for (const id of await readdir(directory)) {
+      if (used.has(id)) continue;
+      const template = await readTemplate(join(directory, id)).catch(() => undefined);
+      if (id.endsWith('.partial') || template?.image !== image.id) await rm(join(directory, id), { recursive: true });
+    }
+  }
+
+  #remember(id: string, load: (directory: string) => Promise<Template>): Promise<Template> {
+    let template = this.#known.get(id);
+    if (!template) {
+      template = load(join(this.#sources.directory, id));
+      this.#known.set(id, template);
+      template.catch(() => this.#known.delete(id));
+    }
+    return template;
+  }
+}

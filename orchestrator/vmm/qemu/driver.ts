@@ -1,0 +1,121 @@
+import { once } from 'node:events';
+import { closeSync, openSync } from 'node:fs';
+import { chown, writeFile } from 'node:fs/promises';
+import { connect } from 'node:net';
+import { join } from 'node:path';
+import type { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { runProgram } from '../../../core/program.ts';
+import { spawnJailed } from '../../host/jail.ts';
+import { listenOnPath } from '../../host/libc.ts';
+import { killProcess } from '../../host/processes.ts';
+import { createSparseFile } from '../../host/sparse.ts';
+import type { BootSource, Vm, Vmm, VmSpec, VmState } from '../vmm.ts';
+import { BINARY, bootCommand, FILES, restoreCommand } from './command.ts';
+import { Monitor } from './monitor.ts';
+import { QemuVm } from './vm.ts';
+
+const MIB = 1024 * 1024;
+const KEPT_STDERR_BYTES = 2048;
+const LOAD_POLL_MS = 2;
+const LOAD_DEADLINE_MS = 60_000;
+
+/** QEMU's microvm machine under software emulation, for hosts without KVM. */
+export class Qemu implements Vmm {
+  readonly name = 'qemu';
+  readonly isolation = 'emulation';
+  readonly version: string;
+  readonly #tools: string;
+
+  private constructor(tools: string, version: string) {
+    this.#tools = tools;
+    this.version = version;
+  }
+
+  /** `tools` is the unpacked tree that holds QEMU and its libraries. */
+  static async open(tools: string): Promise<Qemu> {
+    const banner = await runProgram('chroot', [tools, BINARY, '--version']);
+    // Point releases keep the migration format.
+    return new Qemu(tools, banner.toString().match(/version (\d+\.\d+)/)?.[1] ?? 'unknown');
+  }
+
+  async boot(spec: VmSpec, source: BootSource): Promise<Vm> {
+    // Mapping an empty file makes a booted guest like a restored one: what it wrote is what changed.
+    const memory = join(spec.directory, 'empty-memory');
+    await createSparseFile(memory, spec.shape.memoryMiB * MIB);
+    const files = { [FILES.memory]: memory, [FILES.kernel]: source.kernel, [FILES.initramfs]: source.initramfs };
+    return this.#launch(spec, bootCommand(spec, source.arguments), files);
+  }
+
+  restore(spec: VmSpec, state: VmState): Promise<Vm> {
+    return this.#launch(spec, restoreCommand(spec), { [FILES.memory]: state.memory, [FILES.devicesIn]: state.devices });
+  }
+
+  async #launch(spec: VmSpec, command: string[], inputs: Record<string, string>): Promise<Vm> {
+    const devicesOut = join(spec.directory, 'devices.out');
+    await writeFile(devicesOut, '');
+    await chown(devicesOut, spec.uid, spec.uid);
+
+    const descriptors: number[] = [];
+    let child;
+    try {
+      descriptors.push(spec.namespace.openTap());
+      descriptors.push(atMonitorPath(spec, listenOnPath));
+      const files = {
+        readOnly: { ...inputs, [FILES.root]: spec.root },
+        writable: { [FILES.disk]: spec.disk, [FILES.devicesOut]: devicesOut },
+      };
+      child = spawnJailed(
+        { ...spec, ...files, tools: this.#tools, maxFileBytes: spec.shape.diskMiB * MIB, descriptors },
+        command,
+      );
+    } finally {
+      descriptors.forEach((fd) => closeSync(fd));
+    }
+
+    let stderr = '';
+    child.stderr
+      ?.setEncoding('utf8')
+      .on('data', (text: string) => (stderr = (stderr + text).slice(-KEPT_STDERR_BYTES)));
+    const closed = once(child, 'close').catch((error: unknown) => (stderr = messageOf(error)));
+    const monitor = new Monitor(atMonitorPath(spec, (path) => connect(path)));
+    let pid: number | undefined;
+    try {
+      pid = ((await json(child.stdio.at(-1) as Readable)) as { 'child-pid': number })['child-pid'];
+      const vm = new QemuVm(spec, pid, monitor, devicesOut);
+      await monitor.execute('qmp_capabilities');
+      await waitUntilLoaded(monitor);
+      return vm;
+    } catch (cause) {
+      if (pid !== undefined) await killProcess(pid, spec.id);
+      monitor.close();
+      await closed;
+      throw new OutkeyError(
+        'host_failure',
+        `QEMU did not start: ${stderr.trim() || messageOf(cause)}`,
+        'Run `outkey doctor`.',
+        { cause },
+      );
+    }
+  }
+}
+
+/** A socket's path holds only 107 bytes, so reach the folder through a descriptor. `use` must be synchronous. */
+function atMonitorPath<T>(spec: VmSpec, use: (path: string) => T): T {
+  const directory = openSync(spec.directory, 'r');
+  try {
+    return use(`/proc/self/fd/${directory}/monitor`);
+  } finally {
+    closeSync(directory);
+  }
+}
+
+async function waitUntilLoaded(monitor: Monitor): Promise<void> {
+  const deadline = Date.now() + LOAD_DEADLINE_MS;
+  while ((await monitor.execute<{ status: string }>('query-status')).status === 'inmigrate') {
+    if (Date.now() > deadline) throw new Error('it never finished loading the saved state');
+    await sleep(LOAD_POLL_MS);
+  }
+}

@@ -1,0 +1,68 @@
+// What the orchestrator needs of a virtual machine monitor. Nothing above this folder knows which one runs.
+import type { NetworkNamespace } from '../host/namespace.ts';
+
+/** The size of a guest. A snapshot restores only into the shape that it was taken from. */
+export interface Shape {
+  cpus: number;
+  memoryMiB: number;
+  diskMiB: number;
+}
+
+export interface VmSpec {
+  /** Letters, digits and hyphens, unique on the host. Each process of the VM has it as an argument. */
+  id: string;
+  /** An empty private folder, for the driver's own files. The caller removes it. */
+  directory: string;
+  /** The VMM runs as this user, which owns `disk` and nothing else. */
+  uid: number;
+  shape: Shape;
+  /** Holds the TAP device. */
+  namespace: NetworkNamespace;
+  /** The guest's first drive, shared and read-only. */
+  root: string;
+  /** The guest's second drive, a raw file of its own. */
+  disk: string;
+}
+
+export interface BootSource {
+  kernel: string;
+  initramfs: string;
+  arguments: readonly string[];
+}
+
+export interface VmState {
+  /** The devices and CPUs, in the driver's own format. */
+  devices: string;
+  /** A raw, sparse file as large as the guest's memory. */
+  memory: string;
+}
+
+export interface Vmm {
+  readonly name: 'qemu';
+  /** Whether the CPU keeps the guest apart from the host, or only software does. */
+  readonly isolation: 'hardware' | 'emulation';
+  /** A state restores only under a driver with the same name and version. */
+  readonly version: string;
+  /** Starts a guest from its kernel. */
+  boot(spec: VmSpec, source: BootSource): Promise<Vm>;
+  /** Returns a frozen guest. It maps `state.memory` copy-on-write, so that file must not change while the guest lives. */
+  restore(spec: VmSpec, state: VmState): Promise<Vm>;
+}
+
+export interface Vm {
+  /** The VMM's process on the host. */
+  readonly pid: number;
+  /** Resolves, with the reason, once the VMM has ended or its guest has shut down. */
+  readonly ended: Promise<string>;
+  /** Stops the CPUs and finishes the disk's I/O. Harmless when frozen. */
+  freeze(): Promise<void>;
+  /** Harmless when running. */
+  thaw(): Promise<void>;
+  /**
+   * Writes the state of a frozen guest to new files. The memory file holds at least every page that changed since
+   * the boot or restore, and holes mean "unchanged". The disk file matches it until the thaw.
+   */
+  capture(to: VmState): Promise<void>;
+  /** Resolves when the VMM's processes are gone. */
+  kill(): Promise<void>;
+}
