@@ -12,6 +12,12 @@ export interface Home {
   readonly config: string;
   readonly database: string;
   readonly audit: string;
+  /** The default key of the local KMS. */
+  readonly masterKey: string;
+  /** Wraps the short-lived intermediate CA, which must stay usable while the KMS is down. */
+  readonly issuerKey: string;
+  /** The root certificate, written out for clients of `outkey broker`. */
+  readonly caFile: string;
   readonly apiSocket: string;
   readonly daemonLog: string;
   /** Built images. Homes share it, so it holds nothing that belongs to one. */
@@ -25,6 +31,9 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     config: join(root, 'config.yaml'),
     database: join(root, 'state.db'),
     audit: join(root, 'audit'),
+    masterKey: join(root, 'master.key'),
+    issuerKey: join(root, 'issuer.key'),
+    caFile: join(root, 'ca.pem'),
     apiSocket: join(root, 'api.sock'),
     daemonLog: join(root, 'daemon.log'),
     cache: resolve(env.OUTKEY_CACHE || '/var/cache/outkey'),

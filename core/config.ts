@@ -1,0 +1,131 @@
+import { X509Certificate } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { isIP } from 'node:net';
+import { availableParallelism } from 'node:os';
+import { resolve } from 'node:path';
+import { domainToASCII } from 'node:url';
+import ipaddr from 'ipaddr.js';
+import { z } from 'zod';
+import { OutkeyError } from './errors.ts';
+import type { Home } from './home.ts';
+import type { KmsConfig } from './kms/open.ts';
+import { readYamlFile } from './yaml-file.ts';
+import { chosenBy, formatVersion, hasKey, integer, list, mapping, parsedBy, section } from './yaml-schema.ts';
+import { YamlSource } from './yaml.ts';
+
+export interface Config {
+  readonly upstream: UpstreamConfig;
+  readonly kms: KmsConfig;
+  readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
+  readonly vmm: 'qemu';
+  readonly sandbox: { readonly cpus: number; readonly memoryMiB: number; readonly diskMiB: number };
+}
+
+export interface UpstreamConfig {
+  /** Where to dial instead, by canonical `name` or `name:port`. */
+  readonly hosts: ReadonlyMap<string, Endpoint>;
+  /** Extra root certificates, as PEM. */
+  readonly ca: readonly string[];
+  /** Ranges that may be dialled although they are not global, in CIDR notation. */
+  readonly allowAddresses: readonly string[];
+}
+
+/** What each sandbox may use. */
+export interface BrokerLimits {
+  readonly connections: number;
+  readonly handshakesPerSecond: number;
+  readonly certificatesPerMinute: number;
+  readonly auditKiBPerMinute: number;
+}
+
+interface Endpoint {
+  readonly host: string;
+  readonly port: number | undefined;
+}
+
+/** A missing or empty file gives the defaults. */
+export function loadConfig(home: Home): Config {
+  const text = existsSync(home.config) ? readYamlFile(home.config, 'invalid_config') : '';
+  return new YamlSource(text, home.config, 'invalid_config').read(configSchema(home));
+}
+
+function configSchema(home: Home): z.ZodType<Config> {
+  const path = z.string().transform((relative) => resolve(home.root, relative));
+  const hosts = z.record(z.string(), z.string().transform(parsedBy(parseEndpoint))).transform(parsedBy(indexHosts));
+  const upstream = mapping({
+    hosts: section(hosts),
+    ca: list(path.transform(parsedBy(readCertificates)), 100).transform((files) => files.flat()),
+    allowAddresses: list(z.string().transform(parsedBy(parseRange)), 1000),
+  });
+  const limits = mapping({
+    connections: integer(1, 65_536).default(1024),
+    handshakesPerSecond: integer(1, 1_000_000).default(500),
+    certificatesPerMinute: integer(1, 1_000_000).default(1000),
+    auditKiBPerMinute: integer(1, 16_777_216).default(65_536),
+  });
+  const workers = integer(1, 64).default(Math.min(4, Math.ceil(availableParallelism() / 2)));
+  const sandbox = mapping({
+    cpus: integer(1, 32).default(1),
+    memoryMiB: integer(256, 65_536).default(512),
+    diskMiB: integer(256, 1_048_576).default(4096),
+  });
+  const localKms = mapping({
+    provider: z.enum(['local', 'aws']).optional(),
+    keyFile: path.default(home.masterKey),
+  }).transform(({ keyFile }): KmsConfig => ({ provider: 'local', keyFile }));
+  const awsKms = mapping({
+    provider: z.literal('aws'),
+    keyId: z.string().min(1, 'Give the id, ARN or alias of a symmetric key.'),
+    region: z.string().optional(),
+    endpoint: z.url({ protocol: /^https?$/, error: 'Write a URL that starts with https://.' }).optional(),
+  });
+  const isAws = (kms: unknown): boolean => hasKey(kms, 'keyId') || (hasKey(kms, 'provider') && kms.provider === 'aws');
+  return mapping({
+    version: formatVersion,
+    upstream: section(upstream),
+    kms: section(chosenBy<KmsConfig>((kms) => (isAws(kms) ? awsKms : localKms))),
+    broker: section(mapping({ workers, limits: section(limits) })),
+    vmm: z.literal('qemu').default('qemu'),
+    sandbox: section(sandbox),
+  });
+}
+
+function parseEndpoint(text: string): Endpoint {
+  const [, name = '', port] = /^(\[[\da-f:.]+\]|[^\s:/*@?#]+?)\.?(?::(\d{1,5}))?$/i.exec(text.trim()) ?? [];
+  const host = domainToASCII(name);
+  if (host === '' || Number(port) === 0 || Number(port) > 65_535) {
+    throw invalid(`"${text}" is not a host with an optional port.`, 'Write it like "10.0.0.5:8443" or "[::1]:8443".');
+  }
+  return { host, port: port === undefined ? undefined : Number(port) };
+}
+
+function indexHosts(hosts: Record<string, Endpoint>): Map<string, Endpoint> {
+  const index = new Map<string, Endpoint>();
+  for (const [name, endpoint] of Object.entries(hosts)) {
+    const { host, port } = parseEndpoint(name);
+    const key = port === undefined ? host : `${host}:${port}`;
+    if (index.has(key)) throw invalid(`The host ${key} is listed twice.`, 'Remove one spelling.');
+    index.set(key, endpoint);
+  }
+  return index;
+}
+
+function parseRange(text: string): string {
+  const family = isIP(text.split('/', 1).join());
+  const range = text.includes('/') ? text : `${text}/${family === 4 ? 32 : 128}`;
+  if (family !== 0 && ipaddr.isValidCIDR(range)) return range;
+  throw invalid(`"${text}" is not an address or a range.`, 'Write it like 10.1.2.3 or 10.0.0.0/8.');
+}
+
+function readCertificates(path: string): string[] {
+  const blocks = readYamlFile(path, 'invalid_config').match(/-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+/g) ?? [''];
+  try {
+    return blocks.map((block) => new X509Certificate(block).toString());
+  } catch {
+    throw invalid(`${path} does not hold PEM certificates.`, 'Convert it with `openssl x509 -outform PEM`.');
+  }
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_config', message, fix);
+}

@@ -1,0 +1,64 @@
+import { randomBytes, randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { link, open, readFile, rm, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { codeOf, messageOf, OutkeyError } from '../errors.ts';
+import { bindingOf, type KeyContext, type Kms } from './kms.ts';
+import { KEY_BYTES, seal, unseal } from './seal.ts';
+
+const HEADER = 'outkey-key-v1:';
+
+/** A key in a file. The file is made on first use and read on every call, so that taking it away takes effect. */
+export class LocalKms implements Kms {
+  readonly provider = 'local';
+  readonly #keyFile: string;
+
+  constructor(keyFile: string) {
+    this.#keyFile = keyFile;
+  }
+
+  async wrap(context: KeyContext, key: Buffer): Promise<Buffer> {
+    if (!existsSync(this.#keyFile)) {
+      await this.#create().catch((cause: unknown) => {
+        const message = `The KMS key file ${this.#keyFile} cannot be created: ${messageOf(cause)}.`;
+        throw new OutkeyError('kms_unavailable', message, 'Point kms.keyFile into a folder that you can write.');
+      });
+    }
+    return seal(await this.#read(), bindingOf(context), key);
+  }
+
+  async unwrap(context: KeyContext, wrapped: Buffer): Promise<Buffer> {
+    const key = unseal(await this.#read(), bindingOf(context), wrapped);
+    if (!key) throw this.#unusable('does not open this data');
+    return key;
+  }
+
+  /** Linking publishes a whole file or none, and lets one of several racing processes win. */
+  async #create(): Promise<void> {
+    const draft = `${this.#keyFile}.${randomUUID()}`;
+    try {
+      await writeFile(draft, `${HEADER}${randomBytes(KEY_BYTES).toString('base64')}\n`, { mode: 0o600, flush: true });
+      await link(draft, this.#keyFile);
+    } catch (error) {
+      if (codeOf(error) !== 'EEXIST') throw error;
+    } finally {
+      await rm(draft, { force: true });
+    }
+    const folder = await open(dirname(this.#keyFile));
+    await folder.sync().finally(() => folder.close());
+  }
+
+  async #read(): Promise<Buffer> {
+    const text = await readFile(this.#keyFile, 'utf8').catch((cause: unknown) => {
+      throw this.#unusable(`cannot be read (${codeOf(cause)})`);
+    });
+    const key = Buffer.from(text.slice(HEADER.length), 'base64');
+    if (!text.startsWith(HEADER) || key.length !== KEY_BYTES) throw this.#unusable('is not an Outkey key');
+    return key;
+  }
+
+  #unusable(reason: string): OutkeyError {
+    const fix = 'Restore the key file that this home was set up with.';
+    return new OutkeyError('kms_unavailable', `The KMS key file ${this.#keyFile} ${reason}.`, fix);
+  }
+}
