@@ -1,0 +1,13 @@
+import type { RequestHead } from './message.ts';
+
+/** One way of carrying a secret in a request. */
+export interface Injector {
+  /** The slot, as a refusal names it. */
+  readonly slot: string;
+  /** The keys that the guest put in the slot. */
+  presented(head: RequestHead): string[];
+  /** Writes `value` into the slot, in place of whatever was there. */
+  fill(head: RequestHead, value: string): RequestHead;
+  /** `value` as it travels, which is what an echo would hold. */
+  onWire(value: string): string;
+}

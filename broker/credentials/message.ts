@@ -1,0 +1,69 @@
+// The parts of an HTTP message that the broker reads and rewrites. Their text holds one byte a character.
+
+export interface Header {
+  /** In lower case. */
+  readonly name: string;
+  /** As the sender wrote it. */
+  readonly spelling: string;
+  readonly value: string;
+}
+
+export interface RequestHead {
+  readonly headers: readonly Header[];
+  /** What follows the "?", if there is one. */
+  readonly query: string | undefined;
+}
+
+/** RFC 9110, section 7.6.1, and the fields addressed to a proxy. */
+const HOP_BY_HOP = new Set([
+  'connection',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authorization',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+]);
+
+export function isReservedHeader(name: string): boolean {
+  return HOP_BY_HOP.has(name) || ['host', 'content-length', 'expect', 'accept-encoding'].includes(name);
+}
+
+export function fromRawHeaders(raw: readonly string[]): Header[] {
+  const headers: Header[] = [];
+  for (let index = 0; index < raw.length; index += 2) {
+    const spelling = raw[index] ?? '';
+    headers.push({ name: spelling.toLowerCase(), spelling, value: raw[index + 1] ?? '' });
+  }
+  return headers;
+}
+
+export function toRawHeaders(headers: readonly Header[]): string[] {
+  return headers.flatMap(({ spelling, value }) => [spelling, value]);
+}
+
+export function valuesOf(headers: readonly Header[], name: string): string[] {
+  return headers.filter((header) => header.name === name).map(({ value }) => value);
+}
+
+/** The items of a comma-separated field, in lower case. */
+export function tokensOf(headers: readonly Header[], name: string): string[] {
+  const items = valuesOf(headers, name).flatMap((value) => value.toLowerCase().split(','));
+  return items.map((item) => item.trim()).filter((item) => item !== '');
+}
+
+export function without(headers: readonly Header[], ...names: readonly string[]): Header[] {
+  return headers.filter(({ name }) => !names.includes(name));
+}
+
+export function withHeader(headers: readonly Header[], name: string, value: string): Header[] {
+  return [...without(headers, name), { name, spelling: name, value }];
+}
+
+/** Drops what concerns one connection only. `Connection` cannot name the length away. */
+export function endToEnd(headers: readonly Header[]): Header[] {
+  const named = new Set(tokensOf(headers, 'connection'));
+  return headers.filter(({ name }) => !HOP_BY_HOP.has(name) && (name === 'content-length' || !named.has(name)));
+}

@@ -1,0 +1,78 @@
+// A compiled policy is plain data, so that it can be sent to a worker as it is.
+import type { Injection } from '../credentials/kinds.ts';
+
+export type Scheme = 'http' | 'https';
+
+/** Guards on a host that has a credential, which an allow rule can lift. */
+export const PERMITS = ['cookies', 'foreign-keys', 'ranges'] as const;
+export type Permit = (typeof PERMITS)[number];
+
+export interface Policy {
+  readonly name: string;
+  /** SHA-256 of `text`, in hex. */
+  readonly hash: string;
+  readonly text: string;
+  readonly credentials: readonly Credential[];
+  /** Sorted, so that their order in the file cannot show in a decision. */
+  readonly rules: readonly Rule[];
+  readonly tests: readonly PolicyTest[];
+}
+
+export interface Credential {
+  readonly name: string;
+  readonly secret: string;
+  /** Variables in which the guest finds the placeholder. */
+  readonly env: readonly string[];
+  readonly inject: Injection;
+  /** The host patterns of the rules that use it. */
+  readonly hosts: readonly string[];
+}
+
+export interface Rule {
+  readonly verdict: Verdict;
+  /** Its `id`, else its text. */
+  readonly label: string;
+  readonly line: number;
+  readonly pattern: Pattern;
+  readonly credential: Credential | undefined;
+  readonly permits: readonly Permit[];
+  readonly reason: string | undefined;
+}
+
+export type Verdict = 'allow' | 'deny';
+
+export interface Pattern {
+  /** Undefined matches any method. */
+  readonly methods: readonly string[] | undefined;
+  readonly scheme: Scheme;
+  readonly host: string;
+  readonly port: number;
+  readonly path: PathPattern;
+  /** The path in every way that a server might read it, and the same with letter case and the like folded away. */
+  readonly readings: readonly PathPattern[];
+  readonly folded: readonly PathPattern[];
+}
+
+export interface PathPattern {
+  readonly segments: readonly string[];
+  /** Whether it ends in `/**`. */
+  readonly subtree: boolean;
+}
+
+/** What a decision is about. The host is canonical; the path is as it will be sent, without the query. */
+export interface Target {
+  readonly method: string;
+  readonly scheme: Scheme;
+  readonly host: string;
+  readonly port: number;
+  readonly path: string;
+}
+
+export interface PolicyTest {
+  readonly verdict: Verdict;
+  readonly text: string;
+  readonly line: number;
+  readonly targets: readonly Target[];
+  /** The credential to expect: null for none, undefined for any. */
+  readonly credential: string | null | undefined;
+}

@@ -1,0 +1,130 @@
+import { createHash } from 'node:crypto';
+import { parse as parsePath } from 'node:path';
+import { suggest } from '../../core/yaml-issues.ts';
+import { YamlSource } from '../../core/yaml.ts';
+import { patternsOverlap } from './match.ts';
+import type { Credential, Policy, PolicyTest, Rule, Verdict } from './model.ts';
+import { NAME, NAME_FIX } from './names.ts';
+import { type PolicyFile, policySchema } from './schema.ts';
+
+const MAX_CREDENTIALS = 256;
+
+type Path = readonly PropertyKey[];
+
+/** Throws `invalid_policy` with the file, the line and the likely fix. */
+export function parsePolicy(text: string, fileName: string): Policy {
+  const source = new YamlSource(text, fileName, 'invalid_policy');
+  if (source.isEmpty) fail(source, [], 'The policy is empty.', 'Write "version: 1", a name and rules.');
+  const file = source.read(policySchema);
+  const name = file.name ?? parsePath(fileName).name;
+  if (!NAME.test(name)) fail(source, [], 'The policy needs a "name".', NAME_FIX);
+
+  const credentials = compileCredentials(source, file);
+  const rules = file.rules.map((rule, index) => compileRule(source, ['rules', index], rule, credentials));
+  checkIds(source, file);
+  checkConflicts(source, rules);
+  return {
+    name,
+    hash: createHash('sha256').update(text).digest('hex'),
+    text,
+    credentials,
+    rules: rules.toSorted((a, b) => Number(a.label > b.label) - Number(a.label < b.label)),
+    tests: file.tests.map((test, index) => compileTest(source, ['tests', index], test, credentials)),
+  };
+}
+
+function compileCredentials(source: YamlSource, file: PolicyFile): Credential[] {
+  const entries = Object.entries(file.credentials);
+  if (entries.length > MAX_CREDENTIALS) {
+    fail(source, ['credentials'], `There are more than ${MAX_CREDENTIALS} credentials.`, 'Split the policy.');
+  }
+  const secretByVariable = new Map<string, string>();
+  return entries.map(([name, credential]) => {
+    for (const variable of credential.env) {
+      if ((secretByVariable.get(variable) ?? credential.secret) !== credential.secret) {
+        fail(
+          source,
+          ['credentials', name, 'env'],
+          `${variable} stands for two secrets.`,
+          'Give each its own variable.',
+        );
+      }
+      secretByVariable.set(variable, credential.secret);
+    }
+    const hosts = file.rules.flatMap(({ allow, credential: used }) =>
+      allow && used === name ? allow.pattern.host : [],
+    );
+    return { name, ...credential, hosts: [...new Set(hosts)] };
+  });
+}
+
+function compileRule(source: YamlSource, at: Path, rule: PolicyFile['rules'][number], known: Credential[]): Rule {
+  const { verdict, text, pattern } = verdictOf(source, at, rule);
+  const credential = rule.credential === undefined ? undefined : lookUp(source, at, rule.credential, known);
+  if (verdict === 'deny' && (credential || rule.permit.length > 0)) {
+    fail(source, at, 'A deny rule sends and permits nothing.', 'Remove its "credential" and "permit".');
+  }
+  if (credential && pattern.scheme === 'http') {
+    fail(source, at, 'A credential cannot be sent over http://, where others could read it.', 'Use https://.');
+  }
+  if (credential && pattern.methods?.includes('TRACE')) {
+    fail(source, at, 'A credential cannot be sent with TRACE, which echoes it.', 'Remove TRACE from the rule.');
+  }
+  if (credential && rule.permit.includes('foreign-keys')) {
+    fail(source, at, 'A rule cannot both add a credential and permit foreign keys.', 'Write two rules.');
+  }
+  const line = source.lineOf(at);
+  return { verdict, label: rule.id ?? text, line, pattern, credential, permits: rule.permit, reason: rule.reason };
+}
+
+function compileTest(source: YamlSource, at: Path, test: PolicyFile['tests'][number], known: Credential[]): PolicyTest {
+  if (test.credential) lookUp(source, at, test.credential, known);
+  return { ...verdictOf(source, at, test), line: source.lineOf(at), credential: test.credential };
+}
+
+function verdictOf<Body>(
+  source: YamlSource,
+  at: Path,
+  item: { allow?: Body; deny?: Body },
+): Body & { verdict: Verdict } {
+  if (item.allow && !item.deny) return { ...item.allow, verdict: 'allow' };
+  if (item.deny && !item.allow) return { ...item.deny, verdict: 'deny' };
+  return fail(source, at, 'Each item needs exactly one of "allow" and "deny".', 'Start each item with "- ".');
+}
+
+function lookUp(source: YamlSource, at: Path, name: string, known: readonly Credential[]): Credential {
+  const found = known.find((credential) => credential.name === name);
+  if (found) return found;
+  const names = known.map((credential) => credential.name);
+  const fix = names.length > 0 ? suggest(name, names) : 'Declare it under "credentials".';
+  return fail(source, [...at, 'credential'], `The credential "${name}" is not declared.`, fix);
+}
+
+function checkIds(source: YamlSource, { rules }: PolicyFile): void {
+  const seen = new Set<string>();
+  for (const [index, { id }] of rules.entries()) {
+    if (id === undefined) continue;
+    if (seen.has(id)) fail(source, ['rules', index, 'id'], `Two rules have the id "${id}".`, 'Rename one.');
+    seen.add(id);
+  }
+}
+
+/** Order never matters, so nothing could choose between two credentials. */
+function checkConflicts(source: YamlSource, rules: readonly Rule[]): void {
+  const earlier: Rule[] = [];
+  for (const [index, rule] of rules.entries()) {
+    if (!rule.credential) continue;
+    const rival = earlier.find(
+      (other) => other.credential !== rule.credential && patternsOverlap(other.pattern, rule.pattern),
+    );
+    if (rival) {
+      const message = `This rule and the one on line ${rival.line} can match one request with different credentials.`;
+      fail(source, ['rules', index], message, 'Narrow the method, host or path of one.');
+    }
+    earlier.push(rule);
+  }
+}
+
+function fail(source: YamlSource, path: Path, message: string, fix: string): never {
+  throw source.error({ path, message, fix });
+}

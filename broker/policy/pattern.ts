@@ -1,0 +1,102 @@
+// Reads `[METHOD,…] URL`. The URL class is not used: it would resolve the spellings that must be judged as written.
+import { METHODS } from 'node:http';
+import { OutkeyError } from '../../core/errors.ts';
+import { suggest } from '../../core/yaml-issues.ts';
+import { canonicalHostPattern, DEFAULT_PORTS, parseAuthority } from './host.ts';
+import { ANY_SEGMENT } from './match.ts';
+import type { PathPattern, Pattern, Scheme, Target } from './model.ts';
+import { fold, readingsOf, segmentsOf } from './readings.ts';
+
+const COMMON_METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
+
+interface Parts {
+  readonly methods: string[] | undefined;
+  readonly scheme: Scheme;
+  readonly host: string;
+  readonly port: number;
+  /** The path and what follows it. */
+  readonly rest: string;
+}
+
+export function parsePattern(text: string): Pattern {
+  const { rest, ...parts } = split(text);
+  if (/[?#]/.test(rest)) {
+    throw invalid('A rule cannot match on a query or a fragment.', 'End the URL before the "?" or "#".');
+  }
+  if (rest === '')
+    throw invalid('The URL has no path.', 'End it with /** for every path, or with / for the root alone.');
+  const subtree = rest.endsWith('/**');
+  const segments = segmentsOf(subtree ? rest.slice(0, -'/**'.length) : rest);
+  if (segments.some((segment) => segment !== '*' && segment.includes('*'))) {
+    throw invalid('A "*" is only part of a path segment.', 'Use * for one whole segment, or /** at the very end.');
+  }
+  const marked = segments.map((segment) => `/${segment === '*' ? ANY_SEGMENT : segment}`).join('');
+  const readings = readingsOf(marked)?.map(segmentsOf);
+  if (!readings || readings.flat().some((segment) => segment === '.' || segment === '..')) {
+    throw invalid(
+      'Servers would not agree on what this path means.',
+      'Write it without dot segments or nested escapes.',
+    );
+  }
+  const toPattern = (reading: string[]): PathPattern => ({ segments: reading, subtree });
+  return {
+    ...parts,
+    path: toPattern(segmentsOf(marked)),
+    readings: readings.map(toPattern),
+    folded: readings.map(fold).map(toPattern),
+  };
+}
+
+/** Reads an example request: one target for each method named. */
+export function parseTargets(text: string): Target[] {
+  const { methods, rest, ...origin } = split(text);
+  if (!methods) throw invalid('The request has no method.', 'Put one before the URL, such as GET.');
+  if (origin.host.includes('*')) throw invalid('A request cannot have "*" in its host.', 'Name one host.');
+  const path = rest.replace(/[?#].*/, '') || '/';
+  return methods.map((method) => ({ method, ...origin, path }));
+}
+
+function split(text: string): Parts {
+  const words = text.trim().split(/\s+/);
+  const [, schemeText, authority = '', rest = ''] = /^(https?):\/\/([^/?#]*)(.*)$/i.exec(words.pop() ?? '') ?? [];
+  if (schemeText === undefined) {
+    throw invalid(
+      'Expected optional methods, then one URL that starts with https:// or http://.',
+      'Write it like "GET,POST https://api.example.com/v1/**", with %20 for a space.',
+    );
+  }
+  const scheme = schemeText.toLowerCase() as Scheme;
+  const named = parseAuthority(authority, canonicalHostPattern);
+  if (!named) {
+    throw invalid(
+      'The host or port of the URL is not valid.',
+      'Write a name such as api.example.com or *.example.com, with no user, and a port from 1 to 65535 if needed.',
+    );
+  }
+  const port = named.port ?? DEFAULT_PORTS[scheme];
+  return { methods: parseMethods(words), scheme, host: named.host, port, rest: escapeNonAscii(rest) };
+}
+
+function parseMethods(words: readonly string[]): string[] | undefined {
+  const text = words.join(',').toUpperCase();
+  if (text === '' || text === '*') return undefined;
+  const methods = text.split(/,+/);
+  for (const method of methods) {
+    if (method === 'CONNECT' || !METHODS.includes(method)) {
+      throw invalid(
+        `"${method.slice(0, 20)}" is not a method that the broker forwards.`,
+        suggest(method, COMMON_METHODS),
+      );
+    }
+  }
+  return methods;
+}
+
+/** Clients send other characters as escaped UTF-8. */
+function escapeNonAscii(text: string): string {
+  return text.replace(/[^!-~]+/g, (run) => Buffer.from(run).toString('hex').toUpperCase().replace(/../g, '%$&'));
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_input', message, fix);
+}

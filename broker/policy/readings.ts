@@ -1,0 +1,55 @@
+// Servers disagree on what a path means. The broker sends it unchanged, so it judges every meaning.
+
+const MAX_READINGS = 64;
+const NEEDS_READING = /[%\\;]|\/\/|\/\./;
+
+/** Each is something that a real server or framework does before it routes, in no agreed order. */
+const REWRITES: readonly ((path: string) => string)[] = [
+  (path) => path.replace(/%(?:u00)?([\da-f]{2})/gi, (_, hex: string) => String.fromCharCode(parseInt(hex, 16))),
+  (path) => path.replaceAll('\\', '/'),
+  (path) => path.replace(/;[^/]*/g, ''),
+  (path) => path.replace(/\/{2,}/g, '/'),
+  // A decoded path that is parsed again, or handed to C, ends early.
+  // oxlint-disable-next-line no-control-regex
+  (path) => path.replace(/[\0?#].*/s, ''),
+  resolveDotSegments,
+];
+
+/** The path and all that the rewrites can make of it, or undefined when that is too much to judge. */
+export function readingsOf(path: string): string[] | undefined {
+  if (!NEEDS_READING.test(path)) return [path];
+  const readings = new Set([path]);
+  for (const reading of readings) {
+    for (const rewrite of REWRITES) readings.add(rewrite(reading));
+    if (readings.size > MAX_READINGS) return undefined;
+  }
+  return [...readings];
+}
+
+export function segmentsOf(path: string): string[] {
+  return path.split('/').slice(1);
+}
+
+/** Removes what lenient servers ignore: case, Unicode form, padding, final dots and empty segments. */
+export function fold(segments: readonly string[]): string[] {
+  return segments.map(foldSegment).filter((segment) => segment !== '');
+}
+
+function foldSegment(segment: string): string {
+  const text = /[\x80-\xff]/.test(segment) ? Buffer.from(segment, 'latin1').toString().normalize('NFKC') : segment;
+  let end = text.length;
+  while (end > 0 && /[.\s]/.test(text.charAt(end - 1))) end--;
+  return text.slice(0, end).trimStart().toUpperCase().toLowerCase();
+}
+
+/** RFC 3986, section 5.2.4. */
+function resolveDotSegments(path: string): string {
+  const segments = segmentsOf(path);
+  const kept: string[] = [];
+  for (const [index, segment] of segments.entries()) {
+    if (segment === '..') kept.pop();
+    if (segment !== '.' && segment !== '..') kept.push(segment);
+    else if (index === segments.length - 1) kept.push('');
+  }
+  return `/${kept.join('/')}`;
+}
