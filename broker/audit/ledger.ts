@@ -1,0 +1,77 @@
+import { TokenBucket } from '../token-bucket.ts';
+import type { AuditEvent, Outcome, RequestFacts, Subject } from './record.ts';
+import type { AuditWriter } from './writer.ts';
+
+const MINUTE_MS = 60_000;
+const COUNT_INTERVAL_MS = 5000;
+const REFUSALS_SHARE = 1 / 16;
+const MAX_TEXT_LENGTH = 2048;
+
+/** One sandbox's use of the log. Refusals have a budget apart, so that a flood of them stops no allowed request. */
+export class Ledger {
+  readonly #writer: AuditWriter;
+  readonly #subject: Subject;
+  readonly #onLoss: (error: unknown) => void;
+  readonly #requestBytes: TokenBucket;
+  readonly #refusalBytes: TokenBucket;
+  #counts: Record<string, number> = {};
+  #countTimer: NodeJS.Timeout | undefined;
+
+  /** `onLoss` hears of records that could not be written when there was nothing left to refuse. */
+  constructor(writer: AuditWriter, subject: Subject, bytesPerMinute: number, onLoss: (error: unknown) => void) {
+    this.#writer = writer;
+    this.#subject = subject;
+    this.#onLoss = onLoss;
+    this.#requestBytes = new TokenBucket(bytesPerMinute, MINUTE_MS);
+    this.#refusalBytes = new TokenBucket(bytesPerMinute * REFUSALS_SHARE, MINUTE_MS);
+  }
+
+  get isOverBudget(): boolean {
+    return this.#requestBytes.isEmpty;
+  }
+
+  /** Throws `audit_unavailable` if the record was not written. */
+  start(facts: RequestFacts): void {
+    this.#requestBytes.spend(this.#writer.append(this.#subject, { type: 'start', ...facts, path: clip(facts.path) }));
+  }
+
+  end(requestId: string, outcome: Outcome): void {
+    this.#requestBytes.spend(this.#tryAppend({ type: 'end', requestId, ...outcome }));
+  }
+
+  refusal(facts: RequestFacts, outcome: Outcome & { error: string; reason: string }): void {
+    const event = {
+      type: 'refusal',
+      ...facts,
+      ...outcome,
+      path: clip(facts.path),
+      reason: clip(outcome.reason),
+    } as const;
+    const bytes = this.#refusalBytes.isEmpty ? 0 : this.#tryAppend(event);
+    this.#refusalBytes.spend(bytes);
+    if (bytes > 0) return;
+    this.#counts[outcome.error] = (this.#counts[outcome.error] ?? 0) + 1;
+    this.#countTimer ??= setTimeout(() => this.flush(), COUNT_INTERVAL_MS);
+  }
+
+  /** Writes the refusals that so far are only counted. */
+  flush(): void {
+    clearTimeout(this.#countTimer);
+    this.#countTimer = undefined;
+    if (Object.keys(this.#counts).length === 0) return;
+    if (this.#tryAppend({ type: 'suppressed', verdict: 'deny', counts: this.#counts }) > 0) this.#counts = {};
+  }
+
+  #tryAppend(event: AuditEvent): number {
+    try {
+      return this.#writer.append(this.#subject, event);
+    } catch (error) {
+      if (event.type !== 'refusal') this.#onLoss(error);
+      return 0;
+    }
+  }
+}
+
+function clip<Text extends string | null>(text: Text): Text | string {
+  return text !== null && text.length > MAX_TEXT_LENGTH ? `${text.slice(0, MAX_TEXT_LENGTH)}…` : text;
+}

@@ -1,0 +1,18 @@
+import { type Config, loadConfig } from '../../core/config.ts';
+import { openDatabase } from '../../core/database.ts';
+import { type Home, locateHome } from '../../core/home.ts';
+import { Authority } from './authority.ts';
+
+/** Opens the home for the length of `work`. It needs neither root nor the daemon, and may run beside one. */
+export async function withAuthority<Result>(
+  work: (opened: { home: Home; config: Config; authority: Authority }) => Promise<Result>,
+): Promise<Result> {
+  const home = locateHome();
+  const config = loadConfig(home);
+  const database = openDatabase(home);
+  try {
+    return await work({ home, config, authority: await Authority.open({ home, config, database }) });
+  } finally {
+    await database.destroy();
+  }
+}

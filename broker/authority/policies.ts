@@ -1,0 +1,50 @@
+import { LRUCache } from 'lru-cache';
+import { OutkeyError } from '../../core/errors.ts';
+import { failingTests } from '../policy/explain.ts';
+import type { Policy } from '../policy/model.ts';
+import { parsePolicy } from '../policy/parse.ts';
+import type { Store } from './tables.ts';
+
+/** Policies stored by name. */
+export class Policies {
+  readonly #store: Store;
+  readonly #compiled = new LRUCache<string, Policy>({ max: 256 });
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  /** A policy that does not load, or fails its own tests, leaves the stored one in force. */
+  async apply(tenant: string, text: string, fileName: string): Promise<Policy> {
+    const policy = parsePolicy(text, fileName);
+    const [failure] = failingTests(policy);
+    if (failure) {
+      const message = `${fileName}:${failure.test.line}: The policy fails this test of its own.`;
+      throw new OutkeyError('invalid_policy', message, 'See why with `outkey policy test`.');
+    }
+    const row = { tenant, name: policy.name, hash: policy.hash, text, updated_at: new Date().toISOString() };
+    await this.#store
+      .insertInto('policies')
+      .values(row)
+      .onConflict((conflict) => conflict.columns(['tenant', 'name']).doUpdateSet(row))
+      .execute();
+    return policy;
+  }
+
+  /** Cheap enough to poll: an unchanged policy is not parsed again. */
+  async get(tenant: string, name: string): Promise<Policy> {
+    const query = this.#store.selectFrom('policies').where((where) => where.and({ tenant, name }));
+    const current = await query.select('hash').executeTakeFirst();
+    if (!current) {
+      const fix = 'Give the path of a policy file, or store one with `outkey policy apply FILE`.';
+      throw new OutkeyError('not_found', `There is no applied policy named "${name}".`, fix);
+    }
+    const key = `${name} ${tenant}`;
+    const cached = this.#compiled.get(key);
+    if (cached?.hash === current.hash) return cached;
+    const { text } = await query.select('text').executeTakeFirstOrThrow();
+    const policy = parsePolicy(text, `${name}.yaml`);
+    this.#compiled.set(key, policy);
+    return policy;
+  }
+}

@@ -1,0 +1,42 @@
+// What may be stored as a secret. No message here repeats a name or a value: people mix the two up.
+import { OutkeyError } from '../../core/errors.ts';
+import type { Secret } from '../../core/secret.ts';
+import { canonicalHostPattern } from '../policy/host.ts';
+import { NAME, NAME_FIX } from '../policy/names.ts';
+
+export const MAX_SECRET_BYTES = 8192;
+const MAX_HOSTS = 100;
+
+export function checkSecretName(name: string): void {
+  if (!NAME.test(name)) throw invalid('That is not a valid name for a secret.', NAME_FIX);
+}
+
+export function checkSecretValue(secret: Secret): void {
+  const value = secret.reveal();
+  if (value === '') throw invalid('The secret is empty.', 'Pipe it in: echo "$KEY" | outkey secret set NAME');
+  if (Buffer.byteLength(value) > MAX_SECRET_BYTES) throw secretTooLarge();
+  // Headers cannot carry these, and the scrubber counts on their absence.
+  if (/\p{Cc}/u.test(value)) {
+    throw invalid('The secret holds a line break or another control character.', 'Give the key alone, on one line.');
+  }
+  // Servers trim a header, and an echo of the trimmed value would get past the scrubber.
+  if (value !== value.trim()) throw invalid('The secret starts or ends with a space.', 'Remove the space.');
+}
+
+export function secretTooLarge(): OutkeyError {
+  return new OutkeyError('too_large', `The secret is longer than ${MAX_SECRET_BYTES} bytes.`, 'Give the key alone.');
+}
+
+export function parseSealedHosts(hosts: readonly string[]): string[] {
+  if (hosts.length > MAX_HOSTS) throw invalid(`There are more than ${MAX_HOSTS} hosts.`, 'Use a "*" for a label.');
+  const patterns = hosts.map((host) => {
+    const pattern = canonicalHostPattern(host);
+    if (pattern) return pattern;
+    throw invalid(`"${host}" is not a host.`, 'Write api.example.com or *.example.com, without scheme, port or path.');
+  });
+  return [...new Set(patterns)].sort();
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_input', message, fix);
+}

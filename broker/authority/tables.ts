@@ -1,0 +1,83 @@
+import type { Kysely } from 'kysely';
+import { type Database, migrate, type Migration } from '../../core/database.ts';
+
+interface Tables {
+  tenant_keys: { tenant: string; provider: string; wrapped_key: Buffer };
+  /** A removed secret keeps its row without a value, so that its versions never repeat. */
+  secrets: {
+    tenant: string;
+    name: string;
+    version: number;
+    placeholder: string;
+    /** A JSON list of host patterns. The seal covers it. */
+    hosts: string;
+    wrapped_key: Buffer | null;
+    sealed_value: Buffer | null;
+    updated_at: string;
+  };
+  policies: { tenant: string; name: string; hash: string; text: string; updated_at: string };
+  certificate_authorities: {
+    tenant: string;
+    role: 'root' | 'intermediate';
+    certificate: string;
+    wrapped_key: Buffer;
+    sealed_private_key: Buffer;
+    expires_at: string;
+  };
+  /** A chain belongs to a writer, which serves every tenant. The records in it carry theirs. */
+  audit_chains: { id: string; opened_at: string };
+}
+
+export type Store = Kysely<Tables>;
+export type Row<Table extends keyof Tables> = Tables[Table];
+
+const MIGRATIONS: readonly Migration[] = [
+  async ({ schema }) => {
+    await schema
+      .createTable('tenant_keys')
+      .addColumn('tenant', 'text', (column) => column.primaryKey())
+      .addColumn('provider', 'text', (column) => column.notNull())
+      .addColumn('wrapped_key', 'blob', (column) => column.notNull())
+      .execute();
+    await schema
+      .createTable('secrets')
+      .addColumn('tenant', 'text', (column) => column.notNull())
+      .addColumn('name', 'text', (column) => column.notNull())
+      .addColumn('version', 'integer', (column) => column.notNull())
+      .addColumn('placeholder', 'text', (column) => column.notNull())
+      .addColumn('hosts', 'text', (column) => column.notNull())
+      .addColumn('wrapped_key', 'blob')
+      .addColumn('sealed_value', 'blob')
+      .addColumn('updated_at', 'text', (column) => column.notNull())
+      .addPrimaryKeyConstraint('secrets_key', ['tenant', 'name'])
+      .execute();
+    await schema
+      .createTable('policies')
+      .addColumn('tenant', 'text', (column) => column.notNull())
+      .addColumn('name', 'text', (column) => column.notNull())
+      .addColumn('hash', 'text', (column) => column.notNull())
+      .addColumn('text', 'text', (column) => column.notNull())
+      .addColumn('updated_at', 'text', (column) => column.notNull())
+      .addPrimaryKeyConstraint('policies_key', ['tenant', 'name'])
+      .execute();
+    await schema
+      .createTable('certificate_authorities')
+      .addColumn('tenant', 'text', (column) => column.notNull())
+      .addColumn('role', 'text', (column) => column.notNull())
+      .addColumn('certificate', 'text', (column) => column.notNull())
+      .addColumn('wrapped_key', 'blob', (column) => column.notNull())
+      .addColumn('sealed_private_key', 'blob', (column) => column.notNull())
+      .addColumn('expires_at', 'text', (column) => column.notNull())
+      .addPrimaryKeyConstraint('certificate_authorities_key', ['tenant', 'role'])
+      .execute();
+    await schema
+      .createTable('audit_chains')
+      .addColumn('id', 'text', (column) => column.primaryKey())
+      .addColumn('opened_at', 'text', (column) => column.notNull())
+      .execute();
+  },
+];
+
+export function openStore(database: Database): Promise<Store> {
+  return migrate<Tables>(database, 'broker', MIGRATIONS);
+}

@@ -1,0 +1,94 @@
+// ECDSA P-256 certificates with every extension that strict verifiers, such as Python 3.13's, insist on.
+import './reflect.ts';
+import { createPrivateKey, KeyObject, randomBytes, webcrypto } from 'node:crypto';
+import * as x509 from '@peculiar/x509';
+import { addressOf } from '../policy/host.ts';
+
+const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
+const DAY_MS = 86_400_000;
+const ROOT_LIFETIME_MS = 20 * 365 * DAY_MS;
+const INTERMEDIATE_LIFETIME_MS = 7 * DAY_MS;
+const LEAF_LIFETIME_MS = DAY_MS;
+/** Allows for a client whose clock is behind. */
+const BACKDATE_MS = DAY_MS;
+const MAX_COMMON_NAME = 64;
+
+/** A certificate and its private key, as PEM, in the shape that `node:tls` takes. */
+export interface Identity {
+  /** Followed by its issuer's certificate, if it is a leaf. */
+  readonly cert: string;
+  readonly key: string;
+  readonly expiresAt: number;
+}
+
+interface Profile {
+  readonly commonName: string;
+  readonly lifetimeMs: number;
+  readonly extensions: readonly x509.Extension[];
+}
+
+export function createRoot(name: string): Promise<Identity> {
+  return issue(authorityProfile(name, ROOT_LIFETIME_MS, 1), undefined);
+}
+
+export function createIntermediate(root: Identity): Promise<Identity> {
+  return issue(authorityProfile('Outkey broker', INTERMEDIATE_LIFETIME_MS, 0), root);
+}
+
+/** A server certificate for canonical host names or addresses. */
+export async function createLeaf(issuer: Identity, hosts: readonly string[]): Promise<Identity> {
+  const names = hosts.map((host): x509.JsonGeneralName => {
+    const address = addressOf(host);
+    return address ? { type: 'ip', value: address } : { type: 'dns', value: host };
+  });
+  const extensions = [
+    new x509.BasicConstraintsExtension(false, undefined, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+    new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+    new x509.SubjectAlternativeNameExtension(names),
+  ];
+  const commonName = hosts.find((host) => host.length <= MAX_COMMON_NAME) ?? 'Outkey';
+  const leaf = await issue({ commonName, lifetimeMs: LEAF_LIFETIME_MS, extensions }, issuer);
+  return { ...leaf, cert: leaf.cert + issuer.cert };
+}
+
+function authorityProfile(name: string, lifetimeMs: number, pathLength: number): Profile {
+  const extensions = [
+    new x509.BasicConstraintsExtension(true, pathLength, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
+  ];
+  // Trust stores look issuers up by name, so two authorities must not share one.
+  return { commonName: `${name} ${randomBytes(4).toString('hex')}`, lifetimeMs, extensions };
+}
+
+async function issue(profile: Profile, issuer: Identity | undefined): Promise<Identity> {
+  const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
+  const subject = new x509.Name([{ CN: [profile.commonName] }]);
+  const parent = issuer && new x509.X509Certificate(issuer.cert);
+  const now = Date.now();
+  const certificate = await x509.X509CertificateGenerator.create({
+    serialNumber: `01${randomBytes(15).toString('hex')}`,
+    subject,
+    issuer: parent?.subjectName ?? subject,
+    notBefore: new Date(now - BACKDATE_MS),
+    notAfter: new Date(Math.min(now + profile.lifetimeMs, issuer?.expiresAt ?? Infinity)),
+    publicKey: keys.publicKey,
+    signingKey: issuer ? await importKey(issuer.key) : keys.privateKey,
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      ...profile.extensions,
+      await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
+      await x509.AuthorityKeyIdentifierExtension.create(parent?.publicKey ?? keys.publicKey),
+    ],
+  });
+  return {
+    cert: `${certificate.toString('pem')}\n`,
+    key: KeyObject.from(keys.privateKey).export({ type: 'pkcs8', format: 'pem' }).toString(),
+    expiresAt: certificate.notAfter.getTime(),
+  };
+}
+
+function importKey(pem: string): Promise<webcrypto.CryptoKey> {
+  const der = createPrivateKey(pem).export({ type: 'pkcs8', format: 'der' });
+  return webcrypto.subtle.importKey('pkcs8', der, ALGORITHM, false, ['sign']);
+}
