@@ -1,0 +1,12 @@
+import type { Socket } from 'node:dgram';
+import { answerQuery } from './answer.ts';
+
+export function serveDns(socket: Socket): void {
+  // A reply that cannot be delivered is the guest's loss alone.
+  socket.on('error', () => {});
+  socket.on('message', (datagram, { address, port }) => {
+    // A raw socket can claim port 0, and `send` would throw.
+    const reply = port === 0 ? undefined : answerQuery(datagram);
+    if (reply) socket.send(reply, port, address);
+  });
+}

@@ -1,0 +1,104 @@
+// Reduces a request to one meaning, or refuses it.
+import type { IncomingMessage } from 'node:http';
+import {
+  endToEnd,
+  fromRawHeaders,
+  type Header,
+  type RequestHead,
+  tokensOf,
+  valuesOf,
+  without,
+} from '../credentials/message.ts';
+import { DEFAULT_PORTS, parseAuthority } from '../policy/host.ts';
+import type { Scheme, Target } from '../policy/model.ts';
+import type { Destination } from './context.ts';
+import { MAX_HEADERS, MAX_PATH_BYTES } from './limits.ts';
+import { checkProxyToken } from './proxy-token.ts';
+import { Refusal } from './refusal.ts';
+
+/** A connection is bound to a destination, or speaks to the broker as a proxy and names one in each request. */
+export type Route = Destination | { readonly proxyToken: string };
+
+export interface CanonicalRequest {
+  readonly target: Target;
+  /** Without Host, Expect and the hop-by-hop fields. */
+  readonly head: RequestHead;
+  readonly hasBody: boolean;
+  readonly expectsContinue: boolean;
+}
+
+type Origin = Pick<Target, 'scheme' | 'host' | 'port'>;
+
+const REQUEST_TARGET = /^(?:(https?):\/\/([^/?#]*))?(\/[^?#]*)?(?:\?([^#]*))?$/i;
+
+/** With these, some servers act on another method, path or host than the one judged. */
+const OVERRIDE =
+  /^x[-_](http[-_]method([-_]override)?|method[-_]override|(original|rewrite)[-_]url|forwarded[-_]host)$/;
+
+export function canonicalise(request: IncomingMessage, route: Route): CanonicalRequest {
+  if ('proxyToken' in route) checkProxyToken(request, route.proxyToken);
+  const headers = fromRawHeaders(request.rawHeaders);
+  const [whole, scheme, authority, written, query] = REQUEST_TARGET.exec(request.url ?? '') ?? [];
+  if (!whole || (written ?? authority) === undefined || /[^!-~\x80-\xff]/.test(whole)) {
+    throw new Refusal('malformed_request', 'The request target must be a path or an http(s) URL, with no fragment.');
+  }
+  const path = written ?? '/';
+  if (path.length > MAX_PATH_BYTES || headers.length > MAX_HEADERS) {
+    throw new Refusal(
+      'request_too_large',
+      `The limits are ${MAX_PATH_BYTES} bytes of path and ${MAX_HEADERS} headers.`,
+    );
+  }
+  const fromUrl = scheme === undefined ? undefined : originOf(scheme.toLowerCase() as Scheme, authority ?? '');
+  const origin = agreedOrigin(route, fromUrl, valuesOf(headers, 'host'));
+  checkSupported(request, headers);
+  return {
+    target: { method: request.method ?? '', ...origin, path },
+    head: { headers: without(endToEnd(headers), 'host', 'expect'), query },
+    hasBody: 'transfer-encoding' in request.headers || Number(request.headers['content-length']) > 0,
+    expectsContinue: 'expect' in request.headers && request.httpVersion === '1.1',
+  };
+}
+
+/** The connection, the URL and the Host header may each name the origin. All that do must name the same. */
+function agreedOrigin(route: Route, fromUrl: Origin | undefined, hostHeaders: readonly string[]): Origin {
+  const bound = 'proxyToken' in route ? fromUrl : route;
+  if (!bound) throw new Refusal('malformed_request', 'This is a proxy: send CONNECT, or a request with a whole URL.');
+  const [hostHeader] = hostHeaders;
+  if (hostHeader === undefined || hostHeaders.length > 1) {
+    throw new Refusal('invalid_host', 'The request must have exactly one Host header.');
+  }
+  const origin = originOf(bound.scheme, hostHeader, bound.port);
+  for (const other of [bound, fromUrl ?? bound]) {
+    const host = other.host ?? origin.host;
+    if (host === origin.host && other.port === origin.port && other.scheme === origin.scheme) continue;
+    const reason = `Host names ${origin.host}:${origin.port}, but the request is for ${other.scheme}://${host}:${other.port}.`;
+    throw new Refusal('host_mismatch', `${reason} They must agree.`);
+  }
+  return origin;
+}
+
+function originOf(scheme: Scheme, authority: string, defaultPort = DEFAULT_PORTS[scheme]): Origin {
+  const named = parseAuthority(authority);
+  if (named) return { scheme, host: named.host, port: named.port ?? defaultPort };
+  throw new Refusal('invalid_host', 'The host must be a plain DNS name or an address in its usual form.');
+}
+
+function checkSupported({ httpVersionMajor }: IncomingMessage, headers: readonly Header[]): void {
+  const refuse = (reason: string): never => {
+    throw new Refusal('unsupported_request', reason);
+  };
+  if (httpVersionMajor !== 1) refuse('Only HTTP/1.1 and HTTP/1.0 are carried.');
+  // An offer of h2c may be ignored, and the client then carries on in HTTP/1.1.
+  if (tokensOf(headers, 'upgrade').some((protocol) => protocol !== 'h2c')) {
+    refuse('WebSocket and other upgrades are not carried. Use plain requests or server-sent events.');
+  }
+  if (tokensOf(headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
+    refuse('The only Transfer-Encoding that is carried is chunked.');
+  }
+  if (tokensOf(headers, 'expect').some((expectation) => expectation !== '100-continue')) {
+    refuse('The only Expect that is understood is 100-continue.');
+  }
+  const override = headers.find(({ name }) => OVERRIDE.test(name));
+  if (override) refuse(`The ${override.name} header could change what the request does. Send it without.`);
+}

@@ -1,0 +1,81 @@
+// What the stages know about the sandbox whose socket a connection arrived on.
+import { randomUUID } from 'node:crypto';
+import type { Duplex } from 'node:stream';
+import type { Dispatcher } from 'undici';
+import { codeOf, OutkeyError } from '../../core/errors.ts';
+import type { Ledger } from '../audit/ledger.ts';
+import type { RequestFacts } from '../audit/record.ts';
+import type { Policy, Scheme } from '../policy/model.ts';
+import type { Leaves } from '../tls/leaves.ts';
+import type { TokenBucket } from '../token-bucket.ts';
+import type { Leases } from './leases.ts';
+import { Refusal } from './refusal.ts';
+
+export interface SandboxContext {
+  readonly tenant: string;
+  /** Replaced by `setPolicy`. A request reads it once. */
+  policy: Policy;
+  readonly ledger: Ledger;
+  readonly leases: Leases;
+  readonly leaves: Leaves;
+  readonly upstream: Dispatcher;
+  readonly handshakes: TokenBucket;
+  readonly newCertificates: TokenBucket;
+  /** Tells the operator of a fault that the guest is not shown. */
+  report(error: unknown): void;
+}
+
+/** Where a connection was headed before any request. Every request on it must agree. */
+export interface Destination {
+  readonly scheme: Scheme;
+  /** From SNI or CONNECT. Plain HTTP from a guest has only its Host header. */
+  readonly host: string | undefined;
+  readonly port: number;
+}
+
+export function newFacts({ policy }: SandboxContext, known: Partial<Destination>): RequestFacts {
+  return {
+    requestId: randomUUID(),
+    policy: policy.name,
+    policyHash: policy.hash,
+    method: null,
+    scheme: known.scheme ?? null,
+    host: known.host ?? null,
+    port: known.port ?? null,
+    path: null,
+    verdict: 'deny',
+    rule: null,
+    secret: null,
+    secretVersion: null,
+  };
+}
+
+/** Records and drops a connection that never came to speak HTTP. */
+export function refuseConnection(
+  sandbox: SandboxContext,
+  socket: Duplex,
+  refusal: Refusal,
+  known: Partial<Destination>,
+): void {
+  const facts = newFacts(sandbox, known);
+  sandbox.ledger.refusal(facts, { status: null, error: refusal.error, reason: refusal.message });
+  socket.destroy();
+}
+
+/** Whatever went wrong, in words that are safe to show a guest. */
+export function toRefusal(sandbox: SandboxContext, error: unknown): Refusal {
+  if (error instanceof Refusal) return error;
+  if (error instanceof OutkeyError) {
+    const { code } = error;
+    if (
+      code === 'kms_unavailable' ||
+      code === 'audit_unavailable' ||
+      code === 'corrupt_data' ||
+      code === 'unavailable'
+    ) {
+      return new Refusal(code, `${error.message} ${error.fix}`);
+    }
+  }
+  sandbox.report(error);
+  return new Refusal('internal', `The broker failed (${codeOf(error) ?? 'no code'}). Its log has the details.`);
+}

@@ -1,0 +1,102 @@
+// Opens connections to origins. The address that was checked is the address that is dialled.
+import { lookup } from 'node:dns';
+import { connect, type LookupFunction, type Socket } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { checkServerIdentity, connect as connectTls, createSecureContext, rootCertificates, TLSSocket } from 'node:tls';
+import type { buildConnector } from 'undici';
+import type { UpstreamConfig } from '../../core/config.ts';
+import { codeOf } from '../../core/errors.ts';
+import { addressOf, DEFAULT_PORTS } from '../policy/host.ts';
+import { objectionTo } from './address-guard.ts';
+import { DIAL_TIMEOUT_MS } from './limits.ts';
+import { Refusal } from './refusal.ts';
+
+const KEEP_ALIVE_PROBE_MS = 60_000;
+
+/** Hands undici a socket only once its certificate is verified, so no byte of a request precedes that. */
+export function createDialer(config: UpstreamConfig): buildConnector.connector {
+  const secureContext = createSecureContext(config.ca.length > 0 ? { ca: [...rootCertificates, ...config.ca] } : {});
+
+  const open = (host: string, port: number, isSecure: boolean): Socket => {
+    const named = config.hosts.get(`${host}:${port}`) ?? config.hosts.get(host);
+    const target = named?.host ?? host;
+    const address = addressOf(target);
+    const refusal = address && !named ? refuseAddresses(host, [address], config) : undefined;
+    if (refusal) throw refusal;
+    const where = {
+      host: address ?? target,
+      port: named?.port ?? port,
+      lookup: named ? lookup : guardedLookup(config),
+    };
+    if (!isSecure) return connect(where);
+    return connectTls({
+      ...where,
+      secureContext,
+      rejectUnauthorized: true,
+      ALPNProtocols: ['http/1.1'],
+      servername: addressOf(host) ? '' : host,
+      checkServerIdentity: (_, certificate) => checkServerIdentity(addressOf(host) ?? host, certificate),
+    });
+  };
+
+  const dial = (host: string, port: number, isSecure: boolean): Promise<Socket> =>
+    new Promise((resolve, reject) => {
+      const socket = open(host, port, isSecure);
+      const timer = setTimeout(() => socket.destroy(unreachable(host, 'no answer in time')), DIAL_TIMEOUT_MS);
+      socket.once('close', () => clearTimeout(timer));
+      socket.on('error', (error) => reject(dialFailure(host, socket, error)));
+      socket.once(isSecure ? 'secureConnect' : 'connect', () => {
+        clearTimeout(timer);
+        resolve(socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_PROBE_MS));
+      });
+    });
+
+  return async ({ hostname, port, protocol }, done) => {
+    const scheme = protocol === 'https:' ? 'https' : 'http';
+    const host = hostname.includes(':') ? `[${hostname}]` : hostname;
+    const result = await dial(host, Number(port) || DEFAULT_PORTS[scheme], scheme === 'https').catch(
+      (error: Error) => error,
+    );
+    if (result instanceof Error) done(result, null);
+    else done(null, result);
+  };
+}
+
+/** One refused address refuses the name: a mixed answer is how rebinding attacks look. */
+function guardedLookup(config: UpstreamConfig): LookupFunction {
+  return (name, options, done) => {
+    lookup(name, options, (error, found, family) => {
+      if (error) return done(error, found, family);
+      const addresses = typeof found === 'string' ? [found] : found.map(({ address }) => address);
+      return done(refuseAddresses(name, addresses, config) ?? null, found, family);
+    });
+  };
+}
+
+function refuseAddresses(host: string, addresses: readonly string[], config: UpstreamConfig): Refusal | undefined {
+  const own = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
+  const objection = addresses
+    .map((address) => objectionTo(address, { allowed: config.allowAddresses, own }))
+    .find(Boolean);
+  if (objection === undefined) return undefined;
+  const fix = 'The operator can name it under upstream.hosts or upstream.allowAddresses in config.yaml.';
+  return new Refusal('address_refused', `The address of ${host} is not a public one (${objection}). ${fix}`);
+}
+
+function dialFailure(host: string, socket: Socket, error: Error): Refusal {
+  if (error instanceof Refusal) return error;
+  const code = codeOf(error) ?? 'no code';
+  if (!(socket instanceof TLSSocket && socket.authorizationError)) return unreachable(host, code);
+  const cause =
+    code === 'ERR_TLS_CERT_ALTNAME_INVALID'
+      ? `is for another name (${code}). Check the host, and upstream.hosts in config.yaml`
+      : `does not verify (${code}). A private root belongs under upstream.ca in config.yaml`;
+  return new Refusal('upstream_certificate', `Nothing was sent: the certificate of ${host} ${cause}.`);
+}
+
+function unreachable(host: string, cause: string): Refusal {
+  return new Refusal(
+    'upstream_unreachable',
+    `Cannot connect to ${host} (${cause}). Check the name, or try again later.`,
+  );
+}

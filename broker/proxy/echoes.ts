@@ -1,0 +1,61 @@
+// The spellings in which an origin may send a secret back.
+import type { OpenSecret } from '../authority/secrets.ts';
+import { injectorFor } from '../credentials/kinds.ts';
+import type { Credential } from '../policy/model.ts';
+import type { LeasedCredential } from './inject.ts';
+
+/** No spelling below takes more bytes than this for each byte that was sent. */
+const MAX_EXPANSION = 8;
+
+export interface Echoes {
+  /** Each spelling of the secret, with the placeholder spelt likewise. */
+  readonly forms: readonly { readonly needle: Buffer; readonly replacement: Buffer }[];
+  /** At least the longest needle's length, yet a function of the secret's length alone. */
+  readonly reach: number;
+}
+
+const hex = (character: string, digits: number): string => character.charCodeAt(0).toString(16).padStart(digits, '0');
+const json = (text: string): string => JSON.stringify(text).slice(1, -1);
+const strictUrl = (text: string): string =>
+  encodeURIComponent(text).replace(/[!'()*]/g, (character) => `%${hex(character, 2).toUpperCase()}`);
+
+const ENCODINGS: readonly ((text: string) => string)[] = [
+  (text) => text,
+  (text) => text.replace(/=+$/, ''),
+  encodeURIComponent,
+  strictUrl,
+  (text) => strictUrl(text).replaceAll('%2F', '/'),
+  (text) => strictUrl(text).replaceAll('%20', '+'),
+  (text) => strictUrl(text).replace(/%../g, (escape) => escape.toLowerCase()),
+  (text) => new URLSearchParams({ '': text }).toString().slice(1),
+  json,
+  // PHP, Go and Python each escape more than JSON asks.
+  (text) => json(text).replaceAll('/', '\\/'),
+  (text) => json(text).replace(/[<>&]/g, (character) => `\\u${hex(character, 4)}`),
+  (text) => json(text).replace(/[^ -~]/g, (character) => `\\u${hex(character, 4)}`),
+];
+
+/** Entries go when their lease does. */
+const known = new WeakMap<OpenSecret, Map<Credential, Echoes>>();
+
+export function echoesOf({ credential, secret }: LeasedCredential): Echoes {
+  const byCredential = known.get(secret) ?? new Map<Credential, Echoes>();
+  const echoes = byCredential.get(credential) ?? spellOut(credential, secret);
+  known.set(secret, byCredential.set(credential, echoes));
+  return echoes;
+}
+
+function spellOut(credential: Credential, { value, placeholder }: OpenSecret): Echoes {
+  const { onWire } = injectorFor(credential.inject);
+  const forms = new Map<string, string>();
+  for (const carry of [(text: string) => text, onWire]) {
+    for (const encode of ENCODINGS) {
+      const needle = encode(carry(value.reveal()));
+      if (needle !== '' && !forms.has(needle)) forms.set(needle, encode(carry(placeholder)));
+    }
+  }
+  return {
+    forms: [...forms].map(([needle, text]) => ({ needle: Buffer.from(needle), replacement: Buffer.from(text) })),
+    reach: MAX_EXPANSION * onWire('x'.repeat(Buffer.byteLength(value.reveal()))).length,
+  };
+}

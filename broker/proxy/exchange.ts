@@ -1,0 +1,110 @@
+// The stages of a request: canonicalise → decide → screen keys → audit → inject → forward → scrub → audit.
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Outcome, RequestFacts } from '../audit/record.ts';
+import { credentialsFor, decide } from '../policy/decide.ts';
+import { type CanonicalRequest, canonicalise, type Route } from './canonicalise.ts';
+import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import { echoesOf } from './echoes.ts';
+import { screenKeys } from './foreign-keys.ts';
+import { forward } from './forward.ts';
+import { chooseLease, inject, leaseAll, type LeasedCredential } from './inject.ts';
+import { Refusal, sendRefusal } from './refusal.ts';
+import { relay, type ReplyGuard } from './relay.ts';
+import { askForScannable } from './scannable.ts';
+import { Scrubber } from './scrub.ts';
+
+interface Incoming {
+  readonly request: IncomingMessage;
+  readonly response: ServerResponse;
+  readonly route: Route;
+  /** Aborted with a `Refusal` when the guest's connection fails. */
+  readonly signal: AbortSignal;
+}
+
+/** A request that may be sent. Its head holds no secret yet. */
+interface Cleared extends CanonicalRequest {
+  readonly lease?: LeasedCredential | undefined;
+  readonly guard?: ReplyGuard;
+}
+
+/** Answers one request, and leaves exactly one audit entry for it. */
+export async function exchange(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
+  const { request, response, route } = incoming;
+  const facts = newFacts(sandbox, 'port' in route ? route : {});
+  facts.method = request.method ?? null;
+  facts.path = /^\/[^?#]*/.exec(request.url ?? '')?.[0] ?? null;
+  let cleared: Cleared;
+  try {
+    cleared = await judge(sandbox, incoming, facts);
+    incoming.signal.throwIfAborted();
+    const { secret } = cleared.lease ?? {};
+    sandbox.ledger.start({ ...facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
+  } catch (error) {
+    const refusal = toRefusal(sandbox, error);
+    if (refusal.isDenial) facts.verdict = 'deny';
+    sandbox.ledger.refusal(facts, outcomeOf(refusal, response));
+    sendRefusal(response, refusal, facts);
+    return;
+  }
+
+  const startedAt = performance.now();
+  const refusal = await send(sandbox, incoming, cleared).then(
+    () => undefined,
+    (error: unknown) => toRefusal(sandbox, error),
+  );
+  sandbox.ledger.end(facts.requestId, {
+    ...(refusal ? outcomeOf(refusal, response) : { status: response.statusCode }),
+    // Any other failure may come after the origin has seen the request.
+    ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
+    durationMs: Math.round(performance.now() - startedAt),
+    scrubbed: cleared.guard?.scrubber.count || undefined,
+  });
+  if (refusal) sendRefusal(response, refusal, facts);
+}
+
+/** Fills in `facts` as it learns them, so that a refusal is recorded with all that was known. */
+async function judge(sandbox: SandboxContext, incoming: Incoming, facts: RequestFacts): Promise<Cleared> {
+  const { policy, leases, ledger } = sandbox;
+  const request = canonicalise(incoming.request, incoming.route);
+  const decision = decide(policy, request.target);
+  Object.assign(facts, request.target, { verdict: decision.verdict, rule: decision.rule?.label ?? null });
+  if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
+  if (ledger.isOverBudget) {
+    throw new Refusal(
+      'audit_budget',
+      'Too many requests to record. Slow down, or raise broker.limits.auditKiBPerMinute.',
+    );
+  }
+
+  const { permits, credential } = decision;
+  const credentials = credentialsFor(policy, request.target.host);
+  if (credentials.length === 0) return request;
+  const placeholders = await unlessAborted(leases.placeholders(), incoming.signal);
+  const head = askForScannable(screenKeys(request.head, { credentials, permits, placeholders }), permits);
+  // All of the host's secrets are needed: one request can read back what another sent.
+  const leased = await unlessAborted(leaseAll(leases, credentials), incoming.signal);
+  const lease = credential && chooseLease(leased, credential, request.target.host);
+  return { ...request, head, lease, guard: { scrubber: new Scrubber(leased.map(echoesOf)), permits } };
+}
+
+async function send(sandbox: SandboxContext, { request, response, signal }: Incoming, cleared: Cleared): Promise<void> {
+  const { target, lease, guard } = cleared;
+  if (cleared.expectsContinue) response.writeContinue();
+  const head = lease ? inject(cleared.head, lease) : cleared.head;
+  const reply = await forward(sandbox.upstream, { target, head, body: cleared.hasBody ? request : undefined, signal });
+  await relay(reply, response, guard, signal);
+}
+
+function outcomeOf(refusal: Refusal, response: ServerResponse): Outcome & { error: string; reason: string } {
+  const status = response.headersSent ? response.statusCode : refusal.status;
+  return { status, error: refusal.error, reason: refusal.message };
+}
+
+function unlessAborted<Value>(promise: Promise<Value>, signal: AbortSignal): Promise<Value> {
+  return new Promise((resolve, reject) => {
+    const onAbort = (): void => reject(signal.reason);
+    if (signal.aborted) onAbort();
+    signal.addEventListener('abort', onAbort);
+    void promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', onAbort));
+  });
+}

@@ -1,0 +1,18 @@
+// Fixed bounds on what a guest or an origin sends. Those that an operator can tune are in core/config.ts.
+
+export const MAX_HEAD_BYTES = 64 * 1024;
+export const MAX_HEADERS = 256;
+export const MAX_PATH_BYTES = 8192;
+/** Requests that a connection may send ahead of their replies. */
+export const MAX_PIPELINED = 128;
+
+/** From accepting a connection to its first byte, and again to the end of its handshake. */
+export const HANDSHAKE_TIMEOUT_MS = 30_000;
+/** From a handshake or a reply to the end of the next request's head. */
+export const HEAD_TIMEOUT_MS = 120_000;
+/** Silence within a request or reply. A model can think for ten minutes. */
+export const SILENCE_TIMEOUT_MS = 900_000;
+/** Resolving, connecting and the handshake with an origin. */
+export const DIAL_TIMEOUT_MS = 15_000;
+/** How long a closing connection may take to read its last reply. */
+export const LINGER_MS = 2000;

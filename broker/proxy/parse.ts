@@ -1,0 +1,144 @@
+// Node's HTTP server does the parsing. This stage feeds it connections and takes their requests one at a time.
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { codeOf } from '../../core/errors.ts';
+import type { Route } from './canonicalise.ts';
+import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import { exchange } from './exchange.ts';
+import type { Dialled } from './handshake.ts';
+import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from './limits.ts';
+import { closeWithRefusal, Refusal } from './refusal.ts';
+import { openTunnel } from './tunnel.ts';
+
+const CLOSED = new Refusal('connection_closed', 'The connection to the client closed before the reply was complete.');
+
+interface Connection {
+  readonly socket: Socket;
+  readonly route: Route;
+  /** Aborted with a `Refusal` once nothing more can be read. */
+  readonly ended: AbortController;
+  readonly headTimer: NodeJS.Timeout;
+  /** `bytesRead` when the last request was done with, to tell a stalled head from an idle connection. */
+  idleAtBytes: number;
+  unanswered: number;
+  lastExchange: Promise<void>;
+}
+
+export class HttpFront {
+  readonly #sandbox: SandboxContext;
+  readonly #server: Server;
+  readonly #onTunnel: (socket: Socket, dialled: Dialled) => void;
+  readonly #connections = new Map<unknown, Connection>();
+  readonly #exchanges = new Set<Promise<void>>();
+
+  constructor(sandbox: SandboxContext, onTunnel: (socket: Socket, dialled: Dialled) => void) {
+    this.#sandbox = sandbox;
+    this.#onTunnel = onTunnel;
+    // Node's own refusals and timeouts are off: they would leave no record.
+    this.#server = createServer({ maxHeaderSize: MAX_HEAD_BYTES, requireHostHeader: false, keepAliveTimeout: 0 })
+      .on('request', (request, response) => this.#enqueue(request, response))
+      .on('checkContinue', (request, response) => this.#enqueue(request, response))
+      .on('checkExpectation', (request, response) => this.#enqueue(request, response))
+      .on('connect', (request, _, head) => this.#connect(request, head))
+      .on('clientError', (error, socket) => this.#end(socket, parseFailure(codeOf(error))))
+      .setTimeout(SILENCE_TIMEOUT_MS);
+  }
+
+  serve(socket: Socket, route: Route): void {
+    const connection: Connection = {
+      socket,
+      route,
+      ended: new AbortController(),
+      headTimer: setTimeout(() => this.#expire(connection), HEAD_TIMEOUT_MS),
+      idleAtBytes: 0,
+      unanswered: 0,
+      lastExchange: Promise.resolve(),
+    };
+    this.#connections.set(socket, connection);
+    socket.once('close', () => this.#release(connection));
+    this.#server.emit('connection', socket);
+    socket.resume();
+  }
+
+  async close(): Promise<void> {
+    for (const connection of this.#connections.values()) this.#release(connection);
+    await Promise.all(this.#exchanges);
+  }
+
+  #enqueue(request: IncomingMessage, response: ServerResponse): void {
+    const connection = this.#connections.get(request.socket);
+    if (!connection || connection.ended.signal.aborted) return;
+    const { socket, route, ended } = connection;
+    if (connection.unanswered >= MAX_PIPELINED) {
+      this.#refuse(connection, new Refusal('too_many_pipelined', `More than ${MAX_PIPELINED} requests await replies.`));
+      return;
+    }
+    connection.unanswered += 1;
+    const turn = connection.lastExchange
+      .then(() => exchange(this.#sandbox, { request, response, route, signal: ended.signal }))
+      .catch((error: unknown) => {
+        this.#sandbox.report(error);
+        socket.destroy();
+      })
+      .finally(() => {
+        this.#exchanges.delete(turn);
+        connection.unanswered -= 1;
+        connection.idleAtBytes = socket.bytesRead;
+        if (ended.signal.aborted) socket.destroySoon();
+        else connection.headTimer.refresh();
+      });
+    connection.lastExchange = turn;
+    this.#exchanges.add(turn);
+  }
+
+  #connect(request: IncomingMessage, head: Buffer): void {
+    const connection = this.#connections.get(request.socket);
+    if (!connection || connection.ended.signal.aborted) return;
+    const { socket } = connection;
+    try {
+      if (connection.unanswered > 0) throw new Refusal('too_many_pipelined', 'CONNECT came before an earlier reply.');
+      const dialled = openTunnel(request, connection.route);
+      this.#release(connection);
+      socket.unshift(head);
+      this.#onTunnel(socket, dialled);
+    } catch (error) {
+      this.#refuse(connection, toRefusal(this.#sandbox, error), 'CONNECT');
+    }
+  }
+
+  #expire(connection: Connection): void {
+    if (connection.unanswered > 0) return;
+    if (connection.socket.bytesRead === connection.idleAtBytes) connection.socket.destroy();
+    else this.#refuse(connection, new Refusal('timeout', `No whole request came in ${HEAD_TIMEOUT_MS / 1000} s.`));
+  }
+
+  /** A request that is under way takes the fault as its own, so that there is one reply and one entry. */
+  #end(socket: unknown, refusal: Refusal): void {
+    const connection = this.#connections.get(socket);
+    if (!connection || connection.ended.signal.aborted) return;
+    if (refusal === CLOSED) connection.socket.destroy();
+    else if (connection.unanswered > 0) connection.ended.abort(refusal);
+    else this.#refuse(connection, refusal);
+  }
+
+  #refuse({ socket, route, ended }: Connection, refusal: Refusal, method: string | null = null): void {
+    const facts = { ...newFacts(this.#sandbox, 'port' in route ? route : {}), method };
+    this.#sandbox.ledger.refusal(facts, { status: refusal.status, error: refusal.error, reason: refusal.message });
+    ended.abort(CLOSED);
+    closeWithRefusal(socket, refusal, facts);
+  }
+
+  #release(connection: Connection): void {
+    clearTimeout(connection.headTimer);
+    connection.ended.abort(CLOSED);
+    if (this.#connections.get(connection.socket) === connection) this.#connections.delete(connection.socket);
+  }
+}
+
+function parseFailure(code: string | undefined): Refusal {
+  if (code === 'HPE_HEADER_OVERFLOW') {
+    return new Refusal('request_too_large', `The request line and headers exceed ${MAX_HEAD_BYTES / 1024} KiB.`);
+  }
+  if (!code?.startsWith('HPE_') || code === 'HPE_INVALID_EOF_STATE') return CLOSED;
+  return new Refusal('malformed_request', `This is not well-formed HTTP/1.1 (${code}), and nothing else is carried.`);
+}

@@ -1,0 +1,102 @@
+import { type ServerResponse, STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { LINGER_MS } from './limits.ts';
+
+/** Every reason why the broker answers in the origin's place. Null means that no HTTP reply is possible. */
+const STATUS_BY_ERROR = {
+  denied_by_rule: 403,
+  no_matching_rule: 403,
+  ambiguous_path: 403,
+  invalid_host: 403,
+  host_mismatch: 403,
+  unsupported_request: 403,
+  foreign_key: 403,
+  sealed_secret: 403,
+  address_refused: 403,
+  malformed_request: 400,
+  proxy_token_required: 407,
+  request_too_large: 431,
+  audit_budget: 429,
+  internal: 500,
+  upstream_unreachable: 502,
+  upstream_certificate: 502,
+  upstream_failed: 502,
+  unscannable_reply: 502,
+  missing_secret: 503,
+  corrupt_data: 503,
+  kms_unavailable: 503,
+  audit_unavailable: 503,
+  unavailable: 503,
+  too_many_connections: null,
+  too_many_handshakes: null,
+  too_many_certificates: null,
+  too_many_pipelined: null,
+  unknown_protocol: null,
+  handshake_failed: null,
+  certificate_rejected: null,
+  timeout: null,
+  connection_closed: null,
+} as const;
+
+const EXTRA_HEADERS: Readonly<Record<number, Record<string, string>>> = {
+  407: { 'proxy-authenticate': 'Basic realm="outkey"' },
+  429: { 'retry-after': '1' },
+};
+
+export type RefusalCode = keyof typeof STATUS_BY_ERROR;
+
+/** The message goes to the guest and into the audit log, so it never quotes a header, a query or an origin. */
+export class Refusal extends Error {
+  override readonly name = 'Refusal';
+  readonly error: RefusalCode;
+
+  constructor(error: RefusalCode, reason: string) {
+    super(reason);
+    this.error = error;
+  }
+
+  get status(): number | null {
+    return STATUS_BY_ERROR[this.error];
+  }
+
+  /** Whether the broker said no, as opposed to failing at something allowed. */
+  get isDenial(): boolean {
+    return this.status !== null && this.status < 500;
+  }
+}
+
+interface Reference {
+  readonly rule: string | null;
+  readonly requestId: string;
+}
+
+export function sendRefusal(response: ServerResponse, refusal: Refusal, reference: Reference): void {
+  if (refusal.status === null || response.headersSent) {
+    response.destroy();
+    return;
+  }
+  const { headers, body } = render(refusal, reference);
+  response.writeHead(refusal.status, STATUS_CODES[refusal.status], headers).end(body);
+}
+
+/** For a connection that the HTTP server has given up or let go of. It is the last thing sent. */
+export function closeWithRefusal(socket: Duplex, refusal: Refusal, reference: Reference): void {
+  if (refusal.status === null || !socket.writable) {
+    socket.destroy();
+    return;
+  }
+  const { headers, body } = render(refusal, reference);
+  const fields = Object.entries({ ...headers, connection: 'close' }).map(([name, value]) => `${name}: ${value}\r\n`);
+  socket.end(`HTTP/1.1 ${refusal.status} ${STATUS_CODES[refusal.status]}\r\n${fields.join('')}\r\n${body}`);
+  // Closing over unread bytes would reset the connection, and the reply with it.
+  socket.resume();
+  setTimeout(() => socket.destroy(), LINGER_MS).unref();
+}
+
+function render(refusal: Refusal, { rule, requestId }: Reference): { headers: Record<string, string>; body: string } {
+  const json = JSON.stringify({ error: refusal.error, reason: refusal.message, rule, requestId });
+  const ascii = json.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  const body = `${ascii}\n`;
+  const headers = { 'content-type': 'application/json', 'content-length': String(body.length) };
+  return { headers: { ...headers, ...EXTRA_HEADERS[refusal.status ?? 0] }, body };
+}

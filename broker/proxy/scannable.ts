@@ -1,0 +1,47 @@
+// The scrubber can only find a secret in a reply that is whole and in plain bytes.
+import { pipeline, type Readable, type Transform } from 'node:stream';
+import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
+import { type RequestHead, tokensOf, valuesOf, withHeader, without } from '../credentials/message.ts';
+import type { Permit } from '../policy/model.ts';
+import type { Reply } from './forward.ts';
+import { Refusal } from './refusal.ts';
+
+const DECODERS: ReadonlyMap<string, () => Transform> = new Map([
+  ['gzip', createGunzip],
+  ['x-gzip', createGunzip],
+  ['deflate', createInflate],
+  ['br', createBrotliDecompress],
+]);
+
+/** Charsets that do not spell ASCII as ASCII. */
+const WIDE_CHARSET = /charset\s*=\s*"?(utf-?(7|16|32)|ucs|unicode|ebcdic|(cp|ibm)-?(037|500|1047))/i;
+
+/** A range could fetch a stored secret in pieces too small to recognise. A server may always ignore Range. */
+export function askForScannable(head: RequestHead, permits: readonly Permit[]): RequestHead {
+  const ranges = permits.includes('ranges') ? [] : ['range', 'if-range', 'request-range'];
+  const headers = without(head.headers, 'accept-charset', ...ranges);
+  return { ...head, headers: withHeader(headers, 'accept-encoding', 'identity') };
+}
+
+/** Decodes what an origin compressed although it was asked not to, and refuses what cannot be read. */
+export function makeScannable(reply: Reply, permits: readonly Permit[]): Reply {
+  const { status, headers } = reply;
+  if (status === 206 && !permits.includes('ranges')) throw unscannable('is only part of a resource');
+  if (valuesOf(headers, 'content-type').some((type) => WIDE_CHARSET.test(type)))
+    throw unscannable('is in a wide charset');
+  const codings = tokensOf(headers, 'content-encoding').filter((coding) => coding !== 'identity');
+  if (codings.length === 0) return reply;
+  const createDecoder = codings.length === 1 ? DECODERS.get(codings.join()) : undefined;
+  if (!createDecoder) throw unscannable('has a Content-Encoding other than gzip, deflate or br');
+  // A failure on either side surfaces when the decoder is read.
+  const body: Readable = pipeline(reply.body, createDecoder(), () => {});
+  return {
+    status,
+    body,
+    headers: without(headers, 'content-encoding', 'content-length', 'content-md5', 'content-digest'),
+  };
+}
+
+function unscannable(cause: string): Refusal {
+  return new Refusal('unscannable_reply', `The reply ${cause}, so it cannot be checked for secrets and is withheld.`);
+}

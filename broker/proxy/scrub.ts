@@ -1,0 +1,68 @@
+import type { Echoes } from './echoes.ts';
+
+/**
+ * Replaces secrets with their placeholders in one reply.
+ *
+ * How much of a stream is held back never depends on a secret's value. If it did, a guest could have a guess
+ * echoed, watch whether the last bytes arrive, and so learn the secret byte by byte. No secret holds a control
+ * character, so everything through the last one can go; of the rest, a tail of fixed length waits.
+ */
+export class Scrubber {
+  /** How many echoes have been replaced. */
+  count = 0;
+  readonly #forms: Echoes['forms'];
+  readonly #reach: number;
+  #held: Buffer = Buffer.alloc(0);
+
+  constructor(echoes: readonly Echoes[]) {
+    // Of two that start at one place, the longer wins.
+    this.#forms = echoes.flatMap(({ forms }) => forms).sort((a, b) => b.needle.length - a.needle.length);
+    this.#reach = Math.max(0, ...echoes.map(({ reach }) => reach));
+  }
+
+  get keepsLength(): boolean {
+    return this.#forms.every(({ needle, replacement }) => needle.length === replacement.length);
+  }
+
+  /** A whole field of the reply's head, one byte a character. */
+  field(text: string): string {
+    const bytes = Buffer.from(text, 'latin1');
+    return this.#replace(bytes, bytes.length).output.toString('latin1');
+  }
+
+  /** Takes the next part of the body, and gives what may be sent now. */
+  push(chunk: Buffer): Buffer {
+    const bytes = this.#held.length > 0 ? Buffer.concat([this.#held, chunk]) : chunk;
+    const tailStart = Math.max(0, bytes.length - this.#reach);
+    const lastControl = bytes.subarray(tailStart).findLastIndex((byte) => byte < 0x20 || byte === 0x7f);
+    const { output, consumed } = this.#replace(bytes, tailStart + lastControl + 1);
+    this.#held = bytes.subarray(consumed);
+    return output;
+  }
+
+  /** The rest, once the body is known to be whole. A broken one may end in part of a secret. */
+  end(): Buffer {
+    return this.#replace(this.#held, this.#held.length).output;
+  }
+
+  /** Replaces each needle that starts before `limit`, and consumes at least that far. */
+  #replace(bytes: Buffer, limit: number): { output: Buffer; consumed: number } {
+    const cursors = this.#forms.map((form) => ({ form, at: bytes.indexOf(form.needle) }));
+    const parts: Buffer[] = [];
+    let position = 0;
+    for (;;) {
+      let first: (typeof cursors)[number] | undefined;
+      for (const cursor of cursors) {
+        if (cursor.at !== -1 && cursor.at < position) cursor.at = bytes.indexOf(cursor.form.needle, position);
+        if (cursor.at !== -1 && cursor.at < (first?.at ?? limit)) first = cursor;
+      }
+      if (!first) break;
+      parts.push(bytes.subarray(position, first.at), first.form.replacement);
+      position = first.at + first.form.needle.length;
+      this.count += 1;
+    }
+    const consumed = Math.max(position, limit);
+    const rest = bytes.subarray(position, consumed);
+    return { output: parts.length > 0 ? Buffer.concat([...parts, rest]) : rest, consumed };
+  }
+}

@@ -1,0 +1,85 @@
+import type { Socket as DatagramSocket } from 'node:dgram';
+import type { Server } from 'node:net';
+import type { Subject } from '../audit/record.ts';
+import type { Policy } from '../policy/model.ts';
+import type { WorkerProcess } from './process.ts';
+import type { WorkerSlot } from './slot.ts';
+
+export interface AttachOptions extends Subject {
+  readonly policy: Policy;
+  /** Called again for each worker that takes the sandbox over. The pool closes what it returns. */
+  readonly openSockets: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
+  /** Makes `tcp` an HTTP proxy that asks for this token. Without one, `tcp` is a transparent listener. */
+  readonly proxyToken?: string;
+}
+
+/** One sandbox's place in the pool. Its operations run in the order in which they were asked for. */
+export class Attachment {
+  readonly slot: WorkerSlot;
+  readonly tenant: string;
+  policy: Policy;
+  readonly #options: AttachOptions;
+  #holder: WorkerProcess | undefined;
+  #isDetached = false;
+  #lastOperation: Promise<unknown> = Promise.resolve();
+
+  constructor(slot: WorkerSlot, options: AttachOptions) {
+    this.slot = slot;
+    this.tenant = options.tenant;
+    this.policy = options.policy;
+    this.#options = options;
+  }
+
+  /** Gives the slot's worker fresh sockets, unless it has them already. */
+  handOver(): Promise<void> {
+    return this.#inTurn(async () => {
+      const worker = await this.slot.current;
+      if (this.#isDetached || worker === this.#holder) return;
+      const { sandbox, tenant, vmm, proxyToken, openSockets } = this.#options;
+      const { tcp, dns } = await openSockets();
+      // Until its copy is closed, this process can still win a connection, and would never serve it.
+      tcp.on('connection', (socket) => socket.destroy());
+      this.#holder = worker;
+      try {
+        await worker
+          .call('attach', { sandbox, tenant, vmm, proxyToken, policy: this.policy }, tcp)
+          .finally(() => tcp.close());
+        if (dns) await worker.call('serveDns', sandbox, dns);
+      } catch (error) {
+        await this.#withdraw();
+        throw error;
+      } finally {
+        dns?.close();
+      }
+    });
+  }
+
+  setPolicy(policy: Policy): Promise<void> {
+    this.policy = policy;
+    return this.#inTurn(async () => {
+      const holder = this.#holder;
+      await holder?.call('setPolicy', { sandbox: this.#options.sandbox, policy }).catch((error: unknown) => {
+        // A dead worker enforces nothing, and its successor starts with the new policy.
+        if (holder.isConnected) throw error;
+      });
+    });
+  }
+
+  detach(): Promise<void> {
+    this.#isDetached = true;
+    return this.#inTurn(() => this.#withdraw());
+  }
+
+  async #withdraw(): Promise<void> {
+    const holder = this.#holder;
+    this.#holder = undefined;
+    // A worker that cannot let go of the sockets is ended, which closes them too.
+    await holder?.call('detach', this.#options.sandbox).catch(() => holder.stop());
+  }
+
+  #inTurn(operation: () => Promise<void>): Promise<void> {
+    const result = this.#lastOperation.then(operation);
+    this.#lastOperation = result.catch(() => {});
+    return result;
+  }
+}

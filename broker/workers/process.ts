@@ -1,0 +1,87 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import { createInterface } from 'node:readline';
+import type { Logger } from 'pino';
+import { Channel, type Handlers } from './channel.ts';
+import type { ParentCalls, WorkerCalls, WorkerSettings } from './protocol.ts';
+
+const START_DEADLINE_MS = 60_000;
+const CALL_DEADLINE_MS = 10_000;
+
+/** Resolved from the package's root, so that a pool imported as TypeScript also runs the build. */
+const ENTRY = new URL(
+  import.meta.url.endsWith('.ts') ? '../../dist/broker/workers/main.js' : 'main.js',
+  import.meta.url,
+);
+
+/** A worker inherits nothing else: the parent's environment may hold the credentials of the KMS. */
+const ENVIRONMENT = { UV_THREADPOOL_SIZE: '16', NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS };
+
+export type AuthorityHandlers = Omit<Handlers<ParentCalls>, 'loaded'>;
+
+/** The parent's hold on one worker. A worker that misses a deadline is killed, so no call hangs. */
+export class WorkerProcess {
+  readonly exited: Promise<void>;
+  readonly #child: ChildProcess;
+  readonly #channel: Channel<WorkerCalls, ParentCalls>;
+  readonly #log: Logger;
+
+  static async start(settings: WorkerSettings, authority: AuthorityHandlers, log: Logger): Promise<WorkerProcess> {
+    let onLoaded = (): void => {};
+    const loaded = new Promise<void>((resolve) => (onLoaded = resolve));
+    const worker = new WorkerProcess({ ...authority, loaded: onLoaded }, log);
+    const starting = Promise.race([loaded, worker.exited]).then(() => worker.#channel.call('start', settings));
+    try {
+      await worker.#within(START_DEADLINE_MS, starting);
+    } catch (error) {
+      await worker.stop();
+      throw error;
+    }
+    worker.#log.info('broker worker started');
+    return worker;
+  }
+
+  private constructor(handlers: Handlers<ParentCalls>, log: Logger) {
+    const child = fork(ENTRY, {
+      cwd: '/',
+      env: ENVIRONMENT,
+      execArgv: [],
+      // A session of its own keeps the terminal's signals away.
+      detached: true,
+      serialization: 'advanced',
+      stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+    });
+    this.#child = child;
+    this.#log = log.child({ worker: child.pid });
+    this.#channel = new Channel(child, handlers);
+    this.exited = new Promise((resolve) => {
+      child.once('exit', () => resolve());
+      child.on('error', (error) => {
+        this.#log.error({ err: error }, 'broker worker failed');
+        if (child.pid === undefined) resolve();
+      });
+    });
+    if (child.stderr) createInterface(child.stderr).on('line', (line) => this.#log.error(line));
+  }
+
+  get isConnected(): boolean {
+    return this.#child.connected;
+  }
+
+  call<Name extends keyof WorkerCalls>(method: Name, ...args: Parameters<WorkerCalls[Name]>): Promise<unknown> {
+    return this.#within(CALL_DEADLINE_MS, this.#channel.call(method, ...args));
+  }
+
+  /** A worker takes the end of its channel as the order to finish its records and exit. */
+  async stop(): Promise<void> {
+    if (this.#child.connected) this.#child.disconnect();
+    await this.#within(CALL_DEADLINE_MS, this.exited);
+  }
+
+  async #within<Value>(deadlineMs: number, work: Promise<Value>): Promise<Value> {
+    const timer = setTimeout(() => {
+      this.#log.error({ deadlineMs }, 'broker worker does not answer; killing it');
+      this.#child.kill('SIGKILL');
+    }, deadlineMs);
+    return work.finally(() => clearTimeout(timer));
+  }
+}

@@ -1,0 +1,49 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import type { WorkerProcess } from './process.ts';
+
+const FIRST_DELAY_MS = 100;
+const LONGEST_DELAY_MS = 5000;
+const STABLE_AFTER_MS = 10_000;
+
+/** Keeps one worker running. */
+export class WorkerSlot {
+  /** The worker, or its replacement as it starts. Rejects while none can be started. */
+  current: Promise<WorkerProcess>;
+  readonly #start: () => Promise<WorkerProcess>;
+  readonly #closing = new AbortController();
+
+  constructor(start: () => Promise<WorkerProcess>, onRestart: () => void, log: Logger) {
+    this.#start = start;
+    this.current = start();
+    void this.#supervise(onRestart, log);
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    const worker = await this.current.catch(() => undefined);
+    await worker?.stop();
+  }
+
+  async #supervise(onRestart: () => void, log: Logger): Promise<void> {
+    const { signal } = this.#closing;
+    let delayMs = FIRST_DELAY_MS;
+    // The owner hears of a failure to start the first one.
+    let worker = await this.current.catch(() => undefined);
+    if (!worker) return;
+    for (;;) {
+      const startedAt = performance.now();
+      await worker?.exited;
+      if (signal.aborted) return;
+      if (performance.now() - startedAt > STABLE_AFTER_MS) delayMs = FIRST_DELAY_MS;
+      log.warn({ delayMs }, 'broker worker is gone; starting another');
+      this.current = sleep(delayMs, undefined, { signal }).then(this.#start);
+      delayMs = Math.min(2 * delayMs, LONGEST_DELAY_MS);
+      worker = await this.current.catch((error: unknown) => {
+        if (!signal.aborted) log.error({ err: error }, 'broker worker did not start');
+        return undefined;
+      });
+      if (worker) onRestart();
+    }
+  }
+}

@@ -1,0 +1,101 @@
+import type { Socket as DatagramSocket } from 'node:dgram';
+import type { Server } from 'node:net';
+import type { buildConnector } from 'undici';
+import { OutkeyError } from '../../core/errors.ts';
+import { Secret } from '../../core/secret.ts';
+import { Ledger } from '../audit/ledger.ts';
+import { AuditWriter } from '../audit/writer.ts';
+import { serveDns } from '../dns/serve.ts';
+import type { Policy } from '../policy/model.ts';
+import { Acceptor } from '../proxy/accept.ts';
+import type { SandboxContext } from '../proxy/context.ts';
+import { createDialer } from '../proxy/dial.ts';
+import { createUpstream } from '../proxy/forward.ts';
+import { Leases } from '../proxy/leases.ts';
+import { Leaves } from '../tls/leaves.ts';
+import { TokenBucket } from '../token-bucket.ts';
+import type { Channel } from './channel.ts';
+import type { Assignment, ParentCalls, WorkerCalls, WorkerSettings } from './protocol.ts';
+
+interface Served {
+  readonly context: SandboxContext;
+  readonly acceptor: Acceptor;
+  dns?: DatagramSocket;
+}
+
+/** The sandboxes that one worker process serves, and the little that they share. */
+export class Worker {
+  readonly #limits: WorkerSettings['limits'];
+  readonly #parent: Channel<ParentCalls, WorkerCalls>;
+  readonly #report: (error: unknown) => void;
+  readonly #audit: AuditWriter;
+  readonly #dialer: buildConnector.connector;
+  readonly #leaves: Leaves;
+  readonly #sandboxes = new Map<string, Served>();
+
+  constructor(settings: WorkerSettings, parent: Channel<ParentCalls, WorkerCalls>, report: (error: unknown) => void) {
+    this.#limits = settings.limits;
+    this.#parent = parent;
+    this.#report = report;
+    this.#audit = new AuditWriter(settings.auditFolder, settings.auditChain);
+    this.#dialer = createDialer(settings.upstream);
+    this.#leaves = new Leaves((tenant) => parent.call('issuer', tenant));
+  }
+
+  attach({ policy, proxyToken, ...subject }: Assignment, listener: Server): void {
+    const limits = this.#limits;
+    const context: SandboxContext = {
+      tenant: subject.tenant,
+      policy,
+      ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
+      leases: this.#leasesFor(subject.sandbox),
+      leaves: this.#leaves,
+      upstream: createUpstream(this.#dialer),
+      handshakes: new TokenBucket(limits.handshakesPerSecond * 2, 2000),
+      newCertificates: new TokenBucket(limits.certificatesPerMinute, 60_000),
+      report: this.#report,
+    };
+    const acceptor = new Acceptor(context, listener, { maxConnections: limits.connections, proxyToken });
+    this.#sandboxes.set(subject.sandbox, { context, acceptor });
+  }
+
+  serveDns(sandbox: string, socket: DatagramSocket): void {
+    this.#served(sandbox).dns = socket;
+    serveDns(socket);
+  }
+
+  setPolicy(sandbox: string, policy: Policy): void {
+    this.#served(sandbox).context.policy = policy;
+  }
+
+  async detach(sandbox: string): Promise<void> {
+    const served = this.#sandboxes.get(sandbox);
+    if (!served) return;
+    this.#sandboxes.delete(sandbox);
+    served.dns?.close();
+    await served.acceptor.close();
+    await served.context.upstream.destroy();
+    served.context.ledger.flush();
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#sandboxes.keys()].map((sandbox) => this.detach(sandbox)));
+    this.#audit.close();
+  }
+
+  #leasesFor(sandbox: string): Leases {
+    return new Leases({
+      placeholders: () => this.#parent.call('placeholders', sandbox),
+      secret: async (secret) => {
+        const lease = await this.#parent.call('lease', { sandbox, secret });
+        return lease && { ...lease, value: new Secret(lease.value) };
+      },
+    });
+  }
+
+  #served(sandbox: string): Served {
+    const served = this.#sandboxes.get(sandbox);
+    if (served) return served;
+    throw new OutkeyError('not_found', `This worker does not serve ${sandbox}.`, 'Attach the sandbox first.');
+  }
+}
