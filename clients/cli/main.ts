@@ -2,9 +2,18 @@
 // Command files only declare their flags. They import what does the work when they run, to keep start-up short.
 import { Command } from 'commander';
 import { codeOf } from '../../core/errors.ts';
+import { registerAuditCommands } from './commands/audit.ts';
+import { registerBrokerCommands } from './commands/broker.ts';
+import { registerPolicyCommands } from './commands/policy.ts';
+import { registerSecretCommands } from './commands/secret.ts';
 import { reportFailure } from './output.ts';
 
 const program = new Command('outkey').description("Runs an AI agent's code in a microVM that holds no credentials.");
+
+registerSecretCommands(program);
+registerPolicyCommands(program);
+registerAuditCommands(program);
+registerBrokerCommands(program);
 
 process.stdout.on('error', (error) => {
   if (codeOf(error) !== 'EPIPE') throw error;

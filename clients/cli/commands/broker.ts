@@ -1,0 +1,60 @@
+import { existsSync } from 'node:fs';
+import type { Command } from 'commander';
+import { readPolicyFile } from '../../../broker/policy/file.ts';
+import type { Policy } from '../../../broker/policy/model.ts';
+import { NAME } from '../../../broker/policy/names.ts';
+import type { StandaloneBroker } from '../../../broker/standalone.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { printJson, printLine, progress } from '../output.ts';
+
+const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'HTTP_PROXY', 'http_proxy'];
+const TRUST_VARIABLES = [
+  'SSL_CERT_FILE',
+  'CURL_CA_BUNDLE',
+  'REQUESTS_CA_BUNDLE',
+  'GIT_SSL_CAINFO',
+  'NODE_EXTRA_CA_CERTS',
+];
+
+export function registerBrokerCommands(program: Command): void {
+  program
+    .command('broker')
+    .description('run the broker alone, as an HTTPS_PROXY')
+    .requiredOption('--policy <file>', 'a policy file, or the name of an applied policy')
+    .option('--listen <host:port>', 'where to listen; port 0 picks a free one', '127.0.0.1:0')
+    .option('--json', 'print {"proxyUrl","caFile","env"} instead of shell exports')
+    .action(serve);
+}
+
+async function serve(options: { policy: string; listen: string; json?: boolean }): Promise<void> {
+  const stopped = new Promise((resolve) => {
+    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.once(signal, resolve);
+  });
+  const policy = await fileOrName(options.policy);
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  const { startStandalone } = await import('../../../broker/standalone.ts');
+  const { pino } = await import('pino');
+  const log = pino({ level: 'warn' }, process.stderr);
+  await withAuthority(async (opened) => {
+    const broker = await startStandalone({ ...opened, log, policy, tenant: DEFAULT_TENANT, listen: options.listen });
+    const { proxyUrl, caFile, env } = broker;
+    if (options.json) printJson({ proxyUrl, caFile, env });
+    else printExports(broker);
+    await stopped;
+    await broker.close();
+  });
+}
+
+async function fileOrName(argument: string): Promise<Policy | string> {
+  if (NAME.test(argument) && !/\.(ya?ml|json)$/i.test(argument) && !existsSync(argument)) return argument;
+  const { parsePolicy } = await import('../../../broker/policy/parse.ts');
+  return parsePolicy(readPolicyFile(argument), argument);
+}
+
+function printExports({ proxyUrl, caFile, env }: StandaloneBroker): void {
+  const print = (name: string, value: string): void => printLine(`export ${name}='${value.replaceAll("'", `'\\''`)}'`);
+  for (const name of PROXY_VARIABLES) print(name, proxyUrl);
+  for (const name of TRUST_VARIABLES) print(name, caFile);
+  for (const [name, value] of Object.entries(env)) print(name, value);
+  progress("The broker is ready. Paste these lines into the client's shell. Ctrl-C stops it.");
+}

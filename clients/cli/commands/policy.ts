@@ -1,0 +1,87 @@
+import { accessSync } from 'node:fs';
+import type { Command } from 'commander';
+import type { Explanation } from '../../../broker/policy/explain.ts';
+import { readPolicyFile } from '../../../broker/policy/file.ts';
+import type { Policy } from '../../../broker/policy/model.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { printJson, printLine } from '../output.ts';
+
+export function registerPolicyCommands(program: Command): void {
+  const policy = program.command('policy').description('check, try out and store policies');
+  policy.command('check').description('say whether a policy loads').argument('<file>').action(check);
+  policy
+    .command('explain')
+    .description('say what a policy does with one request')
+    .arguments('<file> <method> <url>')
+    .option('--body <file>', "the request's body; no kind of rule reads it")
+    .option('--json', 'print one JSON object')
+    .action(explainRequest);
+  policy.command('test').description("run policies' own tests").argument('<file...>').action(test);
+  policy.command('apply').description('store a policy under its name').argument('<file>').action(apply);
+}
+
+async function load(file: string): Promise<Policy> {
+  const text = readPolicyFile(file);
+  const { parsePolicy } = await import('../../../broker/policy/parse.ts');
+  return parsePolicy(text, file);
+}
+
+async function check(file: string): Promise<void> {
+  const { name, rules, credentials } = await load(file);
+  printLine(`${file}: ${name} is valid, with ${count(rules, 'rule')} and ${count(credentials, 'credential')}.`);
+}
+
+async function explainRequest(
+  file: string,
+  method: string,
+  url: string,
+  options: { body?: string; json?: boolean },
+): Promise<void> {
+  const policy = await load(file);
+  if (options.body !== undefined) accessSync(options.body);
+  const { parseTargets } = await import('../../../broker/policy/pattern.ts');
+  const { explain } = await import('../../../broker/policy/explain.ts');
+  const [target, ...more] = parseTargets(`${method} ${url}`);
+  if (!target || more.length > 0) throw new OutkeyError('invalid_input', 'A request has one method.', 'Name only one.');
+  const explanation = explain(policy, target);
+  if (options.json) {
+    printJson(explanation);
+    return;
+  }
+  printLine(summarise(explanation));
+  if (explanation.reason) printLine(explanation.reason);
+}
+
+async function test(files: string[]): Promise<void> {
+  const { failingTests } = await import('../../../broker/policy/explain.ts');
+  for (const file of files) {
+    const policy = await load(file);
+    const failures = failingTests(policy);
+    for (const { test: failed, found } of failures) {
+      const credential = failed.credential === undefined ? '' : ` with ${failed.credential ?? 'no credential'}`;
+      printLine(
+        `${file}:${failed.line}: ${failed.text}: expected ${failed.verdict}${credential}, got ${summarise(found)}`,
+      );
+    }
+    printLine(`${file}: ${policy.tests.length - failures.length} of ${count(policy.tests, 'test')} passed.`);
+    if (failures.length > 0) process.exitCode = 1;
+  }
+}
+
+async function apply(file: string): Promise<void> {
+  const text = readPolicyFile(file);
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  const { name } = await withAuthority(({ authority }) => authority.policies.apply(DEFAULT_TENANT, text, file));
+  printLine(name);
+}
+
+function summarise({ verdict, rule, line, credential }: Explanation): string {
+  const decidedBy = rule === null ? '' : ` by "${rule}" (line ${line})`;
+  if (verdict === 'deny') return `deny${decidedBy}`;
+  return `allow${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
+}
+
+function count(items: readonly unknown[], noun: string): string {
+  return `${items.length} ${noun}${items.length === 1 ? '' : 's'}`;
+}

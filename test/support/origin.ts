@@ -1,0 +1,66 @@
+import { once } from 'node:events';
+import {
+  createServer as createPlainServer,
+  type IncomingHttpHeaders,
+  type IncomingMessage,
+  type ServerResponse,
+} from 'node:http';
+import { createServer } from 'node:https';
+import type { AddressInfo } from 'node:net';
+import { buffer } from 'node:stream/consumers';
+import { createLeaf, createRoot } from '../../broker/tls/certificates.ts';
+
+export interface SeenRequest {
+  readonly method: string;
+  readonly url: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly body: Buffer;
+  /** The client's port, which tells connections apart. */
+  readonly connection: number | undefined;
+}
+
+export type Handler = (request: SeenRequest, response: ServerResponse) => void;
+
+export interface Origin {
+  /** `127.0.0.1:PORT`, for `upstream.hosts`. */
+  readonly address: string;
+  readonly port: number;
+  /** Its root certificate as PEM, for a file under `upstream.ca`. */
+  readonly ca: string;
+  /** Each request, once its body has arrived. */
+  readonly requests: SeenRequest[];
+  /** May be replaced between requests. */
+  handler: Handler;
+  close(): Promise<void>;
+}
+
+/** A server on loopback: HTTPS for `hosts` under a CA of its own, or plain HTTP. By default it answers "ok". */
+export async function startOrigin(
+  options: { hosts?: string[]; handler?: Handler; plain?: boolean } = {},
+): Promise<Origin> {
+  const { hosts = ['api.example.test'], handler = (_, response) => response.end('ok') } = options;
+  const root = await createRoot('Test origin');
+  const serve = async (request: IncomingMessage, response: ServerResponse) => {
+    const { method = '', url = '', headers, socket } = request;
+    const body = await buffer(request).catch(() => undefined);
+    if (!body) return;
+    const seen = { method, url, headers, body, connection: socket.remotePort };
+    origin.requests.push(seen);
+    origin.handler(seen, response);
+  };
+  const server = options.plain ? createPlainServer(serve) : createServer(await createLeaf(root, hosts), serve);
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const { port } = server.address() as AddressInfo;
+  const origin: Origin = {
+    address: `127.0.0.1:${port}`,
+    port,
+    ca: root.cert,
+    requests: [],
+    handler,
+    async close() {
+      server.close().closeAllConnections();
+      await once(server, 'close');
+    },
+  };
+  return origin;
+}
