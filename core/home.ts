@@ -20,6 +20,8 @@ export interface Home {
   readonly caFile: string;
   readonly apiSocket: string;
   readonly daemonLog: string;
+  /** Held by the daemon for as long as it runs. */
+  readonly daemonLock: string;
   /** Built images. Homes share it, so it holds nothing that belongs to one. */
   readonly cache: string;
 }
@@ -36,6 +38,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     caFile: join(root, 'ca.pem'),
     apiSocket: join(root, 'api.sock'),
     daemonLog: join(root, 'daemon.log'),
+    daemonLock: join(root, 'daemon.lock'),
     cache: resolve(env.OUTKEY_CACHE || '/var/cache/outkey'),
   };
 }

@@ -4,20 +4,28 @@ import { Command } from 'commander';
 import { codeOf } from '../../core/errors.ts';
 import { registerAuditCommands } from './commands/audit.ts';
 import { registerBrokerCommands } from './commands/broker.ts';
+import { registerExecCommands } from './commands/exec.ts';
+import { registerHostCommands } from './commands/host.ts';
 import { registerPolicyCommands } from './commands/policy.ts';
+import { registerSandboxCommands } from './commands/sandbox.ts';
 import { registerSecretCommands } from './commands/secret.ts';
 import { reportFailure } from './output.ts';
 
 const program = new Command('outkey').description("Runs an AI agent's code in a microVM that holds no credentials.");
 
+registerHostCommands(program);
+registerExecCommands(program);
+registerSandboxCommands(program);
 registerSecretCommands(program);
 registerPolicyCommands(program);
 registerAuditCommands(program);
 registerBrokerCommands(program);
 
-process.stdout.on('error', (error) => {
-  if (codeOf(error) !== 'EPIPE') throw error;
-});
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on('error', (error) => {
+    if (codeOf(error) !== 'EPIPE') throw error;
+  });
+}
 
 try {
   await program.parseAsync();

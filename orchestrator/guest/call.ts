@@ -41,10 +41,13 @@ export function misbehaved(how: string): OutkeyError {
 
 export class Call {
   readonly #socket: Duplex;
+  readonly #chunks: AsyncIterator<Buffer>;
+  #unread: Buffer = Buffer.alloc(0);
   #problem = 'it closed the connection';
 
   constructor(socket: Duplex, request: Request) {
     this.#socket = socket.on('error', (error) => (this.#problem = error.message));
+    this.#chunks = socket[Symbol.asyncIterator]();
     const payload = Buffer.from(JSON.stringify(request));
     if (payload.length > MAX_FRAME_BYTES) {
       socket.destroy();
@@ -75,7 +78,7 @@ export class Call {
       const length = header.readUInt32BE(1);
       if (!kind) throw misbehaved('a frame of an unknown kind');
       if (length > MAX_FRAME_BYTES) throw misbehaved(`a frame of ${length} bytes`);
-      const payload = length > 0 ? await this.#read(length) : Buffer.alloc(0);
+      const payload = await this.#read(length);
       if (kind !== 'failure') return { kind, payload };
       const { code, message } = parseMessage({ kind: 'message', payload }, failureSchema);
       throw new OutkeyError(
@@ -100,18 +103,19 @@ export class Call {
   }
 
   async #read(length: number): Promise<Buffer> {
-    const socket = this.#socket;
-    for (;;) {
-      const bytes = socket.read(length) as Buffer | null;
-      if (bytes?.length === length) return bytes;
-      if (bytes || socket.closed || socket.readableEnded) throw new AgentUnreachable(this.#problem);
-      await new Promise<void>((resolve) => {
-        const wake = (): void => {
-          socket.off('readable', wake).off('end', wake).off('close', wake);
-          resolve();
-        };
-        socket.on('readable', wake).on('end', wake).on('close', wake);
-      });
+    if (this.#unread.length >= length) {
+      const bytes = this.#unread.subarray(0, length);
+      this.#unread = this.#unread.subarray(length);
+      return bytes;
+    }
+    const bytes = Buffer.allocUnsafe(length);
+    for (let filled = 0; ;) {
+      const copied = this.#unread.copy(bytes, filled);
+      this.#unread = this.#unread.subarray(copied);
+      if ((filled += copied) === length) return bytes;
+      const next = await this.#chunks.next().catch(() => undefined);
+      if (!next || next.done) throw new AgentUnreachable(this.#problem);
+      this.#unread = next.value;
     }
   }
 }

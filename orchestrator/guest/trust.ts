@@ -7,7 +7,9 @@ export const INSTALL_CA = `
 cat >${CERTIFICATE}
 cat ${CERTIFICATE} >>${BUNDLE}
 ln -s ${CERTIFICATE} /etc/ssl/certs/outkey.pem
-ln -s outkey.pem /etc/ssl/certs/"$(openssl x509 -hash -noout -in ${CERTIFICATE})".0`;
+name=/etc/ssl/certs/$(openssl x509 -hash -noout -in ${CERTIFICATE}) n=0
+while [ -e "$name.$n" ]; do n=$((n + 1)); done
+ln -s outkey.pem "$name.$n"`;
 
 const BUNDLE_VARIABLES = [
   ...['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'GIT_SSL_CAINFO', 'REQUESTS_CA_BUNDLE', 'HTTPLIB2_CA_CERTS', 'PIP_CERT'],

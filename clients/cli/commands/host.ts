@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Command } from 'commander';
+import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { locateHome } from '../../../core/home.ts';
+import type { StartReport } from '../daemon.ts';
+import { printJson, printTable, progress, reportFailure } from '../output.ts';
+import { exitCodeOf, nextSignal } from '../signals.ts';
+
+const STOP_DEADLINE_SECONDS = 120;
+
+export function registerHostCommands(program: Command): void {
+  program.command('setup').description('install what the host lacks and build the guest image').action(setUp);
+  program
+    .command('doctor')
+    .description('say what the host lacks, and how to mend it')
+    .option('--json', 'print JSON Lines')
+    .action(doctor);
+  program.command('serve').description('run the daemon in the foreground').action(serve);
+  program.command('down').description('stop the daemon; sandboxes live on, offline').action(down);
+}
+
+async function setUp(): Promise<void> {
+  const setup = await import('../../../orchestrator/setup.ts');
+  const interrupted = new AbortController();
+  void nextSignal().then((signal) => interrupted.abort(signal));
+  try {
+    await setup.setUp(locateHome(), progress, interrupted.signal);
+    progress('Outkey is set up.');
+  } catch (error) {
+    // A terminal's Ctrl-C can reach a child first, whose failure then arrives just before our signal.
+    await sleep(20);
+    if (!interrupted.signal.aborted) throw error;
+    progress('Interrupted. Run `outkey setup` again to go on.');
+    process.exitCode = exitCodeOf(interrupted.signal.reason as NodeJS.Signals);
+  }
+}
+
+async function doctor(options: { json?: boolean }): Promise<void> {
+  const { examine } = await import('../../../orchestrator/doctor.ts');
+  const findings = await examine(locateHome());
+  if (findings.some(({ status }) => status === 'failed')) process.exitCode = 1;
+  if (options.json) return findings.forEach((finding) => printJson(finding));
+  const rows = findings.flatMap(({ check, status, detail, fix }) => [
+    [check, status, detail],
+    ...(fix ? [['', '', `fix: ${fix}`]] : []),
+  ]);
+  printTable(['CHECK', 'STATUS', 'DETAIL'], rows);
+}
+
+async function serve(): Promise<void> {
+  const [{ startDaemon }, { requireShortHome }] = await Promise.all([
+    import('../../../orchestrator/daemon.ts'),
+    import('../daemon.ts'),
+  ]);
+  // Whoever started us may have been interrupted, and must not take us along.
+  const report = (message: StartReport): Promise<void> =>
+    new Promise((resolve) =>
+      process.connected ? process.send?.(message, undefined, undefined, () => resolve()) : resolve(),
+    );
+  const home = locateHome();
+  const signalled = nextSignal();
+  try {
+    requireShortHome(home);
+    const daemon = await startDaemon(home);
+    await report({ ready: true });
+    await Promise.race([signalled, daemon.stopRequested]);
+    await daemon.stop();
+  } catch (thrown) {
+    const error =
+      thrown instanceof OutkeyError ? thrown : new OutkeyError('internal', messageOf(thrown), 'Run `outkey doctor`.');
+    await report({ code: error.code, message: error.message, fix: error.fix });
+    reportFailure(error);
+    process.exitCode = 1;
+  }
+  // The VMs' monitors are still connected, and would keep the process alive.
+  process.exit();
+}
+
+async function down(): Promise<void> {
+  const [{ findDaemon }, { lockFile }] = await Promise.all([import('../daemon.ts'), import('../../../core/lock.ts')]);
+  const home = locateHome();
+  const daemon = await findDaemon(home);
+  if (!daemon) return progress('No daemon is running.');
+  const { pid } = await daemon.call<{ pid: number }>('POST', '/v1/shutdown');
+  const lock = await lockFile(home.daemonLock, STOP_DEADLINE_SECONDS);
+  if (!lock)
+    throw new OutkeyError('conflict', 'The daemon has not stopped.', `Kill process ${pid}. That loses nothing.`);
+  lock.release();
+}

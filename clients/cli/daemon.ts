@@ -1,0 +1,73 @@
+// Finds the home's daemon, and starts it when a command needs one.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { closeSync, openSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { OutkeyError } from '../../core/errors.ts';
+import { createHome, locateHome, type Home } from '../../core/home.ts';
+import { DaemonAbsent, Transport } from '../sdk/transport.ts';
+
+const START_DEADLINE_MS = 180_000;
+const POLL_MS = 50;
+/** What fits in a `sockaddr_un`. Node would cut a longer path short without a word. */
+const MAX_SOCKET_PATH_BYTES = 107;
+
+/** What `outkey serve` tells the command that started it. */
+export type StartReport = { ready: true } | Pick<OutkeyError, 'code' | 'message' | 'fix'>;
+
+export function requireShortHome(home: Home): void {
+  if (Buffer.byteLength(home.apiSocket) <= MAX_SOCKET_PATH_BYTES) return;
+  throw new OutkeyError(
+    'invalid_config',
+    `The path ${home.apiSocket} is longer than a socket's ${MAX_SOCKET_PATH_BYTES} bytes.`,
+    'Set OUTKEY_HOME to a shorter path.',
+  );
+}
+
+/** The daemon, if one is running. */
+export async function findDaemon(home: Home): Promise<Transport | undefined> {
+  const transport = new Transport(home.apiSocket);
+  try {
+    await transport.call('GET', '/healthz');
+    return transport;
+  } catch (error) {
+    if (error instanceof DaemonAbsent) return undefined;
+    throw error;
+  }
+}
+
+export async function ensureDaemon(): Promise<Transport> {
+  const home = locateHome();
+  requireShortHome(home);
+  for (const deadline = Date.now() + START_DEADLINE_MS; ; await sleep(POLL_MS)) {
+    const running = await findDaemon(home);
+    if (running) return running;
+    const report = await launch(home);
+    if ('ready' in report) return new Transport(home.apiSocket);
+    // A conflict means that another daemon holds the home. It is about to listen, or about to end.
+    if (report.code !== 'conflict' || Date.now() > deadline)
+      throw new OutkeyError(report.code, report.message, report.fix);
+  }
+}
+
+async function launch(home: Home): Promise<StartReport> {
+  createHome(home);
+  const log = openSync(home.daemonLog, 'a', 0o600);
+  const child = spawn(process.execPath, [join(import.meta.dirname, 'main.js'), 'serve'], {
+    cwd: '/',
+    detached: true,
+    env: { ...process.env, OUTKEY_HOME: home.root, OUTKEY_CACHE: home.cache },
+    stdio: ['ignore', log, log, 'ipc'],
+  });
+  closeSync(log);
+  child.unref();
+  const died: StartReport = {
+    code: 'internal',
+    message: 'The daemon ended as it started.',
+    fix: `See ${home.daemonLog}.`,
+  };
+  const [report] = await Promise.race([once(child, 'message'), once(child, 'disconnect')]);
+  if (child.connected) child.disconnect();
+  return (report as StartReport | undefined) ?? died;
+}

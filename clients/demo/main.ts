@@ -1,0 +1,71 @@
+// `npm start`: the main job from end to end, in a home that is thrown away. It needs no account and no internet.
+import { randomBytes } from 'node:crypto';
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { printLine, reportFailure } from '../cli/output.ts';
+import { exitCodeOf, nextSignal } from '../cli/signals.ts';
+import { startDemoApi } from './api.ts';
+import { heading, Terminal } from './terminal.ts';
+
+const HOST = 'api.example.test';
+const POLICY = `version: 1
+name: demo-agent
+credentials:
+  api:
+    secret: api-key
+    env: API_KEY
+    inject: bearer
+rules:
+  - allow: GET https://${HOST}/v1/**
+    credential: api`;
+
+const key = `sk_live_${randomBytes(12).toString('hex')}`;
+const home = await mkdtemp(join(tmpdir(), 'outkey-demo-'));
+const api = await startDemoApi(HOST, key);
+const interrupted = new AbortController();
+const terminal = new Terminal(home, interrupted.signal);
+void nextSignal().then((signal) => interrupted.abort(signal));
+
+async function showMainJob(): Promise<void> {
+  heading('Store a key, and say where it may go.');
+  await terminal.show(['secret', 'set', 'api-key'], key);
+  for (const line of ['$ cat agent.yaml', ...POLICY.split('\n')]) printLine(line);
+
+  heading('Start a microVM. It holds only a placeholder.');
+  const id = await terminal.show(['create', '--policy', 'agent.yaml']);
+  await terminal.show(['exec', id, '--', 'printenv', 'API_KEY']);
+
+  heading('Call the API with plain curl. It echoes the key, and the guest reads the placeholder.');
+  await terminal.show(['exec', id, '--', 'curl', '-sS', `https://${HOST}/v1/me`]);
+
+  heading('A call that the policy does not allow is refused.');
+  await terminal.show(['exec', id, '--', 'curl', '-sS', '-X', 'DELETE', `https://${HOST}/v1/me`]);
+
+  heading('The API received one request, with the real key.');
+  for (const line of api.received) printLine(line);
+
+  heading('Both calls are in the audit log.');
+  await terminal.show(['audit', 'query']);
+}
+
+async function cleanUp(): Promise<void> {
+  const listing = await terminal.run(['ls', '--json']);
+  const ids = listing.split('\n').flatMap((line) => (line ? (JSON.parse(line) as { id: string }).id : []));
+  if (ids.length > 0) await terminal.run(['rm', ...ids]);
+  await terminal.run(['down']);
+}
+
+try {
+  await writeFile(join(home, 'agent.yaml'), POLICY);
+  await writeFile(join(home, 'api-ca.pem'), api.ca);
+  await writeFile(join(home, 'config.yaml'), `upstream: { hosts: { ${HOST}: "${api.address}" }, ca: [api-ca.pem] }`);
+  await showMainJob();
+} catch (error) {
+  if (!interrupted.signal.aborted) reportFailure(error);
+  process.exitCode = interrupted.signal.aborted ? exitCodeOf(interrupted.signal.reason as NodeJS.Signals) : 1;
+} finally {
+  await cleanUp().catch(reportFailure);
+  api.close();
+  await rm(home, { recursive: true, force: true });
+}

@@ -1,0 +1,57 @@
+import Fastify, { type FastifyBaseLogger } from 'fastify';
+import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
+import { OutkeyError } from '../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../core/home.ts';
+import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import type { Actor } from '../sandbox/services.ts';
+import { errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
+import { processRoutes } from './processes.ts';
+import { sandboxRoutes } from './sandboxes.ts';
+import { policyBody } from './schemas.ts';
+
+/** Whoever can open the socket owns the home. */
+const LOCAL_ADMIN: Actor = { tenant: DEFAULT_TENANT, name: 'local' };
+
+export interface ApiDependencies {
+  log: FastifyBaseLogger;
+  sandboxes: Sandboxes;
+  shutDown: () => void;
+}
+
+export function createApi({ log, sandboxes, shutDown }: ApiDependencies): Api {
+  const api = Fastify({
+    loggerInstance: log,
+    disableRequestLogging: true,
+    bodyLimit: MAX_BODY_BYTES,
+    forceCloseConnections: true,
+  }).withTypeProvider<ZodTypeProvider>();
+  api.setValidatorCompiler(validatorCompiler);
+  api.setSerializerCompiler(serializerCompiler);
+  api.decorateRequest('actor', { getter: () => LOCAL_ADMIN });
+
+  // A route that takes bytes reads them from the raw request, as they come.
+  api.removeContentTypeParser('text/plain');
+  api.addContentTypeParser('application/octet-stream', (_request, _payload, done) => done(null));
+  api.addHook('preValidation', async (request) => void (request.body ??= {}));
+
+  api.setErrorHandler((thrown, request, reply) => {
+    const error = toOutkeyError(thrown, request.log);
+    return reply.code(error.status).send(errorBody(error));
+  });
+  api.setNotFoundHandler(({ method, url }) => {
+    throw new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.');
+  });
+
+  api.get('/healthz', () => ({ status: 'ok', pid: process.pid }));
+  api.post('/v1/shutdown', (_request, reply) => {
+    reply.raw.once('close', shutDown);
+    return reply.code(202).send({ pid: process.pid });
+  });
+  api.post('/v1/policies', { schema: { body: policyBody } }, async ({ actor, body }) => {
+    const { name, hash } = await sandboxes.applyPolicy(actor, body);
+    return { name, hash };
+  });
+  sandboxRoutes(api, sandboxes);
+  processRoutes(api, sandboxes);
+  return api;
+}

@@ -1,0 +1,111 @@
+// Commands in a sandbox.
+import { constants } from 'node:os';
+import { newId } from '../../core/ids.ts';
+import type { OutputEvent, ProcessSpec } from '../guest/agent.ts';
+import type { Sandbox } from './sandbox.ts';
+
+/** How much of each stream `execute` returns. */
+const MAX_CAPTURED_BYTES = 4 * 1024 * 1024;
+const INPUT_SLICE_BYTES = 256 * 1024;
+/** As timeout(1) does. */
+const EXIT_TIMED_OUT = 124;
+
+export type CommandSpec = Omit<ProcessSpec, 'id'>;
+
+export interface ExecResult {
+  exitCode: number;
+  stdout: string;
+  stderr: string;
+  truncated: boolean;
+}
+
+export async function startCommand(sandbox: Sandbox, spec: CommandSpec): Promise<{ id: string; pid: number }> {
+  const id = newId('p');
+  const env = { ...(await sandbox.environment()), ...spec.env };
+  return { id, ...(await sandbox.agent.start({ ...spec, id, env })) };
+}
+
+export function followOutput(
+  sandbox: Sandbox,
+  id: string,
+  offset: number,
+  signal: AbortSignal,
+): AsyncGenerator<OutputEvent> {
+  return sandbox.agent.output(id, offset, signal);
+}
+
+export async function signalCommand(sandbox: Sandbox, id: string, signal: NodeJS.Signals): Promise<void> {
+  await sandbox.agent.signal(id, constants.signals[signal]);
+}
+
+/** Passes `source` to a command's stdin. It returns early when the command stops reading. */
+export async function feedInput(
+  sandbox: Sandbox,
+  id: string,
+  source: AsyncIterable<Buffer> | Iterable<Buffer>,
+  { close, signal }: { close: boolean; signal: AbortSignal },
+): Promise<void> {
+  const input = await sandbox.agent.input(id, signal);
+  try {
+    for await (const chunk of source) {
+      for (let at = 0; at < chunk.length; at += INPUT_SLICE_BYTES) {
+        await input.write(chunk.subarray(at, at + INPUT_SLICE_BYTES));
+        if (input.status.closed) return;
+      }
+    }
+    if (close) await input.write(Buffer.alloc(0));
+  } finally {
+    input.close();
+  }
+}
+
+/** Runs a command to its end and returns what it wrote. It is killed at the timeout, or if the caller goes away. */
+export async function execute(
+  sandbox: Sandbox,
+  { stdin, timeoutSeconds, ...spec }: Omit<CommandSpec, 'stdin'> & { stdin?: string; timeoutSeconds: number },
+  callerLeft: AbortSignal,
+): Promise<ExecResult> {
+  const { id } = await startCommand(sandbox, { ...spec, stdin: stdin !== undefined });
+  const stop = new AbortController();
+  const signal = AbortSignal.any([callerLeft, stop.signal]);
+  const timer = setTimeout(() => stop.abort(), timeoutSeconds * 1000);
+  const captured = { stdout: new Capture(), stderr: new Capture() };
+  let exitCode = EXIT_TIMED_OUT;
+  try {
+    // Whatever breaks the input also breaks the output, which reports it.
+    if (stdin !== undefined) feedInput(sandbox, id, [Buffer.from(stdin)], { close: true, signal }).catch(() => {});
+    for await (const event of followOutput(sandbox, id, 0, signal)) {
+      if (event.type === 'exit') exitCode = event.exitCode;
+      else if (event.type === 'gap') captured.stdout.truncated = true;
+      else captured[event.type].add(event.data);
+    }
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    await signalCommand(sandbox, id, 'SIGKILL');
+  } finally {
+    clearTimeout(timer);
+    stop.abort();
+  }
+  const { stdout, stderr } = captured;
+  return { exitCode, stdout: stdout.text(), stderr: stderr.text(), truncated: stdout.truncated || stderr.truncated };
+}
+
+class Capture {
+  truncated = false;
+  #bytes = Buffer.alloc(0);
+  #length = 0;
+
+  /** Copies into one buffer, since a guest could otherwise make us keep millions of one-byte ones. */
+  add(data: Buffer): void {
+    const wanted = Math.min(MAX_CAPTURED_BYTES, this.#length + data.length);
+    if (wanted > this.#bytes.length)
+      this.#bytes = Buffer.concat([this.#bytes], Math.min(MAX_CAPTURED_BYTES, wanted * 2));
+    const copied = data.copy(this.#bytes, this.#length);
+    this.#length += copied;
+    this.truncated ||= copied < data.length;
+  }
+
+  text(): string {
+    return this.#bytes.toString('utf8', 0, this.#length);
+  }
+}

@@ -1,0 +1,104 @@
+// What every VMM driver must do, on real guests.
+import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { listProcesses } from '../../orchestrator/host/processes.ts';
+import { openBareHost, sh } from '../support/machines.ts';
+
+const directory = mkdtempSync(join(tmpdir(), 'outkey-driver-'));
+let host;
+let template;
+
+beforeAll(async () => {
+  host = await openBareHost(directory);
+  template = await host.template();
+});
+
+afterAll(async () => {
+  await host?.machines.sweep(new Set());
+  rmSync(directory, { recursive: true, force: true });
+});
+
+async function start({ onTestFinished }) {
+  const machine = await host.machines.restore(template, template.disk, template.state);
+  onTestFinished(() => machine.destroy());
+  await machine.wake();
+  return machine;
+}
+
+describe('a restored guest', () => {
+  test('goes on from the template instead of booting', async (context) => {
+    const [first, second] = [await start(context), await start(context)];
+    const bootId = 'cat /proc/1/stat | cut -d" " -f22; sudo dmesg | md5sum';
+    expect(await sh(first, bootId)).toBe(await sh(second, bootId));
+  });
+
+  test('has a disk of its own, and leaves the template as it was', async (context) => {
+    const stamps = () => [template.disk, template.state.memory].map((path) => statSync(path).mtimeMs);
+    const before = stamps();
+    const [first, second] = [await start(context), await start(context)];
+    await sh(first, 'echo first >note; sync');
+    await sh(second, 'test ! -e note; echo second >note; sync');
+    expect(await sh(first, 'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; cat note')).toBe('first\n');
+    expect(stamps()).toEqual(before);
+  });
+
+  test('does not run while frozen', async (context) => {
+    const machine = await start(context);
+    await machine.vm.freeze();
+    await machine.vm.freeze();
+    await expect(machine.agent.sync(300)).rejects.toThrow(/silent/);
+    await machine.wake();
+    expect(await sh(machine, 'echo awake')).toBe('awake\n');
+  });
+
+  test('that panics is reported as ended, with its last words', async (context) => {
+    const machine = await start(context);
+    await expect(sh(machine, 'echo c | sudo tee /proc/sysrq-trigger')).rejects.toThrow(/shut down/);
+    expect(await machine.vm.ended).toMatch(/shut down.*panic/i);
+  });
+});
+
+describe('the VMM', () => {
+  test('has no privileges, and runs under seccomp in namespaces of its own', async (context) => {
+    const { vm, spec } = await start(context);
+    const status = Object.fromEntries(
+      readFileSync(`/proc/${vm.pid}/status`, 'utf8')
+        .split('\n')
+        .map((line) => line.split(/:\s*/)),
+    );
+    expect(status.Uid.split('\t')).toEqual(Array(4).fill(String(spec.uid)));
+    expect(spec.uid).toBeGreaterThan(65_535);
+    expect(status).toMatchObject({
+      Groups: '',
+      CapEff: '0'.repeat(16),
+      CapBnd: '0'.repeat(16),
+      NoNewPrivs: '1',
+      Seccomp: '2',
+    });
+    for (const kind of ['net', 'mnt', 'pid', 'ipc']) {
+      expect(readlinkSync(`/proc/${vm.pid}/ns/${kind}`)).not.toBe(readlinkSync(`/proc/self/ns/${kind}`));
+    }
+    expect(readdirSync(`/proc/${vm.pid}/root`)).not.toContain('etc');
+  });
+
+  test('sits in a namespace that holds only loopback and the TAP', async (context) => {
+    const { vm } = await start(context);
+    const devices = readFileSync(`/proc/${vm.pid}/net/dev`, 'utf8').match(/\w+(?=:)/g);
+    expect(devices).toEqual(['lo', 'tap0']);
+  });
+
+  test('leaves no process or file when it is destroyed', async (context) => {
+    const machine = await start(context);
+    await machine.destroy();
+    expect(readdirSync(join(directory, 'machines'))).toEqual([]);
+    expect(listProcesses().filter(({ argv }) => argv.includes(machine.id))).toEqual([]);
+  });
+
+  test('that cannot load its state says why, and leaves nothing', async () => {
+    const state = { ...template.state, devices: template.initramfs };
+    await expect(host.machines.restore(template, template.disk, state)).rejects.toThrow(/did not start.*migration/s);
+    expect(readdirSync(join(directory, 'machines'))).toEqual([]);
+  });
+});
