@@ -15,6 +15,12 @@ const SYNTAX_FIXES: Readonly<Record<string, string>> = {
   TAG_RESOLVE_FAILED: 'Put a value that starts with "!" in quotes.',
 };
 
+/** What copying from a web page or a chat leaves behind. */
+const PASTE_FIXES = [
+  { pattern: /^```/m, fix: 'Remove the ``` lines around the text.' },
+  { pattern: /(^ *|[:-])\u00a0/m, fix: 'Replace the no-break spaces (U+00A0) with plain ones.' },
+];
+
 export class YamlSource {
   readonly #fileName: string;
   readonly #code: ErrorCode;
@@ -36,7 +42,11 @@ export class YamlSource {
     });
     const fault = this.#document.errors[0] ?? this.#document.warnings[0];
     if (fault) {
-      const fix = SYNTAX_FIXES[fault.code] ?? 'Check the indentation, and put values that hold ": " or "#" in quotes.';
+      const pasted = PASTE_FIXES.find(({ pattern }) => pattern.test(text));
+      const fix =
+        SYNTAX_FIXES[fault.code] ??
+        pasted?.fix ??
+        'Check the indentation, and put values that hold ": " or "#" in quotes.';
       throw this.#errorAt(fault.pos[0], `This is not valid YAML: ${fault.message.split(';', 1).join()}.`, fix);
     }
     this.#checkKeysAndAliases();
