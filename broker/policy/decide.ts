@@ -5,7 +5,7 @@ import { fold, readingsOf, segmentsOf } from './readings.ts';
 
 export type Decision = Allowed | Denied;
 
-export interface Allowed {
+interface Allowed {
   readonly verdict: 'allow';
   readonly rule: Rule;
   readonly credential: Credential | undefined;

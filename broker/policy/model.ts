@@ -59,12 +59,17 @@ export interface PathPattern {
   readonly subtree: boolean;
 }
 
-/** What a decision is about. The host is canonical; the path is as it will be sent, without the query. */
-export interface Target {
-  readonly method: string;
+export interface Origin {
   readonly scheme: Scheme;
+  /** Canonical. */
   readonly host: string;
   readonly port: number;
+}
+
+/** What a decision is about. */
+export interface Target extends Origin {
+  readonly method: string;
+  /** As it will be sent, without the query. */
   readonly path: string;
 }
 

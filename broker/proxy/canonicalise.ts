@@ -10,7 +10,7 @@ import {
   without,
 } from '../credentials/message.ts';
 import { DEFAULT_PORTS, parseAuthority } from '../policy/host.ts';
-import type { Scheme, Target } from '../policy/model.ts';
+import type { Origin, Scheme, Target } from '../policy/model.ts';
 import type { Destination } from './context.ts';
 import { MAX_HEADERS, MAX_PATH_BYTES } from './limits.ts';
 import { checkProxyToken } from './proxy-token.ts';
@@ -26,8 +26,6 @@ export interface CanonicalRequest {
   readonly hasBody: boolean;
   readonly expectsContinue: boolean;
 }
-
-type Origin = Pick<Target, 'scheme' | 'host' | 'port'>;
 
 const REQUEST_TARGET = /^(?:(https?):\/\/([^/?#]*))?(\/[^?#]*)?(?:\?([^#]*))?$/i;
 

@@ -3,21 +3,23 @@ import { lookup } from 'node:dns';
 import { connect, type LookupFunction, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { checkServerIdentity, connect as connectTls, createSecureContext, rootCertificates, TLSSocket } from 'node:tls';
-import type { buildConnector } from 'undici';
 import type { UpstreamConfig } from '../../core/config.ts';
 import { codeOf } from '../../core/errors.ts';
-import { addressOf, DEFAULT_PORTS } from '../policy/host.ts';
+import { addressOf } from '../policy/host.ts';
+import type { Origin } from '../policy/model.ts';
 import { objectionTo } from './address-guard.ts';
 import { DIAL_TIMEOUT_MS } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
 const KEEP_ALIVE_PROBE_MS = 60_000;
 
-/** Hands undici a socket only once its certificate is verified, so no byte of a request precedes that. */
-export function createDialer(config: UpstreamConfig): buildConnector.connector {
+/** Gives a socket only once its certificate is verified, so no byte of a request precedes that. */
+export type Dialer = (origin: Origin) => Promise<Socket>;
+
+export function createDialer(config: UpstreamConfig): Dialer {
   const secureContext = createSecureContext(config.ca.length > 0 ? { ca: [...rootCertificates, ...config.ca] } : {});
 
-  const open = (host: string, port: number, isSecure: boolean): Socket => {
+  const open = ({ scheme, host, port }: Origin): Socket => {
     const named = config.hosts.get(`${host}:${port}`) ?? config.hosts.get(host);
     const target = named?.host ?? host;
     const address = addressOf(target);
@@ -28,7 +30,7 @@ export function createDialer(config: UpstreamConfig): buildConnector.connector {
       port: named?.port ?? port,
       lookup: named ? lookup : guardedLookup(config),
     };
-    if (!isSecure) return connect(where);
+    if (scheme === 'http') return connect(where);
     return connectTls({
       ...where,
       secureContext,
@@ -39,27 +41,18 @@ export function createDialer(config: UpstreamConfig): buildConnector.connector {
     });
   };
 
-  const dial = (host: string, port: number, isSecure: boolean): Promise<Socket> =>
+  return (origin) =>
     new Promise((resolve, reject) => {
-      const socket = open(host, port, isSecure);
+      const { scheme, host } = origin;
+      const socket = open(origin);
       const timer = setTimeout(() => socket.destroy(unreachable(host, 'no answer in time')), DIAL_TIMEOUT_MS);
       socket.once('close', () => clearTimeout(timer));
       socket.on('error', (error) => reject(dialFailure(host, socket, error)));
-      socket.once(isSecure ? 'secureConnect' : 'connect', () => {
+      socket.once(scheme === 'https' ? 'secureConnect' : 'connect', () => {
         clearTimeout(timer);
         resolve(socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_PROBE_MS));
       });
     });
-
-  return async ({ hostname, port, protocol }, done) => {
-    const scheme = protocol === 'https:' ? 'https' : 'http';
-    const host = hostname.includes(':') ? `[${hostname}]` : hostname;
-    const result = await dial(host, Number(port) || DEFAULT_PORTS[scheme], scheme === 'https').catch(
-      (error: Error) => error,
-    );
-    if (result instanceof Error) done(result, null);
-    else done(null, result);
-  };
 }
 
 /** One refused address refuses the name: a mixed answer is how rebinding attacks look. */

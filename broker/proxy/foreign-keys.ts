@@ -28,7 +28,10 @@ export function screenKeys(head: RequestHead, { credentials, permits, placeholde
   const fixedHalves = credentials.map(({ inject }) =>
     inject.kind === 'basic' ? (inject.user ?? inject.password) : '',
   );
-  const doubtful = authorizationKeys(head).filter((keys) => keys.some(isForeign));
+  const prefixes = credentials.flatMap(({ inject }) =>
+    inject.kind === 'header' && inject.name === 'authorization' ? inject.prefix : [],
+  );
+  const doubtful = authorizationKeys(head, prefixes).filter((keys) => keys.some(isForeign));
   for (const keys of doubtful) {
     const isOurs = keys.some((key) => placeholders.includes(key));
     const isEmptyPair = keys.length === 2 && keys.every((key) => key === '' || fixedHalves.includes(key));

@@ -1,11 +1,9 @@
 import type { IncomingMessage } from 'node:http';
-import { Socket } from 'node:net';
 import { PassThrough, Readable } from 'node:stream';
-import { Agent, type buildConnector, Client, type Dispatcher } from 'undici';
+import type { Dispatcher } from 'undici';
 import { codeOf } from '../../core/errors.ts';
 import { fromRawHeaders, type Header, type RequestHead, toRawHeaders } from '../credentials/message.ts';
 import type { Target } from '../policy/model.ts';
-import { MAX_HEAD_BYTES, SILENCE_TIMEOUT_MS } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
 const REPLY_BUFFER_BYTES = 64 * 1024;
@@ -22,20 +20,6 @@ export interface Reply {
   readonly headers: readonly Header[];
   /** Fails with a `Refusal`. Destroying it drops the connection to the origin. */
   readonly body: Readable;
-}
-
-/** Each sandbox has its own pool: an origin may tie state to a connection. */
-export function createUpstream(connect: buildConnector.connector): Dispatcher {
-  const timeouts = { headersTimeout: SILENCE_TIMEOUT_MS, bodyTimeout: SILENCE_TIMEOUT_MS };
-  return new Agent({ connect, maxHeaderSize: MAX_HEAD_BYTES, ...timeouts });
-}
-
-/** undici reads its parser from disk at its first connection. This makes one, to nowhere, while files can be read. */
-export async function preloadUpstreamParser(): Promise<void> {
-  const connect: buildConnector.connector = (_, done) => queueMicrotask(() => done(null, new Socket()));
-  const client = new Client('http://preload.invalid', { connect });
-  await client.request({ method: 'GET', path: '/' }).catch(() => {});
-  await client.destroy();
 }
 
 /** Sends the request once, and resolves at the head of the final reply. Redirects are not followed. */

@@ -63,9 +63,15 @@ export async function handshake(
   secure.once('secure', () => {
     clearTimeout(timer);
     if (settled) return;
-    settled = true;
-    secure.disableRenegotiation();
-    onSecure(secure, destination());
+    try {
+      // A resumed session skips SNICallback.
+      if (secure.servername || host === undefined) host = agreedHost(secure.servername || '', dialled);
+      secure.disableRenegotiation();
+      onSecure(secure, destination());
+      settled = true;
+    } catch (error) {
+      fail(error);
+    }
   });
 }
 

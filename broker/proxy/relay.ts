@@ -32,8 +32,14 @@ export async function relay(
     // Alt-Svc would send the client to HTTP/3, which has no way out.
     const passed = without(endToEnd(headers), 'alt-svc');
     response.writeHead(status, toRawHeaders(guard ? guardHeaders(passed, guard, hasBody) : passed));
+    if (!hasBody) {
+      // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
+      body.resume();
+      response.end();
+      return;
+    }
     // Sends the head now, as an event stream needs. Node 20's flushHeaders would garble bytes above 127.
-    if (hasBody) response.write(NOTHING);
+    response.write(NOTHING);
     for await (const chunk of body as AsyncIterable<Buffer>) {
       if (!response.write(guard ? guard.scrubber.push(chunk) : chunk)) await once(response, 'drain', { signal });
     }

@@ -1,6 +1,6 @@
 // The entry point of a worker. Every import is static: once it has dropped its privileges it may not read the package.
 import { messageOf } from '../../core/errors.ts';
-import { preloadUpstreamParser } from '../proxy/forward.ts';
+import { preloadUpstreamParser } from '../proxy/upstream.ts';
 import { Channel } from './channel.ts';
 import type { ParentCalls, WorkerCalls } from './protocol.ts';
 import { Worker } from './worker.ts';

@@ -1,6 +1,5 @@
 import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
-import type { buildConnector } from 'undici';
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { Ledger } from '../audit/ledger.ts';
@@ -9,9 +8,9 @@ import { serveDns } from '../dns/serve.ts';
 import type { Policy } from '../policy/model.ts';
 import { Acceptor } from '../proxy/accept.ts';
 import type { SandboxContext } from '../proxy/context.ts';
-import { createDialer } from '../proxy/dial.ts';
-import { createUpstream } from '../proxy/forward.ts';
+import { createDialer, type Dialer } from '../proxy/dial.ts';
 import { Leases } from '../proxy/leases.ts';
+import { createUpstream } from '../proxy/upstream.ts';
 import { Leaves } from '../tls/leaves.ts';
 import { TokenBucket } from '../token-bucket.ts';
 import type { Channel } from './channel.ts';
@@ -29,7 +28,7 @@ export class Worker {
   readonly #parent: Channel<ParentCalls, WorkerCalls>;
   readonly #report: (error: unknown) => void;
   readonly #audit: AuditWriter;
-  readonly #dialer: buildConnector.connector;
+  readonly #dialer: Dialer;
   readonly #leaves: Leaves;
   readonly #sandboxes = new Map<string, Served>();
 
@@ -50,7 +49,7 @@ export class Worker {
       ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
       leases: this.#leasesFor(subject.sandbox),
       leaves: this.#leaves,
-      upstream: createUpstream(this.#dialer),
+      upstream: createUpstream(this.#dialer, 2 * limits.connections),
       handshakes: new TokenBucket(limits.handshakesPerSecond * 2, 2000),
       newCertificates: new TokenBucket(limits.certificatesPerMinute, 60_000),
       report: this.#report,
