@@ -8,7 +8,7 @@ import { type Origin, startOrigin } from '../support/origin.ts';
 
 const KEY = 'sk-proj-Zx81mQv7Lr0aTt5NcWb3HhYe2UuKd9Pf';
 const ODD = 'p/a+s"s&w=rd é~!9Qz';
-const HOSTS = ['api', 'header', 'password', 'user', 'query', 'open'].map((name) => `${name}.example.test`);
+const HOSTS = ['api', 'header', 'password', 'user', 'query', 'prefix', 'open'].map((name) => `${name}.example.test`);
 const API = 'https://api.example.test';
 const POLICY = `
 version: 1
@@ -19,7 +19,9 @@ credentials:
   password: { secret: odd, env: ODD, inject: { basic: { user: bot } } }
   user: { secret: key, inject: { basic: { password: "" } } }
   query: { secret: odd, inject: { query: key } }
+  prefix: { secret: key, inject: { header: Authorization, prefix: Token token= } }
 rules:
+  - { allow: https://prefix.example.test/**, credential: prefix }
   - { allow: ${API}/v1/**, credential: bearer }
   - { allow: ${API}/public/** }
   - { allow: ${API}/session/**, permit: [cookies, foreign-keys, ranges] }
@@ -106,6 +108,11 @@ describe('injection', () => {
   test('an empty slot is filled, even if Connection names it', async () => {
     await broker.curl('-H', 'Connection: x-api-key', 'https://header.example.test/');
     expect(seen().headers['x-api-key']).toBe(KEY);
+  });
+
+  test('a placeholder is recognised after a prefix', async () => {
+    await broker.curl('-H', `Authorization: Token token=${PH}`, 'https://prefix.example.test/');
+    expect(seen().headers.authorization).toBe(`Token token=${KEY}`);
   });
 
   test('a query credential leaves the other parameters as they were', async () => {

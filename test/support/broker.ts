@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { finish, type Result, type TestHome } from './home.ts';
 
-export interface Answer extends Result {
+interface Answer extends Result {
   readonly status: number;
   /** Every head that curl saw, less the proxy's answer to CONNECT. */
   readonly head: string;

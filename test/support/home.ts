@@ -23,7 +23,7 @@ export interface TestHome extends Home {
   run(args: readonly string[], options?: { stdin?: string | Buffer }): Promise<Result>;
   spawn(args: readonly string[]): ChildProcessWithoutNullStreams;
   /** The entries of `audit query --json`. */
-  audit(...args: string[]): Promise<Record<string, unknown>[]>;
+  auditEntries(...args: string[]): Promise<Record<string, unknown>[]>;
   remove(): void;
 }
 
@@ -42,7 +42,7 @@ export function createTestHome(config?: object | string): TestHome {
     },
     spawn: (args) => spawn(process.execPath, [CLI, ...args], { env }),
     run: (args, { stdin } = {}) => finish(home.spawn(args), stdin),
-    async audit(...args) {
+    async auditEntries(...args) {
       const { stdout, stderr, code } = await home.run(['audit', 'query', '--json', ...args]);
       if (code !== 0) throw new Error(stderr);
       return stdout.split('\n').flatMap((line) => (line === '' ? [] : JSON.parse(line)));

@@ -1,0 +1,113 @@
+import { X509Certificate } from 'node:crypto';
+import { renameSync, rmSync } from 'node:fs';
+import { sql } from 'kysely';
+import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { Authority } from '../../broker/authority/authority.ts';
+import { loadConfig } from '../../core/config.ts';
+import { type Database, openDatabase } from '../../core/database.ts';
+import { Secret } from '../../core/secret.ts';
+import { createTestHome, type TestHome } from '../support/home.ts';
+
+const DAY_MS = 86_400_000;
+
+let home: TestHome;
+let database: Database;
+
+const open = () => Authority.open({ home, config: loadConfig(home), database });
+
+beforeEach(() => {
+  home = createTestHome();
+  database = openDatabase(home);
+});
+
+afterEach(async () => {
+  vi.useRealTimers();
+  await database.destroy();
+  home.remove();
+});
+
+test('a placeholder and sealed hosts outlive rotation; removal frees the hosts and the shape', async () => {
+  const { secrets } = await open();
+  const first = await secrets.set('t', 'key', new Secret(`ghp_${'a'.repeat(36)}`), ['API.GitHub.com.']);
+  const { placeholder } = first;
+  const rotated = await secrets.set('t', 'key', new Secret('shorter'));
+  expect(rotated).toMatchObject({ version: 2, placeholder, hosts: ['api.github.com'] });
+  await secrets.remove('t', 'key');
+  expect([await secrets.list('t'), await secrets.open('t', 'key')]).toEqual([[], undefined]);
+  expect(await secrets.set('t', 'key', new Secret(`ghp_${'b'.repeat(36)}`))).toMatchObject({
+    version: 3,
+    placeholder,
+    hosts: [],
+  });
+  await secrets.remove('t', 'key');
+  expect((await secrets.set('t', 'key', new Secret('xoxb-1234567890123456'))).placeholder).toMatch(/^xoxb-/);
+});
+
+test.each([
+  ['its hosts are widened', sql`update secrets set hosts = '[]'`, 't', 'key'],
+  ['it is renamed', sql`update secrets set name = 'other'`, 't', 'other'],
+  ['it is given to another tenant', sql`update secrets set tenant = 'u'`, 'u', 'key'],
+])('a secret does not open once %s in the database', async (_, edit, tenant, name) => {
+  const { secrets } = await open();
+  await secrets.set('t', 'key', new Secret('value'), ['a.example.test']);
+  await edit.execute(database);
+  await expect(secrets.open(tenant, name)).rejects.toMatchObject({ code: 'corrupt_data' });
+  await expect(secrets.set(tenant, name, new Secret('next'))).rejects.toMatchObject({ code: 'corrupt_data' });
+});
+
+test('a data key unwraps after a restart, under its own context only', async () => {
+  const context = { tenant: 't', kind: 'snapshot', id: 'a' };
+  const { key, wrapped } = await (await open()).keys.generate(context);
+  const { keys } = await open();
+  expect(await keys.unwrap(context, wrapped)).toEqual(key);
+  await expect(keys.unwrap({ ...context, id: 'b' }, wrapped)).rejects.toMatchObject({ code: 'corrupt_data' });
+});
+
+test('the intermediate is renewed under the same root, and outlasts an outage until it expires', async () => {
+  const issuer = async () => (await (await open()).issuer('t')).cert;
+  const first = await issuer();
+  const root = new X509Certificate(await (await open()).caCertificate('t'));
+  rmSync(home.issuerKey);
+  const second = await issuer();
+  vi.setSystemTime(Date.now() + 2 * DAY_MS);
+  const third = await issuer();
+  expect(new Set([first, second, third]).size).toBe(3);
+  expect(new X509Certificate(third).verify(root.publicKey)).toBe(true);
+
+  renameSync(home.masterKey, `${home.masterKey}.away`);
+  vi.setSystemTime(Date.now() + 6 * DAY_MS);
+  expect(await issuer()).toBe(third);
+  vi.setSystemTime(Date.now() + 2 * DAY_MS);
+  await expect(issuer()).rejects.toMatchObject({ code: 'kms_unavailable' });
+});
+
+test('commands that race on a new home all succeed', async () => {
+  const fresh = createTestHome();
+  const results = await Promise.all(
+    [1, 2, 3, 4].map((n) => fresh.run(['secret', 'set', 'key'], { stdin: `value-${n}` })),
+  );
+  const { stdout } = await fresh.run(['secret', 'list', '--json']);
+  fresh.remove();
+  expect(results.map(({ stderr }) => stderr).sort()).toEqual([1, 2, 3, 4].map((n) => `Stored key, version ${n}.\n`));
+  expect(JSON.parse(stdout)).toEqual({ name: 'key', version: 4, hosts: [], updatedAt: expect.any(String) });
+});
+
+test.each(['hunter2', 'hunter2\n', '\ufeffhunter2\r\n'])('secret set reads %j as the bare value', async (stdin) => {
+  await home.run(['secret', 'set', 'key'], { stdin });
+  expect((await (await open()).secrets.open('default', 'key')).value.reveal()).toBe('hunter2');
+});
+
+test.each([
+  ['is empty', ['key'], '\n'],
+  ['line break', ['key'], 'hunter2\n\n'],
+  ['ends with a space', ['key'], 'hunter2 \n'],
+  ['longer than 8192', ['key'], 'hunter2'.repeat(100_000)],
+  ['not UTF-8', ['key'], Buffer.from('hunter2\xff', 'latin1')],
+  ['cannot be an argument', ['key', 'hunter2'], ''],
+  ['not a valid name', ['key=hunter2'], 'x'],
+  ['is not a host', ['key', '--host', 'https://a.example.test/'], 'hunter2'],
+])('secret set refuses, without quoting the value: %s', async (cause, args, stdin) => {
+  const { code, stderr } = await home.run(['secret', 'set', ...args], { stdin });
+  expect([code, stderr]).toEqual([1, expect.stringContaining(cause)]);
+  expect(stderr).not.toContain('hunter2');
+});

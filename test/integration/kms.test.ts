@@ -1,0 +1,103 @@
+import { randomBytes } from 'node:crypto';
+import { renameSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { CreateKeyCommand, KMSClient } from '@aws-sdk/client-kms';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { type KmsConfig, openKms } from '../../core/kms/open.ts';
+import { setSecret, startBroker } from '../support/broker.ts';
+import { createTestHome } from '../support/home.ts';
+import { AWS_TEST_ENV, startMoto } from '../support/moto.ts';
+import { startOrigin } from '../support/origin.ts';
+import { API, KEY, policyWith, startStage } from '../support/stage.ts';
+
+const CONTEXT = { tenant: 'acme', kind: 'tenant', id: '1' };
+const region = 'us-east-1';
+const scratch = createTestHome();
+
+let moto: Awaited<ReturnType<typeof startMoto>>;
+
+async function awsKey(): Promise<KmsConfig> {
+  const { KeyMetadata } = await new KMSClient({ region, endpoint: moto.endpoint }).send(new CreateKeyCommand({}));
+  return { provider: 'aws', keyId: KeyMetadata.Arn, endpoint: moto.endpoint };
+}
+
+async function localKey(): Promise<KmsConfig> {
+  return { provider: 'local', keyFile: join(scratch.root, randomBytes(8).toString('hex')) };
+}
+
+beforeAll(async () => {
+  for (const [name, value] of Object.entries(AWS_TEST_ENV)) vi.stubEnv(name, value);
+  moto = await startMoto();
+}, 900_000);
+
+afterAll(async () => {
+  await moto?.stop();
+  scratch.remove();
+});
+
+describe.each([
+  ['local', localKey],
+  ['aws', awsKey],
+])('the %s KMS', (_, createKey) => {
+  test('unwraps only with the same context and bytes', async () => {
+    const kms = await openKms(await createKey());
+    const key = randomBytes(32);
+    const wrapped = await kms.wrap(CONTEXT, key);
+    expect(wrapped.includes(key)).toBe(false);
+    expect(await kms.unwrap(CONTEXT, wrapped)).toEqual(key);
+    for (const attempt of [
+      () => kms.unwrap({ ...CONTEXT, tenant: 'other' }, wrapped),
+      () => kms.unwrap(CONTEXT, Buffer.concat([wrapped.subarray(0, -1), Buffer.of(wrapped.at(-1) ^ 1)])),
+    ]) {
+      await expect(attempt()).rejects.toMatchObject({ code: 'kms_unavailable' });
+    }
+  });
+});
+
+// moto decrypts whatever KeyId it is given, so this cannot be shown for AWS.
+test('another key file does not unwrap', async () => {
+  const [kms, other] = [await openKms(await localKey()), await openKms(await localKey())];
+  await other.wrap(CONTEXT, randomBytes(32));
+  await expect(other.unwrap(CONTEXT, await kms.wrap(CONTEXT, randomBytes(32)))).rejects.toThrow('does not open');
+});
+
+test('a missing key file gives a 503, is not replaced, and works again once it is back', async () => {
+  const stage = await startStage();
+  onTestFinished(() => stage.close());
+  const { home, broker: first } = stage;
+  await first.stop();
+  expect(statSync(home.masterKey).mode & 0o777).toBe(0o600);
+  renameSync(home.masterKey, `${home.masterKey}.away`);
+  const broker = await startBroker(home, join(home.root, 'policy.yaml'));
+  onTestFinished(() => broker.stop());
+  expect(await broker.curl(API)).toMatchObject({
+    status: 503,
+    body: expect.stringContaining('master.key cannot be read'),
+  });
+  expect((await home.run(['secret', 'set', 'another'], { stdin: KEY })).code).toBe(1);
+  renameSync(`${home.masterKey}.away`, home.masterKey);
+  expect((await broker.curl(API)).status).toBe(200);
+});
+
+test('a secret under AWS KMS is injected, and an outage reaches the client as a 503 with the cause', async () => {
+  const origin = await startOrigin();
+  const upstream = { hosts: { 'api.example.test': origin.address }, ca: 'origin.pem' };
+  const home = createTestHome({ upstream, kms: await awsKey() });
+  onTestFinished(() => origin.close().then(home.remove));
+  home.write('origin.pem', origin.ca);
+  await setSecret(home, 'key', KEY);
+  const callOnce = async () => {
+    const broker = await startBroker(home, home.write('policy.yaml', policyWith()));
+    return broker.curl(API).finally(() => broker.stop());
+  };
+
+  await callOnce();
+  await moto.stop();
+  const { status, body } = await callOnce();
+  expect(status).toBe(503);
+  expect(JSON.parse(body)).toMatchObject({ error: 'kms_unavailable', reason: expect.stringContaining('ECONNREFUSED') });
+  expect(origin.requests.map(({ headers }) => headers.authorization)).toEqual([`Bearer ${KEY}`]);
+
+  home.write('config.yaml', { upstream });
+  expect((await callOnce()).body).toContain('wrapped by the aws KMS');
+});

@@ -1,0 +1,51 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { createTestHome } from '../support/home.ts';
+
+const EXAMPLES = join(import.meta.dirname, '../../policies');
+const BILLING = join(EXAMPLES, 'billing-agent.yaml');
+const home = createTestHome();
+
+afterAll(() => home.remove());
+
+test.each(readdirSync(EXAMPLES))('the example %s passes its own tests', async (name) => {
+  const { code, stdout } = await home.run(['policy', 'test', join(EXAMPLES, name)]);
+  expect([code, stdout]).toEqual([0, expect.stringMatching(/ ([1-9]\d*) of \1 tests passed/)]);
+});
+
+test('check exits 0 or 1, and gives the file, the line and the fix', async () => {
+  expect((await home.run(['policy', 'check', BILLING])).code).toBe(0);
+  const file = home.write('typo.yaml', 'rules:\n  - alow: https://a.test/\n');
+  const stderr = `outkey: ${file}:2: The key "alow" is unknown.\n  fix: Did you mean "allow"?\n`;
+  expect(await home.run(['policy', 'check', file])).toEqual({ code: 1, stdout: '', stderr });
+});
+
+test('explain gives the verdict, the rule and the credential', async () => {
+  const explain = async (...request: string[]) =>
+    JSON.parse((await home.run(['policy', 'explain', BILLING, ...request, '--json'])).stdout);
+  expect(await explain('post', 'https://API.stripe.com/v1/refunds?a=b')).toMatchObject({
+    verdict: 'allow',
+    rule: 'POST https://api.stripe.com/v1/refunds',
+    credential: 'stripe',
+  });
+  expect(await explain('GET', 'https://api.stripe.com')).toMatchObject({
+    verdict: 'deny',
+    rule: null,
+    credential: null,
+  });
+});
+
+test('a failing test is shown with its line', async () => {
+  const file = home.write(
+    'failing.yaml',
+    'rules:\n  - allow: GET https://a.test/\ntests:\n  - allow: GET,PUT https://a.test/\n',
+  );
+  const { code, stdout } = await home.run(['policy', 'test', file]);
+  expect([code, stdout]).toEqual([1, expect.stringContaining(':4: GET,PUT https://a.test/: expected allow, got deny')]);
+});
+
+test('text from a file cannot steer the terminal', async () => {
+  const { stderr } = await home.run(['policy', 'check', home.write('escape.yaml', '"\\e[2J": 1\n')]);
+  expect(stderr).toContain('\\u{1b}[2J');
+});

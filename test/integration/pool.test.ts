@@ -1,0 +1,171 @@
+// The pool as the orchestrator uses it, with listeners on loopback in place of a sandbox's.
+import { spawn } from 'node:child_process';
+import { createSocket } from 'node:dgram';
+import { Resolver } from 'node:dns/promises';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
+import { connect as connectTls } from 'node:tls';
+import { pino } from 'pino';
+import { afterEach, beforeEach, expect, test } from 'vitest';
+import { stringify } from 'yaml';
+import { Authority } from '../../broker/authority/authority.ts';
+import { SYNTHETIC_ADDRESS } from '../../broker/dns/answer.ts';
+import { parsePolicy } from '../../broker/policy/parse.ts';
+import { BrokerPool } from '../../broker/pool.ts';
+import { loadConfig } from '../../core/config.ts';
+import { type Database, openDatabase } from '../../core/database.ts';
+import { Secret } from '../../core/secret.ts';
+import { splitReply, talk } from '../support/broker.ts';
+import { createTestHome, finish, type TestHome } from '../support/home.ts';
+import { type Origin, startOrigin } from '../support/origin.ts';
+import { KEY, PATIENTLY, policyWith, request } from '../support/stage.ts';
+
+const NOTHING = parsePolicy('name: nothing', 'nothing.yaml');
+
+let origin: Origin;
+let home: TestHome;
+let database: Database;
+let authority: Authority;
+let pool: BrokerPool;
+let workers: number[];
+
+beforeEach(async () => {
+  origin = await startOrigin();
+  home = createTestHome({
+    upstream: { hosts: { 'api.example.test': origin.address }, ca: 'o.pem' },
+    broker: { workers: 1 },
+  });
+  home.write('o.pem', origin.ca);
+  database = openDatabase(home);
+  const config = loadConfig(home);
+  authority = await Authority.open({ home, config, database });
+  await authority.secrets.set('default', 'key', new Secret(KEY));
+  workers = [];
+  const write = (line: string) => line.includes('worker started') && workers.push(JSON.parse(line).worker);
+  pool = await BrokerPool.start({ home, config, authority, log: pino({}, { write }) });
+});
+
+afterEach(async () => {
+  await pool.close();
+  await database.destroy();
+  await origin.close();
+  home.remove();
+});
+
+async function attach(sandbox: string, tenant = 'default') {
+  const ports = { tcp: 0, dns: 0 };
+  const openSockets = async () => {
+    const tcp = createServer().listen(ports.tcp, '127.0.0.1');
+    const dns = createSocket('udp4').bind(ports.dns, '127.0.0.1');
+    await Promise.all([once(tcp, 'listening'), once(dns, 'listening')]);
+    Object.assign(ports, { tcp: tcp.address().port, dns: dns.address().port });
+    return { tcp, dns };
+  };
+  await pool.attach({ sandbox, tenant, vmm: 'qemu', policy: NOTHING, openSockets });
+  const url = `https://api.example.test:${ports.tcp}/`;
+  await pool.setPolicy(sandbox, parsePolicy(stringify(policyWith([{ allow: url, credential: 'api' }])), 'p.yaml'));
+  const ca = home.write(`${sandbox}.pem`, await authority.caCertificate(tenant));
+  return {
+    ports,
+    async get(target = url) {
+      const flags = ['-q', '-si', '--cacert', ca, '--resolve', `api.example.test:${ports.tcp}:127.0.0.1`];
+      return splitReply((await finish(spawn('curl', [...flags, target], { env: home.env }))).stdout);
+    },
+    resolve(type: string) {
+      const resolver = new Resolver();
+      resolver.setServers([`127.0.0.1:${ports.dns}`]);
+      return resolver.resolve('anything.example.test', type);
+    },
+  };
+}
+
+test('a transparent listener serves TLS by its SNI and plain HTTP by its Host', async () => {
+  const sandbox = await attach('one');
+  expect((await sandbox.get()).body).toBe('ok');
+  expect(origin.requests[0].headers.authorization).toBe(`Bearer ${KEY}`);
+  await sandbox.get(`http://api.example.test:${sandbox.ports.tcp}/`);
+  await sandbox.get(`https://127.0.0.1:${sandbox.ports.tcp}/`);
+  expect(await home.auditEntries('--sandbox', 'one')).toMatchObject([
+    { tenant: 'default', vmm: 'qemu', scheme: 'https', status: 200, secret: 'key', secretVersion: 1 },
+    { scheme: 'http', host: 'api.example.test', status: 403 },
+    { scheme: 'https', host: '127.0.0.1', status: 403 },
+  ]);
+});
+
+test('T6: SNI and Host must agree on a resumed session too', async () => {
+  const port = (await attach('one')).ports.tcp;
+  const ca = await authority.caCertificate('default');
+  let session: Buffer | undefined;
+  const call = async (host: string) => {
+    const socket = connectTls({ host: '127.0.0.1', port, ca, servername: 'api.example.test', session });
+    await once(
+      socket.on('session', (ticket) => (session = ticket)),
+      'secureConnect',
+    );
+    return [socket.isSessionReused(), splitReply(await talk(socket, request('GET /', `Host: ${host}`))).status];
+  };
+  expect(await call('api.example.test')).toEqual([false, 200]);
+  expect(await call('api.example.test')).toEqual([true, 200]);
+  expect(await call('other.example.test')).toEqual([true, 403]);
+});
+
+test('DNS gives every name the synthetic address, and nothing else', async () => {
+  const sandbox = await attach('one');
+  expect(await sandbox.resolve('A')).toEqual([SYNTHETIC_ADDRESS]);
+  for (const type of ['AAAA', 'TXT', 'SRV'])
+    await expect(sandbox.resolve(type)).rejects.toMatchObject({ code: 'ENODATA' });
+});
+
+test('each sandbox has its own policy, and each tenant its own secrets and CA', async () => {
+  const [one, two, guest] = [await attach('one'), await attach('two'), await attach('guest', 'other')];
+  await pool.setPolicy('two', NOTHING);
+  expect([(await one.get()).status, (await two.get()).status]).toEqual([200, 403]);
+  expect((await guest.get()).body).toContain('missing_secret');
+  expect(await authority.caCertificate('other')).not.toBe(await authority.caCertificate('default'));
+  expect((await home.auditEntries()).map(({ sandbox }) => sandbox)).toEqual(['one', 'two']);
+});
+
+test.runIf(process.getuid() === 0)("a worker has no privileges, and none of its parent's environment", () => {
+  const status = readFileSync(`/proc/${workers[0]}/status`, 'utf8');
+  expect(status).toMatch(/^Uid:(\t65533){4}\nGid:(\t65533){4}$/m);
+  expect(status).toMatch(/^Groups:\s*$/m);
+  expect(status).toMatch(/^CapPrm:\t0+$/m);
+  expect(readFileSync(`/proc/${workers[0]}/environ`, 'utf8')).not.toMatch(/AWS_|PATH=|HOME=/);
+});
+
+test('a dead worker is replaced, and its sandboxes are served again', async () => {
+  const sandbox = await attach('one');
+  process.kill(workers[0], 'SIGKILL');
+  await expect.poll(async () => (await sandbox.get()).status, PATIENTLY).toBe(200);
+  await expect.poll(() => sandbox.resolve('A'), PATIENTLY).toEqual([SYNTHETIC_ADDRESS]);
+  expect(workers).toHaveLength(2);
+});
+
+test('detach cuts a request in flight, records its end and closes the listener', async () => {
+  const sandbox = await attach('one');
+  const arrived = new Promise((resolve) => (origin.handler = resolve));
+  const pending = sandbox.get();
+  await arrived;
+  expect(await home.auditEntries()).toMatchObject([{ secret: 'key', status: null }]);
+  await Promise.all([pool.detach('one'), pool.detach('one')]);
+  expect(await home.auditEntries()).toMatchObject([{ verdict: 'allow', status: null, error: 'connection_closed' }]);
+  expect((await pending).head).toBe('');
+  await expect(once(connect(sandbox.ports.tcp, '127.0.0.1'), 'connect')).rejects.toThrow('ECONNREFUSED');
+  await pool.detach('one');
+});
+
+test('detach ends a worker that hangs, and the other sandboxes move to its successor', async () => {
+  const [, other] = [await attach('one'), await attach('other')];
+  process.kill(workers[0], 'SIGSTOP');
+  await pool.detach('one');
+  await expect.poll(async () => (await other.get()).status, PATIENTLY).toBe(200);
+});
+
+test('a failed attach leaves the name free', async () => {
+  const openSockets = () => Promise.reject(new Error('no namespace'));
+  const failing = pool.attach({ sandbox: 'one', tenant: 'default', vmm: 'qemu', policy: NOTHING, openSockets });
+  await expect(failing).rejects.toThrow('no namespace');
+  expect((await (await attach('one')).get()).status).toBe(200);
+  await expect(attach('one')).rejects.toMatchObject({ code: 'conflict' });
+});

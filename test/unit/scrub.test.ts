@@ -1,0 +1,67 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { createPlaceholder } from '../../broker/credentials/placeholder.ts';
+import { echoesOf } from '../../broker/proxy/echoes.ts';
+import { Scrubber } from '../../broker/proxy/scrub.ts';
+import { Secret } from '../../core/secret.ts';
+
+const SEEDED = { seed: 1, numRuns: 300 };
+const PH = 'PLACEHOLDER';
+
+function echoes(value: string, inject: object = { kind: 'bearer' }) {
+  return echoesOf({ credential: { inject }, secret: { value: new Secret(value), placeholder: PH } });
+}
+
+test('however a body is cut, the result is that of replacing in the whole', () => {
+  const secret = 'abaab';
+  const body = fc.array(fc.constantFrom(secret, 'a', 'ab', 'b', '\n', 'x'.repeat(30)), { size: 'medium' });
+  const property = fc.property(body, fc.integer({ min: 1, max: 90 }), (parts, step) => {
+    const text = parts.join('');
+    const scrubber = new Scrubber([echoes(secret)]);
+    let output = '';
+    for (let at = 0; at < text.length; at += step) output += scrubber.push(Buffer.from(text.slice(at, at + step)));
+    expect(output + scrubber.end()).toBe(text.replaceAll(secret, PH));
+  });
+  fc.assert(property, SEEDED);
+});
+
+test('how much is held back says nothing about a guess', () => {
+  const secrets = fc.string({ minLength: 20, maxLength: 20 });
+  const property = fc.property(secrets, fc.nat(15), fc.constantFrom('', '\n'), (secret, known, separator) => {
+    const released = (value: string) => {
+      const guess = Buffer.from(`${'\x80'.repeat(300)}${separator}${secret.slice(0, known)}`, 'latin1');
+      return new Scrubber([echoes(value, { kind: 'query', name: 'k' })]).push(guess).length;
+    };
+    expect(released(secret)).toBe(released('z'.repeat(20)));
+  });
+  fc.assert(property, SEEDED);
+});
+
+test('every spelling fits the tail that is held back, and has no control character', () => {
+  const kinds = fc.constantFrom(
+    { kind: 'bearer' },
+    { kind: 'query', name: 'k' },
+    { kind: 'basic', user: 'u'.repeat(99) },
+  );
+  const property = fc.property(fc.string({ unit: 'grapheme', minLength: 1 }), kinds, (secret, inject) => {
+    const { forms, reach } = echoes(secret, inject);
+    for (const { needle } of forms) {
+      expect(needle.length).toBeLessThanOrEqual(reach);
+      expect(needle.some((byte) => byte < 0x20 || byte === 0x7f)).toBe(false);
+    }
+  });
+  fc.assert(property, SEEDED);
+});
+
+test('of two secrets that start alike, the longer is replaced whole', () => {
+  expect(new Scrubber([echoes('key'), echoes('key-and-more')]).field('key-and-more key')).toBe(`${PH} ${PH}`);
+});
+
+test.each([
+  [`sk-ant-api03-${'a'.repeat(95)}`, /^sk-ant-api03-[A-Za-z\d]{95}$/],
+  [`github_pat_${'a'.repeat(82)}`, /^github_pat_[A-Za-z\d]{82}$/],
+  ['correct-horse-battery', /^[A-Za-z\d]{21}$/],
+  ['pin', /^[A-Za-z\d]{12}$/],
+])('C2: the placeholder of %s keeps only a public prefix', (value, shape) => {
+  expect(createPlaceholder(new Secret(value))).toMatch(shape);
+});
