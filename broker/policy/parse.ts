@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import { parse as parsePath } from 'node:path';
 import { suggest } from '../../core/yaml-issues.ts';
 import { YamlSource } from '../../core/yaml.ts';
-import { patternsOverlap } from './match.ts';
 import type { Credential, Policy, PolicyTest, Rule, Verdict } from './model.ts';
 import { NAME, NAME_FIX } from './names.ts';
+import { OverlapIndex } from './overlaps.ts';
 import { type PolicyFile, policySchema } from './schema.ts';
 
 const MAX_CREDENTIALS = 256;
@@ -111,17 +111,15 @@ function checkIds(source: YamlSource, { rules }: PolicyFile): void {
 
 /** Order never matters, so nothing could choose between two credentials. */
 function checkConflicts(source: YamlSource, rules: readonly Rule[]): void {
-  const earlier: Rule[] = [];
+  const earlier = new OverlapIndex();
   for (const [index, rule] of rules.entries()) {
     if (!rule.credential) continue;
-    const rival = earlier.find(
-      (other) => other.credential !== rule.credential && patternsOverlap(other.pattern, rule.pattern),
-    );
+    const rival = earlier.find(rule.pattern, (other) => other.credential !== rule.credential);
     if (rival) {
       const message = `This rule and the one on line ${rival.line} can match one request with different credentials.`;
       fail(source, ['rules', index], message, 'Narrow the method, host or path of one.');
     }
-    earlier.push(rule);
+    earlier.add(rule);
   }
 }
 

@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { explain } from '../../broker/policy/explain.ts';
 import { canonicalHost } from '../../broker/policy/host.ts';
 import { patternsOverlap } from '../../broker/policy/match.ts';
+import { OverlapIndex } from '../../broker/policy/overlaps.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { parsePattern, parseTargets } from '../../broker/policy/pattern.ts';
 
@@ -103,6 +104,17 @@ test('two patterns overlap exactly when some request matches both', () => {
     expect(patternsOverlap(parsePattern(a), parsePattern(b))).toBe(shared);
   });
   fc.assert(property, { seed: 1, numRuns: 200 });
+});
+
+test('the index finds an overlap exactly when comparing every pair does', () => {
+  const hosts = fc.constantFrom('a.test', 'b.test', '*.test', 'a.*', 'a.b.test', 'a.test:8443');
+  const compiled = fc.tuple(hosts, patterns).map(([host, url]) => parsePattern(url.replace('a.test', host)));
+  const property = fc.property(fc.array(compiled, { maxLength: 4 }), compiled, (known, wanted) => {
+    const index = new OverlapIndex();
+    for (const pattern of known) index.add({ pattern });
+    expect(index.find(wanted, () => true) !== undefined).toBe(known.some((other) => patternsOverlap(other, wanted)));
+  });
+  fc.assert(property, { seed: 1, numRuns: 1000 });
 });
 
 test.each([
