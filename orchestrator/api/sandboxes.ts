@@ -53,6 +53,6 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
 
 function view({ record, services }: Sandbox): SandboxView {
   const { name: vmm, isolation } = services.machines.vmm;
-  const { id, state, policyName: policy, createdAt, createdBy } = record;
-  return { id, state, policy, createdAt, createdBy, vmm, isolation };
+  const { id, state, policyName: policy, createdAt, createdBy, machine } = record;
+  return { id, state, policy, createdAt, createdBy, machine, vmm, isolation };
 }

@@ -28,6 +28,8 @@ export const sandboxView = z.object({
   policy: z.string(),
   createdAt: z.string(),
   createdBy: z.string(),
+  /** The VM that it has while it runs. */
+  machine: z.string().nullable(),
   vmm: z.string(),
   isolation: z.enum(['hardware', 'emulation']),
 });

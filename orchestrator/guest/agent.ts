@@ -5,7 +5,7 @@ import { z } from 'zod';
 import { AgentUnreachable, Call, misbehaved, parseMessage, type Request } from './call.ts';
 
 /** How long the agent may take over a reply that depends on no command. Generous, for a busy emulated guest. */
-export const REPLY_DEADLINE_MS = 30_000;
+const REPLY_DEADLINE_MS = 30_000;
 const CLOCK_TOLERANCE_MS = 250;
 const CLOCK_ATTEMPTS = 5;
 const MAX_LISTED_PROCESSES = 10_000;
@@ -35,7 +35,7 @@ const done = z.object({});
 const outputNote = z.union([z.object({ offset: count }), z.object({ exitCode })]);
 const inputStatus = z.object({ offset: count, closed: z.boolean() });
 
-export const processSchema = z.object({
+const processSchema = z.object({
   id: z.string().max(64),
   pid: count,
   command: z.string().max(1024),

@@ -5,7 +5,7 @@ import { OutkeyError } from '../../core/errors.ts';
 
 const KINDS = { M: 'message', F: 'failure', D: 'data', 1: 'stdout', 2: 'stderr' } as const;
 const HEADER_BYTES = 5;
-export const MAX_FRAME_BYTES = 1024 * 1024;
+const MAX_FRAME_BYTES = 1024 * 1024;
 const MAX_FAILURE_CHARACTERS = 1000;
 
 export type Request = { op: string } & Record<string, unknown>;

@@ -7,7 +7,7 @@ import type { VmState } from '../vmm/vmm.ts';
 
 export const MANIFEST_FILE = 'template.json';
 
-export const shapeSchema = z.object({ cpus: z.int(), memoryMiB: z.int(), diskMiB: z.int() });
+const shapeSchema = z.object({ cpus: z.int(), memoryMiB: z.int(), diskMiB: z.int() });
 
 const manifestSchema = z.object({
   version: z.literal(1),

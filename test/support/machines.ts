@@ -17,9 +17,9 @@ export async function openBareHost(directory) {
 }
 
 /** Runs a script that must succeed, and returns what it printed. */
-export async function sh({ agent }, script) {
+export async function sh({ agent }, script, user = 'user') {
   const id = newId('p');
-  await agent.start({ id, command: ['sh', '-ec', script], user: 'user', env: {} });
+  await agent.start({ id, command: ['sh', '-ec', script], user, env: {} });
   let output = '';
   for await (const event of agent.output(id, 0)) {
     output += event.data ?? '';

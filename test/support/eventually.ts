@@ -1,0 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+/** Retries until `check` stops throwing, and returns its result. The limit only ends a hang. */
+export async function eventually(check) {
+  for (const deadline = Date.now() + 90_000; ; await sleep(25)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}

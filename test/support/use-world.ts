@@ -1,0 +1,11 @@
+import { afterAll, afterEach, beforeAll } from 'vitest';
+import { World } from './world.ts';
+
+/** A world for the whole file. Each test starts with no sandboxes. */
+export function useWorld(config) {
+  const world = new World();
+  beforeAll(async () => void (await world.open(config)));
+  afterEach(() => world.removeAll());
+  afterAll(() => world.close());
+  return world;
+}
