@@ -7,6 +7,7 @@ export default defineConfig({
     hookTimeout: 300_000,
     maxWorkers: 2,
     include: ['test/{unit,integration,vm}/**/*.test.ts'],
+    globalSetup: 'test/support/global-setup.ts',
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
   },
 });

@@ -56,7 +56,15 @@ export class Authority {
 
   /** Throws `missing_secret` unless every secret of the policy is set and may go where it is sent. Needs no KMS. */
   async checkSecrets(tenant: string, policy: Policy): Promise<void> {
-    const stored = await this.#secretsOf(tenant, policy);
+    const stored = await this.#secretsOf(tenant);
+    const missing = [...new Set(policy.credentials.map(({ secret }) => secret))].filter((name) => !stored.has(name));
+    if (missing.length > 0) {
+      throw new OutkeyError(
+        'missing_secret',
+        `The policy "${policy.name}" needs ${missing.length === 1 ? 'a secret that is' : 'secrets that are'} not set: ${missing.join(', ')}.`,
+        missing.map((name) => `echo "$KEY" | outkey secret set ${name}`).join('; '),
+      );
+    }
     for (const credential of policy.credentials) {
       const sealed = stored.get(credential.secret)?.hosts ?? [];
       const beyond = credential.hosts.find((host) => !sealed.some((pattern) => hostMatches(pattern, host)));
@@ -69,12 +77,13 @@ export class Authority {
     }
   }
 
-  /** The placeholders that a guest under this policy finds, by variable. Needs no KMS. */
+  /** The placeholders that a guest under this policy finds, by variable. A secret that is not set has none. Needs no KMS. */
   async environment(tenant: string, policy: Policy): Promise<Record<string, string>> {
-    const stored = await this.#secretsOf(tenant, policy);
-    const entries = policy.credentials.flatMap(({ env, secret }) =>
-      env.map((variable) => [variable, stored.get(secret)?.placeholder]),
-    );
+    const stored = await this.#secretsOf(tenant);
+    const entries = policy.credentials.flatMap(({ env, secret }) => {
+      const placeholder = stored.get(secret)?.placeholder;
+      return placeholder === undefined ? [] : env.map((variable) => [variable, placeholder]);
+    });
     return Object.fromEntries(entries);
   }
 
@@ -86,14 +95,7 @@ export class Authority {
     return id;
   }
 
-  async #secretsOf(tenant: string, policy: Policy): Promise<Map<string, SecretInfo>> {
-    const stored = new Map((await this.secrets.list(tenant)).map((secret) => [secret.name, secret]));
-    const missing = [...new Set(policy.credentials.map(({ secret }) => secret))].filter((name) => !stored.has(name));
-    if (missing.length === 0) return stored;
-    throw new OutkeyError(
-      'missing_secret',
-      `The policy "${policy.name}" needs ${missing.length === 1 ? 'a secret that is' : 'secrets that are'} not set: ${missing.join(', ')}.`,
-      missing.map((name) => `echo "$KEY" | outkey secret set ${name}`).join('; '),
-    );
+  async #secretsOf(tenant: string): Promise<Map<string, SecretInfo>> {
+    return new Map((await this.secrets.list(tenant)).map((secret) => [secret.name, secret]));
   }
 }

@@ -1,5 +1,5 @@
 // ECDSA P-256 certificates with every extension that strict verifiers, such as Python 3.13's, insist on.
-import './reflect.ts';
+import 'reflect-metadata';
 import { createPrivateKey, KeyObject, randomBytes, webcrypto } from 'node:crypto';
 import * as x509 from '@peculiar/x509';
 import { addressOf } from '../policy/host.ts';

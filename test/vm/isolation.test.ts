@@ -78,7 +78,9 @@ test('a root guest reaches no host listener, no API and no sibling, with the bro
   await sh(guest, MISROUTE, 'root');
 
   expect(await attack()).toBe('403 403 403 403 403 000 000 000');
-  expect((await world.home.audit('--sandbox', attacker)).map(({ verdict }) => verdict)).toEqual(Array(5).fill('deny'));
+  expect((await world.home.auditEntries('--sandbox', attacker)).map(({ verdict }) => verdict)).toEqual(
+    Array(5).fill('deny'),
+  );
   expect(await world.daemonPid()).toBe(daemon);
 
   await world.killDaemon();

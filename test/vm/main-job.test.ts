@@ -19,7 +19,7 @@ describe('outkey run', () => {
     expect(stdout).not.toContain(world.secret);
     expect(stderr).toContain('no hardware boundary');
     expect(lastRequest().headers.authorization).toBe(`Bearer ${world.secret}`);
-    const entry = (await world.home.audit()).at(-1);
+    const entry = (await world.home.auditEntries()).at(-1);
     expect(entry).toMatchObject({
       method: 'GET',
       host: 'api.example.test',
@@ -37,7 +37,7 @@ describe('outkey run', () => {
     const refusal = JSON.parse(await world.cli(['run', '--policy', 'agent', '--', 'curl', '-sS', '-X', 'DELETE', ME]));
 
     expect(refusal).toMatchObject({ rule: null, reason: expect.stringContaining(`DELETE ${ME}`) });
-    expect((await world.home.audit()).filter(({ requestId }) => requestId === refusal.requestId)).toMatchObject([
+    expect((await world.home.auditEntries()).filter(({ requestId }) => requestId === refusal.requestId)).toMatchObject([
       { verdict: 'deny', status: 403 },
     ]);
     expect(world.origin.requests).toHaveLength(before);
@@ -75,7 +75,7 @@ describe('a guest', () => {
       'openssl s_client -connect api.example.test:443 -x509_strict -verify_return_error </dev/null',
     );
     expect(handshake).toContain('Verify return code: 0 (ok)');
-    const allowed = (await world.home.audit('--sandbox', id)).filter(({ verdict }) => verdict === 'allow');
+    const allowed = (await world.home.auditEntries('--sandbox', id)).filter(({ verdict }) => verdict === 'allow');
     expect(allowed).toHaveLength(clients.length);
   });
 

@@ -4,7 +4,7 @@ import type { Explanation } from '../../../broker/policy/explain.ts';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Policy } from '../../../broker/policy/model.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printJson, printLine } from '../output.ts';
 
 export function registerPolicyCommands(program: Command): void {
@@ -71,9 +71,17 @@ async function test(files: string[]): Promise<void> {
 
 async function apply(file: string): Promise<void> {
   const text = readPolicyFile(file);
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  const { name } = await withAuthority(({ authority }) => authority.policies.apply(DEFAULT_TENANT, text, file));
+  const { findDaemon } = await import('../daemon.ts');
+  // A daemon must put it in force as well. Without one, no sandbox has a network to judge.
+  const daemon = await findDaemon(locateHome());
+  const { name } = await (daemon?.call<{ name: string }>('POST', '/v1/policies', { json: { text, file } }) ??
+    store(text, file));
   printLine(name);
+}
+
+async function store(text: string, file: string): Promise<Policy> {
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  return withAuthority(({ authority }) => authority.policies.apply(DEFAULT_TENANT, text, file));
 }
 
 function summarise({ verdict, rule, line, credential }: Explanation): string {
