@@ -5,7 +5,9 @@ const NEEDS_READING = /[%\\;]|\/\/|\/\./;
 
 /** Each is something that a real server or framework does before it routes, in no agreed order. */
 const REWRITES: readonly ((path: string) => string)[] = [
-  (path) => path.replace(/%(?:u00)?([\da-f]{2})/gi, (_, hex: string) => String.fromCharCode(parseInt(hex, 16))),
+  (path) => path.replace(/%(?:u00)?([\da-f]{2})/gi, decodeByte),
+  // A router that splits first and decodes each segment keeps an escaped slash inside its segment.
+  (path) => path.replace(/%(?:u00)?(?!2f)([\da-f]{2})/gi, decodeByte),
   (path) => path.replaceAll('\\', '/'),
   (path) => path.replace(/;[^/]*/g, ''),
   (path) => path.replace(/\/{2,}/g, '/'),
@@ -40,6 +42,10 @@ function foldSegment(segment: string): string {
   let end = text.length;
   while (end > 0 && /[.\s]/.test(text.charAt(end - 1))) end--;
   return text.slice(0, end).trimStart().toUpperCase().toLowerCase();
+}
+
+function decodeByte(_escape: string, hex: string): string {
+  return String.fromCharCode(parseInt(hex, 16));
 }
 
 /** RFC 3986, section 5.2.4. */

@@ -34,6 +34,7 @@ test.each([
   ['https://bücher.test/', 'GET https://xn--bcher-kva.test/', 'allow'],
   ['https://a.test/@s%2fn', 'GET https://a.test/@s%2fn', 'allow'],
   ['https://a.test/*', 'GET https://a.test/@s%2fn', 'deny'],
+  ['https://a.test/g%2Fp/**', 'GET https://a.test/g%2Fp/src%2Fa%20b%2F%2Eenv', 'allow'],
   ['https://a.test/x/**', 'GET https://a.test/x/y/../z', 'allow'],
   ['https://a.test/x/**', 'GET https://a.test/x/../z', 'deny'],
   ['https://a.test/x/**', 'GET https://a.test/x/%252e%252e/z', 'deny'],
@@ -64,6 +65,14 @@ test.each([
   const rules = [{ allow: 'https://a.test/**' }, { deny: 'https://a.test/a/b', id: 'no' }];
   expect(judge(rules, `GET https://a.test${path}`)).toMatchObject({ verdict: 'deny', rule: 'no' });
 });
+
+test.each(['/a/g%2Fp/%62', '/%61/g%2fp/b', '/a/g%2Fp/%42;x', '/a/g%2Fp/b%20', '/a/g%2Fp/ｂ'])(
+  'a denial of /a/*/b also catches %s, whose escaped slash a router may keep in its segment',
+  (path) => {
+    const rules = [{ allow: 'https://a.test/**' }, { deny: 'https://a.test/a/*/b', id: 'no' }];
+    expect(judge(rules, `GET https://a.test${path}`)).toMatchObject({ verdict: 'deny', rule: 'no' });
+  },
+);
 
 test('a credential beats none, but does not follow a path out of its rule', () => {
   const rules = [{ allow: 'https://a.test/**' }, { allow: 'https://a.test/v1/**', credential: 'key' }];
