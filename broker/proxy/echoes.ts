@@ -19,6 +19,16 @@ const json = (text: string): string => JSON.stringify(text).slice(1, -1);
 const strictUrl = (text: string): string =>
   encodeURIComponent(text).replace(/[!'()*]/g, (character) => `%${hex(character, 2).toUpperCase()}`);
 
+const escaped = (character: string): string => `\\u${hex(character, 4)}`;
+const dotNetJson = (text: string): string =>
+  text.replaceAll('\\', '\\\\').replace(/["&'+<>`]|[^ -~]/g, (character) => `\\u${hex(character, 4).toUpperCase()}`);
+
+/** Each escaper writes &, < and > alike, and has its own way with a few more. */
+function html(others: Record<string, string>): (text: string) => string {
+  const entities: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', ...others };
+  return (text) => text.replace(/\W/g, (character) => entities[character] ?? character);
+}
+
 const ENCODINGS: readonly ((text: string) => string)[] = [
   (text) => text,
   (text) => text.replace(/=+$/, ''),
@@ -29,10 +39,23 @@ const ENCODINGS: readonly ((text: string) => string)[] = [
   (text) => strictUrl(text).replace(/%../g, (escape) => escape.toLowerCase()),
   (text) => new URLSearchParams({ '': text }).toString().slice(1),
   json,
-  // PHP, Go and Python each escape more than JSON asks.
+  // PHP, Go, Gson, Python and .NET each escape more than JSON asks.
   (text) => json(text).replaceAll('/', '\\/'),
-  (text) => json(text).replace(/[<>&]/g, (character) => `\\u${hex(character, 4)}`),
-  (text) => json(text).replace(/[^ -~]/g, (character) => `\\u${hex(character, 4)}`),
+  (text) =>
+    json(text)
+      .replaceAll('/', '\\/')
+      .replace(/[^ -~]/g, escaped),
+  (text) => json(text).replace(/[<>&]/g, escaped),
+  (text) => json(text).replace(/[<>&=']/g, escaped),
+  (text) => json(text).replace(/[^ -~]/g, escaped),
+  dotNetJson,
+  // Error pages quote the request: those of XML writers, Express and Rails, Python, Jinja, Go and .NET.
+  html({}),
+  html({ '"': '&quot;', "'": '&#39;' }),
+  html({ '"': '&quot;', "'": '&#x27;' }),
+  html({ '"': '&#34;', "'": '&#39;' }),
+  html({ '"': '&#34;', "'": '&#39;', '+': '&#43;' }),
+  html({ '"': '&quot;', "'": '&#x27;', '+': '&#x2B;' }),
 ];
 
 /** Entries go when their lease does. */

@@ -53,6 +53,19 @@ test('every spelling fits the tail that is held back, and has no control charact
   fc.assert(property, SEEDED);
 });
 
+test.each([
+  ['PHP', String.raw`a+b\/c=d&e'\u00e9`],
+  ['Gson', String.raw`a+b/c\u003dd\u0026e\u0027` + 'é'],
+  ['.NET', String.raw`a\u002Bb/c=d\u0026e\u0027\u00E9`],
+  ['an XML writer', "a+b/c=d&amp;e'é"],
+  ['Express', 'a+b/c=d&amp;e&#39;é'],
+  ["Python's html.escape", 'a+b/c=d&amp;e&#x27;é'],
+  ["Go's html/template", 'a&#43;b/c=d&amp;e&#39;é'],
+])('a secret is found as %s escapes it', (_, echo) => {
+  const scrubber = new Scrubber([echoes("a+b/c=d&e'é")]);
+  expect(`${scrubber.push(Buffer.from(`[${echo}]`))}${scrubber.end()}`).toBe(`[${PH}]`);
+});
+
 test('of two secrets that start alike, the longer is replaced whole', () => {
   expect(new Scrubber([echoes('key'), echoes('key-and-more')]).field('key-and-more key')).toBe(`${PH} ${PH}`);
 });
