@@ -80,10 +80,11 @@ async function judge(sandbox: SandboxContext, incoming: Incoming, facts: Request
   const credentials = credentialsFor(policy, request.target.host);
   if (credentials.length === 0) return request;
   const placeholders = await unlessAborted(leases.placeholders(), incoming.signal);
-  const head = askForScannable(screenKeys(request.head, { credentials, permits, placeholders }), permits);
+  const screened = screenKeys(request.head, { credentials, permits, placeholders });
+  const head = askForScannable(screened.head, permits);
   // All of the host's secrets are needed: one request can read back what another sent.
   const leased = await unlessAborted(leaseAll(leases, credentials), incoming.signal);
-  const lease = credential && chooseLease(leased, credential, request.target.host);
+  const lease = credential && !screened.hasOwnKey ? chooseLease(leased, credential, request.target.host) : undefined;
   return { ...request, head, lease, guard: { scrubber: new Scrubber(leased.map(echoesOf)), permits } };
 }
 

@@ -12,32 +12,38 @@ export interface KeyCheck {
   readonly placeholders: readonly string[];
 }
 
-/** Gives the head with nothing but placeholders where a key can go, or refuses. */
-export function screenKeys(head: RequestHead, { credentials, permits, placeholders }: KeyCheck): RequestHead {
-  if (!permits.includes('cookies') && valuesOf(head.headers, 'cookie').some(Boolean)) {
+export interface Screened {
+  readonly head: RequestHead;
+  /** It holds a foreign key that a rule permits. No secret may replace that key, or travel beside it. */
+  readonly hasOwnKey: boolean;
+}
+
+/** Gives the head with nothing but placeholders and permitted keys where a key can go, or refuses. */
+export function screenKeys(head: RequestHead, check: KeyCheck): Screened {
+  if (!check.permits.includes('cookies') && valuesOf(head.headers, 'cookie').some(Boolean)) {
     throw foreign('the Cookie header', 'Leave it out, or have the rule say "permit: cookies".');
   }
-  if (permits.includes('foreign-keys')) return head;
-  const isForeign = (key: string): boolean => key !== '' && !placeholders.includes(key);
-  for (const { inject } of credentials) {
-    const injector = injectorFor(inject);
-    if (injector.presented(head).some(isForeign)) throw foreign(injector.slot);
-  }
-
-  // Clients fill the other half of a Basic pair with anything, so it cannot be refused. Nor is it sent on.
-  const fixedHalves = credentials.map(({ inject }) =>
-    inject.kind === 'basic' ? (inject.user ?? inject.password) : '',
-  );
-  const prefixes = credentials.flatMap(({ inject }) =>
+  const isForeign = (key: string): boolean => key !== '' && !check.placeholders.includes(key);
+  const prefixes = check.credentials.flatMap(({ inject }) =>
     inject.kind === 'header' && inject.name === 'authorization' ? inject.prefix : [],
   );
   const doubtful = authorizationKeys(head, prefixes).filter((keys) => keys.some(isForeign));
-  for (const keys of doubtful) {
-    const isOurs = keys.some((key) => placeholders.includes(key));
-    const isEmptyPair = keys.length === 2 && keys.every((key) => key === '' || fixedHalves.includes(key));
-    if (!isOurs && !isEmptyPair) throw foreign('the Authorization header');
-  }
-  return doubtful.length > 0 ? { ...head, headers: without(head.headers, 'authorization') } : head;
+  const injectors = check.credentials.map(({ inject }) => injectorFor(inject));
+  const declared = injectors.find((injector) => injector.presented(head).some(isForeign));
+  const slot = doubtful.every((keys) => isOurPair(keys, check)) ? declared?.slot : 'the Authorization header';
+  if (check.permits.includes('foreign-keys')) return { head, hasOwnKey: slot !== undefined };
+  if (slot !== undefined) throw foreign(slot);
+  const headers = doubtful.length > 0 ? without(head.headers, 'authorization') : head.headers;
+  return { head: { ...head, headers }, hasOwnKey: false };
+}
+
+/** Clients fill the other half of a Basic pair with anything, so it cannot be refused. Nor is it sent on. */
+function isOurPair(keys: readonly string[], { credentials, placeholders }: KeyCheck): boolean {
+  const fixedHalves = credentials.map(({ inject }) =>
+    inject.kind === 'basic' ? (inject.user ?? inject.password) : '',
+  );
+  const isEmptyPair = keys.length === 2 && keys.every((key) => key === '' || fixedHalves.includes(key));
+  return isEmptyPair || keys.some((key) => placeholders.includes(key));
 }
 
 function foreign(slot: string, fix = 'Send the placeholder from your environment, or nothing.'): Refusal {

@@ -25,7 +25,9 @@ rules:
   - { allow: ${API}/v1/**, credential: bearer }
   - { allow: ${API}/public/** }
   - { allow: ${API}/session/**, permit: [cookies, foreign-keys, ranges] }
+  - { allow: ${API}/v1/upload/**, permit: foreign-keys }
   - { allow: https://header.example.test/**, credential: header }
+  - { allow: https://header.example.test/upload/**, permit: foreign-keys }
   - { allow: https://password.example.test/**, credential: password }
   - { allow: https://user.example.test/**, credential: user }
   - { allow: https://query.example.test/**, credential: query }
@@ -163,6 +165,15 @@ describe('foreign keys', () => {
     const { head, status } = await broker.curl('-H', 'Authorization: Bearer theirs', '-b', 'a=1', '-r', '0-0', url);
     expect(seen().headers).toMatchObject({ authorization: 'Bearer theirs', cookie: 'a=1', range: 'bytes=0-0' });
     expect([status, head.match(/set-cookie/g)?.length]).toEqual([206, 2]);
+  });
+
+  test('a permitted key is not replaced or joined by the secret of a wider rule', async () => {
+    await broker.curl('-H', 'Authorization: Bearer narrow', `${API}/v1/upload/a`);
+    expect(seen().headers.authorization).toBe('Bearer narrow');
+    await broker.curl('-H', 'Authorization: Bearer narrow', 'https://header.example.test/upload/a');
+    expect(seen().headers).not.toHaveProperty('x-api-key');
+    await broker.curl('-H', `Authorization: Bearer ${PH}`, `${API}/v1/upload/a`);
+    expect(seen().headers.authorization).toBe(`Bearer ${KEY}`);
   });
 
   test('Set-Cookie is dropped otherwise', async () => {
