@@ -8,15 +8,16 @@ export interface QueryInjection {
 
 /** Other parameters keep their bytes and their order. */
 export function queryInjector({ name }: QueryInjection): Injector {
-  // Some servers ignore the case of a name, and some read key[] as key.
-  const isSlot = (pair: string): boolean =>
-    unescape(pair.replace(/=.*/s, '').replaceAll('+', ' ')).replace(/\[.*/s, '').trim().toLowerCase() ===
-    name.toLowerCase();
+  const isSlot = (pair: string): boolean => {
+    const written = unescape(pair.replace(/=.*/s, '').replaceAll('+', ' '));
+    // Some servers read key[] as key.
+    return [written, written.replace(/\[.*/s, '')].some((reading) => foldName(reading) === foldName(name));
+  };
   return {
     slot: `the query parameter "${name}"`,
     presented({ query = '' }) {
-      // Older servers also split on ";".
-      const pairs = query.split(/[&;]/).filter(isSlot);
+      // Older servers also split on ";". To the others it is part of the value.
+      const pairs = [...query.split('&'), ...query.split(/[&;]/)].filter(isSlot);
       return pairs.map((pair) => unescape(pair.replace(/^[^=]*=?/, '')));
     },
     fill(head, value) {
@@ -28,4 +29,9 @@ export function queryInjector({ name }: QueryInjection): Injector {
     },
     onWire: encodeURIComponent,
   };
+}
+
+/** Some servers ignore the case of a name. PHP reads api.key, "api key" and api[key as api_key. */
+function foldName(name: string): string {
+  return name.trim().replace(/[. []/g, '_').toLowerCase();
 }

@@ -8,7 +8,9 @@ import { type Origin, startOrigin } from '../support/origin.ts';
 
 const KEY = 'sk-proj-Zx81mQv7Lr0aTt5NcWb3HhYe2UuKd9Pf';
 const ODD = 'p/a+s"s&w=rd é~!9Qz';
-const HOSTS = ['api', 'header', 'password', 'user', 'query', 'prefix', 'open'].map((name) => `${name}.example.test`);
+const HOSTS = ['api', 'header', 'password', 'user', 'query', 'php', 'prefix', 'open'].map(
+  (name) => `${name}.example.test`,
+);
 const API = 'https://api.example.test';
 const POLICY = `
 version: 1
@@ -19,6 +21,7 @@ credentials:
   password: { secret: odd, env: ODD, inject: { basic: { user: bot } } }
   user: { secret: key, inject: { basic: { password: "" } } }
   query: { secret: odd, inject: { query: key } }
+  php: { secret: key, inject: { query: api_key } }
   prefix: { secret: key, inject: { header: Authorization, prefix: Token token= } }
 rules:
   - { allow: https://prefix.example.test/**, credential: prefix }
@@ -31,6 +34,7 @@ rules:
   - { allow: https://password.example.test/**, credential: password }
   - { allow: https://user.example.test/**, credential: user }
   - { allow: https://query.example.test/**, credential: query }
+  - { allow: https://php.example.test/**, credential: php }
   - { allow: https://open.example.test/** }
 `;
 
@@ -140,6 +144,14 @@ describe('foreign keys', () => {
     ['Authorization beside another slot', '-H', 'Authorization: theirs', 'https://header.example.test/'],
     ['the declared parameter, escaped', '-X', 'GET', 'https://query.example.test/?key=&%4Bey=theirs'],
     ['that parameter after a semicolon', '-X', 'GET', 'https://query.example.test/?a=1;key=theirs'],
+    ['that parameter with a semicolon in its value', '-X', 'GET', 'https://query.example.test/?key=;theirs'],
+    ['that parameter as an array', '-X', 'GET', 'https://query.example.test/?key[]=theirs'],
+    [
+      'a parameter that PHP reads as the declared one',
+      '-X',
+      'GET',
+      'https://php.example.test/?api_key=&api.key=theirs',
+    ],
   ])('refused: %s', async (_, ...args) => {
     const { status, body } = await broker.curl(...args);
     expect([status, JSON.parse(body).error]).toEqual([403, 'foreign_key']);
