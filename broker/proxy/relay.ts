@@ -31,7 +31,7 @@ export async function relay(
     const { status, headers, body } = guard && hasBody ? makeScannable(received, guard.permits) : received;
     // Alt-Svc would send the client to HTTP/3, which has no way out.
     const passed = without(endToEnd(headers), 'alt-svc');
-    response.writeHead(status, toRawHeaders(guard ? guardHeaders(passed, guard, hasBody) : passed));
+    response.writeHead(status, toRawHeaders(lengthLast(guard ? guardHeaders(passed, guard, hasBody) : passed)));
     if (!hasBody) {
       // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
       body.resume();
@@ -55,6 +55,11 @@ export async function relay(
 function carriesBody({ status, headers }: Reply, response: ServerResponse): boolean {
   const isEmpty = valuesOf(headers, 'content-length').includes('0');
   return response.req.method !== 'HEAD' && status !== 204 && status !== 304 && !isEmpty;
+}
+
+/** Once Node has seen a length, it reads Content-Disposition as UTF-8, and then garbles or rejects a file's name. */
+function lengthLast(headers: readonly Header[]): Header[] {
+  return [...without(headers, 'content-length'), ...headers.filter(({ name }) => name === 'content-length')];
 }
 
 function guardHeaders(headers: readonly Header[], { scrubber, permits }: ReplyGuard, hasBody: boolean): Header[] {

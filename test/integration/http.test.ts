@@ -82,6 +82,14 @@ test('H7: HEAD keeps its length', async () => {
   expect((await stage.broker.curl('-I', API)).head).toMatch(/^content-length: 12345\r$/im);
 });
 
+test.each(['日本.txt', 'café.txt'])('a download keeps its name, %s, after its length', async (name) => {
+  const field = `Content-Disposition: attachment; filename="${name}"`;
+  // Written raw, since Node would garble it at the origin too.
+  stage.origin.handler = (_, { socket }) =>
+    socket?.end(`HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n${field}\r\n\r\nok`);
+  expect(await stage.broker.curl(API)).toMatchObject({ status: 200, head: expect.stringContaining(field), body: 'ok' });
+});
+
 test('a 304 that states a length is passed on', async () => {
   stage.origin.handler = (_, response) => response.writeHead(304, { 'content-length': 12345 }).end();
   expect(await stage.broker.curl(API)).toMatchObject({ code: 0, status: 304 });
