@@ -104,6 +104,7 @@ test.each([
   ['longer than 8192', ['key'], 'hunter2'.repeat(100_000)],
   ['not UTF-8', ['key'], Buffer.from('hunter2\xff', 'latin1')],
   ['cannot be an argument', ['key', 'hunter2'], ''],
+  ['the only option is --host', ['key', '--value=hunter2'], ''],
   ['not a valid name', ['key=hunter2'], 'x'],
   ['is not a host', ['key', '--host', 'https://a.example.test/'], 'hunter2'],
 ])('secret set refuses, without quoting the value: %s', async (cause, args, stdin) => {

@@ -13,8 +13,9 @@ export function registerSecretCommands(program: Command): void {
     .description('store or rotate a secret, read from standard input')
     .argument('<name>')
     .option('--host <host>', 'never send it to any other host (repeatable)', collect)
-    // Commander's own complaint could quote a key that was given as an argument.
+    // Commander's own complaint could quote a key that was given as an argument or an option.
     .allowExcessArguments()
+    .allowUnknownOption()
     .action(set);
   secret
     .command('list')
@@ -32,7 +33,7 @@ function collect(value: string, earlier: string[] = []): string[] {
 async function set(name: string, options: { host?: string[] }, command: Command): Promise<void> {
   if (command.args.length > 1) {
     const fix = 'Pipe it in, so that it stays out of process lists: echo "$KEY" | outkey secret set NAME';
-    throw new OutkeyError('invalid_input', 'The value cannot be an argument.', fix);
+    throw new OutkeyError('invalid_input', 'The value cannot be an argument, and the only option is --host.', fix);
   }
   const { checkSecretName } = await import('../../../broker/authority/secret-input.ts');
   checkSecretName(name);
