@@ -36,6 +36,11 @@ test('explain gives the verdict, the rule and the credential', async () => {
   });
 });
 
+test('explain says that --body takes a file', async () => {
+  const { code, stderr } = await home.run(['policy', 'explain', BILLING, 'POST', 'https://a.test/', '--body', '{}']);
+  expect([code, stderr]).toEqual([1, expect.stringContaining('fix: Give --body the path of a file')]);
+});
+
 test('a failing test is shown with its line', async () => {
   const file = home.write(
     'failing.yaml',

@@ -1,4 +1,4 @@
-import { accessSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import type { Explanation } from '../../../broker/policy/explain.ts';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
@@ -39,7 +39,10 @@ async function explainRequest(
   options: { body?: string; json?: boolean },
 ): Promise<void> {
   const policy = await load(file);
-  if (options.body !== undefined) accessSync(options.body);
+  if (options.body !== undefined && !existsSync(options.body)) {
+    const fix = "Give --body the path of a file that holds the request's body.";
+    throw new OutkeyError('invalid_input', 'The file of --body does not exist.', fix);
+  }
   const { parseTargets } = await import('../../../broker/policy/pattern.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');
   const [target, ...more] = parseTargets(`${method} ${url}`);
