@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { isIP } from 'node:net';
-import { availableParallelism } from 'node:os';
+import { availableParallelism, totalmem } from 'node:os';
 import { resolve } from 'node:path';
 import { domainToASCII } from 'node:url';
 import ipaddr from 'ipaddr.js';
@@ -13,12 +13,27 @@ import { readYamlFile } from './yaml-file.ts';
 import { chosenBy, formatVersion, hasKey, integer, list, mapping, parsedBy, section } from './yaml-schema.ts';
 import { YamlSource } from './yaml.ts';
 
+export const SANDBOX_RANGES = {
+  cpus: [1, 32],
+  memoryMiB: [256, 65_536],
+  diskMiB: [256, 262_144],
+  maxProcesses: [16, 1_000_000],
+} as const;
+
+/** Guests share their template's memory, and few touch all of their own. */
+const MEMORY_OVERCOMMIT = 4;
+
 export interface Config {
   readonly upstream: UpstreamConfig;
   readonly kms: KmsConfig;
   readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
   readonly vmm: 'qemu';
-  readonly sandbox: { readonly cpus: number; readonly memoryMiB: number; readonly diskMiB: number };
+  /** The defaults of a new sandbox. */
+  readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
+  /** How many machines wait, restored, for each template. */
+  readonly pool: { readonly size: number };
+  /** The most that may run at once. */
+  readonly capacity: { readonly sandboxes: number; readonly memoryMiB: number };
 }
 
 export interface UpstreamConfig {
@@ -65,9 +80,14 @@ function configSchema(home: Home): z.ZodType<Config> {
   });
   const workers = integer(1, 64).default(Math.min(4, Math.ceil(availableParallelism() / 2)));
   const sandbox = mapping({
-    cpus: integer(1, 32).default(1),
-    memoryMiB: integer(256, 65_536).default(512),
-    diskMiB: integer(256, 1_048_576).default(4096),
+    cpus: integer(...SANDBOX_RANGES.cpus).default(1),
+    memoryMiB: integer(...SANDBOX_RANGES.memoryMiB).default(512),
+    diskMiB: integer(...SANDBOX_RANGES.diskMiB).default(4096),
+    maxProcesses: integer(...SANDBOX_RANGES.maxProcesses).default(1024),
+  });
+  const capacity = mapping({
+    sandboxes: integer(1, 100_000).default(1000),
+    memoryMiB: integer(256, 1_073_741_824).default(Math.floor((totalmem() * MEMORY_OVERCOMMIT) / 2 ** 20)),
   });
   const localKms = mapping({
     provider: z.enum(['local', 'aws']).optional(),
@@ -87,6 +107,8 @@ function configSchema(home: Home): z.ZodType<Config> {
     broker: section(mapping({ workers, limits: section(limits) })),
     vmm: z.literal('qemu').default('qemu'),
     sandbox: section(sandbox),
+    pool: section(mapping({ size: integer(0, 100).default(2) })),
+    capacity: section(capacity),
   });
 }
 

@@ -7,6 +7,8 @@ const STATUS_BY_CODE = {
   permission_denied: 403,
   not_found: 404,
   conflict: 409,
+  snapshot_unusable: 409,
+  memory_unusable: 409,
   too_large: 413,
   internal: 500,
   corrupt_data: 500,
@@ -14,6 +16,7 @@ const STATUS_BY_CODE = {
   guest_failure: 502,
   not_set_up: 503,
   unavailable: 503,
+  at_capacity: 503,
   kms_unavailable: 503,
   audit_unavailable: 503,
 } as const;
@@ -44,4 +47,8 @@ export function messageOf(error: unknown): string {
 /** The `code` of a Node system error, such as `ENOENT`, or of an `OutkeyError`. */
 export function codeOf(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+export function isDiskFull(error: unknown): boolean {
+  return ['ENOSPC', 'EDQUOT', 'SQLITE_FULL'].includes(codeOf(error) ?? '');
 }

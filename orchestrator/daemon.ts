@@ -1,23 +1,19 @@
 // Puts the orchestrator together, and takes it apart in the reverse order.
 import { rm } from 'node:fs/promises';
-import { hostname } from 'node:os';
-import { join } from 'node:path';
 import { pino } from 'pino';
-import { Authority } from '../broker/authority/authority.ts';
-import { BrokerPool } from '../broker/pool.ts';
 import { loadConfig } from '../core/config.ts';
 import { openDatabase } from '../core/database.ts';
 import { OutkeyError } from '../core/errors.ts';
-import { createHome, type Home } from '../core/home.ts';
+import { createHome, DEFAULT_TENANT, type Home } from '../core/home.ts';
 import { lockFile } from '../core/lock.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { createApi } from './api/server.ts';
 import { requireHost } from './host/requirements.ts';
-import { Machines } from './machines/machines.ts';
+import { Ports } from './ports/ports.ts';
+import { recover } from './sandbox/recovery.ts';
 import { Sandboxes } from './sandbox/sandboxes.ts';
-import { Store } from './store/store.ts';
-import { Templates } from './templates/templates.ts';
-import { Qemu } from './vmm/qemu/driver.ts';
+import { openServices } from './sandbox/services.ts';
+import { startTimers } from './sandbox/timers.ts';
 
 export interface Daemon {
   /** Resolves when a caller asks the daemon to stop. */
@@ -27,6 +23,8 @@ export interface Daemon {
 }
 
 export async function startDaemon(home: Home): Promise<Daemon> {
+  // A jailed VMM must be able to read the files that it is given. The folders above them keep others out.
+  process.umask(0o022);
   const config = loadConfig(home);
   requireHost();
   const image = requireImage(home.cache);
@@ -36,21 +34,17 @@ export async function startDaemon(home: Home): Promise<Daemon> {
 
   const log = pino({ base: undefined, timestamp: pino.stdTimeFunctions.isoTime }, process.stderr);
   const database = openDatabase(home);
-  const authority = await Authority.open({ home, config, database });
-  const store = await Store.open(database);
-  const [broker, vmm] = await Promise.all([
-    BrokerPool.start({ home, config, authority, log }),
-    Qemu.open(image.parts.tools),
-  ]);
-  const machines = new Machines(vmm, join(home.root, 'machines'));
-  const caCertificate = (tenant: string): Promise<string> => authority.caCertificate(tenant);
-  const templates = new Templates({ directory: join(home.root, 'templates'), image, machines, caCertificate });
-  const sandboxes = new Sandboxes({ node: hostname(), config, log, store, authority, broker, templates, machines });
-  await sandboxes.recover();
+  const services = await openServices({ home, config, image, database, log });
+  const sandboxes = new Sandboxes(services);
+  await recover(sandboxes);
+  const ports = await Ports.restore(sandboxes);
+  const stopTimers = startTimers(sandboxes);
+  const usual = await services.templates.find(DEFAULT_TENANT, config.sandbox).catch(() => undefined);
+  if (usual) services.pool.stock(usual);
 
   let shutDown = (): void => {};
   const stopRequested = new Promise<void>((resolve) => (shutDown = resolve));
-  const api = createApi({ log, sandboxes, shutDown });
+  const api = createApi({ log, sandboxes, ports, shutDown });
   await rm(home.apiSocket, { force: true });
   await api.ready();
   // The socket's mode is the authentication, so it must be right from the first instant.
@@ -60,8 +54,11 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   return {
     stopRequested,
     async stop() {
+      stopTimers();
+      ports.stop();
       await api.close();
-      await broker.close();
+      await Promise.all([sandboxes.settled(), services.pool.close()]);
+      await services.broker.close();
       await database.destroy();
     },
   };

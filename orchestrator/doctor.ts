@@ -5,6 +5,7 @@ import { loadConfig } from '../core/config.ts';
 import { messageOf, OutkeyError } from '../core/errors.ts';
 import type { Home } from '../core/home.ts';
 import { requireImage } from '../guest-image/image.ts';
+import { Cgroups } from './host/cgroups.ts';
 import { requirePackages, requirePlatform, requireRoot } from './host/requirements.ts';
 
 const GIB = 1024 ** 3;
@@ -45,6 +46,7 @@ const CHECKS: Check[] = [
     ),
   },
   { name: 'network', needs: ['platform', 'user', 'packages'], run: checkNetwork },
+  { name: 'cgroups', needs: ['platform', 'user'], run: async () => `version ${(await Cgroups.open()).version}` },
   { name: 'disk', run: checkDisk },
   {
     name: 'isolation',

@@ -8,6 +8,8 @@ import { missingPackages, requirePlatform, requireRoot } from './host/requiremen
 export async function setUp(home: Home, report: (line: string) => void, signal: AbortSignal): Promise<void> {
   requirePlatform();
   requireRoot();
+  // A jailed VMM must be able to read the image.
+  process.umask(0o022);
   const mustBuild = missingParts(locateImage(home.cache)).length > 0;
   await installPackages([...missingPackages('run'), ...(mustBuild ? missingPackages('build') : [])], report);
   signal.throwIfAborted();

@@ -1,6 +1,9 @@
-// Joins this process's streams and signals to a command in a sandbox.
+// Joins this process's streams, signals and terminal to a command in a sandbox.
+import { spawnSync } from 'node:child_process';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
-import type { OutputLine, StartRequest } from '../../orchestrator/api/schemas.ts';
+import { printable } from '../../core/text.ts';
+import type { OutputLine, StartRequest, StartResult } from '../../orchestrator/api/schemas.ts';
+import type { TerminalSize } from '../../orchestrator/guest/agent.ts';
 import { route, type Transport } from '../sdk/transport.ts';
 import { progress } from './output.ts';
 import { ENDING_SIGNALS, exitCodeOf } from './signals.ts';
@@ -10,16 +13,28 @@ const FORWARDED_SIGNALS = [...ENDING_SIGNALS, 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'] a
 const INSIST_MS = 2000;
 const KILL_WAIT_MS = 2000;
 
+export interface Attachment {
+  sandbox: string;
+  id: string;
+  offset: number;
+  pty: boolean;
+  /** Whether we started it. If not, it is not ours to end: neither by closing its stdin nor by a broken pipe. */
+  owned: boolean;
+}
+
+export async function startProcess(daemon: Transport, sandbox: string, json: StartRequest): Promise<string> {
+  const { id, notice } = await daemon.call<StartResult>('POST', route`/v1/sandboxes/${sandbox}/processes`, { json });
+  if (notice) progress(`outkey: ${sandbox}: ${printable(notice)}`);
+  return id;
+}
+
 /** Runs a command as if it were this process, and returns its exit code. */
 export async function runAttached(daemon: Transport, sandbox: string, request: StartRequest): Promise<number> {
-  const started = daemon
-    .call<{ id: string }>('POST', route`/v1/sandboxes/${sandbox}/processes`, { json: { ...request, stdin: true } })
-    .then(({ id }) => route`/v1/sandboxes/${sandbox}/processes/${id}`);
+  const started = startProcess(daemon, sandbox, { ...request, stdin: true });
   const over = new AbortController();
-  const { signal } = over;
-  const send = (name: NodeJS.Signals): void =>
+  const send = (signal: NodeJS.Signals): void =>
     void started
-      .then((path) => daemon.call('POST', `${path}/signal`, { json: { signal: name }, signal }))
+      .then((id) => daemon.call('POST', `${pathOf({ sandbox, id })}/signal`, { json: { signal }, signal: over.signal }))
       .catch(() => {});
 
   let lastAsked = 0;
@@ -32,36 +47,78 @@ export async function runAttached(daemon: Transport, sandbox: string, request: S
     if (insists) setTimeout(() => process.exit(exitCodeOf(name)), KILL_WAIT_MS).unref();
   };
   for (const name of FORWARDED_SIGNALS) process.on(name, forward);
-
   try {
-    const path = await started;
-    // Whatever breaks the input also breaks the output, which reports it.
-    daemon.call('POST', `${path}/input`, { bytes: process.stdin, signal }).catch(() => {});
-    return await copyOutput(daemon.lines('GET', `${path}/output`, { signal }), () => send('SIGPIPE'));
+    return await attach(daemon, { sandbox, id: await started, offset: 0, pty: request.pty !== undefined, owned: true });
   } finally {
     over.abort();
-    process.stdin.destroy();
     for (const name of FORWARDED_SIGNALS) process.off(name, forward);
   }
 }
 
-async function copyOutput(lines: AsyncIterable<OutputLine>, onBrokenPipe: () => void): Promise<number> {
-  let broken = false;
-  for await (const line of lines) {
-    if (line.type === 'exit') return line.exitCode;
-    if (line.type === 'gap') {
-      progress(`outkey: ${line.bytes} bytes of output were dropped while nobody was reading.`);
-      continue;
-    }
-    const error = await new Promise((resolve) => process[line.type].write(Buffer.from(line.data, 'base64'), resolve));
-    if (!error || broken) continue;
-    if (codeOf(error) !== 'EPIPE') throw error;
-    broken = true;
-    onBrokenPipe();
+/** Copies a command's output and feeds its input until it ends, and returns its exit code. `to.offset` keeps the place. */
+export async function attach(daemon: Transport, to: Attachment): Promise<number> {
+  const path = pathOf(to);
+  const over = new AbortController();
+  const { signal } = over;
+  // Whatever breaks these also breaks the output, which reports it.
+  const post = (action: string, body: object): void =>
+    void daemon.call('POST', `${path}/${action}`, { ...body, signal }).catch(() => {});
+  const resize = (): void => post('resize', { json: terminalSize() });
+  const raw = to.pty && process.stdin.isTTY;
+  if (raw) {
+    process.stdin.setRawMode(true);
+    // Node's raw mode still turns line feeds into new lines, which would garble full-screen programs.
+    spawnSync('stty', ['-opost'], { stdio: ['inherit', 'ignore', 'ignore'] });
+    process.on('SIGWINCH', resize);
+    if (!to.owned) resize();
   }
-  throw new OutkeyError(
-    'unavailable',
-    "The command's output ended before it did.",
-    'See daemon.log in the home folder.',
-  );
+  post(`input?close=${to.owned}`, { bytes: process.stdin });
+
+  try {
+    for await (const line of daemon.lines<OutputLine>('GET', `${path}/output?offset=${to.offset}`, { signal })) {
+      if (line.type === 'exit') return line.exitCode;
+      if (await show(line, to)) continue;
+      if (to.owned) await daemon.call('POST', `${path}/signal`, { json: { signal: 'SIGPIPE' } });
+      return exitCodeOf('SIGPIPE');
+    }
+    throw new OutkeyError(
+      'unavailable',
+      "The command's output ended before it did.",
+      'See daemon.log in the home folder.',
+    );
+  } catch (error) {
+    if (!(error instanceof OutkeyError) || error.code !== 'unavailable') throw error;
+    throw new OutkeyError(error.code, error.message, `The command may still run. ${howToReattach(to)}`);
+  } finally {
+    over.abort();
+    if (raw) process.stdin.setRawMode(false);
+    process.off('SIGWINCH', resize);
+    process.stdin.destroy();
+  }
+}
+
+export function howToReattach({ sandbox, id, offset }: Attachment): string {
+  return `Go on with \`outkey attach ${sandbox} ${id} --offset ${offset}\`.`;
+}
+
+export function terminalSize(): TerminalSize {
+  return { rows: process.stdout.rows || 24, columns: process.stdout.columns || 80 };
+}
+
+/** Returns false if our own reader has gone. */
+async function show(line: Exclude<OutputLine, { type: 'exit' }>, to: Attachment): Promise<boolean> {
+  if (line.type === 'gap') {
+    progress(`outkey: ${line.bytes} bytes of output were dropped while nobody was reading.`);
+    to.offset = line.offset + line.bytes;
+    return true;
+  }
+  const data = Buffer.from(line.data, 'base64');
+  const error = await new Promise((resolve) => process[line.type].write(data, resolve));
+  if (error && codeOf(error) !== 'EPIPE') throw error;
+  to.offset = line.offset + data.length;
+  return !error;
+}
+
+function pathOf({ sandbox, id }: Pick<Attachment, 'sandbox' | 'id'>): string {
+  return route`/v1/sandboxes/${sandbox}/processes/${id}`;
 }

@@ -4,24 +4,49 @@ import type { Command } from 'commander';
 import { readPolicyFile } from '../../broker/policy/file.ts';
 import type { CreateRequest, SandboxView } from '../../orchestrator/api/schemas.ts';
 import { progress } from './output.ts';
+import { duration, size, wholeNumber } from './values.ts';
 
 const SLOW_START_MS = 2500;
 
 export interface CreateFlags {
   policy?: string;
+  from?: string;
+  cpus?: number;
+  memory?: number;
+  disk?: number;
+  maxProcesses?: number;
+  lifetime?: number;
+  idleTimeout?: number;
+  checkpointEvery?: number;
+  keep?: number;
 }
 
 export function withCreateFlags(command: Command): Command {
-  return command.option(
-    '--policy <file|name>',
-    'a policy file, or the name of an applied policy (default: no network)',
-  );
+  return command
+    .option('--policy <file|name>', 'a policy file, or the name of an applied policy (default: no network)')
+    .option('--from <checkpoint>', "start from a checkpoint, given by its id, with its sandbox's settings")
+    .option('--cpus <count>', 'how many CPUs it has', wholeNumber)
+    .option('--memory <size>', 'how much memory it has, such as 2G', size)
+    .option('--disk <size>', 'how much it can write', size)
+    .option('--max-processes <count>', 'how many processes and threads a user may have in it', wholeNumber)
+    .option('--lifetime <time>', 'remove it after this long, such as 8h', duration);
 }
 
-export function createRequest({ policy }: CreateFlags): CreateRequest {
-  if (policy === undefined) return {};
-  const isFile = existsSync(policy) || /\/|\.(ya?ml|json)$/i.test(policy);
-  return { policy: isFile ? { text: readPolicyFile(policy), file: policy } : policy };
+export function createRequest(flags: CreateFlags): CreateRequest {
+  const { policy, from, cpus, maxProcesses } = flags;
+  const isFile = policy !== undefined && (existsSync(policy) || /\/|\.(ya?ml|json)$/i.test(policy));
+  return {
+    policy: isFile ? { text: readPolicyFile(policy), file: policy } : policy,
+    from,
+    cpus,
+    memoryMiB: flags.memory,
+    diskMiB: flags.disk,
+    maxProcesses,
+    lifetimeSeconds: flags.lifetime,
+    idleSeconds: flags.idleTimeout,
+    checkpointSeconds: flags.checkpointEvery,
+    keepCheckpoints: flags.keep,
+  };
 }
 
 /** Waits for a new sandbox, explaining a long wait and warning of a weak boundary. */

@@ -27,7 +27,7 @@ const interrupted = new AbortController();
 const terminal = new Terminal(home, interrupted.signal);
 void nextSignal().then((signal) => interrupted.abort(signal));
 
-async function showMainJob(): Promise<void> {
+async function showMainJob(): Promise<string> {
   heading('Store a key, and say where it may go.');
   await terminal.show(['secret', 'set', 'api-key'], key);
   for (const line of ['$ cat agent.yaml', ...POLICY.split('\n')]) printLine(line);
@@ -47,6 +47,28 @@ async function showMainJob(): Promise<void> {
 
   heading('Both calls are in the audit log.');
   await terminal.show(['audit', 'query']);
+  return id;
+}
+
+async function showLifecycle(id: string): Promise<void> {
+  heading('Start a process that keeps a number in its memory only, and tells it when asked.');
+  const keeper = 'mkfifo ask; n=$RANDOM; while :; do echo "process $$ holds $n" >ask; sleep 0.5; done';
+  await terminal.show(['exec', id, '--detach', '--', 'bash', '-c', keeper]);
+  await terminal.run(['exec', id, '--', 'sh', '-c', 'until [ -p ask ]; do sleep 0.1; done']);
+  await terminal.show(['exec', id, '--', 'head', '-1', 'ask']);
+
+  heading('Pause the sandbox, stop the daemon, and resume. The process is still there.');
+  await terminal.show(['pause', id]);
+  await terminal.show(['down']);
+  await terminal.show(['resume', id]);
+  await terminal.show(['exec', id, '--', 'head', '-1', 'ask']);
+
+  heading('Branch it while it runs. Each branch has the process, and its own disk, randomness and audit identity.');
+  const branches = (await terminal.show(['branch', id, '-n', '2'])).split('\n');
+  for (const branch of branches) {
+    await terminal.show(['exec', branch, '--', 'sh', '-c', 'head -1 ask; openssl rand -hex 8']);
+  }
+  await terminal.show(['ls', '--tree']);
 }
 
 async function cleanUp(): Promise<void> {
@@ -60,7 +82,7 @@ try {
   await writeFile(join(home, 'agent.yaml'), POLICY);
   await writeFile(join(home, 'api-ca.pem'), api.ca);
   await writeFile(join(home, 'config.yaml'), `upstream: { hosts: { ${HOST}: "${api.address}" }, ca: [api-ca.pem] }`);
-  await showMainJob();
+  await showLifecycle(await showMainJob());
 } catch (error) {
   if (!interrupted.signal.aborted) reportFailure(error);
   process.exitCode = interrupted.signal.aborted ? exitCodeOf(interrupted.signal.reason as NodeJS.Signals) : 1;

@@ -1,49 +1,61 @@
 package main
 
 import (
+	"encoding/binary"
 	"os"
 	"sync"
 )
 
-// An input counts what a process was given, so that the host knows where to go on after a broken connection.
+const (
+	sequenceBytes = 4
+	maxWriters    = 1024
+	controlD      = 4
+)
+
+// An input is a process's stdin. Each writer numbers its frames, so that it can send one again after a pause.
 type input struct {
 	sync.Mutex
 	file     *os.File
-	received int64
+	terminal bool
+	applied  map[string]uint32
 }
 
-type inputStatus struct {
-	Offset int64 `json:"offset"`
-	Closed bool  `json:"closed"`
-}
-
-// receiveInput reports the offset at first and after each frame. An empty frame ends the input.
-func receiveInput(c *call, request processRequest) error {
+// receiveInput answers each frame with whether stdin is closed. A frame with a number and no data ends the input.
+func receiveInput(c *call, request struct{ ID, Writer string }) error {
 	p, err := findProcess(request.ID)
 	if err != nil {
 		return err
 	}
-	for status := p.input.write(nil); ; {
-		if err := c.reply(status); err != nil {
-			return err
-		}
-		_, data, err := c.receive()
-		if err != nil {
+	for {
+		_, frame, err := c.receive()
+		if err != nil || len(frame) < sequenceBytes {
 			return nil
 		}
-		if len(data) == 0 {
-			p.input.close()
-		}
-		status = p.input.write(data)
+		err = p.input.apply(request.Writer, binary.BigEndian.Uint32(frame), frame[sequenceBytes:])
+		c.reply(map[string]bool{"closed": err != nil})
 	}
 }
 
-func (in *input) write(data []byte) inputStatus {
+func (in *input) apply(writer string, sequence uint32, data []byte) (err error) {
 	in.Lock()
 	defer in.Unlock()
-	n, err := in.file.Write(data)
-	in.received += int64(n)
-	return inputStatus{in.received, err != nil}
+	if sequence <= in.applied[writer] {
+		return nil
+	}
+	if in.applied == nil || len(in.applied) > maxWriters {
+		in.applied = map[string]uint32{}
+	}
+	in.applied[writer] = sequence
+	switch {
+	case len(data) > 0:
+		_, err = in.file.Write(data)
+	case in.terminal:
+		// Closing a terminal would hang it up.
+		_, err = in.file.Write([]byte{controlD})
+	default:
+		in.close()
+	}
+	return err
 }
 
 // close takes no lock, so that it ends a write that is blocked.

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"os"
@@ -18,7 +19,16 @@ var operations = map[string]func(*call) error{
 	"output":    handle(streamOutput),
 	"input":     handle(receiveInput),
 	"signal":    handle(signalProcess),
+	"resize":    handle(resizeTerminal),
 	"processes": handle(listProcesses),
+	"bridge":    handle(bridge),
+	"stat":      asUser(statFile),
+	"list":      asUser(listFiles),
+	"read":      asUser(readFile),
+	"write":     asUser(writeFile),
+	"pack":      asUser(packArchive),
+	"unpack":    asUser(unpackArchive),
+	"watch":     asUser(watchFiles),
 }
 
 func main() {
@@ -69,5 +79,7 @@ func serve(conn *net.TCPConn) {
 		c.fail(fmt.Errorf("unknown operation %q", name))
 	} else if err := operation(c); err != nil {
 		c.fail(err)
+		// Closing on unread data would reset the connection, and the failure could be lost.
+		io.Copy(io.Discard, conn)
 	}
 }

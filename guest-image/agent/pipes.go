@@ -13,6 +13,9 @@ const (
 	maxPipeBytes = 1 << 20
 )
 
+// As a deadline, it ends a read that is blocked.
+var longAgo = time.Unix(1, 0)
+
 // A source is our end of something that a process writes to.
 type source struct {
 	kind byte
@@ -84,7 +87,7 @@ func (p *process) drain(s source, buffer []byte) {
 
 func (p *process) finish(exitCode int) {
 	for _, s := range p.sources {
-		s.file.SetReadDeadline(time.Now())
+		s.file.SetReadDeadline(longAgo)
 	}
 	p.pumps.Wait()
 	p.input.close()

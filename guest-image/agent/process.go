@@ -20,6 +20,7 @@ const (
 type process struct {
 	id, command string
 	pid         int
+	unlisted    bool
 	reaped      bool // under the table's lock
 	input       input
 	output      *output
@@ -31,7 +32,9 @@ type startRequest struct {
 	ID, User, Cwd     string
 	Command           []string
 	Env               map[string]string
+	Pty               *windowSize
 	Stdin, Background bool
+	Unlisted          bool
 }
 
 // startProcess starts an id once, so that the host may ask again when a reply was lost.
@@ -61,13 +64,19 @@ func spawn(request startRequest) (*process, error) {
 		return nil, failure{fmt.Sprintf("there is no folder %q to run in", directory), fs.ErrInvalid}
 	}
 	p := &process{id: request.ID, command: strings.Join(request.Command, " "), output: newOutput(request.Background)}
-	attributes := &syscall.SysProcAttr{Setsid: true, Credential: &user.credential}
-	files, err := p.openPipes(user)
+	p.unlisted = request.Unlisted
+	attributes := &syscall.SysProcAttr{Setsid: true, Setctty: request.Pty != nil, Credential: &user.credential}
+	var files []*os.File
+	if request.Pty != nil {
+		files, err = p.openTerminal(user, *request.Pty)
+	} else {
+		files, err = p.openPipes(user)
+	}
 	if err != nil {
 		return nil, err
 	}
 	defer closeAll(files)
-	if !request.Stdin {
+	if !request.Stdin && request.Pty == nil {
 		p.input.close()
 	}
 	p.startPumps()

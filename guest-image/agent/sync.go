@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -12,14 +13,32 @@ import (
 const (
 	ioctlAddEntropy = 0x40085203 // RNDADDENTROPY
 	ioctlReseed     = 0x5207     // RNDRESEEDCRNG
+	limitProcesses  = 6          // RLIMIT_NPROC
 )
 
-type syncRequest struct{ Entropy []byte }
+type syncRequest struct {
+	Entropy      []byte
+	Machine      string
+	MaxProcesses uint64
+}
 
-// syncGuest mends what a snapshot leaves wrong: a late clock, and randomness that every clone shares.
+// The machine that we last found ourselves on. Another one means that we were restored.
+var current struct {
+	sync.Mutex
+	machine string
+}
+
+// syncGuest mends what a snapshot leaves wrong: a late clock, randomness that every clone shares, and dead connections.
 func syncGuest(c *call, request syncRequest) error {
 	if err := reseed(request.Entropy); err != nil {
 		return fmt.Errorf("reseeding: %w", err)
+	}
+	if err := noteMachine(c, request.Machine); err != nil {
+		return fmt.Errorf("resetting connections: %w", err)
+	}
+	// Commands inherit the limit. It does not bind root, so a fork bomb cannot take our threads.
+	if limit := request.MaxProcesses; limit > 0 {
+		syscall.Setrlimit(limitProcesses, &syscall.Rlimit{Cur: limit, Max: limit})
 	}
 	// The time comes last and apart, since the request may have waited long for a guest that was just waking.
 	for {
@@ -35,6 +54,16 @@ func syncGuest(c *call, request syncRequest) error {
 			return fmt.Errorf("setting the clock: %w", err)
 		}
 	}
+}
+
+func noteMachine(c *call, machine string) error {
+	current.Lock()
+	defer current.Unlock()
+	if current.machine == machine {
+		return nil
+	}
+	current.machine = machine
+	return resetConnections(c.conn)
 }
 
 func reseed(entropy []byte) error {

@@ -21,8 +21,6 @@ var table struct {
 	processes []*process
 }
 
-type processRequest struct{ ID string }
-
 func findProcess(id string) (*process, error) {
 	table.Lock()
 	defer table.Unlock()
@@ -47,12 +45,15 @@ func listProcesses(c *call, _ empty) error {
 	processes := append([]*process(nil), table.processes...)
 	table.Unlock()
 	for _, p := range processes {
+		if p.unlisted {
+			continue
+		}
 		size, exitCode := p.output.status()
 		command := p.command
 		if len(command) > maxShownBytes {
 			command = command[:maxShownBytes]
 		}
-		entry := map[string]any{"id": p.id, "pid": p.pid, "command": command, "outputBytes": size, "exitCode": exitCode}
+		entry := map[string]any{"id": p.id, "pid": p.pid, "command": command, "pty": p.input.terminal, "outputBytes": size, "exitCode": exitCode}
 		if err := c.reply(entry); err != nil {
 			return err
 		}

@@ -1,6 +1,6 @@
 // What the routes share: the caller, errors and streamed replies.
 import { once } from 'node:events';
-import type { FastifyInstance, FastifyReply } from 'fastify';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type {
   FastifyBaseLogger,
   RawReplyDefaultExpression,
@@ -8,7 +8,7 @@ import type {
   RawServerDefault,
 } from 'fastify';
 import { hasZodFastifySchemaValidationErrors, type ZodTypeProvider } from 'fastify-type-provider-zod';
-import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
+import { isDiskFull, messageOf, OutkeyError } from '../../core/errors.ts';
 import type { Actor } from '../sandbox/services.ts';
 import type { ErrorBody } from './schemas.ts';
 
@@ -26,6 +26,7 @@ declare module 'fastify' {
   }
 }
 
+export const BYTES = 'application/octet-stream';
 export const MAX_BODY_BYTES = 8 * 1024 * 1024;
 
 export function toOutkeyError(error: unknown, log: FastifyBaseLogger): OutkeyError {
@@ -46,7 +47,7 @@ export function toOutkeyError(error: unknown, log: FastifyBaseLogger): OutkeyErr
   if (status < 500)
     return new OutkeyError('invalid_input', messageOf(error), 'Send JSON, with `Content-Type: application/json`.');
   log.error({ err: error }, 'a call failed');
-  if (codeOf(error) === 'ENOSPC')
+  if (isDiskFull(error))
     return new OutkeyError('unavailable', "The host's disk is full.", 'Free some space and try again.');
   return new OutkeyError('internal', `Outkey failed: ${messageOf(error)}.`, 'See daemon.log in the home folder.');
 }
@@ -63,21 +64,56 @@ export function callerLeft(reply: FastifyReply): AbortSignal {
   return controller.signal;
 }
 
-/** Replies with JSON Lines, as fast as the caller reads them. A failure is the status if it comes first, else the last line. */
+/** A request's body, as it arrives. */
+export function bodyBytes({ raw, headers }: FastifyRequest, reply: FastifyReply): AsyncIterable<Buffer> {
+  if (headers['content-type'] !== undefined && headers['content-type'] !== BYTES) {
+    throw new OutkeyError('invalid_input', 'This route takes bytes.', `Send them with \`Content-Type: ${BYTES}\`.`);
+  }
+  // The reply may come before the body has ended, and the rest is then of no use.
+  reply.header('connection', 'close');
+  return raw.iterator({ destroyOnReturn: false });
+}
+
+/** Replies with JSON Lines. A failure after the first line is the last line. */
 export async function streamLines(
   reply: FastifyReply,
   lines: (left: AbortSignal) => AsyncIterable<object>,
 ): Promise<void> {
+  const encode = (line: object): string => `${JSON.stringify(line)}\n`;
+  const failure = await stream(reply, { 'content-type': 'application/x-ndjson' }, lines, encode);
+  reply.raw.end(failure && encode(failure));
+}
+
+/** Replies with bytes. A failure after the first of them breaks the connection, so that no client takes a part for the whole. */
+export async function streamBytes(
+  reply: FastifyReply,
+  chunks: (left: AbortSignal) => AsyncIterable<Buffer>,
+): Promise<void> {
+  const failure = await stream(reply, { 'content-type': BYTES }, chunks, (chunk) => chunk);
+  if (!failure) return void reply.raw.end();
+  reply.log.warn({ failure }, 'a download broke off');
+  reply.raw.destroy();
+}
+
+/** Sends items as fast as the caller reads them. It throws a failure that comes first, and returns a later one. */
+async function stream<Item>(
+  reply: FastifyReply,
+  headers: Record<string, string>,
+  items: (left: AbortSignal) => AsyncIterable<Item>,
+  encode: (item: Item) => string | Buffer,
+): Promise<ErrorBody | undefined> {
   const signal = callerLeft(reply);
   const { raw } = reply;
+  const begin = (): unknown => raw.headersSent || reply.hijack().raw.writeHead(200, headers);
   try {
-    for await (const line of lines(signal)) {
-      if (!raw.headersSent) reply.hijack().raw.writeHead(200, { 'content-type': 'application/x-ndjson' });
-      if (!raw.write(`${JSON.stringify(line)}\n`)) await once(raw, 'drain', { signal });
+    for await (const item of items(signal)) {
+      begin();
+      if (!raw.write(encode(item))) await once(raw, 'drain', { signal });
     }
   } catch (error) {
     if (!signal.aborted && !raw.headersSent) throw error;
-    if (!signal.aborted) raw.write(`${JSON.stringify(errorBody(toOutkeyError(error, reply.log)))}\n`);
+    if (!signal.aborted) return errorBody(toOutkeyError(error, reply.log));
   }
-  reply.hijack().raw.end();
+  begin();
+  return undefined;
 }

@@ -1,9 +1,11 @@
 import { z } from 'zod';
+import { processSchema } from '../guest/agent.ts';
 import { execute, feedInput, followOutput, signalCommand, startCommand } from '../sandbox/commands.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import { callerLeft, streamLines, type Api } from './http.ts';
+import { visitUntilDone } from '../sandbox/visit.ts';
+import { bodyBytes, callerLeft, streamLines, type Api } from './http.ts';
 import { execBody, execResult, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';
-import { signalBody, startBody, type OutputLine } from './schemas.ts';
+import { signalBody, startBody, startResult, terminalSize, type OutputLine } from './schemas.ts';
 
 const PROCESSES = '/v1/sandboxes/:id/processes';
 
@@ -16,11 +18,22 @@ export function processRoutes(api: Api, sandboxes: Sandboxes): void {
 
   api.post(
     PROCESSES,
-    {
-      schema: { params: sandboxParams, body: startBody, response: { 201: z.object({ id: z.string(), pid: z.int() }) } },
+    { schema: { params: sandboxParams, body: startBody, response: { 201: startResult } } },
+    async (request, reply) => {
+      const sandbox = sandboxes.get(request.actor, request.params.id);
+      const started = await startCommand(sandbox, request.body);
+      const { news: notice } = sandbox;
+      sandbox.news = undefined;
+      return reply.code(201).send({ ...started, notice });
     },
-    async ({ actor, params, body }, reply) =>
-      reply.code(201).send(await startCommand(sandboxes.get(actor, params.id), body)),
+  );
+
+  api.get(
+    PROCESSES,
+    { schema: { params: sandboxParams, response: { 200: z.object({ processes: z.array(processSchema) }) } } },
+    async ({ actor, params }) => ({
+      processes: await visitUntilDone(sandboxes.get(actor, params.id), (agent) => agent.processes()),
+    }),
   );
 
   api.get(
@@ -39,11 +52,12 @@ export function processRoutes(api: Api, sandboxes: Sandboxes): void {
     `${PROCESSES}/:process/input`,
     { schema: { params: processParams, querystring: inputQuery } },
     async (request, reply) => {
-      const { actor, params, query, raw } = request;
-      const source = raw.iterator({ destroyOnReturn: false });
-      await feedInput(sandboxes.get(actor, params.id), params.process, source, { ...query, signal: callerLeft(reply) });
-      // The command may have stopped reading, so the rest of the body is of no use.
-      return reply.code(204).header('connection', 'close').send();
+      const { actor, params, query } = request;
+      await feedInput(sandboxes.get(actor, params.id), params.process, bodyBytes(request, reply), {
+        ...query,
+        signal: callerLeft(reply),
+      });
+      return reply.code(204).send();
     },
   );
 
@@ -53,6 +67,16 @@ export function processRoutes(api: Api, sandboxes: Sandboxes): void {
     async (request, reply) => {
       const { actor, params, body } = request;
       await signalCommand(sandboxes.get(actor, params.id), params.process, body.signal);
+      return reply.code(204).send();
+    },
+  );
+
+  api.post(
+    `${PROCESSES}/:process/resize`,
+    { schema: { params: processParams, body: terminalSize } },
+    async (request, reply) => {
+      const { actor, params, body } = request;
+      await visitUntilDone(sandboxes.get(actor, params.id), (agent) => agent.resize(params.process, body));
       return reply.code(204).send();
     },
   );

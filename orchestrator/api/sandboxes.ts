@@ -1,9 +1,16 @@
 import { once } from 'node:events';
 import { z } from 'zod';
+import { branch, create } from '../sandbox/create.ts';
+import { pause } from '../sandbox/pause.ts';
+import { remove } from '../sandbox/remove.ts';
+import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { callerLeft, streamLines, type Api } from './http.ts';
-import { createBody, sandboxParams, sandboxView, type SandboxView } from './schemas.ts';
+import { branchBody, createBody, resumeBody, sandboxParams, sandboxView, type SandboxView } from './schemas.ts';
+
+const many = z.object({ sandboxes: z.array(sandboxView) });
+const one = { params: sandboxParams, response: { 200: sandboxView } };
 
 export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
   api.post(
@@ -11,48 +18,73 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
     { schema: { body: createBody, response: { 201: sandboxView } } },
     async ({ actor, body }, reply) => {
       const left = callerLeft(reply);
-      const sandbox = await sandboxes.create(actor, body);
+      const sandbox = await create(sandboxes, actor, body);
       // Nobody would ever learn its id.
-      if (left.aborted) await sandboxes.remove(sandbox);
-      return reply.code(201).send(view(sandbox));
+      if (left.aborted) await removeInTurn(sandbox);
+      return reply.code(201).send(await view(sandbox));
     },
   );
 
   // A sandbox that lasts as long as this reply, so that a caller who dies leaves nothing behind.
   api.post('/v1/runs', { schema: { body: createBody } }, ({ actor, body }, reply) =>
     streamLines(reply, async function* (left) {
-      const sandbox = await sandboxes.create(actor, { ...body, ephemeral: true });
+      const sandbox = await create(sandboxes, actor, { ...body, ephemeral: true });
       try {
-        yield view(sandbox);
+        yield await view(sandbox);
         if (!left.aborted) await once(left, 'abort');
       } finally {
-        await sandboxes.remove(sandbox);
+        await removeInTurn(sandbox);
       }
     }),
   );
 
-  api.get(
-    '/v1/sandboxes',
-    { schema: { response: { 200: z.object({ sandboxes: z.array(sandboxView) }) } } },
-    ({ actor }) => ({
-      sandboxes: sandboxes.list(actor).map(view),
-    }),
-  );
+  api.get('/v1/sandboxes', { schema: { response: { 200: many } } }, ({ actor }) => views(sandboxes.list(actor)));
 
-  api.get(
-    '/v1/sandboxes/:id',
-    { schema: { params: sandboxParams, response: { 200: sandboxView } } },
-    ({ actor, params }) => view(sandboxes.get(actor, params.id)),
-  );
+  api.get('/v1/sandboxes/:id', { schema: one }, ({ actor, params }) => view(sandboxes.get(actor, params.id)));
 
   api.delete('/v1/sandboxes/:id', { schema: { params: sandboxParams } }, async ({ actor, params }, reply) => {
-    await sandboxes.remove(sandboxes.get(actor, params.id));
+    await removeInTurn(sandboxes.get(actor, params.id));
     return reply.code(204).send();
   });
+
+  api.post('/v1/sandboxes/:id/pause', { schema: one }, ({ actor, params }) =>
+    change(sandboxes.get(actor, params.id), pause),
+  );
+
+  api.post('/v1/sandboxes/:id/resume', { schema: { ...one, body: resumeBody } }, ({ actor, params, body }) =>
+    change(sandboxes.get(actor, params.id), (sandbox) => resume(sandbox, body)),
+  );
+
+  api.post(
+    '/v1/sandboxes/:id/branch',
+    { schema: { params: sandboxParams, body: branchBody, response: { 201: many } } },
+    async ({ actor, params, body }, reply) => {
+      const left = callerLeft(reply);
+      const children = await branch(sandboxes, actor, sandboxes.get(actor, params.id), body.count);
+      if (left.aborted) await Promise.all(children.map(removeInTurn));
+      return reply.code(201).send(await views(children));
+    },
+  );
 }
 
-function view({ record, services }: Sandbox): SandboxView {
+/** Runs an operation in the sandbox's turn, and shows the sandbox as that left it. */
+export function change(sandbox: Sandbox, operation: (sandbox: Sandbox) => Promise<void>): Promise<SandboxView> {
+  return sandbox.serially(() => operation(sandbox).then(() => view(sandbox)));
+}
+
+function removeInTurn(sandbox: Sandbox): Promise<void> {
+  return sandbox.serially(() => remove(sandbox), { evenIfDeleting: true });
+}
+
+async function views(sandboxes: readonly Sandbox[]): Promise<{ sandboxes: SandboxView[] }> {
+  return { sandboxes: await Promise.all(sandboxes.map(view)) };
+}
+
+async function view(sandbox: Sandbox): Promise<SandboxView> {
+  const { record, services } = sandbox;
   const { name: vmm, isolation } = services.machines.vmm;
-  const { id, state, policyName: policy, createdAt, createdBy, machine } = record;
-  return { id, state, policy, createdAt, createdBy, machine, vmm, isolation };
+  // A damaged template must not hide the sandbox from whoever would remove it.
+  const shape = (await sandbox.template().catch(() => undefined))?.shape;
+  // Parsing keeps only the fields that the view has.
+  return sandboxView.parse({ ...record, ...shape, policy: record.policyName, vmm, isolation });
 }

@@ -1,10 +1,12 @@
 // The shapes that the API takes and returns. Every input is bounded here.
 import { constants } from 'node:os';
 import { z } from 'zod';
+import { SANDBOX_RANGES } from '../../core/config.ts';
 import { STATES } from '../sandbox/states.ts';
 
 const MAX_ARGUMENT_BYTES = 128 * 1024 - 1;
 const WEEK_SECONDS = 7 * 24 * 3600;
+const YEAR_SECONDS = 366 * 24 * 3600;
 
 const id = z.string().regex(/^[a-z0-9-]{1,64}$/, 'An id has up to 64 lower-case letters, digits and hyphens');
 const noNul = (maxLength: number): z.ZodString =>
@@ -19,8 +21,28 @@ export const processParams = z.object({ id, process: id });
 
 export const policyBody = z.strictObject({ text: z.string(), file: z.string().max(4096).default('policy') });
 
-export const createBody = z.strictObject({ policy: z.union([z.string().max(256), policyBody]).optional() });
+const { cpus, memoryMiB, diskMiB, maxProcesses } = SANDBOX_RANGES;
+const seconds = z.int().min(1).max(YEAR_SECONDS);
+const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
+
+export const createBody = z
+  .strictObject({
+    policy: z.union([z.string().max(256), policyBody]),
+    from: id,
+    cpus: within(cpus),
+    memoryMiB: within(memoryMiB),
+    diskMiB: within(diskMiB),
+    maxProcesses: within(maxProcesses),
+    idleSeconds: seconds,
+    lifetimeSeconds: seconds,
+    checkpointSeconds: seconds,
+    keepCheckpoints: within([1, 100]),
+  })
+  .partial();
 export type CreateRequest = z.input<typeof createBody>;
+
+export const resumeBody = z.strictObject({ fromDisk: z.boolean().optional() });
+export const branchBody = z.strictObject({ count: within([1, 100]).default(1) });
 
 export const sandboxView = z.object({
   id: z.string(),
@@ -28,16 +50,57 @@ export const sandboxView = z.object({
   policy: z.string(),
   createdAt: z.string(),
   createdBy: z.string(),
-  /** The VM that it has while it runs. */
+  parent: z.string().nullable(),
+  notice: z.string().nullable(),
   machine: z.string().nullable(),
+  snapshot: z.string().nullable(),
   vmm: z.string(),
   isolation: z.enum(['hardware', 'emulation']),
+  cpus: z.int().optional(),
+  memoryMiB: z.int().optional(),
+  diskMiB: z.int().optional(),
+  maxProcesses: z.int(),
+  idleSeconds: z.int().nullable(),
+  expiresAt: z.string().nullable(),
+  checkpointSeconds: z.int().nullable(),
+  keepCheckpoints: z.int(),
 });
 export type SandboxView = z.output<typeof sandboxView>;
 
+const checkpointName = z
+  .string()
+  .regex(/^\w[\w.-]{0,63}$/, 'A name has up to 64 letters, digits, dots, hyphens and underscores');
+export const checkpointParams = z.object({ id, checkpoint: checkpointName });
+export const checkpointBody = z.strictObject({
+  name: checkpointName.refine((name) => !name.startsWith('cp-'), 'Only ids start with cp-').optional(),
+});
+export const rollbackBody = resumeBody.extend({ checkpoint: checkpointName });
+
+export const checkpointView = z.object({
+  id: z.string(),
+  sandbox: z.string(),
+  name: z.string().nullable(),
+  kind: z.enum(['manual', 'rolling', 'rescue']),
+  snapshot: z.string(),
+  createdAt: z.string(),
+});
+export type CheckpointView = z.output<typeof checkpointView>;
+
+const user = noNul(64).default('user');
+export const placeQuery = z.strictObject({ path: noNul(4096), user });
+export const watchQuery = placeQuery.extend({ recursive: flag.default(false) });
+export const uploadQuery = placeQuery.extend({ name: noNul(255).default('.') });
+
+export const portParams = z.object({ id, port: z.coerce.number().int().min(1).max(65_535) });
+export const portBody = z.strictObject({
+  listen: z.strictObject({ host: noNul(253).min(1), port: within([0, 65_535]) }).optional(),
+});
+
+export const terminalSize = z.strictObject({ rows: within([1, 10_000]), columns: within([1, 10_000]) });
+
 const command = {
   command: z.array(noNul(MAX_ARGUMENT_BYTES)).min(1).max(10_000),
-  user: noNul(64).default('user'),
+  user,
   cwd: noNul(4096).optional(),
   env: z.record(z.string().regex(/^[^\0=]{1,256}$/), noNul(MAX_ARGUMENT_BYTES)).default({}),
 };
@@ -58,8 +121,12 @@ export const startBody = z.strictObject({
   ...command,
   stdin: z.boolean().default(false),
   background: z.boolean().default(false),
+  pty: terminalSize.optional(),
 });
 export type StartRequest = z.input<typeof startBody>;
+
+export const startResult = z.object({ id: z.string(), pid: z.int(), notice: z.string().optional() });
+export type StartResult = z.output<typeof startResult>;
 
 export const outputQuery = z.strictObject({ offset: z.coerce.number().int().nonnegative().default(0) });
 export const inputQuery = z.strictObject({ close: flag.default(true) });

@@ -2,9 +2,13 @@ import Fastify, { type FastifyBaseLogger } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
+import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/services.ts';
-import { errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
+import { checkpointRoutes } from './checkpoints.ts';
+import { fileRoutes } from './files.ts';
+import { BYTES, errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
+import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
 import { policyBody } from './schemas.ts';
@@ -15,10 +19,11 @@ const LOCAL_ADMIN: Actor = { tenant: DEFAULT_TENANT, name: 'local' };
 export interface ApiDependencies {
   log: FastifyBaseLogger;
   sandboxes: Sandboxes;
+  ports: Ports;
   shutDown: () => void;
 }
 
-export function createApi({ log, sandboxes, shutDown }: ApiDependencies): Api {
+export function createApi({ log, sandboxes, ports, shutDown }: ApiDependencies): Api {
   const api = Fastify({
     loggerInstance: log,
     disableRequestLogging: true,
@@ -31,7 +36,7 @@ export function createApi({ log, sandboxes, shutDown }: ApiDependencies): Api {
 
   // A route that takes bytes reads them from the raw request, as they come.
   api.removeContentTypeParser('text/plain');
-  api.addContentTypeParser('application/octet-stream', (_request, _payload, done) => done(null));
+  api.addContentTypeParser(BYTES, (_request, _payload, done) => done(null));
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
 
   api.setErrorHandler((thrown, request, reply) => {
@@ -42,7 +47,7 @@ export function createApi({ log, sandboxes, shutDown }: ApiDependencies): Api {
     throw new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.');
   });
 
-  api.get('/healthz', () => ({ status: 'ok', pid: process.pid }));
+  api.get('/healthz', () => ({ status: 'ok', pid: process.pid, warm: sandboxes.services.pool.ready }));
   api.post('/v1/shutdown', (_request, reply) => {
     reply.raw.once('close', shutDown);
     return reply.code(202).send({ pid: process.pid });
@@ -52,6 +57,9 @@ export function createApi({ log, sandboxes, shutDown }: ApiDependencies): Api {
     return { name, hash };
   });
   sandboxRoutes(api, sandboxes);
+  checkpointRoutes(api, sandboxes);
   processRoutes(api, sandboxes);
+  fileRoutes(api, sandboxes);
+  portRoutes(api, sandboxes, ports);
   return api;
 }

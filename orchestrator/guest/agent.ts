@@ -2,12 +2,15 @@ import { randomBytes } from 'node:crypto';
 import { addAbortListener } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { z } from 'zod';
-import { AgentUnreachable, Call, misbehaved, parseMessage, type Request } from './call.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import { AgentUnreachable, Call, misbehaved, parseMessage, silence, type Request } from './call.ts';
 
 /** How long the agent may take over a reply that depends on no command. Generous, for a busy emulated guest. */
-const REPLY_DEADLINE_MS = 30_000;
+export const REPLY_DEADLINE_MS = 30_000;
 const CLOCK_TOLERANCE_MS = 250;
 const CLOCK_ATTEMPTS = 5;
+const LIST_DEADLINE_MS = 120_000;
+const MAX_LIST_BYTES = 32 * 1024 * 1024;
 const MAX_LISTED_PROCESSES = 10_000;
 
 export interface ProcessSpec {
@@ -21,6 +24,21 @@ export interface ProcessSpec {
   stdin?: boolean;
   /** Nobody is about to read, so old output is dropped rather than holding the command up. */
   background?: boolean;
+  /** Runs it in a terminal, whose output counts as stdout. */
+  pty?: TerminalSize;
+  /** For Outkey's own commands. */
+  unlisted?: boolean;
+}
+
+export interface TerminalSize {
+  rows: number;
+  columns: number;
+}
+
+export interface SyncRequest {
+  /** The guest resets its connections to the outside when this changes. */
+  machine: string;
+  maxProcesses?: number;
 }
 
 /** `offset` counts stdout and stderr together. Attach at `offset + data.length` to go on after an event. */
@@ -31,24 +49,26 @@ export type OutputEvent =
 
 const count = z.int().nonnegative();
 const exitCode = z.int().min(0).max(255);
-const done = z.object({});
+export const done = z.object({});
 const outputNote = z.union([z.object({ offset: count }), z.object({ exitCode })]);
-const inputStatus = z.object({ offset: count, closed: z.boolean() });
+const inputStatus = z.object({ closed: z.boolean() });
 
-const processSchema = z.object({
+export const processSchema = z.object({
   id: z.string().max(64),
   pid: count,
   command: z.string().max(1024),
+  pty: z.boolean(),
   outputBytes: count,
   exitCode: exitCode.nullable(),
 });
 export type ProcessInfo = z.infer<typeof processSchema>;
 
-/** An open stdin. `offset` is how many bytes the process has been given, by anyone. */
 export interface Input {
-  status: z.infer<typeof inputStatus>;
-  /** Resolves once the process has taken the bytes. No bytes means the end of input. */
-  write(data: Buffer): Promise<void>;
+  /**
+   * Resolves once the process has taken the bytes, or stopped reading. No bytes means the end of input.
+   * `sequence` counts a writer's frames from 1. One that the process has had already is skipped.
+   */
+  write(sequence: number, data: Buffer): Promise<{ closed: boolean }>;
   close(): void;
 }
 
@@ -56,15 +76,15 @@ export interface Input {
 export class Agent {
   readonly #dial: () => Duplex;
   readonly #calls = new Set<Call>();
-  #closedBecause: string | undefined;
+  #closedBecause: OutkeyError | undefined;
 
   constructor(dial: () => Duplex) {
     this.#dial = dial;
   }
 
   /** Gives the guest the right time and fresh randomness. */
-  async sync(deadlineMs = REPLY_DEADLINE_MS): Promise<void> {
-    const call = this.open({ op: 'sync', entropy: randomBytes(64).toString('base64') });
+  async sync(request: SyncRequest, deadlineMs = REPLY_DEADLINE_MS): Promise<void> {
+    const call = this.open({ op: 'sync', ...request, entropy: randomBytes(64).toString('base64') });
     try {
       await call.message(done, deadlineMs);
       // The clock is late by at most the round trip, so a slow one is worth repeating.
@@ -87,6 +107,15 @@ export class Agent {
 
   async signal(id: string, signal: number): Promise<void> {
     await this.ask({ op: 'signal', id, signal }, done);
+  }
+
+  async resize(id: string, pty: TerminalSize): Promise<void> {
+    await this.ask({ op: 'resize', id, pty }, done);
+  }
+
+  /** A raw connection to a port on the guest's loopback. It ends at once if nothing listens there. */
+  bridge(port: number): Duplex {
+    return this.open({ op: 'bridge', port }).socket;
   }
 
   processes(): Promise<ProcessInfo[]> {
@@ -114,18 +143,17 @@ export class Agent {
     }
   }
 
-  async input(id: string, signal?: AbortSignal): Promise<Input> {
-    const call = this.open({ op: 'input', id }, signal);
-    const input: Input = {
-      // No deadline: the agent answers once an earlier writer's bytes have been read.
-      status: await call.message(inputStatus),
-      async write(data) {
-        void call.send(data);
-        input.status = await call.message(inputStatus);
+  input(id: string, writer: string, signal?: AbortSignal): Input {
+    const call = this.open({ op: 'input', id, writer }, signal);
+    return {
+      write(sequence, data) {
+        const frame = Buffer.concat([Buffer.alloc(4), data]);
+        frame.writeUInt32BE(sequence);
+        void call.send(frame);
+        return call.message(inputStatus);
       },
       close: () => call.close(),
     };
-    return input;
   }
 
   /** A request with one reply. */
@@ -136,23 +164,30 @@ export class Agent {
 
   /** A request whose replies are a list, ended by a data frame. */
   async collect<T>(request: Request, schema: z.ZodType<T>, limit: number): Promise<T[]> {
-    const call = this.open(request, AbortSignal.timeout(REPLY_DEADLINE_MS));
+    const call = this.open(request);
+    const timer = setTimeout(() => call.close(silence(LIST_DEADLINE_MS)), LIST_DEADLINE_MS);
     try {
       const items: T[] = [];
+      let bytes = 0;
       for (let frame = await call.receive(); frame.kind !== 'data'; frame = await call.receive()) {
-        if (items.push(parseMessage(frame, schema)) > limit) throw misbehaved(`more than ${limit} entries`);
+        bytes += frame.payload.length;
+        if (items.push(parseMessage(frame, schema)) <= limit && bytes <= MAX_LIST_BYTES) continue;
+        const message = `The list has more than ${limit} entries or ${MAX_LIST_BYTES} bytes.`;
+        throw new OutkeyError('too_large', message, 'Run a command in the sandbox that lists a part of it.');
       }
       return items;
     } finally {
+      clearTimeout(timer);
       call.close();
     }
   }
 
   open(request: Request, signal?: AbortSignal): Call {
-    if (this.#closedBecause) throw new AgentUnreachable(this.#closedBecause);
+    if (this.#closedBecause) throw this.#closedBecause;
     const socket = this.#dial();
     const call = new Call(socket, request);
-    const listener = signal && addAbortListener(signal, () => call.close('the call was cut short'));
+    const listener =
+      signal && addAbortListener(signal, () => call.close(new AgentUnreachable('the call was cut short')));
     this.#calls.add(call);
     socket.once('close', () => {
       this.#calls.delete(call);
@@ -162,8 +197,8 @@ export class Agent {
   }
 
   /** Fails every call. A VM that is gone sends no reset, and an open socket would keep its namespace alive. */
-  close(because: string): void {
-    this.#closedBecause = because;
-    for (const call of this.#calls) call.close(because);
+  close(because: OutkeyError): void {
+    this.#closedBecause ??= because;
+    for (const call of this.#calls) call.close(this.#closedBecause);
   }
 }

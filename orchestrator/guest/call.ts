@@ -20,7 +20,7 @@ const failureSchema = z.object({
   message: z.string(),
 });
 
-/** The connection broke or stayed silent. Unlike other failures, a pause or a restore can cause this one. */
+/** The connection broke or stayed silent. */
 export class AgentUnreachable extends OutkeyError {
   constructor(cause: string) {
     super(
@@ -29,6 +29,10 @@ export class AgentUnreachable extends OutkeyError {
       'The guest may be overloaded or broken. Try again, or remove the sandbox.',
     );
   }
+}
+
+export function silence(milliseconds: number): AgentUnreachable {
+  return new AgentUnreachable(`it was silent for ${milliseconds / 1000} s`);
 }
 
 export function misbehaved(how: string): OutkeyError {
@@ -40,13 +44,14 @@ export function misbehaved(how: string): OutkeyError {
 }
 
 export class Call {
-  readonly #socket: Duplex;
+  /** For a call that goes on without frames. */
+  readonly socket: Duplex;
   readonly #chunks: AsyncIterator<Buffer>;
   #unread: Buffer = Buffer.alloc(0);
-  #problem = 'it closed the connection';
+  #failure: OutkeyError | undefined;
 
   constructor(socket: Duplex, request: Request) {
-    this.#socket = socket.on('error', (error) => (this.#problem = error.message));
+    this.socket = socket.on('error', (error) => (this.#failure ??= new AgentUnreachable(error.message)));
     this.#chunks = socket[Symbol.asyncIterator]();
     const payload = Buffer.from(JSON.stringify(request));
     if (payload.length > MAX_FRAME_BYTES) {
@@ -64,14 +69,12 @@ export class Call {
   send(payload: Buffer, kind: 'M' | 'D' = 'D'): Promise<void> {
     const header = Buffer.alloc(HEADER_BYTES, kind);
     header.writeUInt32BE(payload.length, 1);
-    return new Promise((resolve) => this.#socket.write(Buffer.concat([header, payload]), () => resolve()));
+    return new Promise((resolve) => this.socket.write(Buffer.concat([header, payload]), () => resolve()));
   }
 
   /** The next frame. A failure that the agent reports is thrown. Without a deadline it waits as long as the connection lasts. */
   async receive(deadlineMs?: number): Promise<Frame> {
-    const timer = deadlineMs
-      ? setTimeout(() => this.close(`it was silent for ${deadlineMs / 1000} s`), deadlineMs)
-      : undefined;
+    const timer = deadlineMs ? setTimeout(() => this.close(silence(deadlineMs)), deadlineMs) : undefined;
     try {
       const header = await this.#read(HEADER_BYTES);
       const kind = KINDS[header.toString('latin1', 0, 1) as keyof typeof KINDS];
@@ -98,8 +101,10 @@ export class Call {
     return parseMessage(await this.receive(deadlineMs), schema);
   }
 
-  close(problem?: string): void {
-    this.#socket.destroy(problem ? new Error(problem) : undefined);
+  /** `receive` fails with `reason` from here on. */
+  close(reason?: OutkeyError): void {
+    this.#failure ??= reason;
+    this.socket.destroy();
   }
 
   async #read(length: number): Promise<Buffer> {
@@ -114,7 +119,7 @@ export class Call {
       this.#unread = this.#unread.subarray(copied);
       if ((filled += copied) === length) return bytes;
       const next = await this.#chunks.next().catch(() => undefined);
-      if (!next || next.done) throw new AgentUnreachable(this.#problem);
+      if (!next || next.done) throw this.#failure ?? new AgentUnreachable('it closed the connection');
       this.#unread = next.value;
     }
   }

@@ -3,11 +3,15 @@ import { join } from 'node:path';
 import { SEARCH_PATH } from '../../core/program.ts';
 import type { NetworkNamespace } from './namespace.ts';
 
+const JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo 0 >"$1"; shift; done; shift; exec "$@"';
+
 export interface Jail {
   /** A tree whose /usr becomes the jail's. */
   tools: string;
   uid: number;
   namespace: NetworkNamespace;
+  /** The files through which it joins its control groups. */
+  cgroups: readonly string[];
   /** Files by their path inside. The jail has no folder that it can write. */
   readOnly: Record<string, string>;
   writable: Record<string, string>;
@@ -25,17 +29,8 @@ export function spawnJailed(jail: Jail, command: readonly string[]): ChildProces
     Object.entries(files).flatMap(([inside, outside]) => [flag, outside, inside]);
   const isolate = [
     ...['--unshare-pid', '--as-pid-1', '--unshare-ipc', '--unshare-uts', '--info-fd', `${3 + jail.descriptors.length}`],
-    ...[
-      '--ro-bind',
-      join(jail.tools, 'usr'),
-      '/usr',
-      '--symlink',
-      'usr/lib',
-      '/lib',
-      '--symlink',
-      'usr/lib64',
-      '/lib64',
-    ],
+    ...['--ro-bind', join(jail.tools, 'usr'), '/usr'],
+    ...['--symlink', 'usr/lib', '/lib', '--symlink', 'usr/lib64', '/lib64'],
     ...binds('--ro-bind', jail.readOnly),
     ...binds('--bind', jail.writable),
     ...['--remount-ro', '/', '--chdir', '/'],
@@ -46,10 +41,14 @@ export function spawnJailed(jail: Jail, command: readonly string[]): ChildProces
     ...['--inh-caps=-all', '--bounding-set=-all', '--no-new-privs'],
   ];
   return jail.namespace.enter(() =>
-    spawn('bwrap', [...isolate, ...limit, ...dropPrivileges, ...command], {
-      detached: true,
-      env: { PATH: SEARCH_PATH },
-      stdio: ['ignore', 'ignore', 'pipe', ...jail.descriptors, 'pipe'],
-    }),
+    spawn(
+      'sh',
+      ['-ec', JOIN_CGROUPS, 'sh', ...jail.cgroups, '--', 'bwrap', ...isolate, ...limit, ...dropPrivileges, ...command],
+      {
+        detached: true,
+        env: { PATH: SEARCH_PATH },
+        stdio: ['ignore', 'ignore', 'pipe', ...jail.descriptors, 'pipe'],
+      },
+    ),
   );
 }

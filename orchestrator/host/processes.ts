@@ -1,17 +1,12 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OutkeyError } from '../../core/errors.ts';
+import { codeOf, OutkeyError } from '../../core/errors.ts';
 
 const EXIT_POLL_MS = 5;
 const EXIT_DEADLINE_MS = 30_000;
 
-export interface HostProcess {
-  pid: number;
-  argv: string[];
-}
-
 /** Empty for a process that has ended, reaped or not. */
-function readArgv(pid: number): string[] {
+export function readArgv(pid: number): string[] {
   try {
     return readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0').slice(0, -1);
   } catch {
@@ -19,17 +14,15 @@ function readArgv(pid: number): string[] {
   }
 }
 
-export function listProcesses(): HostProcess[] {
-  return readdirSync('/proc')
-    .map(Number)
-    .filter(Number.isInteger)
-    .map((pid) => ({ pid, argv: readArgv(pid) }));
+/** Whether a process lives. `marker` is one of its arguments, in case the number was reused. */
+export function isRunning(pid: number, marker: string): boolean {
+  return readArgv(pid).includes(marker);
 }
 
-/** Kills a process and waits for its end. `marker` is one of its arguments, in case the number was reused. */
+/** Kills a process and waits for its end. */
 export async function killProcess(pid: number, marker: string): Promise<void> {
   const deadline = Date.now() + EXIT_DEADLINE_MS;
-  while (readArgv(pid).includes(marker)) {
+  while (isRunning(pid, marker)) {
     if (Date.now() > deadline) {
       throw new OutkeyError(
         'host_failure',
@@ -37,11 +30,15 @@ export async function killProcess(pid: number, marker: string): Promise<void> {
         "Look for stuck I/O in the kernel's log.",
       );
     }
-    try {
-      process.kill(pid, 'SIGKILL');
-    } catch {
-      return;
-    }
+    signalIfAlive(pid, 'SIGKILL');
     await sleep(EXIT_POLL_MS);
+  }
+}
+
+export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal);
+  } catch (error) {
+    if (codeOf(error) !== 'ESRCH') throw error;
   }
 }

@@ -83,7 +83,7 @@ export async function readExactly(file: FileHandle, into: Buffer, position: numb
   }
 }
 
-async function writeExactly(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
+export async function writeExactly(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
   for (let done = 0; done < bytes.length;) {
     done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
   }

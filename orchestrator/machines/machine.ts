@@ -1,12 +1,20 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { Agent } from '../guest/agent.ts';
 import { AgentUnreachable } from '../guest/call.ts';
+import { LINK } from '../host/link.ts';
+import { cloneFile } from '../host/sparse.ts';
+import type { Capture } from '../snapshots/writer.ts';
 import type { Vm, VmSpec } from '../vmm/vmm.ts';
 
 const GREETING_DEADLINE_MS = 120_000;
 const ATTEMPT_DEADLINE_MS = 3000;
 const RETRY_MS = 20;
+
+/** A link to the memory file that a machine was restored from, which a snapshot of it must read. */
+export const BASE_MEMORY = 'base-memory';
 
 /** One life of a VM, with its namespace, its folder and the way to its agent. It has no identity of its own. */
 export class Machine {
@@ -14,38 +22,82 @@ export class Machine {
   readonly vm: Vm;
   readonly agent: Agent;
   readonly #cleanUp: () => Promise<void>;
-  #destroyed: Promise<void> | undefined;
 
   constructor(spec: VmSpec, vm: Vm, cleanUp: () => Promise<void>) {
     this.spec = spec;
     this.vm = vm;
     this.agent = new Agent(() => spec.namespace.dialAgent());
     this.#cleanUp = cleanUp;
-    void vm.ended.then((reason) => this.agent.close(reason));
+    void vm.ended.then((reason) =>
+      this.agent.close(
+        new OutkeyError('guest_failure', `The VM stopped: ${reason}.`, 'See what became of it with `outkey ls`.'),
+      ),
+    );
   }
 
   get id(): string {
     return this.spec.id;
   }
 
-  /** Lets the guest run, and returns once its agent has set the clock and reseeded. */
-  async wake(): Promise<void> {
+  /** Lets the guest run, and returns once its agent has set the clock, reseeded and reset dead connections. */
+  async wake(maxProcesses?: number): Promise<void> {
     await this.vm.thaw();
-    const deadline = Date.now() + GREETING_DEADLINE_MS;
-    for (;;) {
+    for (const deadline = Date.now() + GREETING_DEADLINE_MS; ; await sleep(RETRY_MS)) {
       try {
-        return await this.agent.sync(ATTEMPT_DEADLINE_MS);
+        return await this.agent.sync({ machine: this.id, maxProcesses }, ATTEMPT_DEADLINE_MS);
       } catch (error) {
         if (!(error instanceof AgentUnreachable) || Date.now() > deadline) throw error;
       }
-      const reason = await Promise.race([this.vm.ended, sleep(RETRY_MS)]);
-      if (reason) throw new OutkeyError('guest_failure', `The VM did not come up: ${reason}.`, 'Run `outkey doctor`.');
     }
   }
 
-  /** Ends the VM and removes all that it had. Safe to call again. */
-  destroy(): Promise<void> {
-    this.agent.close('its VM was stopped');
-    return (this.#destroyed ??= this.vm.kill().then(this.#cleanUp));
+  /** Lets a guest go on after a freeze. Its clock is mended in the background, since a hostile agent may never answer. */
+  async carryOn(): Promise<void> {
+    await this.vm.thaw();
+    this.agent.sync({ machine: this.id }).catch(() => {});
+  }
+
+  /** Freezes the guest and leaves it so. The capture's disk is the guest's own, and holds only until a thaw. */
+  async captureFrozen(folder: string): Promise<Capture> {
+    const state = { devices: join(folder, 'devices'), memory: join(folder, 'memory') };
+    const base = join(this.spec.directory, BASE_MEMORY);
+    await this.vm.freeze();
+    const changed = await this.vm.capture(state);
+    return { disk: this.spec.disk, running: { ...state, changed, baseMemory: existsSync(base) ? base : undefined } };
+  }
+
+  /** Stops the guest only for as long as it takes to copy what has changed. */
+  async captureLive(folder: string): Promise<Capture> {
+    const disk = join(folder, 'disk');
+    try {
+      const { running } = await this.captureFrozen(folder);
+      await cloneFile(this.spec.disk, disk);
+      return { disk, running };
+    } finally {
+      await this.carryOn();
+    }
+  }
+
+  /** How many packets the guest has sent, or 0 once the VMM has ended. */
+  packetsSent(): number {
+    try {
+      const counters = readFileSync(`/proc/${this.vm.pid}/net/dev`, 'utf8');
+      return Number(counters.match(new RegExp(`${LINK.tap}: *\\d+ +(\\d+)`))?.[1] ?? 0);
+    } catch {
+      return 0;
+    }
+  }
+
+  /** Ends the VM, and leaves its disk. Calls to its agent fail with `reason`. */
+  async halt(reason?: OutkeyError): Promise<void> {
+    if (reason) this.agent.close(reason);
+    await this.vm.kill();
+    this.spec.namespace.close();
+  }
+
+  /** Ends the VM and removes all that it had. */
+  async destroy(reason?: OutkeyError): Promise<void> {
+    await this.halt(reason);
+    await this.#cleanUp();
   }
 }

@@ -1,8 +1,9 @@
 // Commands in a sandbox.
 import { constants } from 'node:os';
 import { newId } from '../../core/ids.ts';
-import type { OutputEvent, ProcessSpec } from '../guest/agent.ts';
+import type { Input, OutputEvent, ProcessSpec } from '../guest/agent.ts';
 import type { Sandbox } from './sandbox.ts';
+import { Visit, visitUntilDone } from './visit.ts';
 
 /** How much of each stream `execute` returns. */
 const MAX_CAPTURED_BYTES = 4 * 1024 * 1024;
@@ -22,40 +23,72 @@ export interface ExecResult {
 export async function startCommand(sandbox: Sandbox, spec: CommandSpec): Promise<{ id: string; pid: number }> {
   const id = newId('p');
   const env = { ...(await sandbox.environment()), ...spec.env };
-  return { id, ...(await sandbox.agent.start({ ...spec, id, env })) };
-}
-
-export function followOutput(
-  sandbox: Sandbox,
-  id: string,
-  offset: number,
-  signal: AbortSignal,
-): AsyncGenerator<OutputEvent> {
-  return sandbox.agent.output(id, offset, signal);
+  return { id, ...(await visitUntilDone(sandbox, (agent) => agent.start({ ...spec, id, env }))) };
 }
 
 export async function signalCommand(sandbox: Sandbox, id: string, signal: NodeJS.Signals): Promise<void> {
-  await sandbox.agent.signal(id, constants.signals[signal]);
+  await visitUntilDone(sandbox, (agent) => agent.signal(id, constants.signals[signal]));
 }
 
-/** Passes `source` to a command's stdin. It returns early when the command stops reading. */
+/** A command's output from an offset to its exit. It waits out a pause, and goes on at the same byte. */
+export async function* followOutput(
+  sandbox: Sandbox,
+  id: string,
+  from: number,
+  signal: AbortSignal,
+): AsyncGenerator<OutputEvent> {
+  const visit = await Visit.begin(sandbox);
+  try {
+    for (let offset = from; ;) {
+      try {
+        for await (const event of visit.agent.output(id, offset, signal)) {
+          yield event;
+          if (event.type !== 'exit') offset = event.offset + (event.type === 'gap' ? event.bytes : event.data.length);
+        }
+        return;
+      } catch (error) {
+        await visit.outwait(error, signal);
+      }
+    }
+  } finally {
+    visit.end();
+  }
+}
+
+/** Passes `source` to a command's stdin, each byte once, across pauses. It returns early if the command stops reading. */
 export async function feedInput(
   sandbox: Sandbox,
   id: string,
   source: AsyncIterable<Buffer> | Iterable<Buffer>,
   { close, signal }: { close: boolean; signal: AbortSignal },
 ): Promise<void> {
-  const input = await sandbox.agent.input(id, signal);
+  const visit = await Visit.begin(sandbox);
+  const writer = newId('w');
+  let input: Input | undefined;
+  let sequence = 0;
+
+  async function write(data: Buffer): Promise<{ closed: boolean }> {
+    for (sequence++; ;) {
+      try {
+        input ??= visit.agent.input(id, writer, signal);
+        return await input.write(sequence, data);
+      } catch (error) {
+        input = undefined;
+        await visit.outwait(error, signal);
+      }
+    }
+  }
+
   try {
     for await (const chunk of source) {
       for (let at = 0; at < chunk.length; at += INPUT_SLICE_BYTES) {
-        await input.write(chunk.subarray(at, at + INPUT_SLICE_BYTES));
-        if (input.status.closed) return;
+        if ((await write(chunk.subarray(at, at + INPUT_SLICE_BYTES))).closed) return;
       }
     }
-    if (close) await input.write(Buffer.alloc(0));
+    if (close) await write(Buffer.alloc(0));
   } finally {
-    input.close();
+    input?.close();
+    visit.end();
   }
 }
 
@@ -81,7 +114,8 @@ export async function execute(
     }
   } catch (error) {
     if (!signal.aborted) throw error;
-    await signalCommand(sandbox, id, 'SIGKILL');
+    // Someone paused it on purpose, and a kill is no reason to undo that.
+    if (sandbox.record.state === 'running') await signalCommand(sandbox, id, 'SIGKILL');
   } finally {
     clearTimeout(timer);
     stop.abort();

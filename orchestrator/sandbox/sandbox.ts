@@ -1,24 +1,48 @@
+import { EventEmitter } from 'node:events';
 import type { Policy } from '../../broker/policy/model.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
-import { OutkeyError } from '../../core/errors.ts';
-import type { Agent } from '../guest/agent.ts';
+import type { OutkeyError } from '../../core/errors.ts';
 import { TRUST_ENVIRONMENT } from '../guest/trust.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { SandboxRecord } from '../store/schema.ts';
+import type { Additions } from '../store/store.ts';
+import type { Template } from '../templates/template.ts';
 import type { Services } from './services.ts';
-import { nextState, type Transition } from './states.ts';
+import { nextState, noSuchSandbox, type Transition } from './states.ts';
 
-/** A sandbox: its stored record, and the machine that it has while it runs. */
-export class Sandbox {
+interface Events {
+  change: [];
+  /** Its VMM ended without being asked to. */
+  died: [machine: Machine, reason: string];
+  removed: [];
+}
+
+/** An unbroken run of a guest's history. A pause continues it. A rollback, a crash or a removal ends it. */
+export interface Timeline {
+  endedBy?: OutkeyError;
+}
+
+/** A sandbox: its stored record, and the machine that it has while it runs. The operations on it are beside this file. */
+export class Sandbox extends EventEmitter<Events> {
   readonly services: Services;
+  /** How many callers are working in it. It is not idle while there are any. */
+  visitors = 0;
+  lastVisitAt = Date.now();
+  /** A notice that no command's caller has been shown yet. */
+  news: string | undefined;
   #record: SandboxRecord;
   #machine: Machine | undefined;
+  #brokered = false;
+  #timeline: Timeline = {};
   #ownPolicy: Policy | undefined;
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(services: Services, record: SandboxRecord) {
+    super();
+    this.setMaxListeners(0);
     this.services = services;
     this.#record = record;
+    this.news = record.notice ?? undefined;
   }
 
   get id(): string {
@@ -29,22 +53,45 @@ export class Sandbox {
     return this.#record;
   }
 
-  get agent(): Agent {
-    if (this.#machine) return this.#machine.agent;
-    throw new OutkeyError('conflict', `Sandbox ${this.id} is ${this.#record.state}.`, 'Check `outkey ls`.');
+  get machine(): Machine | undefined {
+    return this.#machine;
   }
 
-  /** Runs a lifecycle operation after every one that was asked for before it. */
-  serially<T>(operation: () => Promise<T>): Promise<T> {
-    const result = this.#queue.then(operation);
+  get timeline(): Timeline {
+    return this.#timeline;
+  }
+
+  /** Runs a lifecycle operation after every one that was asked for before it. Those behind a removal fail. */
+  serially<T>(operation: () => Promise<T>, { evenIfDeleting = false } = {}): Promise<T> {
+    const result = this.#queue.then(() => {
+      if (this.#record.state === 'deleting' && !evenIfDeleting) throw noSuchSandbox(this.id);
+      return operation();
+    });
     this.#queue = result.catch(() => {});
     return result;
   }
 
-  async advance(transition: Transition, changes: Partial<SandboxRecord> = {}): Promise<void> {
+  async advance(transition: Transition, changes: Partial<SandboxRecord> = {}, additions?: Additions): Promise<void> {
     const update = { ...changes, state: nextState(this.id, this.#record.state, transition) };
-    await this.services.store.updateSandbox(this.id, update);
-    this.#record = { ...this.#record, ...update };
+    await this.services.store.updateSandbox(this.id, update, additions);
+    this.#apply(update);
+  }
+
+  /** Takes back an intent. It holds even if the disk is too full to store it, since start-up would do the same. */
+  async undo(transition: Extract<Transition, `undo ${string}`>): Promise<void> {
+    await this.advance(transition).catch(() =>
+      this.#apply({ state: nextState(this.id, this.#record.state, transition) }),
+    );
+  }
+
+  endTimeline(reason: OutkeyError): void {
+    this.#timeline.endedBy = reason;
+    this.#timeline = {};
+    this.emit('change');
+  }
+
+  template(): Promise<Template> {
+    return this.services.templates.get(this.#record.template);
   }
 
   /** The policy in force today. */
@@ -52,6 +99,12 @@ export class Sandbox {
     const { tenant, policyName, policyText } = this.#record;
     if (policyText === null) return this.services.authority.policies.get(tenant, policyName);
     return (this.#ownPolicy ??= parsePolicy(policyText, policyName));
+  }
+
+  /** Takes no turn, since a policy must not wait behind a slow operation. */
+  async reloadPolicy(): Promise<void> {
+    const policy = await this.policy();
+    if (this.#brokered) await this.services.broker.setPolicy(this.id, policy);
   }
 
   /** What every command finds in its environment. */
@@ -63,23 +116,35 @@ export class Sandbox {
   /** Gives a machine this sandbox's identity: from here on, the broker takes its traffic for ours. */
   async connect(machine: Machine): Promise<void> {
     this.#machine = machine;
+    this.lastVisitAt = Date.now();
+    void machine.vm.ended.then((reason) => this.#machine === machine && this.emit('died', machine, reason));
+    const policy = await this.policy();
     await this.services.broker.attach({
       sandbox: this.id,
       tenant: this.#record.tenant,
       vmm: this.services.machines.vmm.name,
-      policy: await this.policy(),
+      policy,
       openSockets: () => machine.spec.namespace.openBrokerSockets(),
     });
+    this.#brokered = true;
+    // Another may have been applied meanwhile.
+    if ((await this.policy()).hash !== policy.hash) await this.reloadPolicy();
   }
 
-  async reloadPolicy(): Promise<void> {
-    if (this.#machine) await this.services.broker.setPolicy(this.id, await this.policy());
-  }
-
-  /** Ends the machine, if there is one. */
-  async disconnect(): Promise<void> {
+  /** Ends the machine, if there is one. Calls to its agent fail with `reason`. */
+  async disconnect(reason?: OutkeyError, { keepDisk = false } = {}): Promise<void> {
     const machine = this.#machine;
     this.#machine = undefined;
-    await Promise.all([this.services.broker.detach(this.id), machine?.destroy()]);
+    this.#brokered = false;
+    await Promise.all([
+      this.services.broker.detach(this.id),
+      keepDisk ? machine?.halt(reason) : machine?.destroy(reason),
+    ]);
+  }
+
+  #apply(update: Partial<SandboxRecord>): void {
+    this.#record = { ...this.#record, ...update };
+    if ('notice' in update) this.news = update.notice ?? undefined;
+    this.emit('change');
   }
 }

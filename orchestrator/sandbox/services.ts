@@ -1,10 +1,21 @@
+import { hostname } from 'node:os';
+import { join } from 'node:path';
 import type { Logger } from 'pino';
-import type { Authority } from '../../broker/authority/authority.ts';
-import type { BrokerPool } from '../../broker/pool.ts';
+import { Authority } from '../../broker/authority/authority.ts';
+import { BrokerPool } from '../../broker/pool.ts';
 import type { Config } from '../../core/config.ts';
-import type { Machines } from '../machines/machines.ts';
-import type { Store } from '../store/store.ts';
-import type { Templates } from '../templates/templates.ts';
+import type { Database } from '../../core/database.ts';
+import type { Home } from '../../core/home.ts';
+import type { GuestImage } from '../../guest-image/image.ts';
+import { Cgroups } from '../host/cgroups.ts';
+import { Scratch } from '../host/scratch.ts';
+import { Machines } from '../machines/machines.ts';
+import { WarmPool } from '../machines/pool.ts';
+import { Snapshots } from '../snapshots/snapshots.ts';
+import { Store } from '../store/store.ts';
+import { Templates } from '../templates/templates.ts';
+import { Qemu } from '../vmm/qemu/driver.ts';
+import { Capacity } from './capacity.ts';
 
 /** What the lifecycle works with. */
 export interface Services {
@@ -16,10 +27,43 @@ export interface Services {
   broker: BrokerPool;
   templates: Templates;
   machines: Machines;
+  pool: WarmPool;
+  snapshots: Snapshots;
+  scratch: Scratch;
+  capacity: Capacity;
 }
 
 /** Who makes a call. */
 export interface Actor {
   tenant: string;
   name: string;
+}
+
+interface Ground {
+  home: Home;
+  config: Config;
+  image: GuestImage;
+  database: Database;
+  log: Logger;
+}
+
+export async function openServices({ home, config, image, database, log }: Ground): Promise<Services> {
+  const folder = (name: string): string => join(home.root, name);
+  const authority = await Authority.open({ home, config, database });
+  const [broker, vmm, cgroups, store, scratch] = await Promise.all([
+    BrokerPool.start({ home, config, authority, log }),
+    Qemu.open(image.parts.tools),
+    Cgroups.open(),
+    Store.open(database),
+    Scratch.open(folder('scratch')),
+  ]);
+  const machines = new Machines(vmm, cgroups, folder('machines'));
+  const caCertificate = (tenant: string): Promise<string> => authority.caCertificate(tenant);
+  return {
+    ...{ node: hostname(), config, log, store, authority, broker, machines, scratch },
+    templates: new Templates({ directory: folder('templates'), image, machines, caCertificate }),
+    pool: new WarmPool(machines, config.pool.size, log),
+    snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),
+    capacity: new Capacity(config.capacity, home.root),
+  };
 }

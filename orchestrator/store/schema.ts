@@ -1,49 +1,71 @@
-import { CamelCasePlugin, type Kysely } from 'kysely';
-import { migrate, type Database, type Migration } from '../../core/database.ts';
 import type { State } from '../sandbox/states.ts';
 
-export interface SandboxRecord {
+/** What a sandbox's branches inherit. */
+export interface Settings {
+  policyName: string;
+  /** The policy as it was at creation, or null to follow the one applied under `policyName`. */
+  policyText: string | null;
+  template: string;
+  maxProcesses: number;
+  idleSeconds: number | null;
+  expiresAt: string | null;
+  checkpointSeconds: number | null;
+  keepCheckpoints: number;
+}
+
+export interface SandboxRecord extends Settings {
   id: string;
   tenant: string;
   /** The host that runs it. */
   node: string;
-  /** Rises each time the sandbox gets a VM. */
+  /** Rises each time the sandbox gets a machine. */
   epoch: number;
   state: State;
   createdAt: string;
   createdBy: string;
   /** 1 if it lasts only as long as its creator's connection. */
   ephemeral: number;
-  policyName: string;
-  /** The policy as it was at creation, or null to follow the one applied under `policyName`. */
-  policyText: string | null;
-  template: string;
+  /** The sandbox that it was branched from, which may be gone. */
+  parent: string | null;
   machine: string | null;
+  /** Its latest snapshot: what it resumes from, and what it comes back to if its VMM dies. */
+  snapshot: string | null;
+  /** What last happened to it without anyone asking. */
+  notice: string | null;
 }
 
-export type Tables = Kysely<{ sandboxes: SandboxRecord }>;
+export interface SnapshotRecord {
+  id: string;
+  tenant: string;
+  createdAt: string;
+  /** The snapshots whose files it needs, itself among them. */
+  layers: string[];
+}
 
-const MIGRATIONS: Migration[] = [
-  async (db) => {
-    await db.schema
-      .createTable('sandboxes')
-      .addColumn('id', 'text', (column) => column.primaryKey())
-      .addColumn('tenant', 'text', (column) => column.notNull())
-      .addColumn('node', 'text', (column) => column.notNull())
-      .addColumn('epoch', 'integer', (column) => column.notNull())
-      .addColumn('state', 'text', (column) => column.notNull())
-      .addColumn('created_at', 'text', (column) => column.notNull())
-      .addColumn('created_by', 'text', (column) => column.notNull())
-      .addColumn('ephemeral', 'integer', (column) => column.notNull())
-      .addColumn('policy_name', 'text', (column) => column.notNull())
-      .addColumn('policy_text', 'text')
-      .addColumn('template', 'text', (column) => column.notNull())
-      .addColumn('machine', 'text')
-      .execute();
-  },
-];
+export interface CheckpointRecord {
+  id: string;
+  tenant: string;
+  sandbox: string;
+  snapshot: string;
+  name: string | null;
+  /** Only manual ones are kept for good. A rescue holds what a recovery would otherwise have discarded. */
+  kind: 'manual' | 'rolling' | 'rescue';
+  createdAt: string;
+}
 
-export async function openTables(database: Database): Promise<Tables> {
-  const tables: Tables = await migrate(database, 'orchestrator', MIGRATIONS);
-  return tables.withPlugin(new CamelCasePlugin());
+export interface PortRecord {
+  tenant: string;
+  sandbox: string;
+  port: number;
+  listenHost: string;
+  listenPort: number;
+  tokenHash: string;
+}
+
+export interface Tables {
+  sandboxes: SandboxRecord;
+  snapshots: Omit<SnapshotRecord, 'layers'>;
+  snapshotLayers: { tenant: string; snapshot: string; layer: string };
+  checkpoints: CheckpointRecord;
+  ports: PortRecord;
 }

@@ -1,10 +1,8 @@
 import { link, mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { OutkeyError } from '../../core/errors.ts';
-import { newId } from '../../core/ids.ts';
 import { runProgram } from '../../core/program.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
-import type { Agent } from '../guest/agent.ts';
+import { runScript } from '../guest/script.ts';
 import { INSTALL_CA } from '../guest/trust.ts';
 import { commitDirectory } from '../host/durable.ts';
 import { cloneFile, createSparseFile } from '../host/sparse.ts';
@@ -12,7 +10,6 @@ import type { Machines } from '../machines/machines.ts';
 import { MANIFEST_FILE, templateAt, type TemplateManifest } from './template.ts';
 
 const MIB = 1024 * 1024;
-const SCRIPT_DEADLINE_MS = 300_000;
 
 /** What nearly every sandbox runs. Once in the template's page cache, all of them share it. */
 const WARM_UP = 'bash -c true; curl --version; sync';
@@ -34,7 +31,7 @@ export async function buildTemplate(machines: Machines, recipe: TemplateRecipe, 
       await link(recipe.image[part], template[part]).catch(() => cloneFile(recipe.image[part], template[part]));
     }
     await formatDisk(template.disk, template.shape.diskMiB);
-    const machine = await machines.boot(template, template.disk);
+    const machine = await machines.launch(template, { disk: template.disk });
     try {
       await machine.wake();
       await runScript(machine.agent, `${INSTALL_CA}\n${WARM_UP}`, recipe.caCertificate);
@@ -56,25 +53,4 @@ async function formatDisk(path: string, sizeMiB: number): Promise<void> {
   // Holes already read as zeros, so nothing needs wiping, and the file stays a few hundred kilobytes.
   const lazily = 'lazy_itable_init=1,lazy_journal_init=1';
   await runProgram('mkfs.ext4', ['-q', '-F', '-b4096', '-m1', '-O', '^resize_inode', '-E', lazily, path]);
-}
-
-async function runScript(agent: Agent, script: string, stdin: string): Promise<void> {
-  const id = newId('p');
-  const signal = AbortSignal.timeout(SCRIPT_DEADLINE_MS);
-  await agent.start({ id, command: ['sh', '-ec', script], user: 'root', env: {}, stdin: true });
-  const input = await agent.input(id, signal);
-  await input.write(Buffer.from(stdin));
-  await input.write(Buffer.alloc(0));
-  input.close();
-  let complaint = '';
-  for await (const event of agent.output(id, 0, signal)) {
-    if (event.type === 'stderr') complaint = (complaint + event.data.toString()).slice(-1000);
-    if (event.type === 'exit' && event.exitCode !== 0) {
-      throw new OutkeyError(
-        'guest_failure',
-        `Preparing the template failed: ${complaint.trim()}`,
-        'Run `outkey doctor`.',
-      );
-    }
-  }
 }

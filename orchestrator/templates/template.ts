@@ -14,7 +14,7 @@ const manifestSchema = z.object({
   tenant: z.string(),
   image: z.string(),
   shape: shapeSchema,
-  vmm: z.object({ name: z.string(), version: z.string() }),
+  vmm: z.object({ name: z.string(), version: z.string(), cpu: z.string() }),
 });
 export type TemplateManifest = z.infer<typeof manifestSchema>;
 

@@ -1,11 +1,11 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { GuestImage } from '../../guest-image/image.ts';
 import type { Machines } from '../machines/machines.ts';
 import type { Shape } from '../vmm/vmm.ts';
-import { buildTemplate } from './build.ts';
+import { buildTemplate, type TemplateRecipe } from './build.ts';
 import { readTemplate, type Template, type TemplateManifest } from './template.ts';
 
 export interface TemplateSources {
@@ -25,23 +25,20 @@ export class Templates {
   }
 
   /** The template for new sandboxes of this size. The first caller boots it, and the others wait. */
-  async ensure(tenant: string, { cpus, memoryMiB, diskMiB }: Shape): Promise<Template> {
-    const { image, machines } = this.#sources;
-    const vmm = { name: machines.vmm.name, version: machines.vmm.version };
-    const manifest: TemplateManifest = {
-      version: 1,
-      tenant,
-      image: image.id,
-      shape: { cpus, memoryMiB, diskMiB },
-      vmm,
-    };
-    const caCertificate = await this.#sources.caCertificate(tenant);
-    const hash = createHash('sha256').update(JSON.stringify([manifest, caCertificate]));
-    const id = `${tenant}-${hash.digest('hex').slice(0, 16)}`;
+  async ensure(tenant: string, shape: Shape): Promise<Template> {
+    const { id, recipe } = await this.#plan(tenant, shape);
     return this.#remember(id, async (directory) => {
-      if (!existsSync(directory)) await buildTemplate(machines, { manifest, image, caCertificate }, directory);
+      if (!existsSync(directory)) await buildTemplate(this.#sources.machines, recipe, directory);
       return readTemplate(directory);
     });
+  }
+
+  /** The same, but only if it has been built. */
+  async find(tenant: string, shape: Shape): Promise<Template | undefined> {
+    // A home without templates may have no CA yet, and making one would call the KMS.
+    if ((await readdir(this.#sources.directory)).length === 0) return undefined;
+    const { id } = await this.#plan(tenant, shape);
+    return existsSync(join(this.#sources.directory, id)) ? this.get(id) : undefined;
   }
 
   get(id: string): Promise<Template> {
@@ -57,6 +54,21 @@ export class Templates {
       const template = await readTemplate(join(directory, id)).catch(() => undefined);
       if (id.endsWith('.partial') || template?.image !== image.id) await rm(join(directory, id), { recursive: true });
     }
+  }
+
+  async #plan(tenant: string, { cpus, memoryMiB, diskMiB }: Shape): Promise<{ id: string; recipe: TemplateRecipe }> {
+    const { image, machines } = this.#sources;
+    const vmm = { name: machines.vmm.name, version: machines.vmm.version, cpu: machines.vmm.cpu };
+    const manifest: TemplateManifest = {
+      version: 1,
+      tenant,
+      image: image.id,
+      shape: { cpus, memoryMiB, diskMiB },
+      vmm,
+    };
+    const caCertificate = await this.#sources.caCertificate(tenant);
+    const digest = hash('sha256', JSON.stringify([manifest, caCertificate]));
+    return { id: `${tenant}-${digest.slice(0, 16)}`, recipe: { manifest, image, caCertificate } };
   }
 
   #remember(id: string, load: (directory: string) => Promise<Template>): Promise<Template> {

@@ -1,5 +1,6 @@
 // What the orchestrator needs of a virtual machine monitor. Nothing above this folder knows which one runs.
 import type { NetworkNamespace } from '../host/namespace.ts';
+import type { Extent } from '../host/sparse.ts';
 
 /** The size of a guest. A snapshot restores only into the shape that it was taken from. */
 export interface Shape {
@@ -9,7 +10,7 @@ export interface Shape {
 }
 
 export interface VmSpec {
-  /** Letters, digits and hyphens, unique on the host. Each process of the VM has it as an argument. */
+  /** Letters, digits and hyphens, unique on the host. The VMM has it as an argument. */
   id: string;
   /** An empty private folder, for the driver's own files. The caller removes it. */
   directory: string;
@@ -18,6 +19,8 @@ export interface VmSpec {
   shape: Shape;
   /** Holds the TAP device. */
   namespace: NetworkNamespace;
+  /** The files to which the VMM's launcher writes "0", to join its control groups. */
+  cgroups: readonly string[];
   /** The guest's first drive, shared and read-only. */
   root: string;
   /** The guest's second drive, a raw file of its own. */
@@ -41,12 +44,15 @@ export interface Vmm {
   readonly name: 'qemu';
   /** Whether the CPU keeps the guest apart from the host, or only software does. */
   readonly isolation: 'hardware' | 'emulation';
-  /** A state restores only under a driver with the same name and version. */
+  /** A state restores only under a driver with the same name, version and CPU. */
   readonly version: string;
+  readonly cpu: string;
   /** Starts a guest from its kernel. */
   boot(spec: VmSpec, source: BootSource): Promise<Vm>;
   /** Returns a frozen guest. It maps `state.memory` copy-on-write, so that file must not change while the guest lives. */
   restore(spec: VmSpec, state: VmState): Promise<Vm>;
+  /** Takes over a VM that an earlier daemon started, frozen or not. */
+  adopt(spec: VmSpec, pid: number): Promise<Vm>;
 }
 
 export interface Vm {
@@ -59,10 +65,10 @@ export interface Vm {
   /** Harmless when running. */
   thaw(): Promise<void>;
   /**
-   * Writes the state of a frozen guest to new files. The memory file holds at least every page that changed since
-   * the boot or restore, and holes mean "unchanged". The disk file matches it until the thaw.
+   * Writes the state of a frozen guest to new files, which match the disk until the thaw. Returns the parts of the
+   * memory file that it wrote: at least every page that changed since the boot or restore.
    */
-  capture(to: VmState): Promise<void>;
+  capture(to: VmState): Promise<Extent[]>;
   /** Resolves when the VMM's processes are gone. */
   kill(): Promise<void>;
 }

@@ -1,21 +1,28 @@
+import assert from 'node:assert/strict';
 import { join } from 'node:path';
+import { eventually } from '../support/eventually.ts';
 import { openBareHost, sh } from '../support/machines.ts';
 import { World } from '../support/world.ts';
 import { interleave, time } from './measure.ts';
 
 /** `outkey run -- true`, from the shell's point of view, beside booting the same guest and running the same command. */
 export async function* start() {
-  const world = await new World().open();
+  const [pooled, plain] = [await new World().open({ pool: { size: 1 } }), await new World().open()];
   try {
-    const { machines, template } = await openBareHost(join(world.home.root, 'bare'));
+    const { machines, template } = await openBareHost(join(plain.home.root, 'bare'));
     const hardware = await template();
-    await world.cli(['run', '--', 'true']);
-    const { run, boot } = await interleave(9, {
-      run: () => time(() => world.cli(['run', '--', 'true'])),
+    const run = (world) => time(() => world.cli(['run', '--', 'true']));
+    const refilled = () => eventually(async () => assert.equal((await pooled.api.call('GET', '/healthz')).warm, 1));
+    for (const world of [pooled, plain]) await run(world);
+    await refilled();
+
+    const { hit, miss, boot } = await interleave(9, {
+      hit: () => run(pooled).finally(refilled),
+      miss: () => run(plain),
       async boot() {
         let machine;
         const elapsed = await time(async () => {
-          machine = await machines.boot(hardware, hardware.disk);
+          machine = await machines.launch(hardware, { disk: hardware.disk });
           await machine.wake();
           await sh(machine, 'true');
         });
@@ -23,15 +30,10 @@ export async function* start() {
         return elapsed;
       },
     });
-    yield {
-      measure: 'outkey run -- true',
-      value: run,
-      unit: 'ms',
-      beside: 'a cold boot',
-      baseline: boot,
-      maxRatio: 0.25,
-    };
+    const beside = { unit: 'ms', beside: 'a cold boot', baseline: boot, maxRatio: 0.25 };
+    yield { measure: 'outkey run -- true, from the pool', value: hit, ...beside };
+    yield { measure: 'outkey run -- true, no pool', value: miss, ...beside };
   } finally {
-    await world.close();
+    await Promise.all([pooled.close(), plain.close()]);
   }
 }

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { Agent } from '../../orchestrator/guest/agent.ts';
+import { download } from '../../orchestrator/guest/files.ts';
 
 function frame(kind, payload = '', length = Buffer.byteLength(payload)) {
   const header = Buffer.alloc(5, kind);
@@ -19,7 +20,7 @@ async function agentThat(behave) {
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const agent = new Agent(() => connect(server.address().port, '127.0.0.1'));
   onTestFinished(() => {
-    agent.close('the test is over');
+    agent.close(new Error('the test is over'));
     server.close();
   });
   return { agent, hungUp: () => Promise.all(closes) };
@@ -51,7 +52,7 @@ test.for([
 
 test('gives up on silence', async () => {
   const { agent, hungUp } = await agentThat(() => {});
-  await expect(agent.sync(50)).rejects.toThrow(/silent/);
+  await expect(agent.sync({ machine: 'vm' }, 50)).rejects.toThrow(/silent/);
   await hungUp();
 });
 
@@ -70,7 +71,10 @@ test("cuts a failure's text short", async () => {
 });
 
 test('stops reading a list that never ends', async () => {
-  const entry = frame('M', JSON.stringify({ id: 'p', pid: 1, command: '', outputBytes: 0, exitCode: null }));
+  const entry = frame(
+    'M',
+    JSON.stringify({ id: 'p', pid: 1, command: '', pty: false, outputBytes: 0, exitCode: null }),
+  );
   const { agent } = await agentThat((socket) => socket.write(Buffer.concat(Array(20_000).fill(entry))));
   await expect(agent.processes()).rejects.toThrow(/more than 10000/);
 });
@@ -82,6 +86,17 @@ test.for([
 ])('refuses %s in a stream', async ([, bytes]) => {
   const { agent } = await agentThat((socket) => socket.write(bytes));
   await expect(collect(agent.output('p', 0))).rejects.toMatchObject({ code: 'guest_failure' });
+});
+
+test('stops a download that is larger than the sandbox', async () => {
+  const { agent, hungUp } = await agentThat((socket) => {
+    const endless = () => socket.write(frame('D', 'x'.repeat(65_536)), (error) => error || endless());
+    endless();
+  });
+  await expect(collect(download(agent, { op: 'pack' }, { maxBytes: 1_000_000 }))).rejects.toThrow(
+    /more than the 1000000 bytes/,
+  );
+  await hungUp();
 });
 
 test('reads frames that arrive a byte at a time', async () => {

@@ -1,12 +1,12 @@
 import { findProgram } from '../../core/program.ts';
 import { installPackages } from '../../orchestrator/host/packages.ts';
 
-/** The real clients that tests run on the host. Each has the name of its package. */
-const CLIENTS = ['curl', 'openssl', 'python3'];
+/** The programs that tests run on the host, with their packages. */
+const PROGRAMS = { curl: 'curl', openssl: 'openssl', python3: 'python3', 'mkfs.xfs': 'xfsprogs' };
 
 export async function setup() {
   await installPackages(
-    CLIENTS.filter((name) => !findProgram(name)),
+    Object.entries(PROGRAMS).flatMap(([name, pkg]) => (findProgram(name) ? [] : pkg)),
     (line) => process.stderr.write(`${line}\n`),
   );
 }

@@ -1,13 +1,14 @@
 // A whole installation: a home, its daemon, a secret, a policy and the API that the policy allows.
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { Transport } from '../../clients/sdk/transport.ts';
-import { killProcess, listProcesses } from '../../orchestrator/host/processes.ts';
+import { killProcess, readArgv } from '../../orchestrator/host/processes.ts';
 import { eventually } from './eventually.ts';
 import { createTestHome } from './home.ts';
 import { startOrigin } from './origin.ts';
+import { childrenOf, listProcesses } from './processes.ts';
 
 export const POLICY = `version: 1
 name: agent
@@ -21,10 +22,18 @@ rules:
 export class World {
   secret = `sk_live_${randomBytes(16).toString('hex')}`;
 
-  async open(config = {}) {
+  /** There is no warm pool unless `config` asks for one. `prepare` runs before anything is in the home. */
+  async open(config = {}, prepare = () => {}) {
     this.origin = await startOrigin();
     const hosts = { 'api.example.test': this.origin.address, ...config.upstream?.hosts };
-    this.home = createTestHome({ vmm: 'qemu', ...config, upstream: { hosts, ca: ['origin.pem'] } });
+    this.home = createTestHome();
+    prepare(this.home);
+    this.home.write('config.yaml', {
+      vmm: 'qemu',
+      pool: { size: 0 },
+      ...config,
+      upstream: { hosts, ca: ['origin.pem'] },
+    });
     this.home.write('origin.pem', this.origin.ca);
     this.policy = this.home.write('agent.yaml', POLICY);
     this.api = new Transport(this.home.apiSocket);
@@ -56,6 +65,33 @@ export class World {
     return stdout.trimEnd();
   }
 
+  /** Posts to a route of a sandbox, such as `pause`. */
+  post(id, action, json = {}) {
+    return this.api.call('POST', `/v1/sandboxes/${id}/${action}`, { json });
+  }
+
+  async branch(id, count = 1) {
+    return (await this.post(id, 'branch', { count })).sandboxes.map((child) => child.id);
+  }
+
+  get(id) {
+    return this.api.call('GET', `/v1/sandboxes/${id}`);
+  }
+
+  async checkpoints(id) {
+    return (await this.api.call('GET', `/v1/sandboxes/${id}/checkpoints`)).checkpoints;
+  }
+
+  /** Gives a guest a value that only one process's memory holds, and no file. */
+  async remember(id, value) {
+    const keeper = 'while :; do echo "$VALUE" >/dev/shm/ask; read -r _ </dev/shm/done; done';
+    await this.sh(id, `mkfifo /dev/shm/{ask,done}; (${keeper}) >/dev/null &`, { env: { VALUE: value } });
+  }
+
+  recall(id) {
+    return this.sh(id, 'read -r value </dev/shm/ask; echo >/dev/shm/done; echo "$value"');
+  }
+
   async list() {
     return (await this.api.call('GET', '/v1/sandboxes')).sandboxes;
   }
@@ -68,7 +104,12 @@ export class World {
     const pid = await this.daemonPid();
     const workers = childrenOf(pid).filter(({ argv }) => argv[0] === process.execPath);
     await killProcess(pid, 'serve');
-    await eventually(() => assert.deepEqual(workers.filter(isAlive), []));
+    await eventually(() =>
+      assert.deepEqual(
+        workers.flatMap((worker) => readArgv(worker.pid)),
+        [],
+      ),
+    );
   }
 
   /** The folders of this home's VMs. */
@@ -82,14 +123,15 @@ export class World {
     const jails = listProcesses().filter(({ argv }) =>
       argv.some((word) => word.startsWith(`${this.home.root}/machines/`)),
     );
-    return jails
-      .flatMap(({ pid }) => childrenOf(pid))
-      .map(({ pid, argv }) => ({ pid, machine: argv.find((word) => word.startsWith('vm-')) }));
+    return childrenOf(...jails.map(({ pid }) => pid)).map(({ pid, argv }) => ({
+      pid,
+      machine: argv.find((word) => word.startsWith('vm-')),
+    }));
   }
 
   /** The VMM of a running sandbox. */
   async vmmOf(id) {
-    const { machine } = await this.api.call('GET', `/v1/sandboxes/${id}`);
+    const { machine } = await this.get(id);
     return this.vmms().find((vmm) => vmm.machine === machine);
   }
 
@@ -98,30 +140,16 @@ export class World {
     for (const { id } of await this.list()) await this.api.call('DELETE', `/v1/sandboxes/${id}`).catch(() => {});
   }
 
-  async close() {
+  /** `release` runs just before the home is removed. */
+  async close(release = () => {}) {
     try {
       await this.removeAll();
       await this.cli(['down']);
     } finally {
       for (const { pid, machine } of this.vmms()) await killProcess(pid, machine);
       await this.origin.close();
+      release();
       this.home.remove();
     }
   }
-}
-
-export function childrenOf(parent) {
-  return listProcesses().filter(({ pid, argv }) => argv.length > 0 && parentOf(pid) === parent);
-}
-
-function parentOf(pid) {
-  try {
-    return Number(readFileSync(`/proc/${pid}/status`, 'utf8').match(/^PPid:\s*(\d+)/m)[1]);
-  } catch {
-    return undefined;
-  }
-}
-
-function isAlive({ pid }) {
-  return listProcesses().some((found) => found.pid === pid && found.argv.length > 0);
 }

@@ -3,8 +3,9 @@ import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync 
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { listProcesses } from '../../orchestrator/host/processes.ts';
+import { cloneFile, copyExtents, withFile } from '../../orchestrator/host/sparse.ts';
 import { openBareHost, sh } from '../support/machines.ts';
+import { listProcesses } from '../support/processes.ts';
 
 const directory = mkdtempSync(join(tmpdir(), 'outkey-driver-'));
 let host;
@@ -21,7 +22,7 @@ afterAll(async () => {
 });
 
 async function start({ onTestFinished }) {
-  const machine = await host.machines.restore(template, template.disk, template.state);
+  const machine = await host.machines.launch(template, template);
   onTestFinished(() => machine.destroy());
   await machine.wake();
   return machine;
@@ -48,9 +49,28 @@ describe('a restored guest', () => {
     const machine = await start(context);
     await machine.vm.freeze();
     await machine.vm.freeze();
-    await expect(machine.agent.sync(300)).rejects.toThrow(/silent/);
+    await expect(machine.agent.sync({ machine: machine.id }, 300)).rejects.toThrow(/silent/);
     await machine.wake();
     expect(await sh(machine, 'echo awake')).toBe('awake\n');
+  });
+
+  test('can be captured while it runs, and the capture restored beside it', async (context) => {
+    const source = await start(context);
+    await sh(source, 'echo memory >/dev/shm/note; echo disk >note; sync');
+    const folder = mkdtempSync(join(directory, 'capture-'));
+    const { disk, running } = await source.captureLive(folder);
+    await sh(source, 'echo later | tee /dev/shm/note note; sync');
+
+    const memory = join(folder, 'whole');
+    await cloneFile(running.baseMemory, memory);
+    await withFile(running.memory, 'r', (pages) =>
+      withFile(memory, 'r+', (whole) => copyExtents(pages, whole, running.changed)),
+    );
+    const clone = await host.machines.launch(template, { disk, state: { ...running, memory } });
+    context.onTestFinished(() => clone.destroy());
+    await clone.wake();
+    const read = 'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; cat /dev/shm/note note';
+    expect([await sh(clone, read), await sh(source, read)]).toEqual(['memory\ndisk\n', 'later\nlater\n']);
   });
 
   test('that panics is reported as ended, with its last words', async (context) => {
@@ -98,7 +118,7 @@ describe('the VMM', () => {
 
   test('that cannot load its state says why, and leaves nothing', async () => {
     const state = { ...template.state, devices: template.initramfs };
-    await expect(host.machines.restore(template, template.disk, state)).rejects.toThrow(/did not start.*migration/s);
+    await expect(host.machines.launch(template, { ...template, state })).rejects.toThrow(/did not start.*migration/s);
     expect(readdirSync(join(directory, 'machines'))).toEqual([]);
   });
 });

@@ -11,7 +11,7 @@ import { NetworkNamespace } from '../../orchestrator/host/namespace.ts';
 import { sh } from '../support/machines.ts';
 import { eventually } from '../support/eventually.ts';
 import { useWorld } from '../support/use-world.ts';
-import { childrenOf } from '../support/world.ts';
+import { childrenOf } from '../support/processes.ts';
 
 const SIBLING_PORT = 8080;
 const world = useWorld();

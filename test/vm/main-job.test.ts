@@ -5,7 +5,7 @@ import { useWorld } from '../support/use-world.ts';
 import { POLICY } from '../support/world.ts';
 
 // Nothing listens on the discard port of loopback.
-const world = useWorld({ upstream: { hosts: { 'down.example.test': '127.0.0.1:9' } } });
+const world = useWorld({ pool: { size: 2 }, upstream: { hosts: { 'down.example.test': '127.0.0.1:9' } } });
 const ME = 'https://api.example.test/v1/me';
 const lastRequest = () => world.origin.requests.at(-1);
 
@@ -51,10 +51,8 @@ describe('outkey run', () => {
     ['a missing secret', POLICY.replace('api-key', 'other-key'), /not set: other-key.*outkey secret set other-key/s],
     ['a faulty policy', POLICY.replace('credential: api', 'credentail: api'), /bad\.yaml:7.*credential/s],
   ])('names %s before a VM starts', async ([, text, complaint]) => {
-    const before = world.machines();
     const result = await world.home.run(['run', '--policy', world.home.write('bad.yaml', text), '--', 'true']);
     expect(result).toMatchObject({ code: 125, stdout: '', stderr: expect.stringMatching(complaint) });
-    expect(world.machines()).toEqual(expect.arrayContaining(before));
     expect(await world.list()).toEqual([]);
   });
 });

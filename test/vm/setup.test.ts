@@ -5,9 +5,9 @@ import { basename, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { locateHome } from '../../core/home.ts';
 import { locateImage } from '../../guest-image/image.ts';
-import { listProcesses } from '../../orchestrator/host/processes.ts';
 import { createTestHome, finish } from '../support/home.ts';
 import { eventually } from '../support/eventually.ts';
+import { listProcesses } from '../support/processes.ts';
 
 const { parts } = locateImage(locateHome().cache);
 

@@ -2,15 +2,14 @@ import { InvalidArgumentError, type Command } from 'commander';
 import { codeOf } from '../../../core/errors.ts';
 import type { SandboxView, StartRequest } from '../../../orchestrator/api/schemas.ts';
 import { route } from '../../sdk/transport.ts';
-import { runAttached } from '../attach.ts';
+import { runAttached, startProcess, terminalSize } from '../attach.ts';
 import { announce, createRequest, withCreateFlags, type CreateFlags } from '../creation.ts';
 import { ensureDaemon } from '../daemon.ts';
-import { reportFailure } from '../output.ts';
-
-/** Apart from any code that a command is likely to use, as in env(1) and docker(1). */
-const EXIT_OWN_FAILURE = 125;
+import { exitWith, failingWith125 } from '../exit.ts';
+import { printLine, reportFailure } from '../output.ts';
 
 type CommandFlags = Pick<StartRequest, 'user' | 'cwd' | 'env'>;
+type ExecFlags = CommandFlags & Pick<StartRequest, 'pty'> & { detach?: boolean };
 
 export function registerExecCommands(program: Command): void {
   withCommandFlags(withCreateFlags(program.command('run')))
@@ -24,9 +23,25 @@ export function registerExecCommands(program: Command): void {
     .usage('[options] <id> -- <command...>')
     .argument('<id>')
     .argument('<command...>')
-    .action((id: string, command: string[], flags: CommandFlags) =>
-      exitWith(ensureDaemon().then((daemon) => runAttached(daemon, id, { command, ...flags }))),
-    );
+    .option('-d, --detach', "leave it running in the background, and print the process's id")
+    .action((id: string, command: string[], flags: ExecFlags) => exitWith(exec(id, command, flags)));
+
+  withCommandFlags(program.command('shell'))
+    .description('open a terminal in a sandbox')
+    .usage('[options] <id> [-- <command...>]')
+    .argument('<id>')
+    .argument('[command...]', 'what to run in it', ['bash', '--login'])
+    .action((id: string, command: string[], flags: CommandFlags) => {
+      const env = { TERM: process.env.TERM ?? 'xterm', ...flags.env };
+      return exitWith(exec(id, command, { ...flags, env, pty: terminalSize() }));
+    });
+}
+
+async function exec(id: string, command: string[], { detach, ...flags }: ExecFlags): Promise<number> {
+  const daemon = await ensureDaemon();
+  if (!detach) return runAttached(daemon, id, { command, ...flags });
+  printLine(await startProcess(daemon, id, { command, ...flags, background: true }));
+  return 0;
 }
 
 async function run(command: string[], { user, cwd, env, ...flags }: CreateFlags & CommandFlags): Promise<number> {
@@ -47,12 +62,11 @@ async function run(command: string[], { user, cwd, env, ...flags }: CreateFlags 
 }
 
 function withCommandFlags(command: Command): Command {
-  return command
+  return failingWith125(command)
     .option('-u, --user <name>', 'the user in the guest (default: user)')
     .option('-w, --cwd <folder>', "the folder to run in (default: the user's home)")
     .option('-e, --env <NAME=value>', 'set a variable; may be repeated', addVariable)
-    .showHelpAfterError("  fix: Put -- before the command, and Outkey's own options before that.")
-    .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT_OWN_FAILURE));
+    .showHelpAfterError("  fix: Put -- before the command, and Outkey's own options before that.");
 }
 
 function addVariable(pair: string, env: Record<string, string> = {}): Record<string, string> {
@@ -60,11 +74,4 @@ function addVariable(pair: string, env: Record<string, string> = {}): Record<str
   if (at < 1)
     throw new InvalidArgumentError('Write it as NAME=value. Keep secrets out of it: the guest sees the value.');
   return { ...env, [pair.slice(0, at)]: pair.slice(at + 1) };
-}
-
-async function exitWith(outcome: Promise<number>): Promise<void> {
-  process.exitCode = await outcome.catch((error: unknown) => {
-    reportFailure(error);
-    return EXIT_OWN_FAILURE;
-  });
 }

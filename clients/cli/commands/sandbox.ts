@@ -1,14 +1,63 @@
 import type { Command } from 'commander';
+import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
-import { route } from '../../sdk/transport.ts';
+import type { OpenPort } from '../../../orchestrator/ports/ports.ts';
+import { route, type Transport } from '../../sdk/transport.ts';
 import { announce, createRequest, withCreateFlags, type CreateFlags } from '../creation.ts';
 import { ensureDaemon } from '../daemon.ts';
-import { printJson, printLine, printTable, reportFailure } from '../output.ts';
+import { printJson, printLine, printTable, progress, reportFailure } from '../output.ts';
+import { drawTree } from '../tree.ts';
+import { duration, listenAddress, wholeNumber } from '../values.ts';
+
+interface Listing {
+  sandboxes: SandboxView[];
+}
 
 export function registerSandboxCommands(program: Command): void {
-  withCreateFlags(program.command('create')).description('start a sandbox and print its id').action(create);
-  program.command('ls').description('list sandboxes').option('--json', 'print JSON Lines').action(list);
-  program.command('rm').description('remove sandboxes').argument('<id...>').action(remove);
+  withCreateFlags(program.command('create'))
+    .description('start a sandbox and print its id')
+    .option('--idle-timeout <time>', 'pause it when nothing has used it for this long', duration)
+    .option('--checkpoint-every <time>', 'take rolling checkpoints while it runs', duration)
+    .option('--keep <count>', 'how many rolling checkpoints to keep (default: 3)', wholeNumber)
+    .action(create);
+  program
+    .command('ls')
+    .description('list sandboxes')
+    .option('--tree', 'show branches under their parents')
+    .option('--json', 'print JSON Lines')
+    .action(list);
+  program
+    .command('pause')
+    .description('save sandboxes to disk and free their VMs')
+    .argument('<id...>')
+    .action((ids: string[]) => forEach(ids, (daemon, path) => daemon.call('POST', `${path}/pause`)));
+  program
+    .command('resume')
+    .description('make paused sandboxes run again')
+    .argument('<id...>')
+    .option('--from-disk', 'boot from the saved disk, without the memory and processes')
+    .action((ids: string[], json: object) =>
+      forEach(ids, (daemon, path) => daemon.call('POST', `${path}/resume`, { json })),
+    );
+  program
+    .command('branch')
+    .description('start copies of a sandbox as it is now, and print their ids')
+    .argument('<id>')
+    .option('-n, --count <n>', 'how many', wholeNumber, 1)
+    .action(branch);
+  program
+    .command('rm')
+    .description('remove sandboxes, with their checkpoints')
+    .argument('<id...>')
+    .action((ids: string[]) => forEach(ids, (daemon, path) => daemon.call('DELETE', path)));
+  program
+    .command('port')
+    .description('forward HTTP and WebSocket to a port in a sandbox, and print the URL, which holds its token')
+    .arguments('<id> <port>')
+    .option('--listen <[host:]port>', 'where to listen (default: a free port on 127.0.0.1)', listenAddress)
+    .option('--close', 'stop forwarding it')
+    .option('--json', 'print {"port","url","token"}')
+    .action(forwardPort);
 }
 
 async function create(flags: CreateFlags): Promise<void> {
@@ -17,19 +66,44 @@ async function create(flags: CreateFlags): Promise<void> {
   printLine((await announce(daemon.call('POST', '/v1/sandboxes', { json }))).id);
 }
 
-async function list(flags: { json?: boolean }): Promise<void> {
-  const { sandboxes } = await (await ensureDaemon()).call<{ sandboxes: SandboxView[] }>('GET', '/v1/sandboxes');
-  if (flags.json) return sandboxes.forEach((sandbox) => printJson(sandbox));
-  printTable(
-    ['ID', 'STATE', 'POLICY', 'VMM', 'CREATED'],
-    sandboxes.map(({ id, state, policy, vmm, createdAt }) => [id, state, policy, vmm, createdAt]),
-  );
+async function branch(id: string, json: { count: number }): Promise<void> {
+  const daemon = await ensureDaemon();
+  const { sandboxes } = await daemon.call<Listing>('POST', route`/v1/sandboxes/${id}/branch`, { json });
+  for (const child of sandboxes) printLine(child.id);
 }
 
-async function remove(ids: string[]): Promise<void> {
+async function list(flags: { json?: boolean; tree?: boolean }): Promise<void> {
+  const { sandboxes } = await (await ensureDaemon()).call<Listing>('GET', '/v1/sandboxes');
+  if (flags.json) return sandboxes.forEach((sandbox) => printJson(sandbox));
+  const lines = flags.tree ? drawTree(sandboxes) : sandboxes.map((item) => ({ label: item.id, item }));
+  const rows = lines.map(({ label, item }) =>
+    item ? [label, item.state, item.policy, item.vmm, item.createdAt] : [label, 'removed'],
+  );
+  printTable(['ID', 'STATE', 'POLICY', 'VMM', 'CREATED'], rows);
+  for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
+}
+
+async function forwardPort(
+  id: string,
+  port: string,
+  flags: { listen?: object; close?: boolean; json?: boolean },
+): Promise<void> {
+  const daemon = await ensureDaemon();
+  const path = route`/v1/sandboxes/${id}/ports/${port}`;
+  if (flags.close) return daemon.call('DELETE', path);
+  const opened = await daemon.call<OpenPort>('PUT', path, { json: { listen: flags.listen } });
+  if (flags.json) printJson(opened);
+  else printLine(opened.url);
+}
+
+/** One failure does not spare the rest. */
+async function forEach(
+  ids: readonly string[],
+  call: (daemon: Transport, path: string) => Promise<unknown>,
+): Promise<void> {
   const daemon = await ensureDaemon();
   for (const id of ids) {
-    await daemon.call('DELETE', route`/v1/sandboxes/${id}`).catch((error: unknown) => {
+    await call(daemon, route`/v1/sandboxes/${id}`).catch((error: unknown) => {
       reportFailure(error);
       process.exitCode = 1;
     });

@@ -15,7 +15,7 @@ import { createSparseFile } from '../../host/sparse.ts';
 import type { BootSource, Vm, Vmm, VmSpec, VmState } from '../vmm.ts';
 import { BINARY, bootCommand, FILES, restoreCommand } from './command.ts';
 import { Monitor } from './monitor.ts';
-import { QemuVm } from './vm.ts';
+import { devicesOutOf, QemuVm } from './vm.ts';
 
 const MIB = 1024 * 1024;
 const KEPT_STDERR_BYTES = 2048;
@@ -26,6 +26,7 @@ const LOAD_DEADLINE_MS = 60_000;
 export class Qemu implements Vmm {
   readonly name = 'qemu';
   readonly isolation = 'emulation';
+  readonly cpu = 'emulated';
   readonly version: string;
   readonly #tools: string;
 
@@ -53,8 +54,15 @@ export class Qemu implements Vmm {
     return this.#launch(spec, restoreCommand(spec), { [FILES.memory]: state.memory, [FILES.devicesIn]: state.devices });
   }
 
+  async adopt(spec: VmSpec, pid: number): Promise<Vm> {
+    const monitor = new Monitor(atMonitorPath(spec, (path) => connect(path)));
+    const vm = new QemuVm(spec, pid, monitor);
+    await monitor.execute('qmp_capabilities');
+    return vm;
+  }
+
   async #launch(spec: VmSpec, command: string[], inputs: Record<string, string>): Promise<Vm> {
-    const devicesOut = join(spec.directory, 'devices.out');
+    const devicesOut = devicesOutOf(spec);
     await writeFile(devicesOut, '');
     await chown(devicesOut, spec.uid, spec.uid);
 
@@ -84,7 +92,7 @@ export class Qemu implements Vmm {
     let pid: number | undefined;
     try {
       pid = ((await json(child.stdio.at(-1) as Readable)) as { 'child-pid': number })['child-pid'];
-      const vm = new QemuVm(spec, pid, monitor, devicesOut);
+      const vm = new QemuVm(spec, pid, monitor);
       await monitor.execute('qmp_capabilities');
       await waitUntilLoaded(monitor);
       return vm;

@@ -11,15 +11,17 @@ const PRESENT = 0x80;
 const SWAPPED = 0x40;
 const FILE_BACKED = 0x20;
 
-/** Writes the guest pages that process `pid` has changed to a new sparse file. */
-export async function saveChangedPages(pid: number, memoryBytes: number, to: string): Promise<void> {
+/** Writes the guest pages that process `pid` has changed to a new sparse file, and says where. */
+export async function saveChangedPages(pid: number, memoryBytes: number, to: string): Promise<Extent[]> {
   const base = await findGuestMemory(pid);
   const entries = Buffer.allocUnsafe((memoryBytes / PAGE_BYTES) * ENTRY_BYTES);
   await withFile(`/proc/${pid}/pagemap`, 'r', (map) => readExactly(map, entries, (base / PAGE_BYTES) * ENTRY_BYTES));
+  const changed = [...changedExtents(entries)];
   await createSparseFile(to, memoryBytes);
   await withFile(`/proc/${pid}/mem`, 'r', (source) =>
-    withFile(to, 'r+', (target) => copyExtents(source, target, changedExtents(entries), base)),
+    withFile(to, 'r+', (target) => copyExtents(source, target, changed, base)),
   );
+  return changed;
 }
 
 async function findGuestMemory(pid: number): Promise<number> {

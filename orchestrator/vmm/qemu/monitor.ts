@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { OutkeyError } from '../../../core/errors.ts';
@@ -16,7 +17,8 @@ interface Message {
 export class Monitor extends EventEmitter<{ event: [name: string]; close: [] }> {
   readonly #socket: Socket;
   readonly #waiting = new Map<number, (reply: Message) => void>();
-  #nextId = 0;
+  /** Random, so that a late reply to an earlier daemon is not taken for ours. */
+  #nextId = randomInt(2 ** 40);
   #partial = '';
 
   constructor(socket: Socket) {

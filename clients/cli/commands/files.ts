@@ -1,0 +1,87 @@
+import { InvalidArgumentError, type Command } from 'commander';
+import { OutkeyError } from '../../../core/errors.ts';
+import type { FileEvent, FileInfo } from '../../../orchestrator/guest/files.ts';
+import { route } from '../../sdk/transport.ts';
+import { ensureDaemon } from '../daemon.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
+import { guestPath } from '../values.ts';
+
+type GuestPath = NonNullable<ReturnType<typeof guestPath>>;
+
+interface Flags {
+  user: string;
+  json?: boolean;
+  recursive?: boolean;
+}
+
+export function registerFileCommands(program: Command): void {
+  const asUser = (command: Command): Command => command.option('-u, --user <name>', 'the user in the guest', 'user');
+  asUser(program.command('cp'))
+    .description('copy a file or a tree; one side is ID:PATH')
+    .arguments('<source> <target>')
+    .action(copy);
+
+  const files = program.command('files').description("look at a sandbox's files");
+  const subcommand = (name: string, description: string): Command =>
+    asUser(files.command(name))
+      .description(description)
+      .argument('<ID:PATH>', '', parsePlace)
+      .option('--json', 'print JSON Lines');
+  subcommand('ls', 'list a folder').action(list);
+  subcommand('stat', 'describe one file').action(stat);
+  subcommand('watch', 'print changes as they happen')
+    .option('-r, --recursive', 'in all folders below too')
+    .action(watch);
+}
+
+function parsePlace(text: string): GuestPath {
+  const place = guestPath(text);
+  if (!place) throw new InvalidArgumentError("Write it as ID:PATH, with a sandbox's id.");
+  return place;
+}
+
+async function copy(source: string, target: string, { user }: Flags): Promise<void> {
+  const [from, to] = [guestPath(source), guestPath(target)];
+  const { copyIn, copyOut } = await import('../copy/copy.ts');
+  if (from && !to) return copyOut(await ensureDaemon(), { ...from, user }, target);
+  if (to && !from) return copyIn(await ensureDaemon(), source, { ...to, user });
+  throw new OutkeyError(
+    'invalid_input',
+    'One side must be local, and the other in a sandbox.',
+    'Write that one as ID:PATH.',
+  );
+}
+
+function routeOf(operation: string, { sandbox, path }: GuestPath, { user }: Flags): string {
+  return route`/v1/sandboxes/${sandbox}/files/${operation}?path=${path}&user=${user}`;
+}
+
+async function list(place: GuestPath, flags: Flags): Promise<void> {
+  const daemon = await ensureDaemon();
+  show((await daemon.call<{ files: FileInfo[] }>('GET', routeOf('list', place, flags))).files, flags);
+}
+
+async function stat(place: GuestPath, flags: Flags): Promise<void> {
+  const daemon = await ensureDaemon();
+  show([await daemon.call<FileInfo>('GET', routeOf('stat', place, flags))], flags);
+}
+
+function show(files: readonly FileInfo[], { json }: Flags): void {
+  if (json) return files.forEach((file) => printJson(file));
+  const rows = files.map(({ type, mode, size, modifiedMs, name, target }) => [
+    ...[type, mode.toString(8).padStart(4, '0'), String(size), new Date(modifiedMs).toJSON() ?? '-'],
+    target === undefined ? name : `${name} -> ${target}`,
+  ]);
+  printTable(['TYPE', 'MODE', 'BYTES', 'MODIFIED', 'NAME'], rows);
+}
+
+async function watch(place: GuestPath, flags: Flags): Promise<void> {
+  const daemon = await ensureDaemon();
+  const path = `${routeOf('watch', place, flags)}&recursive=${flags.recursive ?? false}`;
+  for await (const event of daemon.lines<FileEvent>('GET', path)) {
+    if (process.stdout.errored) return;
+    if (event.type === 'ready') progress('Watching. Ctrl-C stops it.');
+    else if (flags.json) printJson(event);
+    else printLine(`${event.type} ${event.path}`);
+  }
+}

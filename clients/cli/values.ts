@@ -1,0 +1,40 @@
+// Parsers of flags' values.
+import { InvalidArgumentError } from 'commander';
+
+const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+
+export function wholeNumber(text: string): number {
+  if (/^\d{1,15}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Write a whole number.');
+}
+
+/** In seconds, from a form such as `90`, `10m` or `1h30m`. */
+export function duration(text: string): number {
+  if (!/^(\d{1,9}[smhdw])+$|^\d{1,9}$/.test(text))
+    throw new InvalidArgumentError('Write it like 90s, 10m, 1h30m or 7d.');
+  const parts = [...text.matchAll(/(\d+)(\D?)/g)];
+  return parts.reduce(
+    (sum, [, count, unit]) => sum + Number(count) * SECONDS[(unit || 's') as keyof typeof SECONDS],
+    0,
+  );
+}
+
+/** In MiB, from a form such as `512`, `512M` or `2GiB`. */
+export function size(text: string): number {
+  const [, count, unit] = /^(\d{1,9})(?:([mg])(?:i?b)?)?$/i.exec(text) ?? [];
+  if (!count) throw new InvalidArgumentError('Write it like 512M or 2G.');
+  return Number(count) * (unit?.toLowerCase() === 'g' ? 1024 : 1);
+}
+
+/** From `PORT` or `HOST:PORT`. */
+export function listenAddress(text: string): { host: string; port: number } {
+  const [, host = '127.0.0.1', port] = /^(?:\[?(.+?)\]?:)?(\d{1,5})$/.exec(text) ?? [];
+  if (!port) throw new InvalidArgumentError('Write it like 8080 or 127.0.0.1:8080.');
+  return { host, port: Number(port) };
+}
+
+/** Splits `ID:PATH`. Any other text is a local path. */
+export function guestPath(text: string): { sandbox: string; path: string } | undefined {
+  const [, sandbox, path] = /^(sb-\w+):(.*)$/s.exec(text) ?? [];
+  return sandbox ? { sandbox, path: path || '.' } : undefined;
+}

@@ -1,0 +1,51 @@
+import { z } from 'zod';
+import { checkpoint, removeCheckpoint, rollBack } from '../sandbox/checkpoint.ts';
+import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import type { Api } from './http.ts';
+import { change } from './sandboxes.ts';
+import {
+  checkpointBody,
+  checkpointParams,
+  checkpointView,
+  rollbackBody,
+  sandboxParams,
+  sandboxView,
+} from './schemas.ts';
+
+const CHECKPOINTS = '/v1/sandboxes/:id/checkpoints';
+
+export function checkpointRoutes(api: Api, sandboxes: Sandboxes): void {
+  api.post(
+    CHECKPOINTS,
+    { schema: { params: sandboxParams, body: checkpointBody, response: { 201: checkpointView } } },
+    async ({ actor, params, body }, reply) => {
+      const sandbox = sandboxes.get(actor, params.id);
+      return reply.code(201).send(await sandbox.serially(() => checkpoint(sandbox, 'manual', body.name)));
+    },
+  );
+
+  api.get(
+    CHECKPOINTS,
+    { schema: { params: sandboxParams, response: { 200: z.object({ checkpoints: z.array(checkpointView) }) } } },
+    async ({ actor, params }) => ({
+      checkpoints: await sandboxes.services.store.checkpoints(sandboxes.get(actor, params.id).id),
+    }),
+  );
+
+  api.delete(
+    `${CHECKPOINTS}/:checkpoint`,
+    { schema: { params: checkpointParams } },
+    async ({ actor, params }, reply) => {
+      const sandbox = sandboxes.get(actor, params.id);
+      await sandbox.serially(() => removeCheckpoint(sandbox, params.checkpoint));
+      return reply.code(204).send();
+    },
+  );
+
+  api.post(
+    '/v1/sandboxes/:id/rollback',
+    { schema: { params: sandboxParams, body: rollbackBody, response: { 200: sandboxView } } },
+    ({ actor, params, body }) =>
+      change(sandboxes.get(actor, params.id), (sandbox) => rollBack(sandbox, body.checkpoint, body)),
+  );
+}

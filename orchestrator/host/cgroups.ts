@@ -1,0 +1,141 @@
+// Limits on a VMM, under either version of the kernel's control groups.
+import { existsSync, readFileSync } from 'node:fs';
+import { mkdir, readFile, rmdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
+import { signalIfAlive } from './processes.ts';
+
+/** Beside the daemon's group, not in it, so that stopping the daemon's service spares the VMs. */
+const PARENT = 'outkey';
+const CONTROLLERS = ['cpu', 'memory', 'pids'] as const;
+const PERIOD_US = 100_000;
+const REMOVE_ATTEMPTS = 1000;
+const REMOVE_RETRY_MS = 10;
+
+type Controller = (typeof CONTROLLERS)[number];
+
+export interface Limits {
+  cores: number;
+  memoryBytes: number;
+  threads: number;
+}
+
+interface Hierarchy {
+  path: string;
+  version: 1 | 2;
+  controllers: Controller[];
+}
+
+function settings(
+  { cores, memoryBytes, threads }: Limits,
+  version: 1 | 2,
+): Record<Controller, Record<string, string | number>> {
+  const quota = Math.round(cores * PERIOD_US);
+  const pids = { 'pids.max': threads };
+  if (version === 2)
+    return { cpu: { 'cpu.max': `${quota} ${PERIOD_US}` }, memory: { 'memory.max': memoryBytes }, pids };
+  return {
+    cpu: { 'cpu.cfs_period_us': PERIOD_US, 'cpu.cfs_quota_us': quota },
+    memory: { 'memory.limit_in_bytes': memoryBytes },
+    pids,
+  };
+}
+
+export class Cgroups {
+  readonly #hierarchies: readonly Hierarchy[];
+
+  private constructor(hierarchies: readonly Hierarchy[]) {
+    this.#hierarchies = hierarchies;
+  }
+
+  static async open(): Promise<Cgroups> {
+    // systemd tracks a service in a hierarchy that may have no controllers, so a VMM must leave that one too.
+    const underSystemd = existsSync('/run/systemd/system');
+    const hierarchies = findHierarchies().filter(
+      ({ controllers, tracks }) => controllers.length > 0 || (tracks && underSystemd),
+    );
+    const missing = CONTROLLERS.filter((name) => !hierarchies.some(({ controllers }) => controllers.includes(name)));
+    try {
+      if (missing.length > 0) throw new Error(`no ${missing.join(' or ')} controller is mounted`);
+      for (const { path, version, controllers } of hierarchies) {
+        await mkdir(join(path, PARENT), { recursive: true });
+        if (version === 1 || controllers.length === 0) continue;
+        const enable = controllers.map((name) => `+${name}`).join(' ');
+        for (const group of [path, join(path, PARENT)]) await writeFile(join(group, 'cgroup.subtree_control'), enable);
+      }
+    } catch (cause) {
+      throw new OutkeyError(
+        'not_set_up',
+        `Cannot limit sandboxes with control groups: ${messageOf(cause)}.`,
+        "Run as root on the host. In a container, give it the host's cgroup namespace and a writable /sys/fs/cgroup.",
+        { cause },
+      );
+    }
+    return new Cgroups(hierarchies);
+  }
+
+  get version(): 1 | 2 {
+    return this.#hierarchies.find(({ controllers }) => controllers.includes('memory'))?.version ?? 2;
+  }
+
+  /** The files to which a single-threaded process writes "0" to join a group. */
+  entrances(name: string): string[] {
+    // Moving one thread spares the global lock that moving a process takes.
+    return this.#hierarchies.map(({ path, version }) =>
+      join(path, PARENT, name, version === 1 ? 'tasks' : 'cgroup.procs'),
+    );
+  }
+
+  async create(name: string, limits: Limits): Promise<void> {
+    for (const { path, version, controllers } of this.#hierarchies) {
+      const group = join(path, PARENT, name);
+      await mkdir(group);
+      const files = controllers.flatMap((controller) => Object.entries(settings(limits, version)[controller]));
+      for (const [file, value] of files) await writeFile(join(group, file), String(value));
+    }
+  }
+
+  /** Ends every process in a group. One may fork meanwhile, so it looks until there is none. */
+  async killAll(name: string): Promise<void> {
+    for (let attempt = 0; attempt < REMOVE_ATTEMPTS; attempt++, await sleep(REMOVE_RETRY_MS)) {
+      const lists = this.#hierarchies.map(({ path }) =>
+        readFile(join(path, PARENT, name, 'cgroup.procs'), 'utf8').catch(() => ''),
+      );
+      // Zero stands for a process in another namespace, and to `kill` for our own group.
+      const pids = (await Promise.all(lists))
+        .join('\n')
+        .split('\n')
+        .map(Number)
+        .filter((pid) => pid > 0);
+      if (pids.length === 0) return;
+      for (const pid of pids) signalIfAlive(pid, 'SIGKILL');
+    }
+  }
+
+  /** Waits for processes that are still exiting. Harmless if there is no such group. */
+  async remove(name: string): Promise<void> {
+    for (const { path } of this.#hierarchies) {
+      for (let attempt = 1; ; attempt++) {
+        const error: unknown = await rmdir(join(path, PARENT, name)).catch((thrown: unknown) => thrown);
+        if (!error || codeOf(error) === 'ENOENT') break;
+        if (codeOf(error) !== 'EBUSY' || attempt === REMOVE_ATTEMPTS) throw error;
+        await sleep(REMOVE_RETRY_MS);
+      }
+    }
+  }
+}
+
+function findHierarchies(): (Hierarchy & { tracks: boolean })[] {
+  const mounts = readFileSync('/proc/self/mounts', 'utf8').matchAll(/^\S+ (\/sys\/fs\/cgroup\S*) cgroup(2?) (\S+)/gm);
+  return [...mounts].map(([, path = '', unified, options = '']) => {
+    const offered = (unified ? readFileSync(join(path, 'cgroup.controllers'), 'utf8') : options).split(/[\s,]/);
+    const controllers = CONTROLLERS.filter((name) => offered.includes(name));
+    return {
+      path,
+      version: unified ? 2 : 1,
+      controllers,
+      tracks: Boolean(unified) || offered.includes('name=systemd'),
+    };
+  });
+}

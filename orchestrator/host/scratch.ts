@@ -1,0 +1,28 @@
+import { mkdir, mkdtemp, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+
+/** Private space for a guest's memory and disk in the clear, on their way into or out of a snapshot. */
+export class Scratch {
+  readonly #directory: string;
+
+  private constructor(directory: string) {
+    this.#directory = directory;
+  }
+
+  /** Empties it of whatever a crash left. */
+  static async open(directory: string): Promise<Scratch> {
+    await rm(directory, { recursive: true, force: true });
+    await mkdir(directory, { mode: 0o700 });
+    return new Scratch(directory);
+  }
+
+  /** Lends a folder until `use` settles. */
+  async lend<T>(use: (folder: string) => Promise<T>): Promise<T> {
+    const folder = await mkdtemp(join(this.#directory, 'work-'));
+    try {
+      return await use(folder);
+    } finally {
+      await rm(folder, { recursive: true, force: true });
+    }
+  }
+}

@@ -1,0 +1,90 @@
+import { once } from 'node:events';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import type { AddressInfo, Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { messageOf, OutkeyError } from '../../core/errors.ts';
+import type { Sandbox } from '../sandbox/sandbox.ts';
+import { Visit } from '../sandbox/visit.ts';
+import { refuse, relayRequest, relayUpgrade } from './relay.ts';
+import { admit, TOKEN_PARAMETER } from './token.ts';
+
+const MAX_CONNECTIONS = 256;
+const NEEDS_TOKEN = `Add ?${TOKEN_PARAMETER}=TOKEN to the URL, or send X-Outkey-Token. \`outkey port\` prints one.`;
+
+/** One guest port, served on a host port of its own, and so on an origin that it shares with nothing. */
+export class Forward {
+  tokenHash: string;
+  readonly #sandbox: Sandbox;
+  readonly #port: number;
+  readonly #server: Server;
+  readonly #sockets = new Set<Socket>();
+
+  constructor(sandbox: Sandbox, port: number, tokenHash: string) {
+    this.#sandbox = sandbox;
+    this.#port = port;
+    this.tokenHash = tokenHash;
+    this.#server = createServer(
+      { requestTimeout: 0, headersTimeout: 60_000 },
+      (request, response) => void this.#serve(request, response),
+    )
+      .on('upgrade', (request, socket, head) => void this.#serve(request, socket, head))
+      .on('connection', (socket) =>
+        this.#sockets.add(socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket))),
+      );
+    this.#server.maxConnections = MAX_CONNECTIONS;
+  }
+
+  get address(): AddressInfo {
+    return this.#server.address() as AddressInfo;
+  }
+
+  async listen(host: string, port: number): Promise<void> {
+    try {
+      await once(this.#server.listen(port, host), 'listening');
+    } catch (cause) {
+      throw new OutkeyError(
+        'conflict',
+        `Cannot listen on ${host}:${port}: ${messageOf(cause)}.`,
+        'Choose another --listen.',
+        { cause },
+      );
+    }
+  }
+
+  /** Ends the connections that are open, WebSockets among them. */
+  hangUp(): void {
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  close(): void {
+    this.#server.close();
+    this.hangUp();
+  }
+
+  /** `head` is given for an upgrade, whose `client` is a bare socket. */
+  async #serve(request: IncomingMessage, client: ServerResponse | Duplex, head?: Buffer): Promise<void> {
+    const admitted = admit(request, request.socket.localPort ?? 0, this.tokenHash);
+    if (!admitted) return refuse(client, 401, NEEDS_TOKEN);
+    const { socket } = request;
+    let visit: Visit | undefined;
+    let guest: Duplex | undefined;
+    const finish = (): void => {
+      socket.off('close', finish);
+      visit?.end();
+      guest?.destroy();
+    };
+    try {
+      visit = await Visit.begin(this.#sandbox);
+      if (socket.destroyed) return finish();
+      // A reply that waits behind another on its connection never closes by itself.
+      socket.once('close', finish);
+      client.once('close', finish);
+      guest = visit.agent.bridge(this.#port);
+      const bridge = { guest, port: this.#port, setCookie: admitted.setCookie };
+      if (head) relayUpgrade(request, client as Duplex, head, bridge);
+      else relayRequest(request, client as ServerResponse, bridge);
+    } catch (error) {
+      refuse(client, 503, error instanceof OutkeyError ? `${error.message} ${error.fix}` : messageOf(error));
+    }
+  }
+}

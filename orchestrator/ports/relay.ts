@@ -1,0 +1,78 @@
+// One admitted request, to a server in a guest and back. That server may answer with anything.
+import { Agent, STATUS_CODES, type IncomingMessage, type ServerResponse } from 'node:http';
+import { pipeline, type Duplex } from 'node:stream';
+import { createProxyServer, type ProxyServer } from 'http-proxy-3';
+import { COOKIE_PREFIX } from './token.ts';
+
+const HOP_BY_HOP = ['connection', 'keep-alive', 'transfer-encoding', 'trailer'];
+
+export interface Bridge {
+  /** A fresh connection to the port. */
+  guest: Duplex;
+  port: number;
+  setCookie: string | undefined;
+}
+
+export function relayRequest(request: IncomingMessage, response: ServerResponse, bridge: Bridge): void {
+  const proxy = proxyTo(bridge);
+  proxy.on('error', () => (response.headersSent ? response.destroy() : refuse(response, 502, silence(bridge))));
+  // The library would pass on a head that Node refuses to write, and that would end the daemon.
+  proxy.on('proxyRes', (reply) => {
+    const { headers } = guardCookies(reply, bridge);
+    for (const name of HOP_BY_HOP) delete headers[name];
+    const status = reply.statusCode ?? 0;
+    if (status < 200)
+      return refuse(response, 502, `Port ${bridge.port} in the sandbox answered with the status ${status}.`);
+    try {
+      response.writeHead(status, headers).flushHeaders();
+      pipeline(reply, response, () => {});
+    } catch {
+      response.destroy();
+    }
+  });
+  proxy.web(request, response, { selfHandleResponse: true });
+}
+
+export function relayUpgrade(request: IncomingMessage, client: Duplex, head: Buffer, bridge: Bridge): void {
+  const proxy = proxyTo(bridge);
+  let open = false;
+  proxy
+    .on('open', () => (open = true))
+    .on('error', () => (open ? client.destroy() : refuse(client, 502, silence(bridge))));
+  proxy.on('proxyReqWs', (outgoing) => {
+    outgoing.on('upgrade', (reply) => guardCookies(reply, bridge));
+    // The library would buffer such a reply's body without bound.
+    outgoing.on('response', ({ statusCode }) => {
+      refuse(client, 502, `Port ${bridge.port} in the sandbox refused the WebSocket, with the status ${statusCode}.`);
+      bridge.guest.destroy();
+    });
+  });
+  proxy.ws(request, client, head);
+}
+
+export function refuse(client: ServerResponse | Duplex, status: number, reason: string): void {
+  const type = 'text/plain; charset=utf-8';
+  if (client.writableEnded) return;
+  if ('writeHead' in client) client.writeHead(status, { 'content-type': type }).end(`${reason}\n`);
+  else
+    client.end(
+      `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\ncontent-type: ${type}\r\nconnection: close\r\n\r\n${reason}\n`,
+    );
+}
+
+function proxyTo({ guest, port }: Bridge): ProxyServer {
+  const agent = Object.assign(new Agent(), { createConnection: () => guest });
+  return createProxyServer({ agent, target: `http://localhost:${port}` });
+}
+
+/** The guest must not replace the cookie of another sandbox's port. */
+function guardCookies(reply: IncomingMessage, { setCookie }: Bridge): IncomingMessage {
+  const theirs =
+    reply.headers['set-cookie']?.filter((cookie) => !cookie.replace(/^[\s=]+/, '').startsWith(COOKIE_PREFIX)) ?? [];
+  reply.headers['set-cookie'] = setCookie ? [...theirs, setCookie] : theirs;
+  return reply;
+}
+
+function silence({ port }: Bridge): string {
+  return `Nothing answered on port ${port} in the sandbox.`;
+}

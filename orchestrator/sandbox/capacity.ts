@@ -1,0 +1,67 @@
+import { readFileSync, statfsSync } from 'node:fs';
+import type { Config } from '../../core/config.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { Shape } from '../vmm/vmm.ts';
+
+const MIB = 1024 * 1024;
+/** What a machine needs at its start. Guests share their template's memory, so this is far below their size. */
+const START_MIB = 64;
+/** Left for the sandboxes that already run, and for the audit log. */
+const RESERVE_MIB = 256;
+
+/** Decides, without waiting for anything, whether the host can run more sandboxes. */
+export class Capacity {
+  readonly #limits: Config['capacity'];
+  readonly #home: string;
+  /** Memory in MiB, by sandbox. */
+  readonly #held = new Map<string, number>();
+
+  constructor(limits: Config['capacity'], home: string) {
+    this.#limits = limits;
+    this.#home = home;
+  }
+
+  /** Holds room for all of the sandboxes or, throwing, for none. */
+  reserve(ids: readonly string[], { memoryMiB }: Shape): void {
+    const wanted = ids.filter((id) => !this.#held.has(id)).length;
+    const shortage = wanted > 0 && this.#shortage(wanted, memoryMiB);
+    if (shortage)
+      throw new OutkeyError(
+        'at_capacity',
+        `The host is full: ${shortage[0]}.`,
+        `Pause or remove sandboxes, or ${shortage[1]}.`,
+      );
+    for (const id of ids) this.#held.set(id, memoryMiB);
+  }
+
+  /** For a sandbox that runs already. */
+  hold(id: string, { memoryMiB }: Shape): void {
+    this.#held.set(id, memoryMiB);
+  }
+
+  release(id: string): void {
+    this.#held.delete(id);
+  }
+
+  #shortage(wanted: number, eachMiB: number): [cause: string, fix: string] | undefined {
+    const { sandboxes, memoryMiB } = this.#limits;
+    if (this.#held.size + wanted > sandboxes) {
+      return [
+        `${this.#held.size} of ${sandboxes} sandboxes run, and ${wanted} more would be too many`,
+        'raise capacity.sandboxes',
+      ];
+    }
+    const promised = [...this.#held.values()].reduce((sum, each) => sum + each, 0);
+    if (promised + wanted * eachMiB > memoryMiB) {
+      return [
+        `guests have ${promised} of ${memoryMiB} MiB, and ${wanted * eachMiB} more would be too much`,
+        'raise capacity.memoryMiB',
+      ];
+    }
+    const free = Math.floor(Number(readFileSync('/proc/meminfo', 'utf8').match(/MemAvailable: *(\d+)/)?.[1]) / 1024);
+    if (free < RESERVE_MIB + wanted * START_MIB) return [`only ${free} MiB of memory is free`, 'add memory'];
+    const { bavail, bsize } = statfsSync(this.#home);
+    const space = Math.floor((bavail * bsize) / MIB);
+    return space < RESERVE_MIB ? [`only ${space} MiB is free under ${this.#home}`, 'free some disk space'] : undefined;
+  }
+}

@@ -1,0 +1,10 @@
+import type { Services } from './services.ts';
+
+/** Removes the snapshots that nothing needs. A failure only leaves them for later, so it fails no operation. */
+export async function collectSnapshots({ store, snapshots, log }: Services): Promise<void> {
+  try {
+    for (const snapshot of await store.removeUnreachableSnapshots()) await snapshots.remove(snapshot);
+  } catch (error) {
+    log.warn({ err: error }, 'unreachable snapshots were not removed');
+  }
+}

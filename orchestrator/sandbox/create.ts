@@ -1,0 +1,110 @@
+// New sandboxes: from a template, from a checkpoint, or as branches of another.
+import { OutkeyError } from '../../core/errors.ts';
+import type { SandboxRecord } from '../store/schema.ts';
+import { bringUp, startAll } from './bring-up.ts';
+import { findCheckpoint, snapshotNow } from './checkpoint.ts';
+import { collectSnapshots } from './collect.ts';
+import type { Sandbox } from './sandbox.ts';
+import type { Sandboxes } from './sandboxes.ts';
+import type { Actor } from './services.ts';
+import { choosePolicy, newRecord, settingsOf, withOptions, type CreateOptions } from './settings.ts';
+
+const DEFAULT_KEPT_CHECKPOINTS = 3;
+const NO_NETWORK = { text: 'version: 1\nname: no-network\n', file: 'no-network' };
+
+export async function create(sandboxes: Sandboxes, actor: Actor, options: CreateOptions): Promise<Sandbox> {
+  if (options.from !== undefined) return createFromCheckpoint(sandboxes, actor, options.from, options);
+  const { services } = sandboxes;
+  const { config, templates, pool } = services;
+  const policy = await choosePolicy(services, actor, options.policy ?? NO_NETWORK);
+  const {
+    cpus = config.sandbox.cpus,
+    memoryMiB = config.sandbox.memoryMiB,
+    diskMiB = config.sandbox.diskMiB,
+  } = options;
+  const shape = { cpus, memoryMiB, diskMiB };
+
+  const [sandbox] = await bringUp(sandboxes, 1, shape, async (ids, enter) => {
+    const template = await templates.ensure(actor.tenant, shape);
+    const defaults = {
+      maxProcesses: config.sandbox.maxProcesses,
+      idleSeconds: null,
+      expiresAt: null,
+      checkpointSeconds: null,
+      keepCheckpoints: DEFAULT_KEPT_CHECKPOINTS,
+    };
+    const settings = withOptions({ ...defaults, ...policy, template: template.id }, options);
+    const entered = await enter(
+      ids.map((id) => newRecord(services, actor, id, { ...settings, ephemeral: Number(options.ephemeral ?? 0) })),
+    );
+    await startAll(entered, () => pool.take(template));
+  });
+  return sandbox as Sandbox;
+}
+
+/** All of the branches start, or none is left. */
+export function branch(sandboxes: Sandboxes, actor: Actor, parent: Sandbox, count: number): Promise<Sandbox[]> {
+  return createFromSnapshot(sandboxes, actor, { parent, count, changes: {}, pick: () => snapshotNow(parent) });
+}
+
+async function createFromCheckpoint(
+  sandboxes: Sandboxes,
+  actor: Actor,
+  id: string,
+  options: CreateOptions,
+): Promise<Sandbox> {
+  const { services } = sandboxes;
+  if (options.cpus ?? options.memoryMiB ?? options.diskMiB) {
+    throw new OutkeyError(
+      'invalid_input',
+      'A sandbox from a checkpoint has the size of that checkpoint.',
+      'Leave the size out.',
+    );
+  }
+  const found = await services.store.findCheckpoint(actor.tenant, id);
+  if (!found)
+    throw new OutkeyError(
+      'not_found',
+      `There is no checkpoint ${id}.`,
+      'Give an id from `outkey checkpoints SANDBOX`.',
+    );
+  const parent = sandboxes.get(actor, found.sandbox);
+  const policy = options.policy === undefined ? {} : await choosePolicy(services, actor, options.policy);
+  const changes = {
+    ...withOptions({ ...settingsOf(parent.record), ...policy }, options),
+    ephemeral: Number(options.ephemeral ?? 0),
+  };
+  const pick = async (): Promise<string> => (await findCheckpoint(parent, id)).snapshot;
+  const [sandbox] = await createFromSnapshot(sandboxes, actor, { parent, count: 1, changes, pick });
+  return sandbox as Sandbox;
+}
+
+interface Lineage {
+  parent: Sandbox;
+  count: number;
+  changes: Partial<SandboxRecord>;
+  /** Runs in the parent's turn. */
+  pick: () => Promise<string>;
+}
+
+async function createFromSnapshot(
+  sandboxes: Sandboxes,
+  actor: Actor,
+  { parent, count, changes, pick }: Lineage,
+): Promise<Sandbox[]> {
+  const { services } = sandboxes;
+  const template = await parent.template();
+  return bringUp(sandboxes, count, template.shape, async (ids, enter) => {
+    // Once the children's records hold the snapshot, the parent is free to move on or to go.
+    const { children, snapshot } = await parent.serially(async () => {
+      const inherited = { ...settingsOf(parent.record), ...changes, parent: parent.id, snapshot: await pick() };
+      return { ...inherited, children: await enter(ids.map((id) => newRecord(services, actor, id, inherited))) };
+    });
+    await services.scratch.lend(async (folder) => {
+      // They all map this one memory file, and so share every page that they do not write.
+      const unpacked = await services.snapshots.unpack(template, snapshot, folder);
+      await startAll(children, () => services.machines.launch(template, { ...unpacked, consume: count === 1 }));
+    });
+    await collectSnapshots(services);
+  });
+}

@@ -1,0 +1,17 @@
+import { OutkeyError } from '../../core/errors.ts';
+import { collectSnapshots } from './collect.ts';
+import type { Sandbox } from './sandbox.ts';
+
+/** The caller holds the sandbox's turn. It can be called again after a failure. */
+export async function remove(sandbox: Sandbox): Promise<void> {
+  const { services, machine, record } = sandbox;
+  const reason = new OutkeyError('not_found', `Sandbox ${sandbox.id} was removed meanwhile.`, 'Create another.');
+  await sandbox.advance('delete');
+  sandbox.endTimeline(reason);
+  await sandbox.disconnect(reason);
+  if (!machine && record.machine) await services.machines.discard(record.machine);
+  await services.store.removeSandbox(sandbox.id);
+  services.capacity.release(sandbox.id);
+  sandbox.emit('removed');
+  if (record.snapshot) await collectSnapshots(services);
+}

@@ -1,0 +1,55 @@
+import type { Unpacked } from '../snapshots/snapshots.ts';
+import { newCheckpoint, pruneCheckpoints } from './retention.ts';
+import { salvage } from './salvage.ts';
+import type { Sandbox } from './sandbox.ts';
+import { saveSnapshot } from './save.ts';
+import { start } from './start.ts';
+
+export interface ResumeOptions {
+  /** Boots from the snapshot's disk, and gives up its memory and processes. */
+  fromDisk?: boolean;
+}
+
+/** Makes a sandbox run, under today's policy and secrets. The caller holds its turn. */
+export async function resume(sandbox: Sandbox, { fromDisk }: ResumeOptions = {}): Promise<void> {
+  await salvage(sandbox);
+  const { machine, record, services } = sandbox;
+  if (machine || record.snapshot === null) return;
+  const { snapshot } = record;
+  const template = await sandbox.template();
+  services.capacity.reserve([sandbox.id], template.shape);
+  try {
+    await services.scratch.lend(async (folder) => {
+      const unpacked = await services.snapshots.unpack(template, snapshot, folder, { diskOnly: fromDisk });
+      if (fromDisk) await giveUpMemory(sandbox, unpacked, snapshot);
+      await resumeFrom(sandbox, unpacked);
+    });
+  } finally {
+    if (!sandbox.machine) services.capacity.release(sandbox.id);
+  }
+}
+
+/** `unpacked` is the sandbox's latest snapshot, and is used up. */
+export async function resumeFrom(sandbox: Sandbox, unpacked: Unpacked): Promise<void> {
+  await sandbox.advance('resume');
+  try {
+    await start(
+      sandbox,
+      await sandbox.services.machines.launch(await sandbox.template(), { ...unpacked, consume: true }),
+    );
+  } catch (error) {
+    await sandbox.undo('undo resume');
+    throw error;
+  }
+}
+
+/** A booted guest's later snapshots must not lean on the old memory. That stays, as a checkpoint. */
+export async function giveUpMemory(sandbox: Sandbox, { disk }: Unpacked, previous: string): Promise<void> {
+  const checkpoint = newCheckpoint(sandbox, previous, 'rescue');
+  await saveSnapshot(
+    sandbox,
+    async () => ({ disk }),
+    (snapshot) => sandbox.advance('rewind', { snapshot: snapshot.id }, { snapshot, checkpoint }),
+  );
+  await pruneCheckpoints(sandbox);
+}

@@ -1,0 +1,23 @@
+import type { Capture } from '../snapshots/writer.ts';
+import type { SnapshotRecord } from '../store/schema.ts';
+import type { Sandbox } from './sandbox.ts';
+
+/** Writes a snapshot of a sandbox, which counts only once `commit` has entered it in the store. */
+export async function saveSnapshot(
+  sandbox: Sandbox,
+  capture: (folder: string) => Promise<Capture>,
+  commit: (snapshot: SnapshotRecord) => Promise<void>,
+): Promise<string> {
+  const { scratch, snapshots } = sandbox.services;
+  const template = await sandbox.template();
+  const snapshot = await scratch.lend(async (folder) =>
+    snapshots.save(template, sandbox.record.snapshot, await capture(folder)),
+  );
+  try {
+    await commit(snapshot);
+  } catch (error) {
+    await snapshots.remove(snapshot);
+    throw error;
+  }
+  return snapshot.id;
+}

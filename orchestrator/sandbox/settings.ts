@@ -1,0 +1,74 @@
+// What a caller may choose for a new sandbox, and what that comes to.
+import { parsePolicy } from '../../broker/policy/parse.ts';
+import type { SandboxRecord, Settings } from '../store/schema.ts';
+import type { Shape } from '../vmm/vmm.ts';
+import type { Actor, Services } from './services.ts';
+
+export interface PolicyText {
+  text: string;
+  /** What to call it in errors. */
+  file: string;
+}
+
+export interface CreateOptions extends Partial<Shape> {
+  /** The name of an applied policy, or a policy's text. Without one, every request is refused. */
+  policy?: string | PolicyText;
+  /** A checkpoint's id. Its sandbox gives the size, and the settings that are not given here. */
+  from?: string;
+  maxProcesses?: number;
+  idleSeconds?: number;
+  lifetimeSeconds?: number;
+  checkpointSeconds?: number;
+  keepCheckpoints?: number;
+  ephemeral?: boolean;
+}
+
+export async function choosePolicy(
+  { authority }: Services,
+  { tenant }: Actor,
+  source: string | PolicyText,
+): Promise<Pick<Settings, 'policyName' | 'policyText'>> {
+  const named = typeof source === 'string';
+  const policy = named ? await authority.policies.get(tenant, source) : parsePolicy(source.text, source.file);
+  await authority.checkSecrets(tenant, policy);
+  return { policyName: policy.name, policyText: named ? null : source.text };
+}
+
+export function settingsOf(record: SandboxRecord): Settings {
+  const { policyName, policyText, template, maxProcesses, idleSeconds, expiresAt, checkpointSeconds, keepCheckpoints } =
+    record;
+  return { policyName, policyText, template, maxProcesses, idleSeconds, expiresAt, checkpointSeconds, keepCheckpoints };
+}
+
+export function withOptions(settings: Settings, options: CreateOptions): Settings {
+  const { lifetimeSeconds } = options;
+  return {
+    ...settings,
+    maxProcesses: options.maxProcesses ?? settings.maxProcesses,
+    idleSeconds: options.idleSeconds ?? settings.idleSeconds,
+    expiresAt: lifetimeSeconds ? new Date(Date.now() + lifetimeSeconds * 1000).toISOString() : settings.expiresAt,
+    checkpointSeconds: options.checkpointSeconds ?? settings.checkpointSeconds,
+    keepCheckpoints: options.keepCheckpoints ?? settings.keepCheckpoints,
+  };
+}
+
+export function newRecord(
+  { node }: Services,
+  actor: Actor,
+  id: string,
+  given: Settings & Partial<SandboxRecord>,
+): SandboxRecord {
+  const origin = { tenant: actor.tenant, node, createdAt: new Date().toISOString(), createdBy: actor.name };
+  return {
+    id,
+    ...origin,
+    state: 'creating',
+    epoch: 0,
+    ephemeral: 0,
+    parent: null,
+    machine: null,
+    snapshot: null,
+    notice: null,
+    ...given,
+  };
+}

@@ -1,0 +1,71 @@
+// What happens to a sandbox with time: idle pauses, rolling checkpoints and the end of its lifetime.
+import type { Machine } from '../machines/machine.ts';
+import { checkpoint } from './checkpoint.ts';
+import { pause } from './pause.ts';
+import { inBackground } from './recovery.ts';
+import { remove } from './remove.ts';
+import type { Sandbox } from './sandbox.ts';
+import type { Sandboxes } from './sandboxes.ts';
+
+const TICK_MS = 500;
+/** After a failure, such as a full disk. */
+const RETRY_MS = 30_000;
+
+interface Watch {
+  packets: number;
+  lastPacketAt: number;
+  lastCheckpointAt: number;
+}
+
+/** Returns a function that stops them. */
+export function startTimers(sandboxes: Sandboxes): () => void {
+  const watches = new WeakMap<Machine, Watch>();
+  const busyUntil = new WeakMap<Sandbox, number>();
+
+  function watchOf(machine: Machine): Watch {
+    const watch = watches.get(machine) ?? { packets: 0, lastPacketAt: Date.now(), lastCheckpointAt: Date.now() };
+    watches.set(machine, watch);
+    return watch;
+  }
+
+  function due(sandbox: Sandbox): (() => Promise<unknown>) | undefined {
+    const { machine, record } = sandbox;
+    if (record.expiresAt !== null && Date.parse(record.expiresAt) <= Date.now()) return () => remove(sandbox);
+    if (!machine || record.state !== 'running') return undefined;
+    const watch = watchOf(machine);
+    if (record.idleSeconds !== null && idleMs(sandbox, machine, watch) >= record.idleSeconds * 1000)
+      return () => pause(sandbox);
+    if (record.checkpointSeconds === null || Date.now() - watch.lastCheckpointAt < record.checkpointSeconds * 1000)
+      return undefined;
+    return async () => {
+      await checkpoint(sandbox, 'rolling');
+      watch.lastCheckpointAt = Date.now();
+    };
+  }
+
+  const timer = setInterval(() => {
+    for (const sandbox of sandboxes.all()) {
+      if (Date.now() < (busyUntil.get(sandbox) ?? 0) || !due(sandbox)) continue;
+      busyUntil.set(sandbox, Infinity);
+      void inBackground(sandbox, async () => {
+        try {
+          // Asked again, since a caller may have come while this waited for its turn.
+          await due(sandbox)?.();
+          busyUntil.delete(sandbox);
+        } catch (error) {
+          busyUntil.set(sandbox, Date.now() + RETRY_MS);
+          throw error;
+        }
+      });
+    }
+  }, TICK_MS);
+  return () => clearInterval(timer);
+}
+
+/** A guest that is calling APIs on its own is not idle, though nobody is attached to it. */
+function idleMs(sandbox: Sandbox, machine: Machine, watch: Watch): number {
+  if (sandbox.visitors > 0) return 0;
+  const packets = machine.packetsSent();
+  if (packets !== watch.packets) Object.assign(watch, { packets, lastPacketAt: Date.now() });
+  return Date.now() - Math.max(sandbox.lastVisitAt, watch.lastPacketAt);
+}

@@ -1,0 +1,66 @@
+// A layer's file is a row of blocks, each sealed on its own and bound to its kind and place.
+import { stat, type FileHandle } from 'node:fs/promises';
+import { seal, SEAL_OVERHEAD_BYTES, unseal } from '../../core/kms/seal.ts';
+import { readExactly, writeExactly } from '../host/sparse.ts';
+import { BLOCK_BYTES } from './block-map.ts';
+import { Damage, type ImageKind, type Layer } from './manifest.ts';
+
+const SEALED_BYTES = BLOCK_BYTES + SEAL_OVERHEAD_BYTES;
+const BATCH_BLOCKS = 128;
+
+export class LayerWriter {
+  readonly #file: FileHandle;
+  readonly #key: Buffer;
+  readonly #kind: ImageKind;
+  #pending: Buffer[] = [];
+  #written = 0;
+
+  constructor(file: FileHandle, key: Buffer, kind: ImageKind) {
+    this.#file = file;
+    this.#key = key;
+    this.#kind = kind;
+  }
+
+  get blocks(): number {
+    return this.#written + this.#pending.length;
+  }
+
+  /** Returns the block's slot. */
+  async add(block: Buffer): Promise<number> {
+    const slot = this.blocks;
+    if (this.#pending.push(seal(this.#key, `${this.#kind} ${slot}`, block)) === BATCH_BLOCKS) await this.flush();
+    return slot;
+  }
+
+  async flush(): Promise<void> {
+    await writeExactly(this.#file, Buffer.concat(this.#pending), this.#written * SEALED_BYTES);
+    this.#written = this.blocks;
+    this.#pending = [];
+  }
+}
+
+/** What is plainly wrong with a layer's file, if anything. */
+export async function inspectLayer(path: string, layer: Layer, kind: ImageKind): Promise<Damage | undefined> {
+  const size = (await stat(path).catch(() => undefined))?.size;
+  if (size === layer[kind] * SEALED_BYTES) return undefined;
+  if (size === undefined) return new Damage(`the ${kind} file of ${layer.id} is missing`);
+  return new Damage(
+    `the ${kind} file of ${layer.id} is ${size < layer[kind] * SEALED_BYTES ? 'truncated' : 'too long'}`,
+  );
+}
+
+export async function readBlocks(
+  file: FileHandle,
+  { id, key, kind }: { id: string; key: Buffer; kind: ImageKind },
+  firstSlot: number,
+  count: number,
+): Promise<Buffer[]> {
+  const sealed = Buffer.allocUnsafe(count * SEALED_BYTES);
+  await readExactly(file, sealed, firstSlot * SEALED_BYTES);
+  return Array.from({ length: count }, (_, index) => {
+    const slot = firstSlot + index;
+    const block = unseal(key, `${kind} ${slot}`, sealed.subarray(index * SEALED_BYTES, (index + 1) * SEALED_BYTES));
+    if (!block) throw new Damage(`the ${kind} file of ${id} is corrupt or swapped, at block ${slot}`);
+    return block;
+  });
+}

@@ -1,0 +1,131 @@
+import { hash } from 'node:crypto';
+import { open, readFile, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Keys } from '../../broker/authority/keys.ts';
+import { codeOf } from '../../core/errors.ts';
+import { unseal } from '../../core/kms/seal.ts';
+import { withFile, writeExactly } from '../host/sparse.ts';
+import { BLOCK_BYTES, decodeMap, runsOf, type BlockMap } from './block-map.ts';
+import { inspectLayer, readBlocks } from './layer.ts';
+import { Damage, MANIFEST_FILE, parseManifest, type ImageKind, type Layer, type Manifest } from './manifest.ts';
+
+/** Above the map of the largest disk. */
+const MAX_FILE_BYTES = 2 ** 31 - 1;
+const MAX_MANIFEST_BYTES = 64 * 1024;
+
+/** One tenant's snapshots: a folder that holds a folder for each. */
+export interface Shelf {
+  directory: string;
+  tenant: string;
+  keys: Pick<Keys, 'generate' | 'unwrap'>;
+}
+
+type SealedFile = 'devices' | `${ImageKind}.map`;
+
+/** The small files' seals cover the manifest, so that no edit of it goes unnoticed. */
+export function bindingOf(name: SealedFile, manifestText: string): string {
+  return `${name} ${hash('sha256', manifestText)}`;
+}
+
+/** Reads one snapshot. Whatever is wrong with it is thrown as `Damage`. */
+export class SnapshotReader {
+  readonly manifest: Manifest;
+  readonly #shelf: Shelf;
+  readonly #manifestText: string;
+
+  private constructor(shelf: Shelf, id: string, manifestText: string) {
+    this.manifest = parseManifest(manifestText, { id, tenant: shelf.tenant });
+    this.#shelf = shelf;
+    this.#manifestText = manifestText;
+  }
+
+  static async open(shelf: Shelf, id: string): Promise<SnapshotReader> {
+    const text = await readWhole(join(shelf.directory, id), MANIFEST_FILE, MAX_MANIFEST_BYTES);
+    return new SnapshotReader(shelf, id, text.toString());
+  }
+
+  async read(name: SealedFile): Promise<Buffer> {
+    const sealed = await readWhole(join(this.#shelf.directory, this.manifest.id), name, MAX_FILE_BYTES);
+    const content = unseal(await this.#keyOf(this.manifest.layers[0]), bindingOf(name, this.#manifestText), sealed);
+    if (!content) throw new Damage(`its ${name} file or its manifest is corrupt, truncated or swapped`);
+    return content;
+  }
+
+  async map(kind: ImageKind): Promise<BlockMap> {
+    const layers = this.manifest.layers.map(({ id }) => id);
+    return decodeMap(await this.read(`${kind}.map`), layers);
+  }
+
+  inspect(layer: Layer, kind: ImageKind): Promise<Damage | undefined> {
+    return inspectLayer(join(this.#shelf.directory, layer.id, kind), layer, kind);
+  }
+
+  /** Writes an image's blocks into a file that already holds its base. */
+  async unpack(kind: ImageKind, to: string): Promise<void> {
+    const entries = [...(await this.map(kind))];
+    await withFile(to, 'r+', async (target) => {
+      // Any other base is zeros already.
+      const overTemplate = kind === 'memory' && this.manifest.memoryBase === 'template';
+      const zeroed = overTemplate ? entries.filter(([, stored]) => stored === 'zeros').map(([block]) => block) : [];
+      for (const run of runsOf(
+        zeroed.sort((a, b) => a - b),
+        (block) => block,
+      )) {
+        await writeExactly(target, Buffer.alloc(run.length * BLOCK_BYTES), run[0] * BLOCK_BYTES);
+      }
+      for (const layer of this.manifest.layers) {
+        const wanted = entries.flatMap(([block, at]) =>
+          at !== 'zeros' && at.layer === layer.id ? { block, slot: at.slot } : [],
+        );
+        for await (const [block, bytes] of this.#readLayer(layer, kind, wanted)) {
+          await writeExactly(target, bytes, block * BLOCK_BYTES);
+        }
+      }
+    });
+  }
+
+  /** Yields runs of blocks, each with the number of its first. */
+  async *#readLayer(
+    layer: Layer,
+    kind: ImageKind,
+    wanted: { block: number; slot: number }[],
+  ): AsyncGenerator<[number, Buffer]> {
+    if (wanted.length === 0) return;
+    const damage = await this.inspect(layer, kind);
+    if (damage) throw damage;
+    const source = { id: layer.id, key: await this.#keyOf(layer), kind };
+    const file = await open(join(this.#shelf.directory, layer.id, kind));
+    try {
+      for (const stored of runsOf(
+        wanted.sort((a, b) => a.slot - b.slot),
+        ({ slot }) => slot,
+      )) {
+        const blocks = await readBlocks(file, source, stored[0].slot, stored.length);
+        for (const run of runsOf(stored, ({ block }) => block))
+          yield [run[0].block, Buffer.concat(blocks.splice(0, run.length))];
+      }
+    } finally {
+      await file.close();
+    }
+  }
+
+  async #keyOf({ id, key }: Layer): Promise<Buffer> {
+    try {
+      return await this.#shelf.keys.unwrap(
+        { tenant: this.#shelf.tenant, kind: 'snapshot', id },
+        Buffer.from(key, 'base64'),
+      );
+    } catch (error) {
+      if (codeOf(error) !== 'corrupt_data') throw error;
+      throw new Damage(`the key of ${id} is wrong: it was changed, or wrapped under another home's key`);
+    }
+  }
+}
+
+async function readWhole(directory: string, name: string, maxBytes: number): Promise<Buffer> {
+  const path = join(directory, name);
+  const size = (await stat(path).catch(() => undefined))?.size;
+  if (size === undefined) throw new Damage(`its ${name} file is missing`);
+  if (size > maxBytes) throw new Damage(`its ${name} file is too long`);
+  return readFile(path);
+}

@@ -1,0 +1,97 @@
+import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { OutkeyError } from '../../core/errors.ts';
+import { cloneFile, createSparseFile } from '../host/sparse.ts';
+import type { SnapshotRecord } from '../store/schema.ts';
+import type { Template } from '../templates/template.ts';
+import type { Vmm, VmState } from '../vmm/vmm.ts';
+import { Damage } from './manifest.ts';
+import { SnapshotReader, type Shelf } from './reader.ts';
+import { writeSnapshot, type Capture } from './writer.ts';
+
+const MIB = 1024 * 1024;
+
+/** A snapshot as plain files. Without a state, the guest must boot from the disk. */
+export interface Unpacked {
+  disk: string;
+  state?: VmState;
+}
+
+/** The snapshots at rest. The store knows which of them are in use. */
+export class Snapshots {
+  readonly #directory: string;
+  readonly #keys: Shelf['keys'];
+  readonly #vmm: Pick<Vmm, 'name' | 'version' | 'cpu'>;
+
+  constructor(directory: string, keys: Shelf['keys'], { name, version, cpu }: Pick<Vmm, 'name' | 'version' | 'cpu'>) {
+    this.#directory = directory;
+    this.#keys = keys;
+    this.#vmm = { name, version, cpu };
+  }
+
+  /** The caller must enter the result in the store, or the next start-up removes it. */
+  async save(template: Template, parent: string | null, capture: Capture): Promise<SnapshotRecord> {
+    const provenance = { parent, template: template.id, image: template.image, vmm: this.#vmm };
+    const { id, tenant, createdAt, layers } = await writeSnapshot(this.#shelf(template.tenant), capture, provenance);
+    return { id, tenant, createdAt, layers: layers.map((layer) => layer.id) };
+  }
+
+  /** Decrypts a snapshot into the folder `into`. The disk comes first, so a fault in the memory vouches for it. */
+  async unpack(template: Template, id: string, into: string, { diskOnly = false } = {}): Promise<Unpacked> {
+    const disk = join(into, 'disk');
+    const reader = await this.#refusing('snapshot_unusable', id, async () => {
+      const opened = await SnapshotReader.open(this.#shelf(template.tenant), id);
+      await createSparseFile(disk, template.shape.diskMiB * MIB);
+      await opened.unpack('disk', disk);
+      return opened;
+    });
+    const { memoryBase, vmm } = reader.manifest;
+    if (diskOnly || memoryBase === null) return { disk };
+
+    const state = { devices: join(into, 'devices'), memory: join(into, 'memory') };
+    await this.#refusing('memory_unusable', id, async () => {
+      const [then, now] = [vmm, this.#vmm].map(({ name, version, cpu }) => `${name} ${version} (CPU: ${cpu})`);
+      if (then !== now) throw new Damage(`it was taken by ${then}, and this host runs ${now}`);
+      await writeFile(state.devices, await reader.read('devices'));
+      if (memoryBase === 'template') await cloneFile(template.state.memory, state.memory);
+      else await createSparseFile(state.memory, template.shape.memoryMiB * MIB);
+      await reader.unpack('memory', state.memory);
+    });
+    return { disk, state };
+  }
+
+  async remove({ tenant, id }: Pick<SnapshotRecord, 'tenant' | 'id'>): Promise<void> {
+    await rm(join(this.#directory, tenant, id), { recursive: true, force: true });
+  }
+
+  /** At start-up: removes what a crash left half written, or written but never entered in the store. */
+  async sweep(known: ReadonlySet<string>): Promise<void> {
+    await mkdir(this.#directory, { recursive: true, mode: 0o700 });
+    for (const folder of await readdir(this.#directory, { withFileTypes: true })) {
+      const ids = folder.isDirectory() ? await readdir(join(this.#directory, folder.name)) : [];
+      for (const id of ids) if (!known.has(id)) await this.remove({ tenant: folder.name, id });
+    }
+  }
+
+  #shelf(tenant: string): Shelf {
+    return { directory: join(this.#directory, tenant), tenant, keys: this.#keys };
+  }
+
+  async #refusing<T>(code: keyof typeof WAYS_OUT, id: string, read: () => Promise<T>): Promise<T> {
+    try {
+      return await read();
+    } catch (cause) {
+      if (!(cause instanceof Damage)) throw cause;
+      const subject = code === 'memory_unusable' ? `The memory of snapshot ${id}` : `Snapshot ${id}`;
+      throw new OutkeyError(code, `${subject} cannot be used: ${cause.message}. It has been kept.`, WAYS_OUT[code], {
+        cause,
+      });
+    }
+  }
+}
+
+const WAYS_OUT = {
+  snapshot_unusable: 'Restore its folder from a backup, or roll back to another checkpoint.',
+  memory_unusable:
+    'Its disk is sound. Add --from-disk to `outkey resume` or `outkey rollback` to boot from that, without its processes.',
+};

@@ -1,0 +1,97 @@
+// `outkey cp` unpacks archives that a hostile guest wrote.
+import fs from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { pack } from 'tar-stream';
+import { beforeEach, expect, test } from 'vitest';
+import { unpackTree } from '../../clients/cli/copy/unpack.ts';
+
+let root;
+beforeEach(() => {
+  root = fs.mkdtempSync(join(tmpdir(), 'outkey-unpack-'));
+  fs.mkdirSync(join(root, 'outside'));
+  fs.writeFileSync(join(root, 'outside/precious'), 'untouched');
+  return () => fs.rmSync(root, { recursive: true });
+});
+
+const folder = (name) => ({ name, type: 'directory' });
+const link = (name, linkname, type = 'symlink') => ({ name, type, linkname });
+const file = (name, mode) => ({ name, mode });
+
+function archiveOf(headers) {
+  const archive = pack();
+  for (const header of headers) archive.entry(header, header.type ? undefined : 'from the guest');
+  archive.finalize();
+  return buffer(archive);
+}
+
+async function unpack(headers, cutAt) {
+  const skipped = [];
+  await unpackTree(Readable.from([(await archiveOf(headers)).subarray(0, cutAt)]), join(root, 'target'), (reason) =>
+    skipped.push(reason),
+  );
+  return skipped;
+}
+
+function expectOutsideUntouched() {
+  expect(fs.readdirSync(root).filter((name) => name !== 'target')).toEqual(['outside']);
+  expect(fs.readdirSync(join(root, 'outside'))).toEqual(['precious']);
+  expect(fs.readFileSync(join(root, 'outside/precious'), 'utf8')).toBe('untouched');
+}
+
+test.for([
+  ['..', [folder('item'), file('item/../outside/precious')]],
+  ['an absolute path', [folder('item'), file('/item/x')]],
+  ['a name of its own at the top', [file('.bashrc')]],
+  ['a second root', [file('item'), folder('item')]],
+  [
+    'a path through its own link',
+    [folder('item'), folder('item/real'), link('item/door', 'real'), file('item/door/x')],
+  ],
+  [
+    'a path through a link that was left out',
+    [folder('item'), link('item/door', '../outside'), file('item/door/precious')],
+  ],
+  ['a folder over its own link', [folder('item'), link('item/door', '.'), folder('item/door')]],
+  ['a link over its own folder', [folder('item'), folder('item/a'), link('item/a', '.')]],
+  ['a hard link', [folder('item'), link('item/x', '../outside/precious', 'link')]],
+  ['a device', [folder('item'), { name: 'item/disk', type: 'block-device' }]],
+  ['nothing', []],
+])('refuses an archive with %s', async ([, headers]) => {
+  await expect(unpack(headers)).rejects.toMatchObject({ name: 'OutkeyError' });
+  expectOutsideUntouched();
+});
+
+test('keeps the links that stay inside, and names those that do not', async () => {
+  const inside = [link('item/a/up', '../b'), link('item/here', './a'), link('item/a/top', '..')];
+  const outside = ['/etc/passwd', '../outside', 'a/top/..', 'a/../../outside'].map((to, index) =>
+    link(`item/bad${index}`, to),
+  );
+  expect(await unpack([folder('item'), folder('item/a'), ...inside, ...outside])).toHaveLength(4);
+  expect(fs.readdirSync(join(root, 'target')).toSorted()).toEqual(['a', 'here']);
+  expect(fs.readlinkSync(join(root, 'target/a/up'))).toBe('../b');
+  expect(await unpack([link('item', 'outside/precious')])).toHaveLength(1);
+});
+
+test('never writes through a link that is already in the target', async () => {
+  fs.mkdirSync(join(root, 'target'));
+  fs.symlinkSync('../outside/precious', join(root, 'target/file'));
+  fs.linkSync(join(root, 'outside/precious'), join(root, 'target/hard'));
+  fs.symlinkSync('../outside', join(root, 'target/folder'));
+  await unpack([folder('item'), file('item/file'), file('item/hard')]);
+  await expect(unpack([folder('item'), folder('item/folder'), file('item/folder/x')])).rejects.toThrow(/EEXIST/);
+  expect(fs.readFileSync(join(root, 'target/file'), 'utf8')).toBe('from the guest');
+  expectOutsideUntouched();
+});
+
+test('drops set-user-id bits', async () => {
+  await unpack([file('item', 0o6755)]);
+  expect(fs.statSync(join(root, 'target')).mode & 0o7100).toBe(0o100);
+});
+
+test('leaves no half of a file when the archive is cut short', async () => {
+  await expect(unpack([file('item')], 515)).rejects.toThrow(/broke off/);
+  expect(fs.existsSync(join(root, 'target'))).toBe(false);
+});

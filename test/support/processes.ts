@@ -1,0 +1,23 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { readArgv } from '../../orchestrator/host/processes.ts';
+
+/** Every live process but the kernel's. */
+export function listProcesses() {
+  return readdirSync('/proc')
+    .map(Number)
+    .filter(Number.isInteger)
+    .map((pid) => ({ pid, argv: readArgv(pid) }))
+    .filter(({ argv }) => argv.length > 0);
+}
+
+export function childrenOf(...parents) {
+  return listProcesses().filter(({ pid }) => parents.includes(parentOf(pid)));
+}
+
+function parentOf(pid) {
+  try {
+    return Number(readFileSync(`/proc/${pid}/status`, 'utf8').match(/^PPid:\s*(\d+)/m)[1]);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,77 @@
+// A home on a small XFS file system of its own: one that can fill up, and that has reflinks.
+import { execFileSync, spawnSync } from 'node:child_process';
+import { mkdtempSync, rmSync, statfsSync, truncateSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { assertNoLeaks } from '../support/leaks.ts';
+import { World } from '../support/world.ts';
+
+const MIB = 2 ** 20;
+const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
+const world = new World();
+
+beforeAll(async () => {
+  const volume = join(folder, 'xfs');
+  writeFileSync(volume, '');
+  truncateSync(volume, 2048 * MIB);
+  execFileSync('mkfs.xfs', ['-q', '-m', 'reflink=1', volume]);
+  await world.open({}, ({ root }) => execFileSync('mount', ['-o', 'loop', volume, root]));
+});
+afterEach(() => world.removeAll());
+afterAll(() =>
+  world
+    .close(() => execFileSync('umount', ['--lazy', world.home.root]))
+    .finally(() => rmSync(folder, { recursive: true })),
+);
+
+function freeMiB() {
+  const { bavail, bsize } = statfsSync(world.home.root);
+  return (bavail * bsize) / MIB;
+}
+
+test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs on', async () => {
+  const id = await world.create();
+  await world.remember(id, 'still here');
+  await world.sh(id, 'yes | head -c 30M >/dev/shm/dirty');
+  const { machine } = await world.get(id);
+  const filler = join(world.home.root, 'filler');
+
+  // With the most room, the plain capture fits and the encrypted copy does not. With the least, not even the intent does.
+  for (const leftMiB of [60, 10, 0]) {
+    execFileSync('fallocate', ['-l', String(Math.floor((freeMiB() - leftMiB - 1) * MIB)), filler]);
+    // It writes until the very last block is gone.
+    if (leftMiB === 0) spawnSync('dd', ['if=/dev/zero', `of=${filler}.rest`, 'bs=4K']);
+    expect(await world.home.run(['pause', id])).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/disk is full.*still running/),
+    });
+    await expect(world.post(id, 'checkpoints')).rejects.toThrow(/disk is full/);
+    await expect(world.create()).rejects.toMatchObject({ code: 'at_capacity' });
+    expect(await world.get(id)).toMatchObject({ state: 'running', machine });
+    expect(await world.recall(id)).toBe('still here');
+    for (const path of [filler, `${filler}.rest`]) rmSync(path, { force: true });
+    execFileSync('xfs_spaceman', ['-c', 'prealloc -s', world.home.root]);
+  }
+  await assertNoLeaks(world);
+  await world.post(id, 'pause');
+  expect(await world.recall(id)).toBe('still here');
+});
+
+test("branches share their disk's blocks where there are reflinks", async () => {
+  const parent = await world.create();
+  await world.sh(parent, 'yes | head -c 30M >large; sync');
+  for (const child of await world.branch(parent, 2)) {
+    const disk = join(world.home.root, 'machines', (await world.get(child)).machine, 'disk');
+    const extents = execFileSync('filefrag', ['-v', '-b1024', disk], { encoding: 'utf8' }).matchAll(
+      /: +(\d+):(?: +\d+:)? +\S*shared/g,
+    );
+    expect([...extents].reduce((sum, [, length]) => sum + Number(length), 0)).toBeGreaterThan(30 * 1024);
+    expect(
+      await world.sh(
+        child,
+        'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; yes | head -c 30M | cmp - large && echo same',
+      ),
+    ).toBe('same');
+  }
+});
