@@ -2,9 +2,10 @@
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import { printJson, printTable, progress } from '../../clients/cli/output.ts';
+import { lifecycle, scaling } from './lifecycle.ts';
 import { start } from './start.ts';
 
-const BENCHMARKS = { start };
+const BENCHMARKS = { start, lifecycle, scaling };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));
