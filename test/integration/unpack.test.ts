@@ -1,4 +1,5 @@
 // `outkey cp` unpacks archives that a hostile guest wrote.
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -6,6 +7,7 @@ import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pack } from 'tar-stream';
 import { beforeEach, expect, test } from 'vitest';
+import { copyOut } from '../../clients/cli/copy/copy.ts';
 import { unpackTree } from '../../clients/cli/copy/unpack.ts';
 
 let root;
@@ -94,4 +96,24 @@ test('drops set-user-id bits', async () => {
 test('leaves no half of a file when the archive is cut short', async () => {
   await expect(unpack([file('item')], 515)).rejects.toThrow(/broke off/);
   expect(fs.existsSync(join(root, 'target'))).toBe(false);
+});
+
+test('keeps the file that was there when the archive is cut short', async () => {
+  fs.writeFileSync(join(root, 'target'), 'mine');
+  await expect(unpack([file('item')], 515)).rejects.toThrow(/broke off/);
+  expect(fs.readFileSync(join(root, 'target'), 'utf8')).toBe('mine');
+  expectOutsideUntouched();
+});
+
+test('does not replace a link that the caller names as the target, such as /dev/stdout is', async () => {
+  const daemon = { open: async () => Readable.from([await archiveOf([file('item')])]) };
+  const copyTo = (name) => copyOut(daemon, { sandbox: 'sb-1', path: 'x', user: 'user' }, join(root, name));
+  execFileSync('mkfifo', [join(root, 'pipe')]);
+  fs.symlinkSync('pipe', join(root, 'to-pipe'));
+  fs.symlinkSync('outside/precious', join(root, 'to-file'));
+
+  await expect(copyTo('to-pipe')).rejects.toThrow(/not a file or a folder/);
+  await copyTo('to-file');
+  expect(fs.readFileSync(join(root, 'outside/precious'), 'utf8')).toBe('from the guest');
+  for (const name of ['to-pipe', 'to-file']) expect(fs.lstatSync(join(root, name)).isSymbolicLink()).toBe(true);
 });

@@ -28,11 +28,18 @@ export async function copyIn(daemon: Transport, from: string, { sandbox, path, u
 }
 
 export async function copyOut(daemon: Transport, { sandbox, path, user }: GuestPlace, to: string): Promise<void> {
+  const found = await stat(to).catch(() => undefined);
+  if (found && !found.isFile() && !found.isDirectory()) {
+    const fix = `To stream a file, run \`outkey exec ${sandbox} -- cat PATH\`.`;
+    throw new OutkeyError('invalid_input', `${to} is not a file or a folder.`, fix);
+  }
+  // The unpacking replaces links, but one that the caller names, such as /dev/stdout, must stay.
+  const place = found ? await realpath(to) : to;
   const archive = await daemon.open('GET', route`/v1/sandboxes/${sandbox}/files/archive?path=${path}&user=${user}`);
-  const isFolder = to.endsWith('/') || (await stat(to).catch(() => undefined))?.isDirectory();
-  const folder = isFolder ? to : dirname(to);
+  const isFolder = to.endsWith('/') || found?.isDirectory();
+  const folder = isFolder ? to : dirname(place);
   await mkdir(folder, { recursive: true });
-  const target = join(await realpath(folder), isFolder ? nameOf(path) : basename(resolve(to)));
+  const target = join(await realpath(folder), isFolder ? nameOf(path) : basename(resolve(place)));
   await unpackTree(archive, target, (reason) => progress(`outkey: left out: ${printable(reason)}.`));
 }
 

@@ -1,6 +1,7 @@
 // Unpacks what a hostile guest sent, with the caller's rights. Nothing is written outside the target, or through a link.
-import { lstat, mkdir, open, rm, symlink, unlink, utimes, writeFile as store } from 'node:fs/promises';
-import { join } from 'node:path';
+import { randomUUID } from 'node:crypto';
+import { lstat, mkdir, open, rename, rm, symlink, unlink, utimes, writeFile as store } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { extract, type ExtractEvents } from 'tar-stream';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
@@ -72,13 +73,18 @@ async function makeFolder(path: string, { header }: Entry): Promise<void> {
 
 async function writeFile(path: string, entry: Entry): Promise<void> {
   const { mode = 0o644, mtime = new Date() } = entry.header;
-  await clear(path);
+  const old = await lstat(path).catch(() => undefined);
+  if (old && !old.isFile() && !old.isSymbolicLink())
+    throw new OutkeyError('invalid_input', `${path} is in the way, and is not a file.`, 'Copy to another place.');
+  // The old file stays until the new one is whole.
+  const partial = join(dirname(path), `.outkey-${randomUUID()}`);
   // Without set-user-id bits, and under the caller's umask.
-  const file = await open(path, 'wx', mode & 0o777);
+  const file = await open(partial, 'wx', mode & 0o777);
   try {
     await store(file, entry as AsyncIterable<Buffer>);
+    await rename(partial, path);
   } catch (error) {
-    await rm(path);
+    await rm(partial);
     throw error;
   } finally {
     await file.close();
