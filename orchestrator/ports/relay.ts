@@ -54,9 +54,11 @@ export function refuse(client: ServerResponse | Duplex, status: number, reason: 
   const type = 'text/plain; charset=utf-8';
   if (client.writableEnded) return;
   if ('writeHead' in client) client.writeHead(status, { 'content-type': type }).end(`${reason}\n`);
+  // Nothing times out an upgrade's socket, so one whose peer never hangs up would keep its place for good.
   else
     client.end(
       `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\ncontent-type: ${type}\r\nconnection: close\r\n\r\n${reason}\n`,
+      () => client.destroy(),
     );
 }
 
