@@ -1,3 +1,4 @@
+import { OutkeyError } from '../../core/errors.ts';
 import type { Unpacked } from '../snapshots/snapshots.ts';
 import { newCheckpoint, pruneCheckpoints } from './retention.ts';
 import { salvage } from './salvage.ts';
@@ -39,7 +40,10 @@ export async function resumeFrom(sandbox: Sandbox, unpacked: Unpacked): Promise<
     );
   } catch (error) {
     await sandbox.undo('undo resume');
-    throw error;
+    if (!unpacked.state || !(error instanceof OutkeyError) || error.code !== 'guest_failure') throw error;
+    // The same memory would fail again, and the usual advice, to remove the sandbox, would cost its files.
+    const fix = `Try again, or boot from its disk with \`outkey resume ${sandbox.id} --from-disk\`.`;
+    throw new OutkeyError(error.code, error.message, fix, { cause: error });
   }
 }
 

@@ -21,26 +21,28 @@ export async function markCrashed(sandbox: Sandbox, reason: string): Promise<voi
 
 /**
  * Turns a crashed sandbox into one that is paused at its last snapshot, and leaves any other as it is. The disk is
- * saved too, since it may hold days of work: as a checkpoint, or as the place to go on from if there is no other.
+ * saved too, since it may hold days of work: as a checkpoint, or as the place to go on from if no memory was saved.
  */
 export async function salvage(sandbox: Sandbox): Promise<void> {
-  const { state, machine, snapshot: last, notice } = sandbox.record;
+  const { state, tenant, machine, snapshot: last, notice } = sandbox.record;
   if (state !== 'crashed' || machine === null) return;
-  const { machines } = sandbox.services;
+  const { machines, snapshots } = sandbox.services;
   const disk = machines.diskOf(machine);
   await machines.kill(machine);
 
   if (last !== null && !existsSync(disk)) {
     await sandbox.advance('rewind', { machine: null, notice: `${notice} It came back from its last checkpoint.` });
   } else {
+    // Going back to an older disk, such as that of an earlier crash, would lose files and regain no process.
+    const boots = last === null || (await snapshots.holdsOnlyDisk({ tenant, id: last }));
     await saveSnapshot(
       sandbox,
       async () => ({ disk: existsSync(disk) ? disk : (await sandbox.template()).disk }),
       (snapshot) => {
-        if (last === null) {
+        if (boots) {
           const changes = {
             snapshot: snapshot.id,
-            notice: `${notice} It had no checkpoint, so it was booted from its disk.`,
+            notice: `${notice} It had no checkpoint of its memory, so it was booted from its disk.`,
           };
           return sandbox.advance('rewind', { machine: null, ...changes }, { snapshot });
         }

@@ -25,6 +25,8 @@ const manifestSchema = z.object({
   parent: id.nullable(),
   createdAt: z.string(),
   template: z.string(),
+  /** Stands for the one boot of the template whose memory this lies over. */
+  templateBoot: z.string(),
   /** Stands for the guest's kernel and root. */
   image: z.string(),
   vmm: z.object({ name: z.string(), version: z.string(), cpu: z.string() }),

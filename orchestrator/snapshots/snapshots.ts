@@ -1,4 +1,5 @@
-import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { hash } from 'node:crypto';
+import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { OutkeyError } from '../../core/errors.ts';
 import { cloneFile, createSparseFile } from '../host/sparse.ts';
@@ -31,7 +32,8 @@ export class Snapshots {
 
   /** The caller must enter the result in the store, or the next start-up removes it. */
   async save(template: Template, parent: string | null, capture: Capture): Promise<SnapshotRecord> {
-    const provenance = { parent, template: template.id, image: template.image, vmm: this.#vmm };
+    const templateBoot = await bootOf(template);
+    const provenance = { parent, template: template.id, templateBoot, image: template.image, vmm: this.#vmm };
     const { id, tenant, createdAt, layers } = await writeSnapshot(this.#shelf(template.tenant), capture, provenance);
     return { id, tenant, createdAt, layers: layers.map((layer) => layer.id) };
   }
@@ -45,7 +47,7 @@ export class Snapshots {
       await opened.unpack('disk', disk);
       return opened;
     });
-    const { memoryBase, vmm } = reader.manifest;
+    const { memoryBase, templateBoot, vmm } = reader.manifest;
     if (diskOnly || memoryBase === null) return { disk };
 
     const state = { devices: join(into, 'devices'), memory: join(into, 'memory') };
@@ -53,11 +55,19 @@ export class Snapshots {
       const [then, now] = [vmm, this.#vmm].map(({ name, version, cpu }) => `${name} ${version} (CPU: ${cpu})`);
       if (then !== now) throw new Damage(`it was taken by ${then}, and this host runs ${now}`);
       await writeFile(state.devices, await reader.read('devices'));
+      if (memoryBase === 'template' && templateBoot !== (await bootOf(template)))
+        throw new Damage(`it lies over the template ${template.id}, which has been built again or changed since`);
       if (memoryBase === 'template') await cloneFile(template.state.memory, state.memory);
       else await createSparseFile(state.memory, template.shape.memoryMiB * MIB);
       await reader.unpack('memory', state.memory);
     });
     return { disk, state };
+  }
+
+  /** A damaged one may hold more. */
+  async holdsOnlyDisk({ tenant, id }: Pick<SnapshotRecord, 'tenant' | 'id'>): Promise<boolean> {
+    const reader = await SnapshotReader.open(this.#shelf(tenant), id).catch(() => undefined);
+    return reader?.manifest.memoryBase === null;
   }
 
   async remove({ tenant, id }: Pick<SnapshotRecord, 'tenant' | 'id'>): Promise<void> {
@@ -88,6 +98,11 @@ export class Snapshots {
       });
     }
   }
+}
+
+/** A template that is built again keeps its id, but not its memory. Its registers tell the two apart. */
+async function bootOf({ state }: Template): Promise<string> {
+  return hash('sha256', await readFile(state.devices).catch(() => ''));
 }
 
 const WAYS_OUT = {

@@ -20,7 +20,7 @@ export interface Capture {
 }
 
 /** `parent` is the guest's latest snapshot: the one that it was restored from, or one taken since. */
-export type Provenance = Pick<Manifest, 'parent' | 'template' | 'image' | 'vmm'>;
+export type Provenance = Pick<Manifest, 'parent' | 'template' | 'templateBoot' | 'image' | 'vmm'>;
 
 interface Inheritance {
   layers: Layer[];

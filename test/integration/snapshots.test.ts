@@ -43,7 +43,10 @@ function writeSparse(path, bytes) {
 const templateMemory = Buffer.concat([randomBytes(64 * PAGE)], PAGES * PAGE);
 const template = {
   ...{ id: 'template', tenant: 'default', image: 'image', shape: { memoryMiB: 1, diskMiB: 1 } },
-  state: { memory: writeSparse(join(home.root, 'template'), templateMemory) },
+  state: {
+    memory: writeSparse(join(home.root, 'template'), templateMemory),
+    devices: writeSparse(join(home.root, 'boot'), randomBytes(PAGE)),
+  },
 };
 
 /** A guest as a VMM shows it: a base, the pages written since, and a disk. */
@@ -221,5 +224,16 @@ describe('a snapshot is refused by name, and kept, when', () => {
       message: expect.stringMatching(/taken by qemu 10\.0.*runs qemu 11\.0/),
       fix: expect.stringContaining('--from-disk'),
     });
+  });
+});
+
+test('memory is not laid over a template that was built again under the same id', async () => {
+  const id = await new Guest().write('memory', 1, 1, 7).save();
+  const devices = writeSparse(join(home.root, 'another-boot'), randomBytes(PAGE));
+  await expect(
+    snapshots.unpack({ ...template, state: { ...template.state, devices } }, id, folder()),
+  ).rejects.toMatchObject({
+    code: 'memory_unusable',
+    message: expect.stringContaining('built again'),
   });
 });

@@ -95,6 +95,17 @@ describe('S7', () => {
     await assertNoLeaks(world, [machine]);
   });
 
+  test('one that never had a checkpoint keeps its newest files through a second crash too', async () => {
+    const id = await world.create();
+    for (const note of ['first', 'second']) {
+      await world.sh(id, `echo ${note} >note; sync`);
+      const dead = await killVmm(id);
+      await eventually(async () => expect((await world.get(id)).machine).not.toBe(dead));
+      expect(await world.sh(id, 'cat note')).toBe(note);
+      expect((await world.get(id)).notice).toContain('booted from its disk');
+    }
+  });
+
   test('a guest that keeps dying is left paused', async () => {
     const id = await world.create();
     await world.cli(['checkpoint', id]);
