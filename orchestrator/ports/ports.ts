@@ -1,3 +1,4 @@
+import { lookup } from 'node:dns/promises';
 import { isIPv6 } from 'node:net';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
@@ -46,8 +47,9 @@ export class Ports {
       );
     }
     const { token, tokenHash } = newToken();
-    const stays =
-      previous && (!listen || (listen.host === previous.address.address && listen.port === previous.address.port));
+    // The host may be a name, such as localhost. One that does not resolve fails below.
+    const host = listen && (await lookup(listen.host).catch(() => undefined))?.address;
+    const stays = previous && (!listen || (host === previous.address.address && listen.port === previous.address.port));
     const forward = stays ? previous : new Forward(sandbox, port, tokenHash);
     if (!stays) await forward.listen((listen ?? LOOPBACK).host, (listen ?? LOOPBACK).port);
     const { address: listenHost, port: listenPort } = forward.address;

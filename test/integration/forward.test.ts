@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { Forward } from '../../orchestrator/ports/forward.ts';
+import { Ports } from '../../orchestrator/ports/ports.ts';
 import { newToken } from '../../orchestrator/ports/token.ts';
 
 const UPGRADE = 'GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n';
@@ -19,4 +20,15 @@ test('refused WebSockets that never hang up do not use up its connections', asyn
     await once(socket, 'end');
     expect(reply).toContain('401');
   }
+});
+
+test('opening a port again at the same host name replaces its token', async () => {
+  const sandbox = { id: 'sb-1', record: {}, services: { store: { putPort: async () => {} } }, once: () => {} };
+  const ports = new Ports();
+  onTestFinished(() => ports.stop());
+  const first = await ports.open(sandbox, 3000, { host: 'localhost', port: 0 });
+  const { origin, port } = new URL(first.url);
+  const second = await ports.open(sandbox, 3000, { host: 'localhost', port: Number(port) });
+  expect(new URL(second.url).origin).toBe(origin);
+  expect(second.token).not.toBe(first.token);
 });
