@@ -27,7 +27,7 @@ export interface Config {
   readonly upstream: UpstreamConfig;
   readonly kms: KmsConfig;
   readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
-  readonly vmm: 'qemu';
+  readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
   readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
   /** How many machines wait, restored, for each template. */
@@ -105,7 +105,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     upstream: section(upstream),
     kms: section(chosenBy<KmsConfig>((kms) => (isAws(kms) ? awsKms : localKms))),
     broker: section(mapping({ workers, limits: section(limits) })),
-    vmm: z.literal('qemu').default('qemu'),
+    vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),
     pool: section(mapping({ size: integer(0, 100).default(2) })),
     capacity: section(capacity),

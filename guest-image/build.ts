@@ -1,14 +1,12 @@
 import { existsSync } from 'node:fs';
 import { mkdir, rename, rm, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { lockFile, type Lock } from '../core/lock.ts';
 import { runProgram } from '../core/program.ts';
 import { buildBoot } from './boot.ts';
+import { withCacheLock } from './cache.ts';
 import { debootstrap, type Build } from './debian.ts';
 import { CUSTOMIZE_SCRIPT, GUEST_PACKAGES, locateImage, missingParts, TOOL_PACKAGES } from './image.ts';
 import type { GuestImage, Part } from './image.ts';
-
-const LOCK_POLL_SECONDS = 1;
 
 const STEPS: Record<Part, { title: string; make: (build: Build, image: GuestImage) => Promise<void> }> = {
   tools: { title: 'Unpacking the kernel and QEMU', make: buildTools },
@@ -20,35 +18,19 @@ const STEPS: Record<Part, { title: string; make: (build: Build, image: GuestImag
 export async function buildImage(cache: string, report: Build['report'], signal: AbortSignal): Promise<void> {
   const image = locateImage(cache);
   if (missingParts(image).length === 0) return;
-  await mkdir(cache, { recursive: true });
-  const lock = await waitForLock(join(cache, 'lock'), report, signal);
-  const staging = join(cache, 'staging');
-  try {
+  await withCacheLock(cache, report, signal, async (staging) => {
     const missing = missingParts(image);
     for (const [index, part] of missing.entries()) {
       report(`[${index + 1}/${missing.length}] ${STEPS[part].title}`);
       const build = { output: join(staging, 'output'), scratch: join(staging, 'scratch'), report, signal };
-      await rm(staging, { recursive: true, force: true });
-      await mkdir(build.output, { recursive: true });
+      await mkdir(build.output);
       await mkdir(build.scratch);
       await STEPS[part].make(build, image);
       await rm(build.scratch, { recursive: true });
       await runProgram('sync', ['--file-system', build.output]);
       await rename(build.output, image.parts[part]);
     }
-  } finally {
-    await rm(staging, { recursive: true, force: true }).finally(() => lock.release());
-  }
-}
-
-async function waitForLock(path: string, report: Build['report'], signal: AbortSignal): Promise<Lock> {
-  let lock = await lockFile(path, 0);
-  if (!lock) report('Waiting for another `outkey setup` to finish');
-  while (!lock) {
-    signal.throwIfAborted();
-    lock = await lockFile(path, LOCK_POLL_SECONDS);
-  }
-  return lock;
+  });
 }
 
 async function buildTools(build: Build): Promise<void> {

@@ -14,7 +14,15 @@ export const GUEST_PACKAGES = [
   ...['nodejs', 'openssl', 'passwd', 'procps', 'python3', 'sudo'],
 ];
 
-export const KERNEL_MODULES = ['virtio_mmio', 'virtio_blk', 'virtio_net', 'erofs', 'overlay', 'tcp_diag'];
+export const KERNEL_MODULES = [
+  'virtio_mmio',
+  'virtio_blk',
+  'virtio_net',
+  'virtio_balloon',
+  'erofs',
+  'overlay',
+  'tcp_diag',
+];
 
 /** Raise it when the build's code changes what it makes from the same inputs. */
 const RECIPE_VERSION = 1;

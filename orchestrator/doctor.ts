@@ -1,12 +1,14 @@
 import { closeSync, existsSync } from 'node:fs';
-import { statfs } from 'node:fs/promises';
+import { readFile, statfs } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { loadConfig } from '../core/config.ts';
 import { messageOf, OutkeyError } from '../core/errors.ts';
-import type { Home } from '../core/home.ts';
+import { createHome, type Home } from '../core/home.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { Cgroups } from './host/cgroups.ts';
+import { probeKvm } from './host/kvm.ts';
 import { requirePackages, requirePlatform, requireRoot } from './host/requirements.ts';
+import { chooseVmm } from './vmm/choose.ts';
 
 const GIB = 1024 ** 3;
 const LOW_DISK_BYTES = 2 * GIB;
@@ -46,15 +48,11 @@ const CHECKS: Check[] = [
     ),
   },
   { name: 'network', needs: ['platform', 'user', 'packages'], run: checkNetwork },
-  { name: 'cgroups', needs: ['platform', 'user'], run: async () => `version ${(await Cgroups.open()).version}` },
+  { name: 'cgroups', needs: ['platform', 'user'], run: checkCgroups },
   { name: 'disk', run: checkDisk },
-  {
-    name: 'isolation',
-    run: async () => ({
-      detail: "guests run under QEMU's emulation: slow, and with no hardware boundary",
-      fix: 'Run only code that you would run in a container.',
-    }),
-  },
+  { name: 'swap', needs: ['platform'], run: checkSwap },
+  { name: 'isolation', needs: ['platform', 'user', 'config'], run: checkIsolation },
+  { name: 'vmm', needs: ['platform', 'user', 'config', 'image'], run: checkVmm },
 ];
 
 export async function examine(home: Home): Promise<Finding[]> {
@@ -81,13 +79,47 @@ export async function examine(home: Home): Promise<Finding[]> {
 async function checkNetwork(): Promise<string> {
   // Loaded late: it binds to glibc, which the platform check vouches for.
   const { NetworkNamespace } = await import('./host/namespace.ts');
-  const namespace = await NetworkNamespace.create();
+  const namespace = await NetworkNamespace.create(0);
   try {
     closeSync(namespace.openTap());
   } finally {
     namespace.close();
   }
   return 'namespaces, TAP devices and tproxy work';
+}
+
+async function checkCgroups(): ReturnType<Check['run']> {
+  if ((await Cgroups.open()).version === 2) return 'version 2';
+  return {
+    detail: 'version 1, on which Firecracker restores slowly',
+    fix: 'Boot with systemd.unified_cgroup_hierarchy=1.',
+  };
+}
+
+async function checkSwap(): ReturnType<Check['run']> {
+  if (/^SwapTotal: +0 /m.test(await readFile('/proc/meminfo', 'utf8'))) return 'off';
+  return {
+    detail: "on, so a guest's memory or a secret can reach the disk in the clear",
+    fix: 'Run `swapoff -a`, or encrypt it.',
+  };
+}
+
+async function checkIsolation(home: Home): ReturnType<Check['run']> {
+  const { vmm } = loadConfig(home);
+  if (chooseVmm(vmm) === 'firecracker') return 'KVM is usable, so guests have a hardware boundary';
+  const kvm = probeKvm();
+  const { cause, fix } =
+    kvm.status === 'usable'
+      ? { cause: 'config.yaml asks for it', fix: 'Remove `vmm: qemu`, and run `outkey setup`.' }
+      : kvm;
+  return { detail: `guests run under emulation, with no hardware boundary, since ${cause}`, fix };
+}
+
+async function checkVmm(home: Home): Promise<string> {
+  const { openVmm } = await import('./vmm/open.ts');
+  createHome(home);
+  const { name, version } = await openVmm(loadConfig(home).vmm, home, requireImage(home.cache));
+  return `${name} ${version}`;
 }
 
 async function checkDisk(home: Home): ReturnType<Check['run']> {

@@ -1,11 +1,12 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Logger } from 'pino';
+import { patience } from '../../core/patience.ts';
 import { Channel, type Handlers } from './channel.ts';
 import type { ParentCalls, WorkerCalls, WorkerSettings } from './protocol.ts';
 
-const START_DEADLINE_MS = 60_000;
-const CALL_DEADLINE_MS = 10_000;
+const START_DEADLINE_MS = patience(60_000);
+const CALL_DEADLINE_MS = patience(10_000);
 
 /** Resolved from the package's root, so that a pool imported as TypeScript also runs the build. */
 const ENTRY = new URL(

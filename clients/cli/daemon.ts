@@ -6,9 +6,10 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { createHome, locateHome, type Home } from '../../core/home.ts';
+import { patience } from '../../core/patience.ts';
 import { DaemonAbsent, Transport } from '../sdk/transport.ts';
 
-const START_DEADLINE_MS = 180_000;
+const START_DEADLINE_MS = patience(180_000);
 const POLL_MS = 50;
 /** What fits in a `sockaddr_un`. Node would cut a longer path short without a word. */
 const MAX_SOCKET_PATH_BYTES = 107;

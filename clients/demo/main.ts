@@ -1,7 +1,6 @@
 // `npm start`: the main job from end to end, in a home that is thrown away. It needs no account and no internet.
 import { randomBytes } from 'node:crypto';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { printLine, reportFailure } from '../cli/output.ts';
 import { exitCodeOf, nextSignal } from '../cli/signals.ts';
@@ -21,7 +20,8 @@ rules:
     credential: api`;
 
 const key = `sk_live_${randomBytes(12).toString('hex')}`;
-const home = await mkdtemp(join(tmpdir(), 'outkey-demo-'));
+// /tmp is often mounted nodev, where Firecracker's jail cannot work.
+const home = await mkdtemp('/var/tmp/outkey-demo-');
 const api = await startDemoApi(HOST, key);
 const interrupted = new AbortController();
 const terminal = new Terminal(home, interrupted.signal);

@@ -1,12 +1,13 @@
 // Files in a guest, through its agent. What comes back is the guest's word, and is checked only for shape and size.
 import { z } from 'zod';
+import { patience } from '../../core/patience.ts';
 import { done, REPLY_DEADLINE_MS, type Agent } from './agent.ts';
 import { misbehaved, silence, type Request } from './call.ts';
 
 const MAX_LISTED_FILES = 100_000;
 const FRAME_BYTES = 128 * 1024;
 /** For a transfer to move on. */
-const STALL_DEADLINE_MS = 60_000;
+const STALL_DEADLINE_MS = patience(60_000);
 
 export interface Place {
   /** Relative to the user's home, unless it is absolute. */

@@ -1,8 +1,9 @@
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
+import { patience } from '../../core/patience.ts';
 import type { Agent } from './agent.ts';
 
-const DEADLINE_MS = 300_000;
+const DEADLINE_MS = patience(300_000);
 const KEPT_STDERR_CHARACTERS = 1000;
 
 /** Runs a script of Outkey's own as root, in a guest that no user has touched yet. */

@@ -1,4 +1,4 @@
-import { spawn, type ChildProcess } from 'node:child_process';
+import { spawn, type ChildProcess, type StdioOptions } from 'node:child_process';
 import { join } from 'node:path';
 import { SEARCH_PATH } from '../../core/program.ts';
 import type { NetworkNamespace } from './namespace.ts';
@@ -21,8 +21,8 @@ export interface Jail {
 }
 
 /**
- * Starts a program with no privileges, no view of the host's files or processes, and its own session, so that
- * it outlives the daemon. The pipe after `descriptors` yields bubblewrap's JSON, with the program's process id.
+ * Starts a program with no privileges, and no view of the host's files or processes. The pipe after `descriptors`
+ * yields bubblewrap's JSON, with the program's process id.
  */
 export function spawnJailed(jail: Jail, command: readonly string[]): ChildProcess {
   const binds = (flag: string, files: Record<string, string>): string[] =>
@@ -40,15 +40,16 @@ export function spawnJailed(jail: Jail, command: readonly string[]): ChildProces
     ...['/usr/bin/setpriv', `--reuid=${jail.uid}`, `--regid=${jail.uid}`, '--clear-groups'],
     ...['--inh-caps=-all', '--bounding-set=-all', '--no-new-privs'],
   ];
-  return jail.namespace.enter(() =>
-    spawn(
-      'sh',
-      ['-ec', JOIN_CGROUPS, 'sh', ...jail.cgroups, '--', 'bwrap', ...isolate, ...limit, ...dropPrivileges, ...command],
-      {
-        detached: true,
-        env: { PATH: SEARCH_PATH },
-        stdio: ['ignore', 'ignore', 'pipe', ...jail.descriptors, 'pipe'],
-      },
-    ),
-  );
+  const stdio: StdioOptions = ['ignore', 'ignore', 'pipe', ...jail.descriptors, 'pipe'];
+  return spawnDetached(jail, ['bwrap', ...isolate, ...limit, ...dropPrivileges, ...command], stdio);
+}
+
+/** Starts a program in a VM's network namespace and control groups, in its own session, so that it outlives the daemon. */
+export function spawnDetached(
+  place: Pick<Jail, 'namespace' | 'cgroups'>,
+  command: readonly string[],
+  stdio: StdioOptions,
+): ChildProcess {
+  const args = ['-ec', JOIN_CGROUPS, 'sh', ...place.cgroups, '--', ...command];
+  return place.namespace.enter(() => spawn('sh', args, { detached: true, env: { PATH: SEARCH_PATH }, stdio }));
 }

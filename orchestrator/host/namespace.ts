@@ -19,7 +19,7 @@ const SET_UP = `
 [ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
 ip -batch - <<END
 link set lo up
-tuntap add ${LINK.tap} mode tap vnet_hdr
+tuntap add ${LINK.tap} mode tap vnet_hdr user $1
 link set ${LINK.tap} address ${LINK.gatewayMac} up
 address add ${LINK.gateway}/30 dev ${LINK.tap}
 neighbour add ${LINK.guest} lladdr ${LINK.guestMac} dev ${LINK.tap} nud permanent
@@ -46,9 +46,9 @@ export class NetworkNamespace {
     this.#fd = openSync(`/proc/${pid}/ns/net`, 'r');
   }
 
-  /** A child does the work, since it takes tens of milliseconds. */
-  static async create(): Promise<NetworkNamespace> {
-    const child = spawn('unshare', ['--net', 'sh', '-ec', SET_UP], { env: { PATH: SEARCH_PATH } });
+  /** A child does the work, since it takes tens of milliseconds. `uid` may open the TAP. */
+  static async create(uid: number): Promise<NetworkNamespace> {
+    const child = spawn('unshare', ['--net', 'sh', '-ec', SET_UP, 'sh', String(uid)], { env: { PATH: SEARCH_PATH } });
     const complaint = text(child.stderr);
     const ready = await Promise.race([
       once(child.stdout, 'data').then(() => true),

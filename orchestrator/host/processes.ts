@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
+import { patience } from '../../core/patience.ts';
 
 const EXIT_POLL_MS = 5;
-const EXIT_DEADLINE_MS = 30_000;
+const EXIT_DEADLINE_MS = patience(30_000);
 
 /** Empty for a process that has ended, reaped or not. */
 export function readArgv(pid: number): string[] {

@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
+import { patience } from '../../core/patience.ts';
 import { Agent } from '../guest/agent.ts';
 import { AgentUnreachable } from '../guest/call.ts';
 import { LINK } from '../host/link.ts';
@@ -9,8 +10,8 @@ import { cloneFile } from '../host/sparse.ts';
 import type { Capture } from '../snapshots/writer.ts';
 import type { Vm, VmSpec } from '../vmm/vmm.ts';
 
-const GREETING_DEADLINE_MS = 120_000;
-const ATTEMPT_DEADLINE_MS = 3000;
+const GREETING_DEADLINE_MS = patience(120_000);
+const ATTEMPT_DEADLINE_MS = patience(3000);
 const RETRY_MS = 20;
 
 /** A link to the memory file that a machine was restored from, which a snapshot of it must read. */

@@ -2,6 +2,7 @@ import { randomInt } from 'node:crypto';
 import { chown, link, mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import type { Cgroups, Limits } from '../host/cgroups.ts';
 import { LINK } from '../host/link.ts';
@@ -25,7 +26,7 @@ const KERNEL_ARGUMENTS = [
 
 /** What a later daemon needs in order to adopt a machine. */
 const NOTE_FILE = 'machine.json';
-const noteSchema = z.object({ version: z.literal(1), pid: z.int(), uid: z.int() });
+const noteSchema = z.object({ version: z.literal(1), vmm: z.string(), pid: z.int(), uid: z.int() });
 
 /** What a guest runs on. */
 export interface Hardware {
@@ -61,7 +62,7 @@ export class Machines {
     const directory = join(this.#directory, id);
     await mkdir(directory, { recursive: true, mode: 0o700 });
 
-    const network = NetworkNamespace.create();
+    const network = NetworkNamespace.create(uid);
     const steps = [
       network,
       this.#placeFiles(id, uid, from),
@@ -73,7 +74,7 @@ export class Machines {
       const vm = await (from.state
         ? this.vmm.restore(spec, from.state)
         : this.vmm.boot(spec, { ...hardware, arguments: KERNEL_ARGUMENTS }));
-      await writeFile(join(directory, NOTE_FILE), JSON.stringify({ version: 1, pid: vm.pid, uid }));
+      await writeFile(join(directory, NOTE_FILE), JSON.stringify({ version: 1, vmm: this.vmm.name, pid: vm.pid, uid }));
       return new Machine(spec, vm, () => this.#removeRemains(id));
     } catch (error) {
       await Promise.allSettled([...steps, network.then((namespace) => namespace.close())]);
@@ -84,7 +85,7 @@ export class Machines {
 
   /** Takes over a machine that an earlier daemon left running. Throws if its VMM is gone. */
   async adopt(id: string, hardware: Hardware): Promise<Machine> {
-    const { pid, uid } = noteSchema.parse(JSON.parse(await readFile(join(this.#directory, id, NOTE_FILE), 'utf8')));
+    const { pid, uid } = await this.#readNote(id);
     if (!isRunning(pid, id)) throw new Error(`process ${pid} has ended`);
     const spec = this.#specOf(id, uid, NetworkNamespace.of(pid), hardware);
     try {
@@ -92,6 +93,19 @@ export class Machines {
     } catch (error) {
       spec.namespace.close();
       throw error;
+    }
+  }
+
+  /** Throws if one of these still runs under another VMM. This driver could not adopt it, and would take it for dead. */
+  async requireAdoptable(ids: Iterable<string>): Promise<void> {
+    for (const id of ids) {
+      const note = await this.#readNote(id).catch(() => undefined);
+      if (!note || note.vmm === this.vmm.name || !isRunning(note.pid, id)) continue;
+      throw new OutkeyError(
+        'invalid_config',
+        `Sandboxes of this home still run under ${note.vmm}, and the daemon would now use ${this.vmm.name}.`,
+        `Write \`vmm: ${note.vmm}\` in config.yaml until they are paused or removed.`,
+      );
     }
   }
 
@@ -113,6 +127,10 @@ export class Machines {
   async sweep(keep: ReadonlySet<string>): Promise<void> {
     await mkdir(this.#directory, { recursive: true, mode: 0o700 });
     for (const id of await readdir(this.#directory)) if (!keep.has(id)) await this.discard(id);
+  }
+
+  async #readNote(id: string): Promise<z.infer<typeof noteSchema>> {
+    return noteSchema.parse(JSON.parse(await readFile(join(this.#directory, id, NOTE_FILE), 'utf8')));
   }
 
   async #placeFiles(id: string, uid: number, { disk, consume, state }: StartingPoint): Promise<void> {

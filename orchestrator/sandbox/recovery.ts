@@ -31,7 +31,9 @@ export function reviveWhenItDies(sandbox: Sandbox): void {
 export async function recover(sandboxes: Sandboxes): Promise<void> {
   const { services } = sandboxes;
   const records = await services.store.sandboxes();
-  await services.machines.sweep(new Set(records.flatMap(({ machine }) => machine ?? [])));
+  const machines = new Set(records.flatMap(({ machine }) => machine ?? []));
+  await services.machines.requireAdoptable(machines);
+  await services.machines.sweep(machines);
   await services.templates.sweep(new Set(records.map(({ template }) => template)));
   await collectSnapshots(services);
   await services.snapshots.sweep(new Set(await services.store.snapshotIds()));

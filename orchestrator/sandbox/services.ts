@@ -14,7 +14,7 @@ import { WarmPool } from '../machines/pool.ts';
 import { Snapshots } from '../snapshots/snapshots.ts';
 import { Store } from '../store/store.ts';
 import { Templates } from '../templates/templates.ts';
-import { Qemu } from '../vmm/qemu/driver.ts';
+import { openVmm } from '../vmm/open.ts';
 import { Capacity } from './capacity.ts';
 
 /** What the lifecycle works with. */
@@ -49,10 +49,10 @@ interface Ground {
 
 export async function openServices({ home, config, image, database, log }: Ground): Promise<Services> {
   const folder = (name: string): string => join(home.root, name);
+  const vmm = await openVmm(config.vmm, home, image);
   const authority = await Authority.open({ home, config, database });
-  const [broker, vmm, cgroups, store, scratch] = await Promise.all([
+  const [broker, cgroups, store, scratch] = await Promise.all([
     BrokerPool.start({ home, config, authority, log }),
-    Qemu.open(image.parts.tools),
     Cgroups.open(),
     Store.open(database),
     Scratch.open(folder('scratch')),

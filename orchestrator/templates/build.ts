@@ -1,4 +1,4 @@
-import { link, mkdir, rm, writeFile } from 'node:fs/promises';
+import { chown, link, mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { runProgram } from '../../core/program.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
@@ -41,6 +41,8 @@ export async function buildTemplate(machines: Machines, recipe: TemplateRecipe, 
     } finally {
       await machine.destroy();
     }
+    // The VMM's user may have written it, and from here on every sandbox maps it.
+    await chown(template.state.memory, 0, 0);
     await writeFile(join(staging, MANIFEST_FILE), JSON.stringify(recipe.manifest));
     await commitDirectory(staging, directory);
   } finally {

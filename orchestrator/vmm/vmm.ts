@@ -41,7 +41,7 @@ export interface VmState {
 }
 
 export interface Vmm {
-  readonly name: 'qemu';
+  readonly name: 'firecracker' | 'qemu';
   /** Whether the CPU keeps the guest apart from the host, or only software does. */
   readonly isolation: 'hardware' | 'emulation';
   /** A state restores only under a driver with the same name, version and CPU. */
@@ -65,8 +65,8 @@ export interface Vm {
   /** Harmless when running. */
   thaw(): Promise<void>;
   /**
-   * Writes the state of a frozen guest to new files, which match the disk until the thaw. Returns the parts of the
-   * memory file that it wrote: at least every page that changed since the boot or restore.
+   * Writes the state of a frozen guest to new files, which hold until the next capture, and match the disk until the thaw.
+   * Returns the parts of the memory file that it wrote: at least every page that changed since the boot or restore.
    */
   capture(to: VmState): Promise<Extent[]>;
   /** Resolves when the VMM's processes are gone. */

@@ -216,6 +216,16 @@ describe('a snapshot is refused by name, and kept, when', () => {
     );
   });
 
+  test('another CPU took it', async () => {
+    const id = await busyGuest().save();
+    await expect(
+      new Snapshots(shelf, keys, { ...VMM, cpu: 'other' }).unpack(template, id, folder()),
+    ).rejects.toMatchObject({
+      code: 'memory_unusable',
+      message: expect.stringMatching(/^[^\n]*CPU: emulated.*CPU: other[^\n]*$/),
+    });
+  });
+
   test('another version of the VMM took it, though its disk will boot', async () => {
     const id = await busyGuest().save();
     await expect(

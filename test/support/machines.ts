@@ -1,17 +1,23 @@
 // VMs without a daemon, a store or a broker.
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
 import { locateHome } from '../../core/home.ts';
 import { newId } from '../../core/ids.ts';
+import { runProgram } from '../../core/program.ts';
 import { requireImage } from '../../guest-image/image.ts';
 import { Cgroups } from '../../orchestrator/host/cgroups.ts';
 import { Machines } from '../../orchestrator/machines/machines.ts';
 import { Templates } from '../../orchestrator/templates/templates.ts';
-import { Qemu } from '../../orchestrator/vmm/qemu/driver.ts';
+import { openVmm } from '../../orchestrator/vmm/open.ts';
+
+const VMM = process.env.OUTKEY_TEST_VMM ?? 'qemu';
 
 export async function openBareHost(directory) {
+  mkdirSync(directory, { recursive: true });
   const image = requireImage(locateHome().cache);
-  const machines = new Machines(await Qemu.open(image.parts.tools), await Cgroups.open(), join(directory, 'machines'));
+  const vmm = await openVmm(VMM, { ...locateHome(), root: directory }, image);
+  const machines = new Machines(vmm, await Cgroups.open(), join(directory, 'machines'));
   const caCertificate = async () => `${rootCertificates[0]}\n`;
   const templates = new Templates({ directory: join(directory, 'templates'), image, machines, caCertificate });
   return {
@@ -30,4 +36,21 @@ export async function sh({ agent }, script, user = 'user') {
     if (event.exitCode) throw new Error(`exit code ${event.exitCode}: ${output}`);
   }
   return output;
+}
+
+/** Restores a guest from a process that then exits, and returns the machine's id. */
+export async function launchElsewhere(directory, template) {
+  const from = (path) => JSON.stringify(join(import.meta.dirname, '../../dist', path));
+  const script = `
+    const [{ openVmm }, { Cgroups }, { Machines }] = await Promise.all([
+      import(${from('orchestrator/vmm/open.js')}),
+      import(${from('orchestrator/host/cgroups.js')}),
+      import(${from('orchestrator/machines/machines.js')}),
+    ]);
+    const [vmm, home, image, template] = JSON.parse(process.argv[1]);
+    const machines = new Machines(await openVmm(vmm, home, image), await Cgroups.open(), home.root + '/machines');
+    console.log((await machines.launch(template, template)).id);
+    process.exit();`;
+  const given = JSON.stringify([VMM, { ...locateHome(), root: directory }, requireImage(locateHome().cache), template]);
+  return String(await runProgram(process.execPath, ['--input-type=module', '-e', script, given])).trim();
 }

@@ -21,3 +21,11 @@ function parentOf(pid) {
     return undefined;
   }
 }
+
+export function mountsOf(pid) {
+  try {
+    return readFileSync(`/proc/${pid}/mountinfo`, 'utf8');
+  } catch {
+    return '';
+  }
+}

@@ -2,13 +2,13 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { existsSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { Transport } from '../../clients/sdk/transport.ts';
 import { killProcess, readArgv } from '../../orchestrator/host/processes.ts';
 import { eventually } from './eventually.ts';
 import { createTestHome } from './home.ts';
 import { startOrigin } from './origin.ts';
-import { childrenOf, listProcesses } from './processes.ts';
+import { childrenOf, listProcesses, mountsOf } from './processes.ts';
 
 export const POLICY = `version: 1
 name: agent
@@ -25,15 +25,9 @@ export class World {
   /** There is no warm pool unless `config` asks for one. `prepare` runs before anything is in the home. */
   async open(config = {}, prepare = () => {}) {
     this.origin = await startOrigin();
-    const hosts = { 'api.example.test': this.origin.address, ...config.upstream?.hosts };
     this.home = createTestHome();
     prepare(this.home);
-    this.home.write('config.yaml', {
-      vmm: 'qemu',
-      pool: { size: 0 },
-      ...config,
-      upstream: { hosts, ca: ['origin.pem'] },
-    });
+    this.configure(config);
     this.home.write('origin.pem', this.origin.ca);
     this.policy = this.home.write('agent.yaml', POLICY);
     this.api = new Transport(this.home.apiSocket);
@@ -41,6 +35,17 @@ export class World {
     await this.cli(['policy', 'apply', this.policy]);
     await this.cli(['ls']);
     return this;
+  }
+
+  /** The next daemon reads it. */
+  configure(config) {
+    const hosts = { 'api.example.test': this.origin.address, ...config.upstream?.hosts };
+    this.home.write('config.yaml', {
+      vmm: 'qemu',
+      pool: { size: 0 },
+      ...config,
+      upstream: { hosts, ca: ['origin.pem'] },
+    });
   }
 
   /** Runs a command of the CLI that must succeed, and returns its stdout without the final newline. */
@@ -123,7 +128,11 @@ export class World {
     const jails = listProcesses().filter(({ argv }) =>
       argv.some((word) => word.startsWith(`${this.home.root}/machines/`)),
     );
-    return childrenOf(...jails.map(({ pid }) => pid)).map(({ pid, argv }) => ({
+    // The jailer leaves no parent, but its mount names the home.
+    const firecrackers = listProcesses().filter(
+      ({ pid, argv }) => argv[0] === '/firecracker' && mountsOf(pid).includes(basename(this.home.root)),
+    );
+    return [...childrenOf(...jails.map(({ pid }) => pid)), ...firecrackers].map(({ pid, argv }) => ({
       pid,
       machine: argv.find((word) => word.startsWith('vm-')),
     }));

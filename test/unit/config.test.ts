@@ -16,7 +16,7 @@ test.each([undefined, '', '# nothing\n', 'upstream:\nkms:\nbroker:\nsandbox:\n']
   expect(loadConfig(home)).toMatchObject({
     upstream: { hosts: new Map(), ca: [], allowAddresses: [] },
     kms: { provider: 'local', keyFile: home.masterKey },
-    vmm: 'qemu',
+    vmm: 'auto',
     sandbox: { cpus: 1, memoryMiB: 512, diskMiB: 4096 },
   });
 });
@@ -44,7 +44,7 @@ test.each([
   ['sandbox:\n  memoryMib: 512', 'Did you mean "memoryMiB"'],
   ['sandbox:\n  memoryMiB: 2G', 'from 256 to 65536, without a unit'],
   ['sandbox:\n  cpus: 0', 'from 1 to 32'],
-  ['version: 1\nvmm: firecracker', 'qemu'],
+  ['version: 1\nvmm: kvm', 'firecracker'],
   ['upstream:\n  hosts: { a.test: "https://127.0.0.1" }', '10.0.0.5:8443'],
   ['upstream:\n  hosts: { a.test: "127.0.0.1:99999" }', '10.0.0.5:8443'],
   ['upstream:\n  hosts: { a.test: 127.0.0.1, A.test: 127.0.0.2 }', 'Remove one'],

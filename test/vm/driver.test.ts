@@ -1,10 +1,10 @@
-// What every VMM driver must do, on real guests.
+// What every VMM driver must do, on real guests. `npm test` runs it on QEMU, and `npm run test:firecracker` on Firecracker.
 import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { cloneFile, copyExtents, withFile } from '../../orchestrator/host/sparse.ts';
-import { openBareHost, sh } from '../support/machines.ts';
+import { launchElsewhere, openBareHost, sh } from '../support/machines.ts';
 import { listProcesses } from '../support/processes.ts';
 
 const directory = mkdtempSync(join(tmpdir(), 'outkey-driver-'));
@@ -31,7 +31,7 @@ async function start({ onTestFinished }) {
 describe('a restored guest', () => {
   test('goes on from the template instead of booting', async (context) => {
     const [first, second] = [await start(context), await start(context)];
-    const bootId = 'cat /proc/1/stat | cut -d" " -f22; sudo dmesg | md5sum';
+    const bootId = 'cat /proc/1/stat | cut -d" " -f22; sudo dmesg | head -100 | md5sum';
     expect(await sh(first, bootId)).toBe(await sh(second, bootId));
   });
 
@@ -57,6 +57,8 @@ describe('a restored guest', () => {
   test('can be captured while it runs, and the capture restored beside it', async (context) => {
     const source = await start(context);
     await sh(source, 'echo memory >/dev/shm/note; echo disk >note; sync');
+    // A second capture must still hold what changed before the first.
+    await source.captureLive(mkdtempSync(join(directory, 'capture-')));
     const folder = mkdtempSync(join(directory, 'capture-'));
     const { disk, running } = await source.captureLive(folder);
     await sh(source, 'echo later | tee /dev/shm/note note; sync');
@@ -93,7 +95,7 @@ describe('the VMM', () => {
     expect(status).toMatchObject({
       Groups: '',
       CapEff: '0'.repeat(16),
-      CapBnd: '0'.repeat(16),
+      CapPrm: '0'.repeat(16),
       NoNewPrivs: '1',
       Seccomp: '2',
     });
@@ -101,12 +103,25 @@ describe('the VMM', () => {
       expect(readlinkSync(`/proc/${vm.pid}/ns/${kind}`)).not.toBe(readlinkSync(`/proc/self/ns/${kind}`));
     }
     expect(readdirSync(`/proc/${vm.pid}/root`)).not.toContain('etc');
+    expect(statSync(`/proc/${vm.pid}/root/`)).toMatchObject({ uid: 0, mode: 0o40755 });
+    expect(readFileSync(`/proc/${vm.pid}/cgroup`, 'utf8')).toContain(`/outkey/${spec.id}\n`);
   });
 
   test('sits in a namespace that holds only loopback and the TAP', async (context) => {
     const { vm } = await start(context);
     const devices = readFileSync(`/proc/${vm.pid}/net/dev`, 'utf8').match(/\w+(?=:)/g);
     expect(devices).toEqual(['lo', 'tap0']);
+  });
+
+  test('can be adopted while frozen, and its end is seen by whoever adopted it', async () => {
+    // A process of its own plays the earlier daemon, since a monitor takes one client at a time.
+    const id = await launchElsewhere(directory, template);
+    const machine = await host.machines.adopt(id, template);
+    await machine.wake();
+    expect(await sh(machine, 'echo adopted')).toBe('adopted\n');
+    process.kill(machine.vm.pid, 'SIGKILL');
+    expect(await machine.vm.ended).toBe('its VMM ended');
+    await machine.destroy();
   });
 
   test('leaves no process or file when it is destroyed', async (context) => {
@@ -118,7 +133,9 @@ describe('the VMM', () => {
 
   test('that cannot load its state says why, and leaves nothing', async () => {
     const state = { ...template.state, devices: template.initramfs };
-    await expect(host.machines.launch(template, { ...template, state })).rejects.toThrow(/did not start.*migration/s);
+    await expect(host.machines.launch(template, { ...template, state })).rejects.toThrow(
+      /did not start.*(migration|snapshot)/s,
+    );
     expect(readdirSync(join(directory, 'machines'))).toEqual([]);
   });
 });

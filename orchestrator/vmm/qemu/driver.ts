@@ -1,26 +1,27 @@
 import { once } from 'node:events';
-import { closeSync, openSync } from 'node:fs';
-import { chown, writeFile } from 'node:fs/promises';
+import { closeSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { patience } from '../../../core/patience.ts';
 import { runProgram } from '../../../core/program.ts';
 import { spawnJailed } from '../../host/jail.ts';
 import { listenOnPath } from '../../host/libc.ts';
 import { killProcess } from '../../host/processes.ts';
 import { createSparseFile } from '../../host/sparse.ts';
+import { atSocket, createOutput, DEVICES_OUT, MIB } from '../shared.ts';
 import type { BootSource, Vm, Vmm, VmSpec, VmState } from '../vmm.ts';
 import { BINARY, bootCommand, FILES, restoreCommand } from './command.ts';
 import { Monitor } from './monitor.ts';
-import { devicesOutOf, QemuVm } from './vm.ts';
+import { QemuVm } from './vm.ts';
 
-const MIB = 1024 * 1024;
+const MONITOR_SOCKET = 'monitor';
 const KEPT_STDERR_BYTES = 2048;
 const LOAD_POLL_MS = 2;
-const LOAD_DEADLINE_MS = 60_000;
+const LOAD_DEADLINE_MS = patience(60_000);
 
 /** QEMU's microvm machine under software emulation, for hosts without KVM. */
 export class Qemu implements Vmm {
@@ -55,22 +56,20 @@ export class Qemu implements Vmm {
   }
 
   async adopt(spec: VmSpec, pid: number): Promise<Vm> {
-    const monitor = new Monitor(atMonitorPath(spec, (path) => connect(path)));
+    const monitor = new Monitor(atSocket(spec.directory, MONITOR_SOCKET, (path) => connect(path)));
     const vm = new QemuVm(spec, pid, monitor);
     await monitor.execute('qmp_capabilities');
     return vm;
   }
 
   async #launch(spec: VmSpec, command: string[], inputs: Record<string, string>): Promise<Vm> {
-    const devicesOut = devicesOutOf(spec);
-    await writeFile(devicesOut, '');
-    await chown(devicesOut, spec.uid, spec.uid);
+    const devicesOut = await createOutput(spec, DEVICES_OUT);
 
     const descriptors: number[] = [];
     let child;
     try {
       descriptors.push(spec.namespace.openTap());
-      descriptors.push(atMonitorPath(spec, listenOnPath));
+      descriptors.push(atSocket(spec.directory, MONITOR_SOCKET, listenOnPath));
       const files = {
         readOnly: { ...inputs, [FILES.root]: spec.root },
         writable: { [FILES.disk]: spec.disk, [FILES.devicesOut]: devicesOut },
@@ -88,7 +87,7 @@ export class Qemu implements Vmm {
       ?.setEncoding('utf8')
       .on('data', (text: string) => (stderr = (stderr + text).slice(-KEPT_STDERR_BYTES)));
     const closed = once(child, 'close').catch((error: unknown) => (stderr = messageOf(error)));
-    const monitor = new Monitor(atMonitorPath(spec, (path) => connect(path)));
+    const monitor = new Monitor(atSocket(spec.directory, MONITOR_SOCKET, (path) => connect(path)));
     let pid: number | undefined;
     try {
       pid = ((await json(child.stdio.at(-1) as Readable)) as { 'child-pid': number })['child-pid'];
@@ -107,16 +106,6 @@ export class Qemu implements Vmm {
         { cause },
       );
     }
-  }
-}
-
-/** A socket's path holds only 107 bytes, so reach the folder through a descriptor. `use` must be synchronous. */
-function atMonitorPath<T>(spec: VmSpec, use: (path: string) => T): T {
-  const directory = openSync(spec.directory, 'r');
-  try {
-    return use(`/proc/self/fd/${directory}/monitor`);
-  } finally {
-    closeSync(directory);
   }
 }
 

@@ -2,9 +2,10 @@ import { randomInt } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { OutkeyError } from '../../../core/errors.ts';
+import { patience } from '../../../core/patience.ts';
 
 const MAX_MESSAGE_BYTES = 1024 * 1024;
-const REPLY_DEADLINE_MS = 120_000;
+const REPLY_DEADLINE_MS = patience(120_000);
 
 interface Message {
   id?: number;

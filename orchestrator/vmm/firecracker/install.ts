@@ -1,0 +1,84 @@
+import { hash } from 'node:crypto';
+import { chmod, copyFile, mkdir, readFile, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { EnvHttpProxyAgent, fetch } from 'undici';
+import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { runProgram } from '../../../core/program.ts';
+import { withCacheLock } from '../../../guest-image/cache.ts';
+import { commitDirectory } from '../../host/durable.ts';
+import { checkBinaries, findFirecracker, installedPath, type Binaries } from './binaries.ts';
+
+const MAX_ARCHIVE_BYTES = 64 * 1024 * 1024;
+const DOWNLOAD_DEADLINE_MS = 600_000;
+const BRING_YOUR_OWN = 'Try again, or fetch a release yourself and point OUTKEY_FIRECRACKER at its binary.';
+
+export interface Release {
+  version: string;
+  url: string;
+  sha256: string;
+}
+
+const PINNED: Release = {
+  version: '1.16.1',
+  url: 'https://github.com/firecracker-microvm/firecracker/releases/download/v1.16.1/firecracker-v1.16.1-x86_64.tgz',
+  sha256: '382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6',
+};
+
+/** Puts a Firecracker and its jailer in the cache: the host's own if it has one, else a pinned release. */
+export async function installFirecracker(
+  cache: string,
+  report: (line: string) => void,
+  signal: AbortSignal,
+  release = PINNED,
+): Promise<void> {
+  const target = dirname(installedPath(cache));
+  await withCacheLock(cache, report, signal, async (staging) => {
+    const found = findFirecracker(cache);
+    if (!found) report(`Downloading Firecracker ${release.version}`);
+    const binaries = await checkBinaries(found ?? (await download(release, staging, signal)));
+    if (await isInstalled(binaries, target)) return;
+    report(`Installing Firecracker ${binaries.version}`);
+    const pair = join(staging, 'pair');
+    await mkdir(pair);
+    for (const name of ['firecracker', 'jailer'] as const) {
+      await copyFile(binaries[name], join(pair, name));
+      await chmod(join(pair, name), 0o755);
+    }
+    await rm(target, { recursive: true, force: true });
+    await commitDirectory(pair, target);
+  });
+}
+
+async function isInstalled({ firecracker }: Binaries, target: string): Promise<boolean> {
+  const installed = await readFile(join(target, 'firecracker')).catch(() => undefined);
+  return installed?.equals(await readFile(firecracker)) ?? false;
+}
+
+/** Returns the path of the binary. Nothing is unpacked, let alone run, before its digest has been checked. */
+async function download({ version, url, sha256 }: Release, into: string, interrupted: AbortSignal): Promise<string> {
+  const dispatcher = new EnvHttpProxyAgent();
+  const chunks: Uint8Array[] = [];
+  try {
+    const response = await fetch(url, {
+      dispatcher,
+      signal: AbortSignal.any([interrupted, AbortSignal.timeout(DOWNLOAD_DEADLINE_MS)]),
+    });
+    if (!response.ok) throw new Error(`the server answered ${response.status}`);
+    let bytes = 0;
+    for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
+      if ((bytes += chunk.length) > MAX_ARCHIVE_BYTES) throw new Error(`it is larger than ${MAX_ARCHIVE_BYTES} bytes`);
+      chunks.push(chunk);
+    }
+  } catch (error) {
+    const cause = error instanceof Error && error.cause ? error.cause : error;
+    throw new OutkeyError('unavailable', `Cannot download ${url}: ${messageOf(cause)}.`, BRING_YOUR_OWN, { cause });
+  } finally {
+    await dispatcher.destroy();
+  }
+  const input = Buffer.concat(chunks);
+  const digest = hash('sha256', input);
+  if (digest !== sha256)
+    throw new OutkeyError('corrupt_data', `${url} has the SHA-256 ${digest}, not ${sha256}.`, BRING_YOUR_OWN);
+  await runProgram('tar', ['--extract', '--gzip', '--no-same-owner', '--directory', into], { input });
+  return join(into, `release-v${version}-x86_64`, `firecracker-v${version}-x86_64`);
+}
