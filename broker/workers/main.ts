@@ -2,11 +2,10 @@
 import { messageOf } from '../../core/errors.ts';
 import { preloadUpstreamParser } from '../proxy/upstream.ts';
 import { Channel } from './channel.ts';
+import { dropPrivileges } from './privileges.ts';
 import type { ParentCalls, WorkerCalls } from './protocol.ts';
 import { Worker } from './worker.ts';
 
-/** In the range that Debian reserves and never assigns. Unlike `nobody`, it is shared with no other service. */
-const UNPRIVILEGED_ID = 65_533;
 const EXIT_DEADLINE_MS = 3000;
 
 // Only the parent ends a worker. SIGUSR1 would open a debugger.
@@ -20,7 +19,7 @@ const parent: Channel<ParentCalls, WorkerCalls> = new Channel<ParentCalls, Worke
   async start(settings) {
     await preloadUpstreamParser();
     worker = new Worker(settings, parent, report);
-    dropPrivileges();
+    await dropPrivileges();
   },
   attach: (assignment, listener) => worker.attach(assignment, listener),
   serveDns: (sandbox, socket) => worker.serveDns(sandbox, socket),
@@ -36,13 +35,6 @@ process.once('disconnect', () => {
 });
 
 await parent.call('loaded', null).catch(() => process.exit(0));
-
-function dropPrivileges(): void {
-  if (process.getuid?.() !== 0) return;
-  process.setgroups?.([]);
-  process.setgid?.(UNPRIVILEGED_ID);
-  process.setuid?.(UNPRIVILEGED_ID);
-}
 
 function report(error: unknown): void {
   process.stderr.write(`${(error instanceof Error && error.stack) || messageOf(error)}\n`);

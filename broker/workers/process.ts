@@ -44,7 +44,7 @@ export class WorkerProcess {
   private constructor(handlers: Handlers<ParentCalls>, log: Logger) {
     const child = fork(ENTRY, {
       cwd: '/',
-      env: ENVIRONMENT,
+      env: { ...ENVIRONMENT, UV_USE_IO_URING: '0' },
       execArgv: [],
       // A session of its own keeps the terminal's signals away.
       detached: true,

@@ -4,6 +4,7 @@ import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
+import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Agent } from '../../orchestrator/guest/agent.ts';
 import { LINK } from '../../orchestrator/host/link.ts';
@@ -117,4 +118,27 @@ test("a guest's own processes cannot use its agent", async () => {
   const request = String.raw`M\0\0\0\022{"op":"processes"}`;
   const script = `exec 3<>/dev/tcp/${LINK.guest}/${LINK.agentPort}; printf '${request}' >&3; cat <&3 | wc -c`;
   expect((await world.exec(id, ['bash', '-c', `trap '' PIPE; ${script}`])).stdout).toBe('0\n');
+});
+
+// The guest's Node is Debian 13's, which refuses process.setuid.
+test("a worker can give up its privileges on Debian's own Node", async () => {
+  const id = await world.create();
+  const paths = [
+    'dist/core/errors.js',
+    'dist/broker/workers/privileges.js',
+    'package.json',
+    'node_modules/koffi',
+    'node_modules/@koromix',
+  ];
+  for (const path of paths) await world.cli(['cp', join(import.meta.dirname, '../..', path), `${id}:${path}`]);
+  const script = `
+    await (await import('/home/user/dist/broker/workers/privileges.js')).dropPrivileges();
+    process.stdout.write(child_process.execFileSync('sh', ['-c', 'cat /proc/$PPID/task/*/status | grep -E "^(Uid|Gid|Groups|CapPrm)" | sort -u'], { cwd: '/' }));`;
+  const { stdout } = await world.exec(id, ['node', '--input-type=module', '-e', script], {
+    user: 'root',
+    env: { UV_USE_IO_URING: '0' },
+  });
+  expect(stdout.replace(/\s+/g, ' ')).toBe(
+    `CapPrm: ${'0'.repeat(16)} Gid:${' 65533'.repeat(4)} Groups: Uid:${' 65533'.repeat(4)} `,
+  );
 });
