@@ -1,5 +1,5 @@
 // Puts the orchestrator together, and takes it apart in the reverse order.
-import { rm } from 'node:fs/promises';
+import { chmod, rm } from 'node:fs/promises';
 import { pino } from 'pino';
 import { loadConfig } from '../core/config.ts';
 import { openDatabase } from '../core/database.ts';
@@ -46,10 +46,9 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   const stopRequested = new Promise<void>((resolve) => (shutDown = resolve));
   const api = createApi({ log, sandboxes, ports, shutDown });
   await rm(home.apiSocket, { force: true });
-  await api.ready();
-  // The socket's mode is the authentication, so it must be right from the first instant.
-  const umask = process.umask(0o177);
-  await api.listen({ path: home.apiSocket }).finally(() => process.umask(umask));
+  // The socket's mode is the authentication. The umask already keeps others from connecting.
+  await api.listen({ path: home.apiSocket });
+  await chmod(home.apiSocket, 0o600);
 
   return {
     stopRequested,

@@ -12,6 +12,8 @@ const CLONE_NEWNET = 0x40000000;
 const TUNSETIFF = 0x400454ca;
 const TAP_FLAGS = 0x0002 | 0x1000 | 0x4000; // IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
 const SEEK = { data: 3, hole: 4 };
+const F_SETFL = 4;
+const O_NONBLOCK = 0o4000;
 const BACKLOG = 1024;
 const OPTIONS = {
   reuseAddress: { level: 1, name: 2 },
@@ -43,6 +45,8 @@ const c = {
   listen: bind('int listen(int fd, int backlog)'),
   connect: bind('int connect(int fd, const void *address, uint32_t length)'),
   ioctl: bind('int ioctl(int fd, unsigned long request, void *argument)'),
+  fcntl: bind('int fcntl(int fd, int command, int argument)'),
+  mkfifo: bind('int mkfifo(const char *path, uint32_t mode)'),
   lseek: bind('int64_t lseek(int fd, int64_t offset, int whence)'),
 };
 
@@ -101,6 +105,14 @@ export function openTapDevice(name: string): number {
     request.writeUInt16LE(TAP_FLAGS, 16);
     c.ioctl(fd, TUNSETIFF, request);
   });
+}
+
+export function makeFifo(path: string): void {
+  c.mkfifo(path, 0o600);
+}
+
+export function setNonBlocking(fd: number): void {
+  c.fcntl(fd, F_SETFL, O_NONBLOCK);
 }
 
 /** The offset of the next data or hole in a sparse file. Throws ENXIO when no data is left. */

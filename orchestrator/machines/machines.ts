@@ -18,6 +18,8 @@ const UID_COUNT = 0x0f00_0000;
 
 /** What a VMM may use beyond its guest's share. */
 const OVERHEAD = { cores: 0.25, memoryMiB: 384, threads: 128 };
+/** The host's page tables for a guest, and KVM's, grow with it. */
+const PAGE_TABLE_SHARE = 1 / 64;
 
 const KERNEL_ARGUMENTS = [
   ...['quiet', 'panic=-1', 'net.ifnames=0', 'cryptomgr.notests', 'audit=0'],
@@ -153,7 +155,7 @@ export class Machines {
 function limitsFor({ cpus, memoryMiB }: Shape): Limits {
   return {
     cores: cpus + OVERHEAD.cores,
-    memoryBytes: (memoryMiB + OVERHEAD.memoryMiB) * 1024 * 1024,
+    memoryBytes: (memoryMiB + OVERHEAD.memoryMiB + Math.ceil(memoryMiB * PAGE_TABLE_SHARE)) * 1024 * 1024,
     threads: cpus + OVERHEAD.threads,
   };
 }

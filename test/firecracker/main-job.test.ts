@@ -1,4 +1,5 @@
 // One sandbox's life on a real Firecracker, through the daemon. The tests run in order and build on each other.
+import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { killProcess } from '../../orchestrator/host/processes.ts';
 import { eventually } from '../support/eventually.ts';
@@ -60,6 +61,26 @@ test('branches have the processes, and their own disks and randomness', async ()
   expect(await world.recall(children[0])).toBe('in memory');
   expect(await world.sh(children[1], CALL)).toBe('ok');
   for (const child of children) await world.api.call('DELETE', `/v1/sandboxes/${child}`);
+});
+
+test('memory that a guest frees goes back to the host', async () => {
+  const { pid } = await world.vmmOf(id);
+  const residentMiB = () => Number(readFileSync(`/proc/${pid}/status`, 'utf8').match(/^RssAnon:\s*(\d+)/m)[1]) / 1024;
+  await world.sh(
+    id,
+    'fallocate -l 96M /dev/shm/large; dd if=/dev/zero of=/dev/shm/large bs=1M count=96 conv=notrunc status=none',
+  );
+  const full = residentMiB();
+  await world.sh(id, 'rm /dev/shm/large');
+  await eventually(() => expect(residentMiB()).toBeLessThan(full - 48));
+});
+
+test('a guest with two CPUs, and memory on both sides of the 4 GiB gap, pauses and resumes', async () => {
+  const large = await world.create({ cpus: 2, memoryMiB: 3584 });
+  await world.remember(large, 'large');
+  await world.post(large, 'pause');
+  expect([await world.recall(large), await world.sh(large, 'nproc')]).toEqual(['large', '2']);
+  await world.api.call('DELETE', `/v1/sandboxes/${large}`);
 });
 
 test('the next daemon adopts the VM, and refuses to do so as QEMU', async () => {

@@ -20,7 +20,7 @@ const env = { OUTKEY_TEST_VMM: 'firecracker', TMPDIR: '/var/tmp' };
 
 try {
   const { cache } = locateHome();
-  await installFirecracker(cache, progress, new AbortController().signal);
+  if (!process.env.OUTKEY_FIRECRACKER) await installFirecracker(cache, progress, new AbortController().signal);
   const binaries = await requireFirecracker(cache);
   const direct = probeKvm().status === 'usable';
   progress(`Firecracker ${binaries.version}, on ${direct ? "this host's KVM" : 'KVM inside an emulated host'}`);

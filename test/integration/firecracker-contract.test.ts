@@ -17,9 +17,9 @@ const SPECIFICATION =
 const root = fs.mkdtempSync(join(tmpdir(), 'outkey-contract-'));
 afterAll(() => fs.rmSync(root, { recursive: true }));
 
-async function openDriver(version) {
+async function openDriver() {
   const folder = fs.mkdtempSync(join(root, 'driver-'));
-  const binaries = await checkBinaries(writeFakeFirecracker(folder, version));
+  const binaries = await checkBinaries(writeFakeFirecracker(folder, '1.16.1'));
   const machines = new Machines(new Firecracker(binaries), await Cgroups.open(), join(folder, 'machines'));
   onTestFinished(() => machines.sweep(new Set()));
   const file = (name) => {
@@ -36,8 +36,8 @@ async function openDriver(version) {
 }
 
 /** Takes the driver through all that it can do. */
-async function recordRequests(version) {
-  const { folder, machines, hardware, disk, state } = await openDriver(version);
+async function recordRequests() {
+  const { folder, machines, hardware, disk, state } = await openDriver();
   const booted = await machines.launch(hardware, { disk });
   await booted.captureFrozen(fs.mkdtempSync(join(folder, 'capture-')));
   await booted.destroy();
@@ -79,7 +79,7 @@ function faultsOf({ method, path, body }, { paths, definitions }) {
 test('every request is one that the specification allows', async ({ skip }) => {
   skip(!fs.existsSync(SPECIFICATION), "set OUTKEY_FIRECRACKER_SPEC to a copy of Firecracker's firecracker.yaml");
   const specification = parse(fs.readFileSync(SPECIFICATION, 'utf8'));
-  const requests = await recordRequests('1.16.1');
+  const requests = await recordRequests();
   expect(requests.map((request) => [request.path, faultsOf(request, specification)])).toEqual(
     requests.map(({ path }) => [path, []]),
   );
@@ -94,7 +94,7 @@ test('every request is one that the specification allows', async ({ skip }) => {
 });
 
 test('a boot starts last, a load comes first and alone, and both track dirty pages', async () => {
-  const requests = await recordRequests('1.16.1');
+  const requests = await recordRequests();
   expect(requests.map(({ method, path }) => `${method} ${path}`)).toEqual([
     ...[
       'PUT /machine-config',
@@ -121,12 +121,8 @@ test('a boot starts last, a load comes first and alone, and both track dirty pag
   expect(JSON.stringify(requests)).not.toMatch(/huge_pages|emit_id/);
 });
 
-test('a version without free-page reporting is not asked for it', async () => {
-  expect(JSON.stringify(await recordRequests('1.13.1'))).not.toContain('balloon');
-});
-
 test("a refusal is passed on in Firecracker's words, and leaves nothing", async () => {
-  const { folder, machines, hardware, disk, state } = await openDriver('1.16.1');
+  const { folder, machines, hardware, disk, state } = await openDriver();
   fs.writeFileSync(join(folder, 'requests.jsonl.refuse'), '');
   await expect(machines.launch(hardware, { disk, state })).rejects.toThrow(
     /^Firecracker did not start: .*\/snapshot\/load: Told to refuse\.$/,

@@ -27,11 +27,15 @@ beforeEach(() => {
 });
 
 describe('the choice of VMM', () => {
-  const host = (flags, device) => () => probeKvm(`model name\t: x\nflags\t\t: fpu ${flags} sse\n`, join(root, device));
+  const host =
+    (flags, device, modules = '.') =>
+    () =>
+      probeKvm(`model name\t: x\nflags\t\t: fpu ${flags} sse\n`, join(root, device), join(root, modules));
   const hosts = {
     'has KVM': host('svm', 'kvm'),
     'has a KVM device with no hardware behind it': host('hypervisor svm_lock', 'kvm'),
     'has not loaded the module': host('vmx', 'missing'),
+    'hides the device': host('vmx', 'missing', 'loaded'),
     'may not open the device': host('vmx', '.'),
   };
 
@@ -39,12 +43,14 @@ describe('the choice of VMM', () => {
     ['auto', 'has KVM', /^firecracker$/],
     ['auto', 'has a KVM device with no hardware behind it', /^qemu$/],
     ['auto', 'has not loaded the module', /^qemu$/],
+    ['auto', 'hides the device', /cannot be opened \(ENOENT\).*container/],
     ['auto', 'may not open the device', /cannot be opened.*vmm: qemu/],
     ['firecracker', 'has a KVM device with no hardware behind it', /no hardware virtualisation.*firmware/],
     ['firecracker', 'has not loaded the module', /there is no .*modprobe/],
     ['qemu', 'may not open the device', /^qemu$/],
   ])('%s, on a host that %s', ([setting, kind, outcome]) => {
     fs.writeFileSync(join(root, 'kvm'), '');
+    fs.mkdirSync(join(root, 'loaded/kvm_intel'), { recursive: true });
     const choice = () => {
       try {
         return chooseVmm(setting, hosts[kind]);
@@ -63,7 +69,8 @@ describe('the choice of VMM', () => {
 });
 
 test.for([
-  ['1.9.1', {}, /Firecracker 1\.9\.1, and Outkey needs 1\.13/],
+  ['1.14.1', {}, /Firecracker 1\.14\.1, and Outkey needs 1\.16/],
+  ['1.9.1', {}, /Outkey needs/],
   ['2.0.0', {}, /Firecracker 2\.0\.0/],
   ['1.16.1', { jailerVersion: '1.16.0' }, /its jailer is 1\.16\.0/],
   ['unknown', {}, /does not say/],
@@ -116,7 +123,8 @@ describe('set-up', () => {
   const install = (release) => installFirecracker(cache, () => {}, new AbortController().signal, release);
   const installed = async () => (await checkBinaries(join(cache, 'firecracker/firecracker'))).version;
 
-  test('downloads the pinned release, once', async () => {
+  test('downloads the pinned release, once, when the one on PATH is too old', async () => {
+    onPath = writeFakeFirecracker(join(root, 'bin'), '1.13.0');
     const release = await serveRelease();
     await install(release);
     await install(release);
@@ -132,14 +140,16 @@ describe('set-up', () => {
 
   test('takes one on PATH instead, keeps it through an upgrade of the host, and takes a named one over both', async () => {
     const release = await serveRelease();
-    onPath = writeFakeFirecracker(join(root, 'bin'), '1.14.0');
+    onPath = writeFakeFirecracker(join(root, 'bin'), '1.16.2');
     await install(release);
-    writeFakeFirecracker(join(root, 'bin'), '1.15.0');
+    writeFakeFirecracker(join(root, 'bin'), '1.17.0');
     await install(release);
-    expect(await installed()).toBe('1.14.0');
+    expect(await installed()).toBe('1.16.2');
+    const running = await requireFirecracker(cache);
 
     vi.stubEnv('OUTKEY_FIRECRACKER', writeFakeFirecracker(join(root, 'own'), '1.16.0', { suffix: '-v1.16.0-x86_64' }));
     await install(release);
     expect([await installed(), release.asked]).toEqual(['1.16.0', []]);
+    expect(await checkBinaries(running.firecracker)).toEqual(running);
   });
 });

@@ -118,7 +118,8 @@ describe('the VMM', () => {
     const id = await launchElsewhere(directory, template);
     const machine = await host.machines.adopt(id, template);
     await machine.wake();
-    expect(await sh(machine, 'echo adopted')).toBe('adopted\n');
+    // Its console has lost its first reader, and this is more than a pipe holds.
+    expect(await sh(machine, 'head -c 70000 /dev/zero >/dev/console; echo adopted', 'root')).toBe('adopted\n');
     process.kill(machine.vm.pid, 'SIGKILL');
     expect(await machine.vm.ended).toBe('its VMM ended');
     await machine.destroy();

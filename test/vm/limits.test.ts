@@ -86,7 +86,7 @@ test("a VMM is in control groups of its own, with its sandbox's limits", async (
       }),
     )[0];
   expect(read('cpu.max', 'cpu.cfs_quota_us')).toBe('225000');
-  expect(read('memory.max', 'memory.limit_in_bytes')).toBe(String((320 + 384) * 2 ** 20));
+  expect(read('memory.max', 'memory.limit_in_bytes')).toBe(String((320 + 384 + 5) * 2 ** 20));
   expect(read('pids.max')).toBe('130');
   for (const group of cgroupsOf(machine))
     expect(readFileSync(join(group, 'cgroup.procs'), 'utf8').split('\n')).toContain(String(pid));

@@ -44,6 +44,9 @@ export class FirecrackerApi {
       if ((reply.statusCode ?? 500) >= 300)
         throw new Error(/"fault_message": *"(.*)"/.exec(text)?.[1] ?? `status ${reply.statusCode}`);
     } catch (cause) {
+      // Rust's words for ENOSPC, which callers tell from other failures.
+      if (messageOf(cause).includes('(os error 28)'))
+        throw Object.assign(new Error(messageOf(cause)), { code: 'ENOSPC' });
       throw new OutkeyError(
         'host_failure',
         `Firecracker failed at ${method} ${path}: ${messageOf(cause)}.`,

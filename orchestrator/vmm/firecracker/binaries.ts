@@ -5,11 +5,11 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { OutkeyError } from '../../../core/errors.ts';
 import { findProgram, runProgram } from '../../../core/program.ts';
 
-/** The first with `track_dirty_pages` on a load. */
-const OLDEST_VERSION = '1.13';
+/** Earlier ones leave some of a CPU's state out of a snapshot, and two of them corrupt a large guest's diffs. */
+const OLDEST_VERSION = '1.16';
 const TOO_NEW_VERSION = '2.0';
 const GET_ANOTHER =
-  'Point OUTKEY_FIRECRACKER at a supported release with its jailer beside it, or remove this one and run `outkey setup`.';
+  'Point OUTKEY_FIRECRACKER at a supported release with its jailer beside it, or unset it and run `outkey setup`.';
 
 export interface Binaries {
   firecracker: string;
@@ -38,11 +38,11 @@ export async function checkBinaries(path: string): Promise<Binaries> {
     throw unfit(`${path} is Firecracker ${version}, and Outkey needs ${OLDEST_VERSION} or a later 1.x.`);
   }
   if (version !== jailerVersion) throw unfit(`${path} is Firecracker ${version}, but its jailer is ${jailerVersion}.`);
-  // The jailer names the jail after the real file.
-  return { firecracker: await realpath(path), jailer, version };
+  // Resolved now, so that a later set-up does not change what a running daemon starts.
+  return { firecracker: await realpath(path), jailer: await realpath(jailer), version };
 }
 
-export function isAtLeast(version: string, wanted: string): boolean {
+function isAtLeast(version: string, wanted: string): boolean {
   return version.localeCompare(wanted, 'en', { numeric: true }) >= 0;
 }
 

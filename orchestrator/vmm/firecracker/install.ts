@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
-import { chmod, copyFile, mkdir, readFile, rm } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { chmod, copyFile, mkdir, readFile, rename, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { EnvHttpProxyAgent, fetch } from 'undici';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
@@ -31,27 +32,39 @@ export async function installFirecracker(
   signal: AbortSignal,
   release = PINNED,
 ): Promise<void> {
-  const target = dirname(installedPath(cache));
   await withCacheLock(cache, report, signal, async (staging) => {
-    const found = findFirecracker(cache);
-    if (!found) report(`Downloading Firecracker ${release.version}`);
-    const binaries = await checkBinaries(found ?? (await download(release, staging, signal)));
-    if (await isInstalled(binaries, target)) return;
-    report(`Installing Firecracker ${binaries.version}`);
-    const pair = join(staging, 'pair');
-    await mkdir(pair);
-    for (const name of ['firecracker', 'jailer'] as const) {
-      await copyFile(binaries[name], join(pair, name));
-      await chmod(join(pair, name), 0o755);
+    let binaries = await findUsable(cache, report);
+    if (!binaries) {
+      report(`Downloading Firecracker ${release.version}`);
+      binaries = await checkBinaries(await download(release, staging, signal));
     }
-    await rm(target, { recursive: true, force: true });
-    await commitDirectory(pair, target);
+    // Each pair has a folder of its own, since a running daemon may be using the last one.
+    const name = `firecracker-${binaries.version}-${hash('sha256', await readFile(binaries.firecracker)).slice(0, 16)}`;
+    if (!existsSync(join(cache, name))) {
+      report(`Installing Firecracker ${binaries.version}`);
+      const pair = join(staging, 'pair');
+      await mkdir(pair);
+      for (const program of ['firecracker', 'jailer'] as const) {
+        await copyFile(binaries[program], join(pair, program));
+        await chmod(join(pair, program), 0o755);
+      }
+      await commitDirectory(pair, join(cache, name));
+    }
+    await symlink(name, join(staging, 'link'));
+    await rename(join(staging, 'link'), dirname(installedPath(cache)));
   });
 }
 
-async function isInstalled({ firecracker }: Binaries, target: string): Promise<boolean> {
-  const installed = await readFile(join(target, 'firecracker')).catch(() => undefined);
-  return installed?.equals(await readFile(firecracker)) ?? false;
+/** One that the operator named must do. One that was merely found may be passed over. */
+async function findUsable(cache: string, report: (line: string) => void): Promise<Binaries | undefined> {
+  const found = findFirecracker(cache);
+  try {
+    return found ? await checkBinaries(found) : undefined;
+  } catch (error) {
+    if (process.env.OUTKEY_FIRECRACKER) throw error;
+    report(messageOf(error));
+    return undefined;
+  }
 }
 
 /** Returns the path of the binary. Nothing is unpacked, let alone run, before its digest has been checked. */

@@ -3,7 +3,6 @@ import { LINK } from '../../host/link.ts';
 import { DEVICES_OUT, MIB } from '../shared.ts';
 import type { Shape } from '../vmm.ts';
 import type { ApiRequest } from './api.ts';
-import { isAtLeast } from './binaries.ts';
 
 /** A snapshot names its drives by path and cannot be told otherwise, so every jail has the same names. */
 export const FILES = {
@@ -32,7 +31,7 @@ const perSecond = (size: number): object => ({ size, refill_time: 1000 });
 const DRIVE_LIMIT = { bandwidth: perSecond(512 * MIB), ops: perSecond(20_000) };
 const LINK_LIMIT = { bandwidth: perSecond(256 * MIB), ops: perSecond(100_000) };
 
-export function bootRequests(version: string, shape: Shape, kernelArguments: readonly string[]): ApiRequest[] {
+export function bootRequests(shape: Shape, kernelArguments: readonly string[]): ApiRequest[] {
   const drive = (id: 'root' | 'disk', options: object): ApiRequest => [
     'PUT',
     `/drives/${id}`,
@@ -41,8 +40,6 @@ export function bootRequests(version: string, shape: Shape, kernelArguments: rea
   ];
   const link = { iface_id: 'net', host_dev_name: LINK.tap, guest_mac: LINK.guestMac };
   const source = { kernel_image_path: FILES.kernel, initrd_path: FILES.initramfs };
-  // The balloon stays empty. It is there so that the host gets back the pages that the guest frees.
-  const balloon: ApiRequest = ['PUT', '/balloon', { amount_mib: 0, deflate_on_oom: true, free_page_reporting: true }];
   return [
     ['PUT', '/machine-config', { vcpu_count: shape.cpus, mem_size_mib: shape.memoryMiB, track_dirty_pages: true }],
     ['PUT', '/boot-source', { ...source, boot_args: [...KERNEL_ARGUMENTS, ...kernelArguments].join(' ') }],
@@ -50,7 +47,8 @@ export function bootRequests(version: string, shape: Shape, kernelArguments: rea
     // By default a guest's fsync would not reach the host's disk.
     drive('disk', { is_read_only: false, cache_type: 'Writeback' }),
     ['PUT', '/network-interfaces/net', { ...link, rx_rate_limiter: LINK_LIMIT, tx_rate_limiter: LINK_LIMIT }],
-    ...(isAtLeast(version, '1.14') ? [balloon] : []),
+    // The balloon stays empty. It is there so that the host gets back the pages that the guest frees.
+    ['PUT', '/balloon', { amount_mib: 0, deflate_on_oom: true, free_page_reporting: true }],
     ['PUT', '/actions', { action_type: 'InstanceStart' }],
   ];
 }

@@ -1,17 +1,18 @@
-import { link } from 'node:fs/promises';
+import { link, type FileHandle } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { patience } from '../../../core/patience.ts';
+import { setImmediate } from 'node:timers/promises';
+import { OutkeyError } from '../../../core/errors.ts';
 import { killProcess } from '../../host/processes.ts';
 import { dataExtents, withFile, type Extent } from '../../host/sparse.ts';
-import { collectDevices, describeShutdown } from '../shared.ts';
+import { collectDevices, describeShutdown, MIB } from '../shared.ts';
 import type { Vm, VmSpec, VmState } from '../vmm.ts';
 import type { FirecrackerApi } from './api.ts';
-import type { Jail } from './jailer.ts';
+import type { Console } from './console.ts';
 import { FILES, FREEZE, SAVE, THAW } from './requests.ts';
 
-const LAST_OUTPUT_MS = patience(500);
+/** A guest that writes every other page has a hundred thousand for each gigabyte. */
+const EXTENTS_PER_TURN = 1000;
 
 export class FirecrackerVm implements Vm {
   readonly pid: number;
@@ -20,19 +21,16 @@ export class FirecrackerVm implements Vm {
   readonly #api: FirecrackerApi;
   readonly #lifeline: Socket;
 
-  /** An adopted VM has no `jail`, and so no console. */
-  constructor(spec: VmSpec, pid: number, api: FirecrackerApi, jail?: Jail) {
+  constructor(spec: VmSpec, pid: number, api: FirecrackerApi, output: Console) {
     this.pid = pid;
     this.#spec = spec;
     this.#api = api;
-    // It is no child of ours, but an idle connection to it closes when it ends.
-    this.#lifeline = api
-      .connect()
-      .on('error', () => {})
-      .resume();
-    this.ended = new Promise((resolve) => this.#lifeline.once('close', resolve)).then(async () => {
-      await Promise.race([jail?.silent, sleep(LAST_OUTPUT_MS, undefined, { ref: false })]);
-      return jail && /panic|reboot:/.test(jail.output) ? describeShutdown(jail.output) : 'its VMM ended';
+    // It is no child of ours, but an idle connection to it closes when it ends. A sound one never writes there.
+    this.#lifeline = api.connect().on('error', () => {});
+    this.#lifeline.once('data', () => this.#lifeline.destroy());
+    this.ended = new Promise((resolve) => this.#lifeline.once('close', resolve)).then(() => {
+      const text = output.close();
+      return /panic|reboot:/.test(text) ? describeShutdown(text) : 'its VMM ended';
     });
   }
 
@@ -48,11 +46,27 @@ export class FirecrackerVm implements Vm {
     await this.#api.send(...SAVE);
     await collectDevices(this.#spec, to.devices);
     await link(join(this.#spec.directory, FILES.memoryOut), to.memory);
-    return withFile(to.memory, 'r', async (file) => [...dataExtents(file)]);
+    return withFile(to.memory, 'r', (file) => this.#writtenParts(file));
   }
 
   async kill(): Promise<void> {
     await killProcess(this.pid, this.#spec.id);
     this.#lifeline.destroy();
+  }
+
+  async #writtenParts(file: FileHandle): Promise<Extent[]> {
+    const memoryBytes = this.#spec.shape.memoryMiB * MIB;
+    const extents: Extent[] = [];
+    for (const extent of dataExtents(file)) {
+      if (extent.end > memoryBytes) {
+        throw new OutkeyError(
+          'host_failure',
+          'Firecracker saved more memory than its guest has.',
+          'Remove the sandbox.',
+        );
+      }
+      if (extents.push(extent) % EXTENTS_PER_TURN === 0) await setImmediate();
+    }
+    return extents;
   }
 }
