@@ -16,7 +16,7 @@ import { YamlSource } from './yaml.ts';
 export const SANDBOX_RANGES = {
   cpus: [1, 32],
   memoryMiB: [256, 65_536],
-  diskMiB: [256, 262_144],
+  diskMiB: [256, 65_536],
   maxProcesses: [16, 1_000_000],
 } as const;
 

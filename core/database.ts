@@ -5,6 +5,7 @@ import { messageOf, OutkeyError } from './errors.ts';
 import { createHome, type Home } from './home.ts';
 
 const BUSY_TIMEOUT_MS = 10_000;
+const NO_CHANGE = { changes: 0, lastInsertRowid: 0 };
 
 /** One step of a schema. Once released it never changes; later steps are appended. */
 export type Migration = (db: Kysely<unknown>) => Promise<void>;
@@ -88,7 +89,8 @@ function adapt(sqlite: Sqlite.Database): SqliteDatabase {
       return {
         reader: statement.columns().length > 0,
         all,
-        run: (values) => statement.run(bind(values)),
+        // SQLite has rolled back by itself after a full disk, and a second try would hide that cause.
+        run: (values) => (text === 'rollback' && !sqlite.inTransaction ? NO_CHANGE : statement.run(bind(values))),
         iterate: (values) => all(values).values(),
       };
     },

@@ -1,5 +1,6 @@
 // Puts the orchestrator together, and takes it apart in the reverse order.
 import { chmod, rm } from 'node:fs/promises';
+import { join } from 'node:path';
 import { pino } from 'pino';
 import { loadConfig } from '../core/config.ts';
 import { openDatabase } from '../core/database.ts';
@@ -8,6 +9,7 @@ import { createHome, DEFAULT_TENANT, type Home } from '../core/home.ts';
 import { lockFile } from '../core/lock.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { createApi } from './api/server.ts';
+import { Ballast } from './host/ballast.ts';
 import { requireHost } from './host/requirements.ts';
 import { Ports } from './ports/ports.ts';
 import { recover } from './sandbox/recovery.ts';
@@ -33,8 +35,10 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   if (!lock) throw new OutkeyError('conflict', `A daemon already serves ${home.root}.`, 'Stop it with `outkey down`.');
 
   const log = pino({ base: undefined, timestamp: pino.stdTimeFunctions.isoTime }, process.stderr);
+  const ballast = new Ballast(join(home.root, 'ballast'));
+  await ballast.trim();
   const database = openDatabase(home);
-  const services = await openServices({ home, config, image, database, log });
+  const services = await openServices({ home, config, image, database, ballast, log });
   const sandboxes = new Sandboxes(services);
   await recover(sandboxes);
   const ports = await Ports.restore(sandboxes);

@@ -27,11 +27,11 @@ registerPolicyCommands(program);
 registerAuditCommands(program);
 registerBrokerCommands(program);
 
-for (const stream of [process.stdout, process.stderr]) {
-  stream.on('error', (error) => {
-    if (codeOf(error) !== 'EPIPE') throw error;
-  });
-}
+process.stdout.on('error', (error) => {
+  if (codeOf(error) !== 'EPIPE') throw error;
+});
+// There is nowhere left to report this one, and a log on a full disk must not end the daemon.
+process.stderr.on('error', () => {});
 
 try {
   await program.parseAsync();

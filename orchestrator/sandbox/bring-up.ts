@@ -1,16 +1,9 @@
-// Starting several new sandboxes as one step.
-import { availableParallelism } from 'node:os';
 import { newId } from '../../core/ids.ts';
-import type { Machine } from '../machines/machine.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import type { Shape } from '../vmm/vmm.ts';
 import { remove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
-import { start } from './start.ts';
-
-/** More at once would only make each one's greeting slower. */
-const STARTS_AT_ONCE = availableParallelism() * 2;
 
 /** Holds room for new sandboxes, and each one's first turn, while `make` enters and starts them. Undoes it all on failure. */
 export async function bringUp(
@@ -19,9 +12,10 @@ export async function bringUp(
   shape: Shape,
   make: (ids: string[], enter: (records: SandboxRecord[]) => Promise<Sandbox[]>) => Promise<void>,
 ): Promise<Sandbox[]> {
-  const { capacity, store } = sandboxes.services;
+  const { ballast, capacity, store } = sandboxes.services;
   const ids = Array.from({ length: count }, () => newId('sb'));
   capacity.reserve(ids, shape);
+  ballast.trim().catch(() => {});
   let entered: Sandbox[] = [];
   let endTurns = (): void => {};
   const over = new Promise<void>((resolve) => (endTurns = resolve));
@@ -40,17 +34,4 @@ export async function bringUp(
   } finally {
     endTurns();
   }
-}
-
-export async function startAll(sandboxes: readonly Sandbox[], launch: () => Promise<Machine>): Promise<void> {
-  const waiting = [...sandboxes];
-  const failures: unknown[] = [];
-  async function work(): Promise<void> {
-    for (let next = waiting.shift(); next && failures.length === 0; next = waiting.shift())
-      await start(next, await launch());
-  }
-  await Promise.all(
-    Array.from({ length: STARTS_AT_ONCE }, () => work().catch((error: unknown) => failures.push(error))),
-  );
-  if (failures.length > 0) throw failures[0];
 }

@@ -1,13 +1,14 @@
 // New sandboxes: from a template, from a checkpoint, or as branches of another.
 import { OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord } from '../store/schema.ts';
-import { bringUp, startAll } from './bring-up.ts';
+import { bringUp } from './bring-up.ts';
 import { findCheckpoint, snapshotNow } from './checkpoint.ts';
 import { collectSnapshots } from './collect.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
 import type { Actor } from './services.ts';
 import { choosePolicy, newRecord, settingsOf, withOptions, type CreateOptions } from './settings.ts';
+import { start } from './start.ts';
 
 const DEFAULT_KEPT_CHECKPOINTS = 3;
 const NO_NETWORK = { text: 'version: 1\nname: no-network\n', file: 'no-network' };
@@ -37,7 +38,7 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
     const entered = await enter(
       ids.map((id) => newRecord(services, actor, id, { ...settings, ephemeral: Number(options.ephemeral ?? 0) })),
     );
-    await startAll(entered, () => pool.take(template));
+    await start(entered, () => pool.take(template));
   });
   return sandbox as Sandbox;
 }
@@ -103,7 +104,7 @@ async function createFromSnapshot(
     await services.scratch.lend(async (folder) => {
       // They all map this one memory file, and so share every page that they do not write.
       const unpacked = await services.snapshots.unpack(template, snapshot, folder);
-      await startAll(children, () => services.machines.launch(template, { ...unpacked, consume: count === 1 }));
+      await start(children, () => services.machines.launch(template, { ...unpacked, consume: count === 1 }));
     });
     await collectSnapshots(services);
   });

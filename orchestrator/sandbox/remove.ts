@@ -6,12 +6,13 @@ import type { Sandbox } from './sandbox.ts';
 export async function remove(sandbox: Sandbox): Promise<void> {
   const { services, machine, record } = sandbox;
   const reason = new OutkeyError('not_found', `Sandbox ${sandbox.id} was removed meanwhile.`, 'Create another.');
-  await sandbox.advance('delete');
+  await services.ballast.makeRoomFor(() => sandbox.advance('delete'));
   sandbox.endTimeline(reason);
   await sandbox.disconnect(reason);
   if (!machine && record.machine) await services.machines.discard(record.machine);
-  await services.store.removeSandbox(sandbox.id);
+  await services.ballast.makeRoomFor(() => services.store.removeSandbox(sandbox.id));
   services.capacity.release(sandbox.id);
   sandbox.emit('removed');
   if (record.snapshot) await collectSnapshots(services);
+  await services.ballast.trim();
 }

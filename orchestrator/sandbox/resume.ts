@@ -32,15 +32,14 @@ export async function resume(sandbox: Sandbox, { fromDisk }: ResumeOptions = {})
 
 /** `unpacked` is the sandbox's latest snapshot, and is used up. */
 export async function resumeFrom(sandbox: Sandbox, unpacked: Unpacked): Promise<void> {
+  const template = await sandbox.template();
   await sandbox.advance('resume');
   try {
-    await start(
-      sandbox,
-      await sandbox.services.machines.launch(await sandbox.template(), { ...unpacked, consume: true }),
-    );
+    await start([sandbox], () => sandbox.services.machines.launch(template, { ...unpacked, consume: true }));
   } catch (error) {
     await sandbox.undo('undo resume');
-    if (!unpacked.state || !(error instanceof OutkeyError) || error.code !== 'guest_failure') throw error;
+    const refused = error instanceof OutkeyError && (error.code === 'guest_failure' || error.code === 'host_failure');
+    if (!unpacked.state || !refused) throw error;
     // The same memory would fail again, and the usual advice, to remove the sandbox, would cost its files.
     const fix = `Try again, or boot from its disk with \`outkey resume ${sandbox.id} --from-disk\`.`;
     throw new OutkeyError(error.code, error.message, fix, { cause: error });

@@ -71,10 +71,23 @@ export class Sandbox extends EventEmitter<Events> {
     return result;
   }
 
-  async advance(transition: Transition, changes: Partial<SandboxRecord> = {}, additions?: Additions): Promise<void> {
-    const update = { ...changes, state: nextState(this.id, this.#record.state, transition) };
-    await this.services.store.updateSandbox(this.id, update, additions);
-    this.#apply(update);
+  advance(transition: Transition, changes: Partial<SandboxRecord> = {}, additions?: Additions): Promise<void> {
+    return Sandbox.advanceAll([this], transition, () => changes, additions);
+  }
+
+  /** In one transaction. */
+  static async advanceAll(
+    sandboxes: readonly Sandbox[],
+    transition: Transition,
+    changesOf: (sandbox: Sandbox) => Partial<SandboxRecord>,
+    additions?: Additions,
+  ): Promise<void> {
+    const updates = sandboxes.map((sandbox) => {
+      const { id, state } = sandbox.#record;
+      return { sandbox, id, changes: { ...changesOf(sandbox), state: nextState(id, state, transition) } };
+    });
+    await sandboxes[0]?.services.store.updateSandboxes(updates, additions);
+    for (const { sandbox, changes } of updates) sandbox.#apply(changes);
   }
 
   /** Takes back an intent. It holds even if the disk is too full to store it, since start-up would do the same. */

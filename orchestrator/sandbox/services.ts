@@ -7,6 +7,7 @@ import type { Config } from '../../core/config.ts';
 import type { Database } from '../../core/database.ts';
 import type { Home } from '../../core/home.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
+import type { Ballast } from '../host/ballast.ts';
 import { Cgroups } from '../host/cgroups.ts';
 import { Scratch } from '../host/scratch.ts';
 import { Machines } from '../machines/machines.ts';
@@ -30,6 +31,7 @@ export interface Services {
   pool: WarmPool;
   snapshots: Snapshots;
   scratch: Scratch;
+  ballast: Ballast;
   capacity: Capacity;
 }
 
@@ -44,10 +46,11 @@ interface Ground {
   config: Config;
   image: GuestImage;
   database: Database;
+  ballast: Ballast;
   log: Logger;
 }
 
-export async function openServices({ home, config, image, database, log }: Ground): Promise<Services> {
+export async function openServices({ home, config, image, database, ballast, log }: Ground): Promise<Services> {
   const folder = (name: string): string => join(home.root, name);
   const vmm = await openVmm(config.vmm, home, image);
   const authority = await Authority.open({ home, config, database });
@@ -60,7 +63,7 @@ export async function openServices({ home, config, image, database, log }: Groun
   const machines = new Machines(vmm, cgroups, folder('machines'));
   const caCertificate = (tenant: string): Promise<string> => authority.caCertificate(tenant);
   return {
-    ...{ node: hostname(), config, log, store, authority, broker, machines, scratch },
+    ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast },
     templates: new Templates({ directory: folder('templates'), image, machines, caCertificate }),
     pool: new WarmPool(machines, config.pool.size, log),
     snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),

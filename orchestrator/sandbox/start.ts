@@ -1,15 +1,36 @@
-// Giving a sandbox a machine: the last step of a create, a branch, a resume and a rollback.
+// Giving sandboxes machines: the last step of a create, a branch, a resume and a rollback.
+import { availableParallelism } from 'node:os';
 import type { Machine } from '../machines/machine.ts';
-import type { Sandbox } from './sandbox.ts';
+import { Sandbox } from './sandbox.ts';
 
-/** The caller holds the sandbox's turn, and room for it. On failure the machine is gone again. */
-export async function start(sandbox: Sandbox, machine: Machine): Promise<void> {
+/** More at once would only make each one's greeting slower. */
+const STARTS_AT_ONCE = availableParallelism() * 2;
+
+/**
+ * All of them come to be running in one transaction, so that a crash leaves none half made. The caller holds their
+ * turns, and room for them. On failure their machines are gone again.
+ */
+export async function start(sandboxes: readonly Sandbox[], launch: () => Promise<Machine>): Promise<void> {
+  const waiting = [...sandboxes];
+  const failures: unknown[] = [];
+  async function work(): Promise<void> {
+    for (let next = waiting.shift(); next && failures.length === 0; next = waiting.shift()) {
+      const machine = await launch();
+      await next.connect(machine);
+      await machine.wake(next.record.maxProcesses);
+    }
+  }
+  await Promise.all(
+    Array.from({ length: STARTS_AT_ONCE }, () => work().catch((error: unknown) => failures.push(error))),
+  );
   try {
-    await sandbox.connect(machine);
-    await machine.wake(sandbox.record.maxProcesses);
-    await sandbox.advance('start', { machine: machine.id, epoch: sandbox.record.epoch + 1 });
+    if (failures.length > 0) throw failures[0];
+    await Sandbox.advanceAll(sandboxes, 'start', ({ machine, record }) => ({
+      machine: machine?.id,
+      epoch: record.epoch + 1,
+    }));
   } catch (error) {
-    await sandbox.disconnect();
+    await Promise.allSettled(sandboxes.map((sandbox) => sandbox.disconnect()));
     throw error;
   }
 }

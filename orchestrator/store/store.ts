@@ -30,9 +30,8 @@ export class Store {
     await this.#db.insertInto('sandboxes').values(records).execute();
   }
 
-  async updateSandbox(
-    id: string,
-    changes: Partial<SandboxRecord>,
+  async updateSandboxes(
+    updates: readonly { id: string; changes: Partial<SandboxRecord> }[],
     { snapshot, checkpoint }: Additions = {},
   ): Promise<void> {
     await this.#db.transaction().execute(async (tx) => {
@@ -45,7 +44,9 @@ export class Store {
           .execute();
       }
       if (checkpoint) await tx.insertInto('checkpoints').values(checkpoint).execute();
-      await tx.updateTable('sandboxes').set(changes).where('id', '=', id).execute();
+      for (const { id, changes } of updates) {
+        await tx.updateTable('sandboxes').set(changes).where('id', '=', id).execute();
+      }
     });
   }
 

@@ -38,10 +38,7 @@ export async function runOnEmulatedHost({ firecracker, jailer }, command, env, r
     };
     place(join(work, 'packages/usr'), 'usr');
     place(join(image.parts.tools, 'usr/lib/modules'), 'usr/lib/modules');
-    for (const part of [image.parts.boot, image.parts.root])
-      place(`${part}/.`, join('var/cache/outkey', basename(part)));
-    // QEMU is not needed in there, but its folder is what says that set-up is done.
-    mkdirSync(join(upper, 'var/cache/outkey', basename(image.parts.tools)));
+    for (const part of Object.values(image.parts)) place(`${part}/.`, join('var/cache/outkey', basename(part)));
     place(firecracker, 'var/cache/outkey/firecracker/firecracker');
     place(jailer, 'var/cache/outkey/firecracker/jailer');
     place(CHECKOUT, 'outkey');

@@ -6,7 +6,7 @@ const STEPS = {
   'orchestrator/store/store.js': [
     'Store',
     'addSandboxes',
-    'updateSandbox',
+    'updateSandboxes',
     'removeSandbox',
     'removeUnreachableSnapshots',
   ],

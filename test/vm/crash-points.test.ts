@@ -69,7 +69,7 @@ test('create', LONG, async () => {
     },
   });
   expect(steps).toEqual(
-    expect.arrayContaining(['Store.addSandboxes', 'Qemu.restore', 'BrokerPool.attach', 'Store.updateSandbox']),
+    expect.arrayContaining(['Store.addSandboxes', 'Qemu.restore', 'BrokerPool.attach', 'Store.updateSandboxes']),
   );
 });
 
@@ -106,11 +106,11 @@ test('branch', LONG, async () => {
   const { machine } = await world.get(id);
   const steps = await killAtEachStep({
     prepare: advance,
-    operation: () => world.branch(id),
+    operation: () => world.branch(id, 2),
     async check(acknowledged) {
       const [parent, ...children] = await world.list();
       expect(parent).toMatchObject({ id, machine, state: 'running' });
-      expect(children.length).toBeGreaterThanOrEqual(Number(acknowledged));
+      expect(children.length).toBeOneOf(acknowledged ? [2] : [0, 2]);
       for (const child of children) {
         await expectIntact(child.id);
         await world.api.call('DELETE', `/v1/sandboxes/${child.id}`);

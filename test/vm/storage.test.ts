@@ -18,7 +18,10 @@ beforeAll(async () => {
   execFileSync('mkfs.xfs', ['-q', '-m', 'reflink=1', volume]);
   await world.open({}, ({ root }) => execFileSync('mount', ['-o', 'loop', volume, root]));
 });
-afterEach(() => world.removeAll());
+afterEach(() => {
+  empty();
+  return world.removeAll();
+});
 afterAll(() =>
   world
     .close(() => execFileSync('umount', ['--lazy', world.home.root]))
@@ -30,18 +33,30 @@ function freeMiB() {
   return (bavail * bsize) / MIB;
 }
 
+const filler = () => join(world.home.root, 'filler');
+
+function empty() {
+  for (const path of [filler(), `${filler()}.rest`]) rmSync(path, { force: true });
+  // XFS frees a removed file's blocks in the background, unless it is asked.
+  execFileSync('xfs_spaceman', ['-c', 'prealloc -s', world.home.root]);
+}
+
+function fill(leftMiB) {
+  const path = filler();
+  execFileSync('fallocate', ['-l', String(Math.floor((freeMiB() - leftMiB - 1) * MIB)), path]);
+  // It writes until the very last block is gone.
+  if (leftMiB === 0) spawnSync('dd', ['if=/dev/zero', `of=${path}.rest`, 'bs=4K']);
+}
+
 test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs on', async () => {
   const id = await world.create();
   await world.remember(id, 'still here');
   await world.sh(id, 'yes | head -c 30M >/dev/shm/dirty');
   const { machine } = await world.get(id);
-  const filler = join(world.home.root, 'filler');
 
   // With the most room, the plain capture fits and the encrypted copy does not. With the least, not even the intent does.
   for (const leftMiB of [60, 10, 0]) {
-    execFileSync('fallocate', ['-l', String(Math.floor((freeMiB() - leftMiB - 1) * MIB)), filler]);
-    // It writes until the very last block is gone.
-    if (leftMiB === 0) spawnSync('dd', ['if=/dev/zero', `of=${filler}.rest`, 'bs=4K']);
+    fill(leftMiB);
     expect(await world.home.run(['pause', id])).toMatchObject({
       code: 1,
       stderr: expect.stringMatching(/disk is full.*still running/),
@@ -50,13 +65,26 @@ test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs
     await expect(world.create()).rejects.toMatchObject({ code: 'at_capacity' });
     expect(await world.get(id)).toMatchObject({ state: 'running', machine });
     expect(await world.recall(id)).toBe('still here');
-    for (const path of [filler, `${filler}.rest`]) rmSync(path, { force: true });
-    execFileSync('xfs_spaceman', ['-c', 'prealloc -s', world.home.root]);
+    empty();
   }
   await assertNoLeaks(world);
   await world.post(id, 'pause');
   expect(await world.recall(id)).toBe('still here');
 });
+
+test.for(['a daemon', 'none'])(
+  'a sandbox can be removed from a disk that is full to the last block, with %s running',
+  async (daemon) => {
+    const id = await world.create();
+    await world.post(id, 'pause');
+    await world.cli(['down']);
+    // A new daemon starts a new write-ahead log, which has no room to spare.
+    if (daemon !== 'none') await world.cli(['ls']);
+    fill(0);
+    await world.cli(['rm', id]);
+    expect(await world.list()).toEqual([]);
+  },
+);
 
 test("branches share their disk's blocks where there are reflinks", async () => {
   const parent = await world.create();

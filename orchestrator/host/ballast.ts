@@ -1,0 +1,41 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { rm, statfs, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { isDiskFull } from '../../core/errors.ts';
+
+const BYTES = 4 * 1024 * 1024;
+const ROOM_TO_SPARE_BYTES = 8 * BYTES;
+
+/** A file that only takes up room, so that a removal can still be stored on the full disk that it is meant to relieve. */
+export class Ballast {
+  readonly #path: string;
+
+  constructor(path: string) {
+    this.#path = path;
+  }
+
+  /** Takes it on where there is room to spare, and drops it where there is none. */
+  async trim(): Promise<void> {
+    const { bavail, bsize } = await statfs(dirname(this.#path));
+    if (bavail * bsize < BYTES) return this.#drop();
+    if (bavail * bsize < ROOM_TO_SPARE_BYTES || existsSync(this.#path)) return;
+    // Random, since a file system may compress.
+    await writeFile(this.#path, randomBytes(BYTES)).catch(() => this.#drop());
+  }
+
+  /** If the disk is too full for `action`, drops the ballast and tries once more. */
+  async makeRoomFor(action: () => Promise<void>): Promise<void> {
+    try {
+      await action();
+    } catch (error) {
+      if (!isDiskFull(error)) throw error;
+      await this.#drop();
+      await action();
+    }
+  }
+
+  #drop(): Promise<void> {
+    return rm(this.#path, { force: true });
+  }
+}
