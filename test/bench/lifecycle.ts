@@ -10,7 +10,9 @@ import { interleave, median, time } from './measure.ts';
 const ROUNDS = 3;
 /** Room for the largest load. */
 const SHAPE = { cpus: 1, memoryMiB: 1024, diskMiB: 4096 };
-const dirty = (megabytes) => `yes | dd of=/dev/shm/dirty bs=1M count=${megabytes} iflag=fullblock status=none`;
+/** Copies of one random megabyte, which an emulated guest writes far faster than fresh randomness. */
+const dirty = (megabytes) =>
+  `head -c 1M /dev/urandom >/dev/shm/seed; cat ${'/dev/shm/seed '.repeat(megabytes)}>/dev/shm/dirty`;
 
 export async function* lifecycle() {
   const world = await new World().open({ sandbox: SHAPE });

@@ -18,6 +18,9 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(BENCHMARKS
   for await (const row of BENCHMARKS[name]()) {
     const ratio = row.baseline && row.value / row.baseline;
     const met = row.maxRatio ? ratio <= row.maxRatio : row.maxValue && row.value <= row.maxValue;
+    progress(
+      `  ${row.measure}: ${[row.value, row.baseline].filter(Boolean).map(Math.round).join(' beside ')} ${row.unit}`,
+    );
     rows.push({ ...row, ratio, met });
   }
 }
