@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { rename, writeFile } from 'node:fs/promises';
 import { type AddressInfo, createServer, type Server } from 'node:net';
+import { rootCertificates } from 'node:tls';
 import { codeOf, OutkeyError } from '../core/errors.ts';
 import { addressOf } from './policy/host.ts';
 import type { Policy } from './policy/model.ts';
@@ -33,9 +34,16 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
     typeof options.policy === 'string' ? await authority.policies.get(tenant, options.policy) : options.policy;
   await authority.checkSecrets(tenant, policy);
   const env = await authority.environment(tenant, policy);
+  // A host that passes through shows its own certificate, so clients then need the other roots too.
+  const passesTls = policy.opaque.length > 0;
+  const caFile = passesTls ? home.caBundle : home.caFile;
+  const roots = [
+    await authority.caCertificate(tenant),
+    ...(passesTls ? [...config.upstream.ca, ...rootCertificates] : []),
+  ];
   // Renamed into place, since clients of another broker in this home may be reading it.
-  await writeFile(`${home.caFile}.${process.pid}`, await authority.caCertificate(tenant));
-  await rename(`${home.caFile}.${process.pid}`, home.caFile);
+  await writeFile(`${caFile}.${process.pid}`, roots.join('\n'));
+  await rename(`${caFile}.${process.pid}`, caFile);
 
   const sandbox = `broker-${randomBytes(4).toString('hex')}`;
   const proxyToken = randomBytes(24).toString('hex');
@@ -55,7 +63,7 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
   const poll = typeof options.policy === 'string' ? follow(options, policy, pool, sandbox) : undefined;
   return {
     proxyUrl: `http://outkey:${proxyToken}@${address.host}:${address.port}`,
-    caFile: home.caFile,
+    caFile,
     env,
     close() {
       clearInterval(poll);

@@ -18,6 +18,8 @@ export interface Home {
   readonly issuerKey: string;
   /** The root certificate, written out for clients of `outkey broker`. */
   readonly caFile: string;
+  /** The same, followed by every root that the broker itself trusts. */
+  readonly caBundle: string;
   readonly apiSocket: string;
   readonly daemonLog: string;
   /** Held by the daemon for as long as it runs. */
@@ -36,6 +38,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     masterKey: join(root, 'master.key'),
     issuerKey: join(root, 'issuer.key'),
     caFile: join(root, 'ca.pem'),
+    caBundle: join(root, 'ca-bundle.pem'),
     apiSocket: join(root, 'api.sock'),
     daemonLog: join(root, 'daemon.log'),
     daemonLock: join(root, 'daemon.lock'),

@@ -18,6 +18,8 @@ export function headerInjector({ name, prefix }: Omit<HeaderInjection, 'kind'>):
     // Authorization has a grammar of its own, and is checked on every host that has a credential.
     presented: ({ headers }) =>
       name === 'authorization' ? [] : headers.flatMap((header) => (isSlot(header.name) ? keyIn(header.value) : [])),
+    isUsed: ({ headers }) =>
+      headers.some((header) => isSlot(header.name) && header.value.toLowerCase().startsWith(prefix.toLowerCase())),
     fill(head, value) {
       const others = head.headers.filter((header) => !isSlot(header.name));
       return { ...head, headers: withHeader(others, name, prefix + onWire(value)) };

@@ -6,6 +6,8 @@ export interface Injector {
   readonly slot: string;
   /** The keys that the guest put in the slot. */
   presented(head: RequestHead): string[];
+  /** Whether the guest sent this slot, which decides between a credential's several. */
+  isUsed(head: RequestHead): boolean;
   /** Writes `value` into the slot, in place of whatever was there. */
   fill(head: RequestHead, value: string): RequestHead;
   /** `value` as it travels, which is what an echo would hold. */

@@ -20,6 +20,7 @@ export function queryInjector({ name }: QueryInjection): Injector {
       const pairs = [...query.split('&'), ...query.split(/[&;]/)].filter(isSlot);
       return pairs.map((pair) => unescape(pair.replace(/^[^=]*=?/, '')));
     },
+    isUsed: ({ query = '' }) => query.split('&').some(isSlot),
     fill(head, value) {
       const pairs = head.query ? head.query.split('&') : [];
       const first = pairs.findIndex(isSlot);

@@ -1,7 +1,10 @@
 // DNS is never forwarded, so it cannot carry data out. SNI or Host later says which name was meant.
 import dnsPacket, { type DecodedPacket } from 'dns-packet';
+import { canonicalHost } from '../policy/host.ts';
+import type { Opaque } from '../policy/model.ts';
+import { guestAddressOf } from '../policy/opaque.ts';
 
-/** The address of every name, from the range that RFC 2544 sets aside. */
+/** The address of every name but a raw TCP host's, from the range that RFC 2544 sets aside. */
 export const SYNTHETIC_ADDRESS = '198.18.0.2';
 
 const TTL_SECONDS = 300;
@@ -12,7 +15,7 @@ const NOT_IMPLEMENTED = 4;
 const OPCODE_MASK = 0x7800;
 
 /** The reply to a datagram, or undefined if it is not a query. */
-export function answerQuery(datagram: Buffer): Buffer | undefined {
+export function answerQuery(datagram: Buffer, opaque: readonly Opaque[] = []): Buffer | undefined {
   if (datagram.length < HEADER_BYTES || datagram.length > MAX_QUERY_BYTES) return undefined;
   const id = datagram.readUInt16BE(0);
   const asked = datagram.readUInt16BE(2);
@@ -20,15 +23,21 @@ export function answerQuery(datagram: Buffer): Buffer | undefined {
   const flags = (asked & (OPCODE_MASK | dnsPacket.RECURSION_DESIRED)) | dnsPacket.RECURSION_AVAILABLE;
   if (asked & OPCODE_MASK) return dnsPacket.encode({ type: 'response', id, flags: flags | NOT_IMPLEMENTED });
   try {
-    return dnsPacket.encode({ type: 'response', id, flags, ...respondTo(dnsPacket.decode(datagram)) });
+    return dnsPacket.encode({ type: 'response', id, flags, ...respondTo(dnsPacket.decode(datagram), opaque) });
   } catch {
     return dnsPacket.encode({ type: 'response', id, flags: flags | FORMAT_ERROR });
   }
 }
 
-function respondTo({ questions = [] }: DecodedPacket): Pick<DecodedPacket, 'questions' | 'answers'> {
+function respondTo(
+  { questions = [] }: DecodedPacket,
+  opaque: readonly Opaque[],
+): Pick<DecodedPacket, 'questions' | 'answers'> {
   const [question] = questions;
   if (!question || questions.length > 1) throw new RangeError('A query has one question.');
   if (question.type !== 'A' || question.class !== 'IN') return { questions };
-  return { questions, answers: [{ type: 'A', name: question.name, ttl: TTL_SECONDS, data: SYNTHETIC_ADDRESS }] };
+  const name = canonicalHost(question.name);
+  const raw = opaque.find(({ kind, host }) => kind === 'tcp' && host === name);
+  const data = raw ? guestAddressOf(raw.host) : SYNTHETIC_ADDRESS;
+  return { questions, answers: [{ type: 'A', name: question.name, ttl: TTL_SECONDS, data }] };
 }

@@ -1,6 +1,7 @@
 // Decisions as people read them, for `policy explain` and `policy test`.
 import { decide } from './decide.ts';
 import type { Policy, PolicyTest, Target, Verdict } from './model.ts';
+import { opaqueFor } from './opaque.ts';
 
 export interface Explanation {
   readonly verdict: Verdict;
@@ -17,6 +18,10 @@ export interface TestFailure {
 }
 
 export function explain(policy: Policy, target: Target): Explanation {
+  const { scheme, host, port } = target;
+  const unread =
+    opaqueFor(policy, 'tcp', host, port) ?? (scheme === 'https' ? opaqueFor(policy, 'tls', host, port) : undefined);
+  if (unread) return { verdict: 'allow', rule: unread.label, credential: null, secret: null, line: null, reason: null };
   const decision = decide(policy, target);
   const credential = decision.verdict === 'allow' ? decision.credential : undefined;
   return {

@@ -15,6 +15,7 @@ export interface Policy {
   readonly credentials: readonly Credential[];
   /** Sorted, so that their order in the file cannot show in a decision. */
   readonly rules: readonly Rule[];
+  readonly opaque: readonly Opaque[];
   readonly tests: readonly PolicyTest[];
 }
 
@@ -23,7 +24,8 @@ export interface Credential {
   readonly secret: string;
   /** Variables in which the guest finds the placeholder. */
   readonly env: readonly string[];
-  readonly inject: Injection;
+  /** Those that the guest sent are filled. If it sent none, the first is. */
+  readonly inject: readonly Injection[];
   /** The host patterns of the rules that use it. */
   readonly hosts: readonly string[];
 }
@@ -37,6 +39,15 @@ export interface Rule {
   readonly credential: Credential | undefined;
   readonly permits: readonly Permit[];
   readonly reason: string | undefined;
+}
+
+/** A host whose traffic passes unread. No rule can concern it. */
+export interface Opaque {
+  readonly kind: 'tls' | 'tcp';
+  /** For TLS, it may be a pattern. */
+  readonly host: string;
+  readonly port: number;
+  readonly label: string;
 }
 
 export type Verdict = 'allow' | 'deny';

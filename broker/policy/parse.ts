@@ -2,8 +2,10 @@ import { createHash } from 'node:crypto';
 import { parse as parsePath } from 'node:path';
 import { suggest } from '../../core/yaml-issues.ts';
 import { YamlSource } from '../../core/yaml.ts';
+import { hostsOverlap } from './host.ts';
 import type { Credential, Policy, PolicyTest, Rule, Verdict } from './model.ts';
 import { NAME, NAME_FIX } from './names.ts';
+import { guestAddressOf } from './opaque.ts';
 import { OverlapIndex } from './overlaps.ts';
 import { type PolicyFile, policySchema } from './schema.ts';
 
@@ -23,12 +25,14 @@ export function parsePolicy(text: string, fileName: string): Policy {
   const rules = file.rules.map((rule, index) => compileRule(source, ['rules', index], rule, credentials));
   checkIds(source, file);
   checkConflicts(source, rules);
+  checkOpaque(source, file, rules);
   return {
     name,
     hash: createHash('sha256').update(text).digest('hex'),
     text,
     credentials,
     rules: rules.toSorted((a, b) => Number(a.label > b.label) - Number(a.label < b.label)),
+    opaque: [...file.passthrough, ...file.tcp],
     tests: file.tests.map((test, index) => compileTest(source, ['tests', index], test, credentials)),
   };
 }
@@ -120,6 +124,28 @@ function checkConflicts(source: YamlSource, rules: readonly Rule[]): void {
       fail(source, ['rules', index], message, 'Narrow the method, host or path of one.');
     }
     earlier.add(rule);
+  }
+}
+
+/** A rule on traffic that is not read could not be enforced, and a secret stored on that host could not be scrubbed. */
+function checkOpaque(source: YamlSource, { passthrough, tcp }: PolicyFile, rules: readonly Rule[]): void {
+  for (const { host, port, label } of [...passthrough, ...tcp]) {
+    const index = rules.findIndex(
+      ({ pattern, credential }) => (pattern.port === port || credential) && hostsOverlap(pattern.host, host),
+    );
+    if (index === -1) continue;
+    const what = rules[index]?.credential ? 'A credential cannot be sent to' : 'A rule cannot be enforced on';
+    fail(source, ['rules', index], `${what} a host that passes unread (${label}).`, 'Remove one of the two.');
+  }
+  for (const [index, { host }] of tcp.entries()) {
+    const twin = tcp.find((other) => other.host !== host && guestAddressOf(other.host) === guestAddressOf(host));
+    if (twin)
+      fail(
+        source,
+        ['tcp', index],
+        `${host} and ${twin.host} would have one address in a guest.`,
+        'Use another name for one.',
+      );
   }
 }
 

@@ -6,9 +6,12 @@ import type { Injection } from '../credentials/kinds.ts';
 import { isReservedHeader } from '../credentials/message.ts';
 import { PERMITS } from './model.ts';
 import { NAME, NAME_FIX } from './names.ts';
+import { parsePassthrough, parseRawTcp } from './opaque.ts';
 import { parsePattern, parseTargets } from './pattern.ts';
 
 const MAX_RULES = 10_000;
+const MAX_SLOTS = 8;
+const MAX_OPAQUE = 256;
 
 const name = z.string().regex(NAME, NAME_FIX);
 const sentence = z.string().trim().min(1, 'Write some text.').max(2048, 'Use at most 2048 characters.');
@@ -47,9 +50,15 @@ const injection = chosenBy<Injection>((value) => {
     const query = z.string().regex(/^[\w.-]{1,64}$/, 'Give the name of a query parameter, such as key.');
     return mapping({ query }).transform((spec) => ({ kind: 'query', name: spec.query }));
   }
+  if (hasKey(value, 'subprotocol')) {
+    const subprotocol = z
+      .string()
+      .regex(/^[\w.-]{1,128}$/, 'Give what comes before the key, such as "openai-insecure-api-key.".');
+    return mapping({ subprotocol }).transform((spec) => ({ kind: 'subprotocol', prefix: spec.subprotocol }));
+  }
   if (typeof value === 'object' && value !== null) {
     // The other kinds' keys are listed so that a misspelling of one is recognised.
-    const others = { basic: z.never().optional(), query: z.never().optional() };
+    const others = { basic: z.never().optional(), query: z.never().optional(), subprotocol: z.never().optional() };
     const header = mapping({ header: headerName, prefix: headerText.default(''), ...others });
     return header.transform((spec) => ({ kind: 'header', name: spec.header, prefix: spec.prefix }));
   }
@@ -65,7 +74,9 @@ const injection = chosenBy<Injection>((value) => {
 const credential = mapping({
   secret: name,
   env: list(z.string().regex(/^[a-z_]\w{0,127}$/i, 'Give the name of a variable, such as API_KEY.'), 16),
-  inject: injection,
+  inject: chosenBy<Injection[]>((value) =>
+    Array.isArray(value) ? z.array(injection).min(1).max(MAX_SLOTS) : injection.transform((one) => [one]),
+  ),
 });
 
 const pattern = sentence.transform(parsedBy((text: string) => ({ text, pattern: parsePattern(text) })));
@@ -86,7 +97,8 @@ export const policySchema = mapping({
   version: formatVersion,
   name: name.optional(),
   use: unsupported('presets ("use")', 'Write the credentials and rules out.'),
-  passthrough: unsupported('pass-through hosts', 'Allow the host with a rule; the broker then inspects its requests.'),
+  passthrough: list(sentence.transform(parsedBy(parsePassthrough)), MAX_OPAQUE),
+  tcp: list(sentence.transform(parsedBy(parseRawTcp)), MAX_OPAQUE),
   credentials: section(z.record(name, credential)),
   rules: list(rule, MAX_RULES),
   tests: list(test, MAX_RULES),

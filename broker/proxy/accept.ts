@@ -1,10 +1,15 @@
-// The stages of a connection: accept → (tunnel) → sniff → (handshake) → parse. exchange.ts has those of a request.
+// The stages of a connection: accept → (tunnel) → sniff → (handshake) → parse, unless it passes through unread.
+// exchange.ts has those of a request.
 import type { Server, Socket } from 'node:net';
 import { SYNTHETIC_ADDRESS } from '../dns/answer.ts';
 import { canonicalHost } from '../policy/host.ts';
+import type { Opaque } from '../policy/model.ts';
+import { opaqueFor, rawHostAt } from '../policy/opaque.ts';
 import { refuseConnection, type SandboxContext, toRefusal } from './context.ts';
-import { type Dialled, handshake } from './handshake.ts';
+import { type Dialled, handshake, takeHandshake } from './handshake.ts';
+import { Http2Front } from './parse-http2.ts';
 import { HttpFront } from './parse.ts';
+import { passThrough, peekServerName } from './passthrough.ts';
 import { Refusal } from './refusal.ts';
 import { sniff } from './sniff.ts';
 
@@ -20,6 +25,8 @@ export class Acceptor {
   readonly #listener: Server;
   readonly #options: ListenerOptions;
   readonly #front: HttpFront;
+  readonly #http2Front: Http2Front;
+  readonly #passing = new Set<Promise<void>>();
   readonly #sockets = new Set<Socket>();
 
   constructor(sandbox: SandboxContext, listener: Server, options: ListenerOptions) {
@@ -27,6 +34,7 @@ export class Acceptor {
     this.#listener = listener;
     this.#options = options;
     this.#front = new HttpFront(sandbox, (socket, dialled) => void this.#admit(socket, dialled));
+    this.#http2Front = new Http2Front(sandbox);
     listener.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
   }
 
@@ -35,7 +43,7 @@ export class Acceptor {
     this.#listener.close();
     const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
     for (const socket of this.#sockets) socket.destroy();
-    await Promise.all([...closed, this.#front.close()]);
+    await Promise.all([...closed, this.#front.close(), this.#http2Front.close(), ...this.#passing]);
   }
 
   #accept(socket: Socket): void {
@@ -54,19 +62,47 @@ export class Acceptor {
       this.#front.serve(socket, { proxyToken });
       return;
     }
-    const address = localAddress === SYNTHETIC_ADDRESS ? undefined : canonicalHost(localAddress);
-    void this.#admit(socket, { host: undefined, address, port });
+    const rawHost = rawHostAt(this.#sandbox.policy, localAddress);
+    const isMadeUp = localAddress === SYNTHETIC_ADDRESS || (rawHost !== undefined && rawHost !== localAddress);
+    void this.#admit(
+      socket,
+      { host: undefined, address: isMadeUp ? undefined : canonicalHost(localAddress), port },
+      rawHost,
+    );
   }
 
-  async #admit(socket: Socket, dialled: Dialled): Promise<void> {
+  async #admit(socket: Socket, dialled: Dialled, rawHost = dialled.host): Promise<void> {
     try {
+      // Before any sniffing, since in many protocols the server speaks first.
+      if (await this.#passThrough(socket, 'tcp', rawHost, dialled.port)) return;
       const protocol = await sniff(socket);
       if (protocol === 'http') this.#front.serve(socket, { scheme: 'http', host: dialled.host, port: dialled.port });
-      if (protocol === 'tls')
-        await handshake(this.#sandbox, socket, dialled, (...ready) => this.#front.serve(...ready));
+      if (protocol === 'tls') await this.#admitTls(socket, dialled);
     } catch (error) {
       const known = { host: dialled.host ?? dialled.address, port: dialled.port };
       refuseConnection(this.#sandbox, socket, toRefusal(this.#sandbox, error), known);
     }
+  }
+
+  async #admitTls(socket: Socket, dialled: Dialled): Promise<void> {
+    if (this.#sandbox.policy.opaque.some(({ kind, port }) => kind === 'tls' && port === dialled.port)) {
+      takeHandshake(this.#sandbox);
+      const name = await peekServerName(socket);
+      if (name === (dialled.host ?? name) && (await this.#passThrough(socket, 'tls', name, dialled.port))) return;
+    }
+    await handshake(this.#sandbox, socket, dialled, (secure, destination) =>
+      (secure.alpnProtocol === 'h2' ? this.#http2Front : this.#front).serve(secure, destination),
+    );
+  }
+
+  /** Resolves with false at once unless the policy lets this host through, and else when the connection is over. */
+  async #passThrough(socket: Socket, kind: Opaque['kind'], host: string | undefined, port: number): Promise<boolean> {
+    const opaque = host === undefined ? undefined : opaqueFor(this.#sandbox.policy, kind, host, port);
+    if (!opaque || host === undefined) return false;
+    const passing = passThrough(this.#sandbox, socket, opaque, host);
+    const over = passing.catch(() => {}).finally(() => this.#passing.delete(over));
+    this.#passing.add(over);
+    await passing;
+    return true;
   }
 }

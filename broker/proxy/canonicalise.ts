@@ -1,18 +1,11 @@
 // Reduces a request to one meaning, or refuses it.
-import type { IncomingMessage } from 'node:http';
-import {
-  endToEnd,
-  fromRawHeaders,
-  type Header,
-  type RequestHead,
-  tokensOf,
-  valuesOf,
-  without,
-} from '../credentials/message.ts';
+import { METHODS } from 'node:http';
+import { endToEnd, type RequestHead, tokensOf, valuesOf, without } from '../credentials/message.ts';
 import { DEFAULT_PORTS, parseAuthority } from '../policy/host.ts';
 import type { Origin, Scheme, Target } from '../policy/model.ts';
 import type { Destination } from './context.ts';
-import { MAX_HEADERS, MAX_PATH_BYTES } from './limits.ts';
+import type { GuestRequest } from './downstream.ts';
+import { MAX_HEAD_BYTES, MAX_HEADERS, MAX_PATH_BYTES } from './limits.ts';
 import { checkProxyToken } from './proxy-token.ts';
 import { Refusal } from './refusal.ts';
 
@@ -23,7 +16,8 @@ export interface CanonicalRequest {
   readonly target: Target;
   /** Without Host, Expect and the hop-by-hop fields. */
   readonly head: RequestHead;
-  readonly hasBody: boolean;
+  /** It may need trailers, or to stream both ways at once. */
+  readonly wantsHttp2: boolean;
   readonly expectsContinue: boolean;
 }
 
@@ -33,28 +27,32 @@ const REQUEST_TARGET = /^(?:(https?):\/\/([^/?#]*))?(\/[^?#]*)?(?:\?([^#]*))?$/i
 const OVERRIDE =
   /^x[-_](http[-_]method([-_]override)?|method[-_]override|(original|rewrite)[-_]url|forwarded[-_]host)$/;
 
-export function canonicalise(request: IncomingMessage, route: Route): CanonicalRequest {
-  if ('proxyToken' in route) checkProxyToken(request, route.proxyToken);
-  const headers = fromRawHeaders(request.rawHeaders);
-  const [whole, scheme, authority, written, query] = REQUEST_TARGET.exec(request.url ?? '') ?? [];
+export function canonicalise(request: GuestRequest, route: Route, canUpgrade: boolean): CanonicalRequest {
+  if ('proxyToken' in route) checkProxyToken(request.headers, route.proxyToken);
+  const { method, version, headers, body } = request;
+  const [whole, scheme, authority, written, query] = REQUEST_TARGET.exec(request.url) ?? [];
   if (!whole || (written ?? authority) === undefined || /[^!-~\x80-\xff]/.test(whole)) {
     throw new Refusal('malformed_request', 'The request target must be a path or an http(s) URL, with no fragment.');
   }
   const path = written ?? '/';
-  if (path.length > MAX_PATH_BYTES || headers.length > MAX_HEADERS) {
+  const headBytes = headers.reduce((sum, { name, value }) => sum + name.length + value.length, whole.length);
+  if (path.length > MAX_PATH_BYTES || headers.length > MAX_HEADERS || headBytes > MAX_HEAD_BYTES) {
     throw new Refusal(
       'request_too_large',
-      `The limits are ${MAX_PATH_BYTES} bytes of path and ${MAX_HEADERS} headers.`,
+      `The limits are ${MAX_PATH_BYTES} bytes of path, and ${MAX_HEADERS} headers in ${MAX_HEAD_BYTES / 1024} KiB.`,
     );
   }
   const fromUrl = scheme === undefined ? undefined : originOf(scheme.toLowerCase() as Scheme, authority ?? '');
   const origin = agreedOrigin(route, fromUrl, valuesOf(headers, 'host'));
-  checkSupported(request, headers);
+  checkSupported(request, canUpgrade);
+  const has = (name: string): boolean => valuesOf(headers, name).length > 0;
   return {
-    target: { method: request.method ?? '', ...origin, path },
+    target: { method, ...origin, path },
     head: { headers: without(endToEnd(headers), 'host', 'expect'), query },
-    hasBody: 'transfer-encoding' in request.headers || Number(request.headers['content-length']) > 0,
-    expectsContinue: 'expect' in request.headers && request.httpVersion === '1.1',
+    wantsHttp2:
+      version === '2' &&
+      (tokensOf(headers, 'te').includes('trailers') || (body !== undefined && !has('content-length'))),
+    expectsContinue: has('expect') && version !== '1.0',
   };
 }
 
@@ -82,14 +80,17 @@ function originOf(scheme: Scheme, authority: string, defaultPort = DEFAULT_PORTS
   throw new Refusal('invalid_host', 'The host must be a plain DNS name or an address in its usual form.');
 }
 
-function checkSupported({ httpVersionMajor }: IncomingMessage, headers: readonly Header[]): void {
+function checkSupported({ method, version, headers, body }: GuestRequest, canUpgrade: boolean): void {
   const refuse = (reason: string): never => {
     throw new Refusal('unsupported_request', reason);
   };
-  if (httpVersionMajor !== 1) refuse('Only HTTP/1.1 and HTTP/1.0 are carried.');
+  if (!['1.0', '1.1', '2'].includes(version)) refuse('Only HTTP/1.0, HTTP/1.1 and, over TLS, HTTP/2 are carried.');
+  // HTTP/2 takes any word, and a server might read "delete" as the DELETE that a rule denies.
+  if (!METHODS.includes(method)) refuse('The method is not a standard one.');
   // An offer of h2c may be ignored, and the client then carries on in HTTP/1.1.
-  if (tokensOf(headers, 'upgrade').some((protocol) => protocol !== 'h2c')) {
-    refuse('WebSocket and other upgrades are not carried. Use plain requests or server-sent events.');
+  const upgrades = tokensOf(headers, 'upgrade').filter((protocol) => protocol !== 'h2c');
+  if (upgrades.length > 0 && !(canUpgrade && method === 'GET' && !body)) {
+    refuse('The only upgrade that is carried is a GET for a WebSocket, with no body.');
   }
   if (tokensOf(headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
     refuse('The only Transfer-Encoding that is carried is chunked.');

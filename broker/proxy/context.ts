@@ -1,7 +1,6 @@
 // What the stages know about the sandbox whose socket a connection arrived on.
 import { randomUUID } from 'node:crypto';
 import type { Duplex } from 'node:stream';
-import type { Dispatcher } from 'undici';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
 import type { Ledger } from '../audit/ledger.ts';
 import type { RequestFacts } from '../audit/record.ts';
@@ -10,6 +9,7 @@ import type { Leaves } from '../tls/leaves.ts';
 import type { TokenBucket } from '../token-bucket.ts';
 import type { Leases } from './leases.ts';
 import { Refusal } from './refusal.ts';
+import type { Upstream } from './upstream.ts';
 
 export interface SandboxContext {
   readonly tenant: string;
@@ -18,7 +18,7 @@ export interface SandboxContext {
   readonly ledger: Ledger;
   readonly leases: Leases;
   readonly leaves: Leaves;
-  readonly upstream: Dispatcher;
+  readonly upstream: Upstream;
   readonly handshakes: TokenBucket;
   readonly newCertificates: TokenBucket;
   /** Tells the operator of a fault that the guest is not shown. */
@@ -48,6 +48,14 @@ export function newFacts({ policy }: SandboxContext, known: Partial<Destination>
     secret: null,
     secretVersion: null,
   };
+}
+
+export function requireAuditBudget({ ledger }: SandboxContext): void {
+  if (!ledger.isOverBudget) return;
+  throw new Refusal(
+    'audit_budget',
+    'Too many requests to record. Slow down, or raise broker.limits.auditKiBPerMinute.',
+  );
 }
 
 /** Records and drops a connection that never came to speak HTTP. */

@@ -13,13 +13,16 @@ import { Refusal } from './refusal.ts';
 
 const KEEP_ALIVE_PROBE_MS = 60_000;
 
-/** Gives a socket only once its certificate is verified, so no byte of a request precedes that. */
-export type Dialer = (origin: Origin) => Promise<Socket>;
+/** Gives a socket only once its certificate is verified, so no byte of a request precedes that. `protocols` are ALPN's. */
+export type Dialer = (origin: Origin, protocols: string[]) => Promise<Socket>;
+
+/** The origin speaks none of the protocols that were offered. */
+export class ProtocolRefused extends Refusal {}
 
 export function createDialer(config: UpstreamConfig): Dialer {
   const secureContext = createSecureContext(config.ca.length > 0 ? { ca: [...rootCertificates, ...config.ca] } : {});
 
-  const open = ({ scheme, host, port }: Origin): Socket => {
+  const open = ({ scheme, host, port }: Origin, protocols: string[]): Socket => {
     const named = config.hosts.get(`${host}:${port}`) ?? config.hosts.get(host);
     const target = named?.host ?? host;
     const address = addressOf(target);
@@ -35,16 +38,16 @@ export function createDialer(config: UpstreamConfig): Dialer {
       ...where,
       secureContext,
       rejectUnauthorized: true,
-      ALPNProtocols: ['http/1.1'],
+      ALPNProtocols: protocols,
       servername: addressOf(host) ? '' : host,
       checkServerIdentity: (_, certificate) => checkServerIdentity(addressOf(host) ?? host, certificate),
     });
   };
 
-  return (origin) =>
+  return (origin, protocols) =>
     new Promise((resolve, reject) => {
       const { scheme, host } = origin;
-      const socket = open(origin);
+      const socket = open(origin, protocols);
       const timer = setTimeout(() => socket.destroy(unreachable(host, 'no answer in time')), DIAL_TIMEOUT_MS);
       socket.once('close', () => clearTimeout(timer));
       socket.on('error', (error) => reject(dialFailure(host, socket, error)));
@@ -79,6 +82,11 @@ function refuseAddresses(host: string, addresses: readonly string[], config: Ups
 function dialFailure(host: string, socket: Socket, error: Error): Refusal {
   if (error instanceof Refusal) return error;
   const code = codeOf(error) ?? 'no code';
+  if (code.includes('NO_APPLICATION_PROTOCOL'))
+    return new ProtocolRefused(
+      'upstream_unreachable',
+      `${host} does not speak the version of HTTP that this request needs.`,
+    );
   if (!(socket instanceof TLSSocket && socket.authorizationError)) return unreachable(host, code);
   const cause =
     code === 'ERR_TLS_CERT_ALTNAME_INVALID'

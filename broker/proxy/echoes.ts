@@ -69,9 +69,9 @@ export function echoesOf({ credential, secret }: LeasedCredential): Echoes {
 }
 
 function spellOut(credential: Credential, { value, placeholder }: OpenSecret): Echoes {
-  const { onWire } = injectorFor(credential.inject);
+  const carriers = [(text: string) => text, ...credential.inject.map((slot) => injectorFor(slot).onWire)];
   const forms = new Map<string, string>();
-  for (const carry of [(text: string) => text, onWire]) {
+  for (const carry of carriers) {
     for (const encode of ENCODINGS) {
       const needle = encode(carry(value.reveal()));
       if (needle !== '' && !forms.has(needle)) forms.set(needle, encode(carry(placeholder)));
@@ -79,6 +79,7 @@ function spellOut(credential: Credential, { value, placeholder }: OpenSecret): E
   }
   return {
     forms: [...forms].map(([needle, text]) => ({ needle: Buffer.from(needle), replacement: Buffer.from(text) })),
-    reach: MAX_EXPANSION * onWire('x'.repeat(Buffer.byteLength(value.reveal()))).length,
+    reach:
+      MAX_EXPANSION * Math.max(...carriers.map((carry) => carry('x'.repeat(Buffer.byteLength(value.reveal()))).length)),
   };
 }

@@ -1,21 +1,20 @@
 // The stages of a request: canonicalise → decide → screen keys → audit → inject → forward → scrub → audit.
-import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Outcome, RequestFacts } from '../audit/record.ts';
 import { credentialsFor, decide } from '../policy/decide.ts';
 import { type CanonicalRequest, canonicalise, type Route } from './canonicalise.ts';
-import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
+import type { GuestReply, GuestRequest } from './downstream.ts';
 import { echoesOf } from './echoes.ts';
 import { screenKeys } from './foreign-keys.ts';
-import { forward } from './forward.ts';
 import { chooseLease, inject, leaseAll, type LeasedCredential } from './inject.ts';
-import { Refusal, sendRefusal } from './refusal.ts';
+import { Refusal, sendRefusal, unlessAborted } from './refusal.ts';
 import { relay, type ReplyGuard } from './relay.ts';
 import { askForScannable } from './scannable.ts';
 import { Scrubber } from './scrub.ts';
 
 interface Incoming {
-  readonly request: IncomingMessage;
-  readonly response: ServerResponse;
+  readonly request: GuestRequest;
+  readonly reply: GuestReply;
   readonly route: Route;
   /** Aborted with a `Refusal` when the guest's connection fails. */
   readonly signal: AbortSignal;
@@ -29,10 +28,10 @@ interface Cleared extends CanonicalRequest {
 
 /** Answers one request, and leaves exactly one audit entry for it. */
 export async function exchange(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
-  const { request, response, route } = incoming;
+  const { request, reply, route } = incoming;
   const facts = newFacts(sandbox, 'port' in route ? route : {});
-  facts.method = request.method ?? null;
-  facts.path = /^\/[^?#]*/.exec(request.url ?? '')?.[0] ?? null;
+  facts.method = request.method || null;
+  facts.path = /^\/[^?#]*/.exec(request.url)?.[0] ?? null;
   let cleared: Cleared;
   try {
     cleared = await judge(sandbox, incoming, facts);
@@ -42,8 +41,8 @@ export async function exchange(sandbox: SandboxContext, incoming: Incoming): Pro
   } catch (error) {
     const refusal = toRefusal(sandbox, error);
     if (refusal.isDenial) facts.verdict = 'deny';
-    sandbox.ledger.refusal(facts, outcomeOf(refusal, response));
-    sendRefusal(response, refusal, facts);
+    sandbox.ledger.refusal(facts, outcomeOf(refusal, reply));
+    sendRefusal(reply, refusal, facts);
     return;
   }
 
@@ -53,28 +52,25 @@ export async function exchange(sandbox: SandboxContext, incoming: Incoming): Pro
     (error: unknown) => toRefusal(sandbox, error),
   );
   sandbox.ledger.end(facts.requestId, {
-    ...(refusal ? outcomeOf(refusal, response) : { status: response.statusCode }),
+    ...(refusal ? outcomeOf(refusal, reply) : { status: reply.status ?? null }),
     // Any other failure may come after the origin has seen the request.
     ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
     durationMs: Math.round(performance.now() - startedAt),
     scrubbed: cleared.guard?.scrubber.count || undefined,
   });
-  if (refusal) sendRefusal(response, refusal, facts);
+  if (refusal) sendRefusal(reply, refusal, facts);
+  // What is left of the body must not stand in the way of the connection's next request.
+  request.body?.resume();
 }
 
 /** Fills in `facts` as it learns them, so that a refusal is recorded with all that was known. */
 async function judge(sandbox: SandboxContext, incoming: Incoming, facts: RequestFacts): Promise<Cleared> {
-  const { policy, leases, ledger } = sandbox;
-  const request = canonicalise(incoming.request, incoming.route);
+  const { policy, leases } = sandbox;
+  const request = canonicalise(incoming.request, incoming.route, incoming.reply.switchProtocols !== undefined);
   const decision = decide(policy, request.target);
   Object.assign(facts, request.target, { verdict: decision.verdict, rule: decision.rule?.label ?? null });
   if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
-  if (ledger.isOverBudget) {
-    throw new Refusal(
-      'audit_budget',
-      'Too many requests to record. Slow down, or raise broker.limits.auditKiBPerMinute.',
-    );
-  }
+  requireAuditBudget(sandbox);
 
   const { permits, credential } = decision;
   const credentials = credentialsFor(policy, request.target.host);
@@ -88,24 +84,15 @@ async function judge(sandbox: SandboxContext, incoming: Incoming, facts: Request
   return { ...request, head, lease, guard: { scrubber: new Scrubber(leased.map(echoesOf)), permits } };
 }
 
-async function send(sandbox: SandboxContext, { request, response, signal }: Incoming, cleared: Cleared): Promise<void> {
-  const { target, lease, guard } = cleared;
-  if (cleared.expectsContinue) response.writeContinue();
+async function send(sandbox: SandboxContext, { request, reply, signal }: Incoming, cleared: Cleared): Promise<void> {
+  const { target, lease, guard, wantsHttp2 } = cleared;
+  if (cleared.expectsContinue) reply.sendContinue();
   const head = lease ? inject(cleared.head, lease) : cleared.head;
-  const reply = await forward(sandbox.upstream, { target, head, body: cleared.hasBody ? request : undefined, signal });
-  await relay(reply, response, guard, signal);
+  const isWebSocket = reply.switchProtocols !== undefined;
+  const received = await sandbox.upstream.send({ target, head, body: request.body, wantsHttp2, isWebSocket, signal });
+  await relay(received, { reply, method: target.method, guard, signal });
 }
 
-function outcomeOf(refusal: Refusal, response: ServerResponse): Outcome & { error: string; reason: string } {
-  const status = response.headersSent ? response.statusCode : refusal.status;
-  return { status, error: refusal.error, reason: refusal.message };
-}
-
-function unlessAborted<Value>(promise: Promise<Value>, signal: AbortSignal): Promise<Value> {
-  return new Promise((resolve, reject) => {
-    const onAbort = (): void => reject(signal.reason);
-    if (signal.aborted) onAbort();
-    signal.addEventListener('abort', onAbort);
-    void promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', onAbort));
-  });
+function outcomeOf(refusal: Refusal, reply: GuestReply): Outcome & { error: string; reason: string } {
+  return { status: reply.status ?? refusal.status, error: refusal.error, reason: refusal.message };
 }

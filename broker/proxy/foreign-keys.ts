@@ -1,6 +1,6 @@
 // With an outsider's key, an allowed host is a way out: the guest could upload to the outsider's account.
 import { authorizationKeys } from '../credentials/authorization.ts';
-import { injectorFor } from '../credentials/kinds.ts';
+import { type Injection, injectorFor } from '../credentials/kinds.ts';
 import { type RequestHead, valuesOf, without } from '../credentials/message.ts';
 import type { Credential, Permit } from '../policy/model.ts';
 import { Refusal } from './refusal.ts';
@@ -24,11 +24,11 @@ export function screenKeys(head: RequestHead, check: KeyCheck): Screened {
     throw foreign('the Cookie header', 'Leave it out, or have the rule say "permit: cookies".');
   }
   const isForeign = (key: string): boolean => key !== '' && !check.placeholders.includes(key);
-  const prefixes = check.credentials.flatMap(({ inject }) =>
+  const prefixes = slotsOf(check).flatMap((inject) =>
     inject.kind === 'header' && inject.name === 'authorization' ? inject.prefix : [],
   );
   const doubtful = authorizationKeys(head, prefixes).filter((keys) => keys.some(isForeign));
-  const injectors = check.credentials.map(({ inject }) => injectorFor(inject));
+  const injectors = slotsOf(check).map(injectorFor);
   const declared = injectors.find((injector) => injector.presented(head).some(isForeign));
   const slot = doubtful.every((keys) => isOurPair(keys, check)) ? declared?.slot : 'the Authorization header';
   if (check.permits.includes('foreign-keys')) return { head, hasOwnKey: slot !== undefined };
@@ -38,12 +38,14 @@ export function screenKeys(head: RequestHead, check: KeyCheck): Screened {
 }
 
 /** Clients fill the other half of a Basic pair with anything, so it cannot be refused. Nor is it sent on. */
-function isOurPair(keys: readonly string[], { credentials, placeholders }: KeyCheck): boolean {
-  const fixedHalves = credentials.map(({ inject }) =>
-    inject.kind === 'basic' ? (inject.user ?? inject.password) : '',
-  );
+function isOurPair(keys: readonly string[], check: KeyCheck): boolean {
+  const fixedHalves = slotsOf(check).map((inject) => (inject.kind === 'basic' ? (inject.user ?? inject.password) : ''));
   const isEmptyPair = keys.length === 2 && keys.every((key) => key === '' || fixedHalves.includes(key));
-  return isEmptyPair || keys.some((key) => placeholders.includes(key));
+  return isEmptyPair || keys.some((key) => check.placeholders.includes(key));
+}
+
+function slotsOf({ credentials }: KeyCheck): Injection[] {
+  return credentials.flatMap(({ inject }) => inject);
 }
 
 function foreign(slot: string, fix = 'Send the placeholder from your environment, or nothing.'): Refusal {

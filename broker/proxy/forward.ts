@@ -1,5 +1,4 @@
-import type { IncomingMessage } from 'node:http';
-import { PassThrough, Readable } from 'node:stream';
+import { type Duplex, PassThrough, Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { codeOf } from '../../core/errors.ts';
 import { fromRawHeaders, type Header, type RequestHead, toRawHeaders } from '../credentials/message.ts';
@@ -11,7 +10,9 @@ const REPLY_BUFFER_BYTES = 64 * 1024;
 export interface Outgoing {
   readonly target: Target;
   readonly head: RequestHead;
-  readonly body: IncomingMessage | undefined;
+  readonly body: Readable | undefined;
+  readonly wantsHttp2: boolean;
+  readonly isWebSocket: boolean;
   readonly signal: AbortSignal;
 }
 
@@ -20,11 +21,21 @@ export interface Reply {
   readonly headers: readonly Header[];
   /** Fails with a `Refusal`. Destroying it drops the connection to the origin. */
   readonly body: Readable;
+  /** Once the body has ended. */
+  trailers(): readonly Header[];
+  readonly isHttp2?: boolean;
+  /** Its head ended the stream. */
+  readonly isEmpty?: boolean;
+  /** The bare connection, after a 101. */
+  readonly socket?: Duplex;
 }
 
 /** Sends the request once, and resolves at the head of the final reply. Redirects are not followed. */
-export function forward(upstream: Dispatcher, { target, head, body, signal }: Outgoing): Promise<Reply> {
+export function forward(upstream: Dispatcher, outgoing: Outgoing): Promise<Reply> {
+  const { target, head, body, isWebSocket, signal } = outgoing;
   return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    let trailers: Header[] = [];
     let controller: Dispatcher.DispatchController | undefined;
     let failure: Error | undefined;
     const replyBody = new Readable({
@@ -45,24 +56,36 @@ export function forward(upstream: Dispatcher, { target, head, body, signal }: Ou
     const options = {
       origin: `${target.scheme}://${target.host}:${target.port}`,
       method: target.method,
-      path: head.query === undefined ? target.path : `${target.path}?${head.query}`,
+      path: pathOf(outgoing),
       headers: toRawHeaders(head.headers),
-      body: body && shielded(body),
+      upgrade: isWebSocket ? 'websocket' : undefined,
+      // undici destroys a body that it is done with. The guest's connection must outlive that, to carry the reply.
+      body: body && new PassThrough().on('error', () => {}),
     };
     upstream.dispatch(options, {
       onRequestStart(started) {
         controller = started;
-        if (failure) started.abort(failure);
+        if (failure) return started.abort(failure);
+        // Only now, so that a failed dial leaves the body whole for another protocol.
+        const copy = options.body;
+        if (body && copy) body.pipe(copy).once('close', () => body.unpipe(copy).resume());
+      },
+      onRequestUpgrade({ rawHeaders }, status, _, socket) {
+        controller = undefined;
+        socket.on('error', () => {});
+        if (failure) socket.destroy();
+        resolve({ status, headers: decode(rawHeaders), body: replyBody, trailers: () => [], socket });
+        replyBody.destroy();
       },
       onResponseStart({ rawHeaders }, status) {
         if (status < 200) return;
-        const raw = (rawHeaders as Buffer[]).map((field) => field.toString('latin1'));
-        resolve({ status, headers: fromRawHeaders(raw), body: replyBody });
+        resolve({ status, headers: decode(rawHeaders), body: replyBody, trailers: () => trailers });
       },
       onResponseData(flow, chunk) {
         if (!replyBody.push(chunk)) flow.pause();
       },
-      onResponseEnd() {
+      onResponseEnd({ rawTrailers }) {
+        trailers = decode(rawTrailers);
         controller = undefined;
         replyBody.push(null);
       },
@@ -74,13 +97,15 @@ export function forward(upstream: Dispatcher, { target, head, body, signal }: Ou
   });
 }
 
-/** undici destroys a body that it is done with. The guest's connection must outlive that, to carry the reply. */
-function shielded(body: IncomingMessage): Readable {
-  const copy = new PassThrough().on('error', () => {});
-  return body.pipe(copy).once('close', () => body.unpipe(copy).resume());
+export function pathOf({ target, head }: Outgoing): string {
+  return head.query === undefined ? target.path : `${target.path}?${head.query}`;
 }
 
-function upstreamFailure(host: string, error: Error): Refusal {
+function decode(raw: unknown): Header[] {
+  return fromRawHeaders(((raw ?? []) as Buffer[]).map((field) => field.toString('latin1')));
+}
+
+export function upstreamFailure(host: string, error: Error): Refusal {
   const cause = `${host} broke off, or did not answer in valid HTTP (${codeOf(error) ?? error.name}).`;
   return new Refusal('upstream_failed', `${cause} It may have acted on the request, which was not sent again.`);
 }

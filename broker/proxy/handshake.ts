@@ -27,10 +27,7 @@ export async function handshake(
   dialled: Dialled,
   onSecure: (socket: TLSSocket, destination: Destination) => void,
 ): Promise<void> {
-  if (!sandbox.handshakes.tryTake()) {
-    const reason = 'Too many TLS handshakes. Reuse connections, or raise broker.limits.handshakesPerSecond.';
-    throw new Refusal('too_many_handshakes', reason);
-  }
+  takeHandshake(sandbox);
   // Clients send no SNI for an address, so its certificate must be ready beforehand.
   let host = dialled.host ?? dialled.address;
   const secureContext = host === undefined ? NO_CERTIFICATE : await certificateFor(sandbox, host);
@@ -50,7 +47,7 @@ export async function handshake(
   const secure = new TLSSocket(socket, {
     isServer: true,
     secureContext,
-    ALPNProtocols: ['http/1.1', 'http/1.0'],
+    ALPNProtocols: ['h2', 'http/1.1', 'http/1.0'],
     SNICallback: (serverName, done) => void select(serverName).then(done.bind(null, null), fail),
   });
   const timer = setTimeout(() => fail(new Refusal('timeout', 'The TLS handshake stalled.')), HANDSHAKE_TIMEOUT_MS);
@@ -73,6 +70,12 @@ export async function handshake(
       fail(error);
     }
   });
+}
+
+export function takeHandshake({ handshakes }: SandboxContext): void {
+  if (handshakes.tryTake()) return;
+  const reason = 'Too many TLS handshakes. Reuse connections, or raise broker.limits.handshakesPerSecond.';
+  throw new Refusal('too_many_handshakes', reason);
 }
 
 function agreedHost(serverName: string, dialled: Dialled): string {

@@ -34,5 +34,8 @@ export function chooseLease(leased: readonly LeasedCredential[], wanted: Credent
 }
 
 export function inject(head: RequestHead, { credential, secret }: LeasedCredential): RequestHead {
-  return injectorFor(credential.inject).fill(head, secret.value.reveal());
+  const used =
+    credential.inject.length > 1 ? credential.inject.map(injectorFor).filter((each) => each.isUsed(head)) : [];
+  const chosen = used.length > 0 ? used : credential.inject.slice(0, 1).map(injectorFor);
+  return chosen.reduce((filled, injector) => injector.fill(filled, secret.value.reveal()), head);
 }

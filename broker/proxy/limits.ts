@@ -5,6 +5,10 @@ export const MAX_HEADERS = 256;
 export const MAX_PATH_BYTES = 8192;
 /** Requests that a connection may send ahead of their replies. */
 export const MAX_PIPELINED = 128;
+/** Requests at once on an HTTP/2 connection. */
+export const MAX_STREAMS = 256;
+/** A WebSocket message that must be scrubbed is held whole. */
+export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
 /** From accepting a connection to its first byte, and again to the end of its handshake. */
 export const HANDSHAKE_TIMEOUT_MS = 30_000;
@@ -16,3 +20,5 @@ export const SILENCE_TIMEOUT_MS = 900_000;
 export const DIAL_TIMEOUT_MS = 15_000;
 /** How long a closing connection may take to read its last reply. */
 export const LINGER_MS = 2000;
+/** How long a connection to an origin is kept unused. */
+export const MAX_IDLE_MS = 60_000;

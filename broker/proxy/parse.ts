@@ -1,16 +1,30 @@
 // Node's HTTP server does the parsing. This stage feeds it connections and takes their requests one at a time.
-import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import { createServer, IncomingMessage, type Server } from 'node:http';
 import type { Socket } from 'node:net';
 import { codeOf } from '../../core/errors.ts';
+import { fromRawHeaders } from '../credentials/message.ts';
 import type { Route } from './canonicalise.ts';
 import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import type { GuestReply, GuestRequest } from './downstream.ts';
 import { exchange } from './exchange.ts';
 import type { Dialled } from './handshake.ts';
+import { Http1Reply, UpgradeReply } from './http1-reply.ts';
 import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from './limits.ts';
-import { closeWithRefusal, Refusal } from './refusal.ts';
+import { CLOSED, closeWithRefusal, Refusal } from './refusal.ts';
 import { openTunnel } from './tunnel.ts';
 
-const CLOSED = new Refusal('connection_closed', 'The connection to the client closed before the reply was complete.');
+/** Node lets go of a connection at any Upgrade. This makes it serve all but a WebSocket's, such as h2c's, as plain requests. */
+class Request extends IncomingMessage {
+  declare asksToUpgrade: boolean;
+
+  get upgrade(): boolean {
+    return this.asksToUpgrade && (this.method === 'CONNECT' || this.headers.upgrade?.toLowerCase() === 'websocket');
+  }
+
+  set upgrade(asks: boolean) {
+    this.asksToUpgrade = asks;
+  }
+}
 
 interface Connection {
   readonly socket: Socket;
@@ -35,10 +49,16 @@ export class HttpFront {
     this.#sandbox = sandbox;
     this.#onTunnel = onTunnel;
     // Node's own refusals and timeouts are off: they would leave no record.
-    this.#server = createServer({ maxHeaderSize: MAX_HEAD_BYTES, requireHostHeader: false, keepAliveTimeout: 0 })
-      .on('request', (request, response) => this.#enqueue(request, response))
-      .on('checkContinue', (request, response) => this.#enqueue(request, response))
-      .on('checkExpectation', (request, response) => this.#enqueue(request, response))
+    this.#server = createServer({
+      IncomingMessage: Request,
+      maxHeaderSize: MAX_HEAD_BYTES,
+      requireHostHeader: false,
+      keepAliveTimeout: 0,
+    })
+      .on('request', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('checkContinue', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('checkExpectation', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('upgrade', (request, _, head) => this.#upgrade(request, head))
       .on('connect', (request, _, head) => this.#connect(request, head))
       .on('clientError', (error, socket) => this.#end(socket, parseFailure(codeOf(error))))
       .setTimeout(SILENCE_TIMEOUT_MS);
@@ -65,8 +85,8 @@ export class HttpFront {
     await Promise.all(this.#exchanges);
   }
 
-  #enqueue(request: IncomingMessage, response: ServerResponse): void {
-    const connection = this.#connections.get(request.socket);
+  #enqueue(message: IncomingMessage, reply: GuestReply): void {
+    const connection = this.#connections.get(message.socket);
     if (!connection || connection.ended.signal.aborted) return;
     const { socket, route, ended } = connection;
     if (connection.unanswered >= MAX_PIPELINED) {
@@ -75,7 +95,7 @@ export class HttpFront {
     }
     connection.unanswered += 1;
     const turn = connection.lastExchange
-      .then(() => exchange(this.#sandbox, { request, response, route, signal: ended.signal }))
+      .then(() => exchange(this.#sandbox, { request: requestOf(message), reply, route, signal: ended.signal }))
       .catch((error: unknown) => {
         this.#sandbox.report(error);
         socket.destroy();
@@ -89,6 +109,18 @@ export class HttpFront {
       });
     connection.lastExchange = turn;
     this.#exchanges.add(turn);
+  }
+
+  #upgrade(request: IncomingMessage, head: Buffer): void {
+    const connection = this.#connections.get(request.socket);
+    if (!connection || connection.ended.signal.aborted) return;
+    try {
+      request.socket.unshift(head);
+      // It throws if the connection is still carrying an earlier reply.
+      this.#enqueue(request, new UpgradeReply(request));
+    } catch {
+      this.#refuse(connection, new Refusal('too_many_pipelined', 'An upgrade came before an earlier reply.'), 'GET');
+    }
   }
 
   #connect(request: IncomingMessage, head: Buffer): void {
@@ -135,10 +167,25 @@ export class HttpFront {
   }
 }
 
+function requestOf(message: IncomingMessage): GuestRequest {
+  const { method = '', url = '', httpVersion, rawHeaders, headers } = message;
+  const hasBody = 'transfer-encoding' in headers || Number(headers['content-length']) > 0;
+  return {
+    method,
+    url,
+    version: httpVersion,
+    headers: fromRawHeaders(rawHeaders),
+    body: hasBody ? message : undefined,
+  };
+}
+
 function parseFailure(code: string | undefined): Refusal {
   if (code === 'HPE_HEADER_OVERFLOW') {
     return new Refusal('request_too_large', `The request line and headers exceed ${MAX_HEAD_BYTES / 1024} KiB.`);
   }
   if (!code?.startsWith('HPE_') || code === 'HPE_INVALID_EOF_STATE') return CLOSED;
-  return new Refusal('malformed_request', `This is not well-formed HTTP/1.1 (${code}), and nothing else is carried.`);
+  return new Refusal(
+    'malformed_request',
+    `This is not well-formed HTTP/1.1 (${code}). HTTP/2 is carried only over TLS.`,
+  );
 }

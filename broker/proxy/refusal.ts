@@ -1,5 +1,7 @@
-import { type ServerResponse, STATUS_CODES } from 'node:http';
+import { STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
+import { fromRawHeaders } from '../credentials/message.ts';
+import type { GuestReply } from './downstream.ts';
 import { LINGER_MS } from './limits.ts';
 
 /** Every reason why the broker answers in the origin's place. Null means that no HTTP reply is possible. */
@@ -65,18 +67,30 @@ export class Refusal extends Error {
   }
 }
 
+export const CLOSED = new Refusal(
+  'connection_closed',
+  'The connection to the client closed before the reply was complete.',
+);
+
+/** `signal` is aborted with a `Refusal`. */
+export function unlessAborted<Value>(promise: Promise<Value>, signal: AbortSignal): Promise<Value> {
+  return new Promise((resolve, reject) => {
+    const onAbort = (): void => reject(signal.reason);
+    if (signal.aborted) onAbort();
+    signal.addEventListener('abort', onAbort);
+    void promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', onAbort));
+  });
+}
+
 interface Reference {
   readonly rule: string | null;
   readonly requestId: string;
 }
 
-export function sendRefusal(response: ServerResponse, refusal: Refusal, reference: Reference): void {
-  if (refusal.status === null || response.headersSent) {
-    response.destroy();
-    return;
-  }
+export function sendRefusal(reply: GuestReply, refusal: Refusal, reference: Reference): void {
+  if (refusal.status === null || reply.status !== undefined) return reply.abort();
   const { headers, body } = render(refusal, reference);
-  response.writeHead(refusal.status, STATUS_CODES[refusal.status], headers).end(body);
+  reply.send(refusal.status, fromRawHeaders(Object.entries(headers).flat()), body);
 }
 
 /** For a connection that the HTTP server has given up or let go of. It is the last thing sent. */

@@ -1,14 +1,15 @@
-import { once } from 'node:events';
-import type { ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
 import { codeOf } from '../../core/errors.ts';
-import { endToEnd, type Header, tokensOf, toRawHeaders, valuesOf, without } from '../credentials/message.ts';
+import { endToEnd, type Header, tokensOf, valuesOf, without } from '../credentials/message.ts';
 import type { Permit } from '../policy/model.ts';
+import type { GuestReply } from './downstream.ts';
 import type { Reply } from './forward.ts';
 import { Refusal } from './refusal.ts';
 import { makeScannable } from './scannable.ts';
-import type { Scrubber } from './scrub.ts';
-
-const NOTHING = Buffer.alloc(0);
+import { MESSAGE_STREAM, MessageScrubber } from './scrub-messages.ts';
+import type { BodyScrubber, Scrubber } from './scrub.ts';
+import { splice } from './splice.ts';
+import { scrubFrames } from './websocket.ts';
 
 /** Applies to replies from a host that has a credential. */
 export interface ReplyGuard {
@@ -16,61 +17,80 @@ export interface ReplyGuard {
   readonly permits: readonly Permit[];
 }
 
-/** Streams a reply to the guest. The origin's status text and trailers are not passed on. */
-export async function relay(
-  received: Reply,
-  response: ServerResponse,
-  guard: ReplyGuard | undefined,
-  signal: AbortSignal,
-): Promise<void> {
+interface Recipient {
+  readonly reply: GuestReply;
+  readonly method: string;
+  readonly guard: ReplyGuard | undefined;
+  readonly signal: AbortSignal;
+}
+
+/** Streams a reply to the guest. The origin's status text is not passed on. */
+export async function relay(received: Reply, to: Recipient): Promise<void> {
   try {
-    if (tokensOf(received.headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
-      throw new Refusal('upstream_failed', 'The reply has a Transfer-Encoding other than chunked.');
-    }
-    const hasBody = carriesBody(received, response);
-    const { status, headers, body } = guard && hasBody ? makeScannable(received, guard.permits) : received;
-    // Alt-Svc would send the client to HTTP/3, which has no way out.
-    const passed = without(endToEnd(headers), 'alt-svc');
-    response.writeHead(status, toRawHeaders(lengthLast(guard ? guardHeaders(passed, guard, hasBody) : passed)));
-    if (!hasBody) {
-      // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
-      body.resume();
-      response.end();
-      return;
-    }
-    // Sends the head now, as an event stream needs. Node 20's flushHeaders would garble bytes above 127.
-    response.write(NOTHING);
-    for await (const chunk of body as AsyncIterable<Buffer>) {
-      if (!response.write(guard ? guard.scrubber.push(chunk) : chunk)) await once(response, 'drain', { signal });
-    }
-    response.end(guard?.scrubber.end());
+    await (received.socket ? relayWebSocket(received, received.socket, to) : relayMessage(received, to));
   } catch (error) {
     received.body.destroy();
-    signal.throwIfAborted();
+    received.socket?.destroy();
+    if (error instanceof Refusal && received.socket) throw error;
+    to.signal.throwIfAborted();
     if (error instanceof Refusal) throw error;
     throw new Refusal('upstream_failed', `The origin's reply is damaged (${codeOf(error) ?? 'no code'}).`);
   }
 }
 
-function carriesBody({ status, headers }: Reply, response: ServerResponse): boolean {
-  const isEmpty = valuesOf(headers, 'content-length').includes('0');
-  return response.req.method !== 'HEAD' && status !== 204 && status !== 304 && !isEmpty;
+async function relayMessage(received: Reply, { reply, method, guard, signal }: Recipient): Promise<void> {
+  if (tokensOf(received.headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
+    throw new Refusal('upstream_failed', 'The reply has a Transfer-Encoding other than chunked.');
+  }
+  if (!carriesBody(received, method)) {
+    // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
+    received.body.resume();
+    return reply.send(received.status, fieldsFor(received.headers, guard));
+  }
+  const { status, headers, body } = guard ? makeScannable(received, guard.permits) : received;
+  const scrubber = guard && bodyScrubber(received, guard.scrubber);
+  const fields = fieldsFor(headers, guard);
+  reply.begin(status, guard?.scrubber.keepsLength === false ? without(fields, 'content-length') : fields);
+  for await (const chunk of body as AsyncIterable<Buffer>)
+    await reply.write(scrubber ? scrubber.push(chunk) : chunk, signal);
+  reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
 }
 
-/** Once Node has seen a length, it reads Content-Disposition as UTF-8, and then garbles or rejects a file's name. */
-function lengthLast(headers: readonly Header[]): Header[] {
-  return [...without(headers, 'content-length'), ...headers.filter(({ name }) => name === 'content-length')];
+async function relayWebSocket({ headers }: Reply, origin: Duplex, { reply, guard }: Recipient): Promise<void> {
+  if (!reply.switchProtocols || tokensOf(headers, 'upgrade').join() !== 'websocket') {
+    throw new Refusal('upstream_failed', 'The origin switched to a protocol that was not asked for.');
+  }
+  if (guard && valuesOf(headers, 'sec-websocket-extensions').length > 0) {
+    throw new Refusal('unscannable_reply', 'The origin chose a WebSocket extension, which could hide a secret.');
+  }
+  await splice(reply.switchProtocols(fieldsFor(headers, guard)), origin, guard && scrubFrames(guard.scrubber));
 }
 
-function guardHeaders(headers: readonly Header[], { scrubber, permits }: ReplyGuard, hasBody: boolean): Header[] {
+function carriesBody({ status, headers, isEmpty, isHttp2 }: Reply, method: string): boolean {
+  // Over HTTP/2, trailers can follow a length of zero.
+  const hasNoLength = !isHttp2 && valuesOf(headers, 'content-length').includes('0');
+  return method !== 'HEAD' && status !== 204 && status !== 304 && !isEmpty && !hasNoLength;
+}
+
+function bodyScrubber({ headers, isHttp2 }: Reply, scrubber: Scrubber): BodyScrubber {
+  const isMessages = isHttp2 && valuesOf(headers, 'content-type').some((type) => MESSAGE_STREAM.test(type));
+  return isMessages ? new MessageScrubber(scrubber.keepLengths()) : scrubber;
+}
+
+/** The headers or trailers that the guest gets. */
+function fieldsFor(fields: readonly Header[], guard: ReplyGuard | undefined): Header[] {
+  // Alt-Svc would send the client to HTTP/3, which has no way out.
+  const passed = without(endToEnd(fields), 'alt-svc');
+  if (!guard) return passed;
+  const { scrubber, permits } = guard;
   const dropped = [
     // A session cookie is as good as the key that earned it.
     ...(permits.includes('cookies') ? [] : ['set-cookie', 'set-cookie2']),
     ...(permits.includes('ranges') ? [] : ['accept-ranges']),
-    ...(hasBody && !scrubber.keepsLength ? ['content-length'] : []),
   ];
-  return without(headers, ...dropped).map((header) => {
-    if (header.name === 'content-length') return header;
-    return { ...header, spelling: scrubber.field(header.spelling), value: scrubber.field(header.value) };
+  return without(passed, ...dropped).map((field) => {
+    if (field.name === 'content-length') return field;
+    const spelling = scrubber.field(field.spelling);
+    return { name: spelling.toLowerCase(), spelling, value: scrubber.field(field.value) };
   });
 }

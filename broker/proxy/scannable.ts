@@ -13,13 +13,15 @@ const DECODERS: ReadonlyMap<string, () => Transform> = new Map([
   ['br', createBrotliDecompress],
 ]);
 
+const COMPRESSION_OFFERS = ['sec-websocket-extensions', 'grpc-accept-encoding', 'connect-accept-encoding'];
+
 /** Charsets that do not spell ASCII as ASCII. */
 const WIDE_CHARSET = /charset\s*=\s*"?(utf-?(7|16|32)|ucs|unicode|ebcdic|(cp|ibm)-?(037|500|1047))/i;
 
 /** A range could fetch a stored secret in pieces too small to recognise. A server may always ignore Range. */
 export function askForScannable(head: RequestHead, permits: readonly Permit[]): RequestHead {
   const ranges = permits.includes('ranges') ? [] : ['range', 'if-range', 'request-range'];
-  const headers = without(head.headers, 'accept-charset', ...ranges);
+  const headers = without(head.headers, 'accept-charset', ...COMPRESSION_OFFERS, ...ranges);
   return { ...head, headers: withHeader(headers, 'accept-encoding', 'identity') };
 }
 
@@ -36,7 +38,7 @@ export function makeScannable(reply: Reply, permits: readonly Permit[]): Reply {
   // A failure on either side surfaces when the decoder is read.
   const body: Readable = pipeline(reply.body, createDecoder(), () => {});
   return {
-    status,
+    ...reply,
     body,
     headers: without(headers, 'content-encoding', 'content-length', 'content-md5', 'content-digest'),
   };

@@ -1,5 +1,12 @@
 import type { Echoes } from './echoes.ts';
 
+export interface BodyScrubber {
+  /** Takes the next part of the body, and gives what may be sent now. */
+  push(chunk: Buffer): Buffer;
+  /** The rest, once the body is known to be whole. A broken one may end in part of a secret. */
+  end(): Buffer;
+}
+
 /**
  * Replaces secrets with their placeholders in one reply.
  *
@@ -7,10 +14,10 @@ import type { Echoes } from './echoes.ts';
  * echoed, watch whether the last bytes arrive, and so learn the secret byte by byte. No secret holds a control
  * character, so everything through the last one can go; of the rest, a tail of fixed length waits.
  */
-export class Scrubber {
+export class Scrubber implements BodyScrubber {
   /** How many echoes have been replaced. */
   count = 0;
-  readonly #forms: Echoes['forms'];
+  #forms: Echoes['forms'];
   readonly #reach: number;
   #held: Buffer = Buffer.alloc(0);
 
@@ -24,13 +31,25 @@ export class Scrubber {
     return this.#forms.every(({ needle, replacement }) => needle.length === replacement.length);
   }
 
-  /** A whole field of the reply's head, one byte a character. */
-  field(text: string): string {
-    const bytes = Buffer.from(text, 'latin1');
-    return this.#replace(bytes, bytes.length).output.toString('latin1');
+  /** From here on, a placeholder is cut or repeated to the length of what it replaces. */
+  keepLengths(): this {
+    this.#forms = this.#forms.map(({ needle, replacement }) => ({
+      needle,
+      replacement: Buffer.alloc(needle.length, replacement),
+    }));
+    return this;
   }
 
-  /** Takes the next part of the body, and gives what may be sent now. */
+  /** Something that is complete in itself, such as a WebSocket message. */
+  whole(bytes: Buffer): Buffer {
+    return this.#replace(bytes, bytes.length).output;
+  }
+
+  /** A whole field of the reply's head, one byte a character. */
+  field(text: string): string {
+    return this.whole(Buffer.from(text, 'latin1')).toString('latin1');
+  }
+
   push(chunk: Buffer): Buffer {
     const bytes = this.#held.length > 0 ? Buffer.concat([this.#held, chunk]) : chunk;
     const tailStart = Math.max(0, bytes.length - this.#reach);
@@ -40,9 +59,10 @@ export class Scrubber {
     return output;
   }
 
-  /** The rest, once the body is known to be whole. A broken one may end in part of a secret. */
   end(): Buffer {
-    return this.#replace(this.#held, this.#held.length).output;
+    const rest = this.whole(this.#held);
+    this.#held = Buffer.alloc(0);
+    return rest;
   }
 
   /** Replaces each needle that starts before `limit`, and consumes at least that far. */

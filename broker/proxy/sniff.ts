@@ -3,11 +3,12 @@ import { HANDSHAKE_TIMEOUT_MS } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
 const TLS_HANDSHAKE_RECORD = 0x16;
-const ONLY_HTTP = 'Only HTTP and HTTPS leave a sandbox.';
+const ONLY_HTTP = 'Any other protocol needs its host under "tcp" in the policy.';
 
 /** Tells the protocol from the first byte, and leaves that byte unread. */
 export function sniff(socket: Socket): Promise<'tls' | 'http' | 'closed'> {
   return new Promise((resolve, reject) => {
+    if (socket.destroyed) return resolve('closed');
     const timer = setTimeout(() => {
       reject(new Refusal('timeout', `The client sent nothing for ${HANDSHAKE_TIMEOUT_MS / 1000} s. ${ONLY_HTTP}`));
     }, HANDSHAKE_TIMEOUT_MS);

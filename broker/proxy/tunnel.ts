@@ -1,5 +1,6 @@
 // The way in when the broker runs alone, as an HTTPS_PROXY.
 import type { IncomingMessage } from 'node:http';
+import { fromRawHeaders } from '../credentials/message.ts';
 import { parseAuthority } from '../policy/host.ts';
 import type { Route } from './canonicalise.ts';
 import type { Dialled } from './handshake.ts';
@@ -11,7 +12,7 @@ export function openTunnel(request: IncomingMessage, route: Route): Dialled {
   if (!('proxyToken' in route)) {
     throw new Refusal('unsupported_request', 'CONNECT is not forwarded. Call the host directly, without a proxy.');
   }
-  checkProxyToken(request, route.proxyToken);
+  checkProxyToken(fromRawHeaders(request.rawHeaders), route.proxyToken);
   const { host, port } = parseAuthority(request.url ?? '') ?? {};
   if (host === undefined || port === undefined) {
     throw new Refusal('invalid_host', 'CONNECT needs a host name or a plainly written address, and a port.');

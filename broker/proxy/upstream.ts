@@ -1,45 +1,94 @@
 import { Socket } from 'node:net';
-import { Agent, type buildConnector, Client, type Dispatcher } from 'undici';
+import { LRUCache } from 'lru-cache';
+import { Agent, type buildConnector, Client } from 'undici';
 import { DEFAULT_PORTS } from '../policy/host.ts';
-import type { Dialer } from './dial.ts';
-import { MAX_HEAD_BYTES, SILENCE_TIMEOUT_MS } from './limits.ts';
-import { Refusal } from './refusal.ts';
-
-const MAX_IDLE_MS = 60_000;
+import { type Dialer, ProtocolRefused } from './dial.ts';
+import { forwardHttp2, Http2Sessions } from './forward-http2.ts';
+import { forward, type Outgoing, type Reply, upstreamFailure } from './forward.ts';
+import { MAX_HEAD_BYTES, MAX_IDLE_MS, SILENCE_TIMEOUT_MS } from './limits.ts';
+import { Refusal, unlessAborted } from './refusal.ts';
 
 /**
- * One sandbox's pool of connections to origins. It is not shared, since an origin may tie state to a connection.
- * It has a limit of its own, since idle connections and dials outlive the guest's.
+ * One sandbox's connections to origins. They are not shared, since an origin may tie state to a connection.
+ * They have a limit of their own, since idle connections and dials outlive the guest's.
  */
-export function createUpstream(dial: Dialer, maxConnections: number): Dispatcher {
+export class Upstream {
+  readonly #dial: Dialer;
+  readonly #pool: Agent;
+  readonly #sessions: Http2Sessions;
+  readonly #http2Only = new LRUCache<string, true>({ max: 1000, ttl: 300_000 });
+
+  constructor(dial: Dialer, maxConnections: number) {
+    this.#dial = limited(dial, maxConnections);
+    this.#sessions = new Http2Sessions(this.#dial);
+    this.#pool = new Agent({
+      connect: ({ protocol, hostname, port }, done) => {
+        const scheme = protocol === 'https:' ? 'https' : 'http';
+        const host = hostname.includes(':') ? `[${hostname}]` : hostname;
+        this.#dial({ scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] }, ['http/1.1']).then(
+          (socket) => queueMicrotask(() => done(null, socket)),
+          (error: Error) => done(error, null),
+        );
+      },
+      maxHeaderSize: MAX_HEAD_BYTES,
+      headersTimeout: SILENCE_TIMEOUT_MS,
+      bodyTimeout: SILENCE_TIMEOUT_MS,
+      keepAliveMaxTimeout: MAX_IDLE_MS,
+    });
+  }
+
+  /** Over HTTP/1.1, which is the faster here, unless the request or the origin needs HTTP/2. */
+  async send(outgoing: Outgoing): Promise<Reply> {
+    const { target, wantsHttp2, isWebSocket } = outgoing;
+    if (target.scheme === 'http' || isWebSocket) return forward(this.#pool, outgoing);
+    const key = `${target.host}:${target.port}`;
+    const reply = wantsHttp2 || this.#http2Only.has(key) ? await this.#sendHttp2(outgoing) : undefined;
+    try {
+      return reply ?? (await forward(this.#pool, outgoing));
+    } catch (error) {
+      // The handshake failed, so this is no second sending.
+      const second = error instanceof ProtocolRefused ? await this.#sendHttp2(outgoing) : undefined;
+      if (!second) throw error;
+      this.#http2Only.set(key, true);
+      return second;
+    }
+  }
+
+  dialPlain(host: string, port: number): Promise<Socket> {
+    return this.#dial({ scheme: 'http', host, port }, []);
+  }
+
+  async destroy(): Promise<void> {
+    this.#sessions.destroy();
+    await this.#pool.destroy();
+  }
+
+  async #sendHttp2(outgoing: Outgoing): Promise<Reply | undefined> {
+    const session = await unlessAborted(this.#sessions.to(outgoing.target), outgoing.signal);
+    return (
+      session &&
+      forwardHttp2(session, outgoing).catch((error: Error) => {
+        throw error instanceof Refusal ? error : upstreamFailure(outgoing.target.host, error);
+      })
+    );
+  }
+}
+
+function limited(dial: Dialer, maxConnections: number): Dialer {
   let open = 0;
-  const dialWithinLimit = async ({ protocol, hostname, port }: buildConnector.Options): Promise<Socket> => {
+  return async (origin, protocols) => {
     if (open >= maxConnections) {
       const reason = `${open} connections to origins are open. Wait, or raise broker.limits.connections.`;
       throw new Refusal('upstream_unreachable', reason);
     }
     open += 1;
     try {
-      const scheme = protocol === 'https:' ? 'https' : 'http';
-      const host = hostname.includes(':') ? `[${hostname}]` : hostname;
-      const socket = await dial({ scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] });
-      return socket.once('close', () => (open -= 1));
+      return (await dial(origin, protocols)).once('close', () => (open -= 1));
     } catch (error) {
       open -= 1;
       throw error;
     }
   };
-  return new Agent({
-    async connect(options, done) {
-      const result = await dialWithinLimit(options).catch((error: Error) => error);
-      if (result instanceof Error) done(result, null);
-      else done(null, result);
-    },
-    maxHeaderSize: MAX_HEAD_BYTES,
-    headersTimeout: SILENCE_TIMEOUT_MS,
-    bodyTimeout: SILENCE_TIMEOUT_MS,
-    keepAliveMaxTimeout: MAX_IDLE_MS,
-  });
 }
 
 /** undici reads its parser from disk at its first connection. This makes one, to nowhere, while files can be read. */

@@ -10,7 +10,7 @@ import { Acceptor } from '../proxy/accept.ts';
 import type { SandboxContext } from '../proxy/context.ts';
 import { createDialer, type Dialer } from '../proxy/dial.ts';
 import { Leases } from '../proxy/leases.ts';
-import { createUpstream } from '../proxy/upstream.ts';
+import { Upstream } from '../proxy/upstream.ts';
 import { Leaves } from '../tls/leaves.ts';
 import { TokenBucket } from '../token-bucket.ts';
 import type { Channel } from './channel.ts';
@@ -49,7 +49,7 @@ export class Worker {
       ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
       leases: this.#leasesFor(subject.sandbox),
       leaves: this.#leaves,
-      upstream: createUpstream(this.#dialer, 2 * limits.connections),
+      upstream: new Upstream(this.#dialer, 2 * limits.connections),
       handshakes: new TokenBucket(limits.handshakesPerSecond * 2, 2000),
       newCertificates: new TokenBucket(limits.certificatesPerMinute, 60_000),
       report: this.#report,
@@ -59,8 +59,9 @@ export class Worker {
   }
 
   serveDns(sandbox: string, socket: DatagramSocket): void {
-    this.#served(sandbox).dns = socket;
-    serveDns(socket);
+    const served = this.#served(sandbox);
+    served.dns = socket;
+    serveDns(socket, served.context);
   }
 
   setPolicy(sandbox: string, policy: Policy): void {

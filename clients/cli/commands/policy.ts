@@ -88,7 +88,7 @@ async function store(text: string, file: string): Promise<Policy> {
 }
 
 function summarise({ verdict, rule, line, credential }: Explanation): string {
-  const decidedBy = rule === null ? '' : ` by "${rule}" (line ${line})`;
+  const decidedBy = rule === null ? '' : ` by "${rule}"${line === null ? '' : ` (line ${line})`}`;
   if (verdict === 'deny') return `deny${decidedBy}`;
   return `allow${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
 }

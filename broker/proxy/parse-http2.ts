@@ -1,0 +1,103 @@
+// nghttp2 does the parsing. This stage feeds it connections, and takes each stream as a request.
+import {
+  constants,
+  createServer,
+  type Http2Server,
+  type IncomingHttpHeaders,
+  type ServerHttp2Stream,
+} from 'node:http2';
+import type { Socket } from 'node:net';
+import { codeOf } from '../../core/errors.ts';
+import { type Header, valuesOf, withHeader } from '../credentials/message.ts';
+import { type Destination, newFacts, type SandboxContext } from './context.ts';
+import { exchange } from './exchange.ts';
+import { regularFields } from './http2-fields.ts';
+import { Http2Reply } from './http2-reply.ts';
+import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_HEADERS, MAX_STREAMS, SILENCE_TIMEOUT_MS } from './limits.ts';
+import { CLOSED } from './refusal.ts';
+
+export class Http2Front {
+  readonly #sandbox: SandboxContext;
+  readonly #exchanges = new Set<Promise<void>>();
+  readonly #server: Http2Server = createServer({
+    // Twice our own limits, so that a request just past those gets a reply and a record.
+    maxHeaderListPairs: 2 * MAX_HEADERS,
+    settings: { maxConcurrentStreams: MAX_STREAMS, maxHeaderListSize: 2 * MAX_HEAD_BYTES },
+    // In megabytes: room for every stream to be waiting on a slow reader.
+    maxSessionMemory: 64,
+    // nghttp2 refuses some streams without a word to us. Ending the connection instead leaves a record.
+    maxSessionInvalidFrames: 0,
+    maxSessionRejectedStreams: 1,
+  });
+
+  constructor(sandbox: SandboxContext) {
+    this.#sandbox = sandbox;
+  }
+
+  serve(socket: Socket, route: Destination): void {
+    this.#server.once('session', (session) => {
+      let streams = 0;
+      const idle = setTimeout(() => streams === 0 && session.destroy(), HEAD_TIMEOUT_MS);
+      session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, flags: number, raw: string[]) => {
+        streams += 1;
+        stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
+        this.#take(stream, fields, flags, raw, route);
+      });
+      session.once('close', () => clearTimeout(idle));
+      session.on('error', (error) => {
+        if (!codeOf(error)?.startsWith('ERR_HTTP2')) return;
+        const reason = `This is not well-formed HTTP/2, or is more than its limits allow (${codeOf(error)}).`;
+        this.#sandbox.ledger.refusal(newFacts(this.#sandbox, route), {
+          status: null,
+          error: 'malformed_request',
+          reason,
+        });
+      });
+    });
+    // Only Node's own TLS server clears this flag, and HTTP/2 would wait for that for ever.
+    this.#server.emit('connection', Object.assign(socket, { secureConnecting: false }));
+  }
+
+  /** Resolves once each request has its last record. The caller destroys the sockets. */
+  async close(): Promise<void> {
+    await Promise.all(this.#exchanges);
+  }
+
+  #take(
+    stream: ServerHttp2Stream,
+    fields: IncomingHttpHeaders,
+    flags: number,
+    raw: string[],
+    route: Destination,
+  ): void {
+    const ended = new AbortController();
+    const end = (): void => ended.abort(CLOSED);
+    stream
+      .on('error', end)
+      .once('aborted', end)
+      .once('close', end)
+      .setTimeout(SILENCE_TIMEOUT_MS, () => stream.destroy());
+    const request = {
+      method: fields[':method'] ?? '',
+      url: fields[':path'] ?? '',
+      version: '2',
+      headers: asHttp1(regularFields(raw), fields[':authority']),
+      body: flags & constants.NGHTTP2_FLAG_END_STREAM ? undefined : stream,
+    };
+    const turn = exchange(this.#sandbox, { request, reply: new Http2Reply(stream), route, signal: ended.signal })
+      .catch((error: unknown) => {
+        this.#sandbox.report(error);
+        stream.destroy();
+      })
+      .finally(() => this.#exchanges.delete(turn));
+    this.#exchanges.add(turn);
+  }
+}
+
+/** RFC 9113, sections 8.2.3 and 8.3.1. A Host that differs from the authority stays, and so is refused. */
+function asHttp1(headers: Header[], authority: string | undefined): Header[] {
+  const crumbs = valuesOf(headers, 'cookie');
+  const joined = crumbs.length > 1 ? withHeader(headers, 'cookie', crumbs.join('; ')) : headers;
+  if (authority === undefined || valuesOf(headers, 'host').includes(authority)) return joined;
+  return [{ name: 'host', spelling: 'host', value: authority }, ...joined];
+}

@@ -1,0 +1,81 @@
+// Connections that a policy lets through unread. They are audited, and no secret is ever near them.
+import type { Socket } from 'node:net';
+import { Duplex } from 'node:stream';
+import { createSecureContext, TLSSocket } from 'node:tls';
+import { canonicalHost } from '../policy/host.ts';
+import type { Opaque } from '../policy/model.ts';
+import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
+import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from './limits.ts';
+import { CLOSED, Refusal } from './refusal.ts';
+import { splice } from './splice.ts';
+
+const NO_CERTIFICATE = createSecureContext();
+
+/** Has OpenSSL read the server name from a client's hello, and leaves the hello unread. */
+export function peekServerName(socket: Socket): Promise<string | undefined> {
+  return new Promise((resolve, reject) => {
+    const seen: Buffer[] = [];
+    let bytes = 0;
+    let settled = false;
+    const settle = (outcome?: string | Refusal): void => {
+      if (settled) return;
+      settled = true;
+      clearTimeout(timer);
+      socket.off('data', onData).off('close', giveUp).pause().unshift(Buffer.concat(seen));
+      setImmediate(() => probe.destroy());
+      if (outcome instanceof Refusal) reject(outcome);
+      else resolve(outcome && canonicalHost(outcome));
+    };
+    const giveUp = (): void => settle();
+    const onData = (chunk: Buffer): void => {
+      seen.push(chunk);
+      if ((bytes += chunk.length) > MAX_HEAD_BYTES) giveUp();
+      else feed.push(chunk);
+    };
+    // If OpenSSL answers at all, it has found no name.
+    const feed = new Duplex({ read() {}, write: giveUp });
+    const probe = new TLSSocket(feed as Socket, {
+      isServer: true,
+      secureContext: NO_CERTIFICATE,
+      SNICallback: (name) => settle(name),
+    });
+    const timer = setTimeout(() => settle(new Refusal('timeout', 'The TLS handshake stalled.')), HANDSHAKE_TIMEOUT_MS);
+    probe.on('error', giveUp);
+    socket.on('data', onData).once('close', giveUp).resume();
+  });
+}
+
+/** Leaves exactly one audit entry, whose start is written before the origin is dialled. */
+export async function passThrough(
+  sandbox: SandboxContext,
+  socket: Socket,
+  { kind, label, port }: Opaque,
+  host: string,
+): Promise<void> {
+  const facts = { ...newFacts(sandbox, { host, port }), scheme: kind, verdict: 'allow' as const, rule: label };
+  requireAuditBudget(sandbox);
+  sandbox.ledger.start(facts);
+  const startedAt = performance.now();
+  let refusal: Refusal | undefined;
+  try {
+    await splice(socket, await dialWhileOpen(sandbox, socket, host, port));
+  } catch (error) {
+    refusal = toRefusal(sandbox, error);
+    socket.destroy();
+  }
+  sandbox.ledger.end(facts.requestId, {
+    status: null,
+    ...(refusal && { error: refusal.error, reason: refusal.message }),
+    ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
+    durationMs: Math.round(performance.now() - startedAt),
+  });
+}
+
+/** Gives up as soon as the guest does, so that a slow dial holds up no pause. */
+function dialWhileOpen({ upstream }: SandboxContext, socket: Socket, host: string, port: number): Promise<Socket> {
+  return new Promise((resolve, reject) => {
+    if (socket.destroyed) return reject(CLOSED);
+    socket.once('close', () => reject(CLOSED));
+    upstream.dialPlain(host, port).then((origin) => (socket.destroyed ? origin.destroy() : resolve(origin)), reject);
+  });
+}
