@@ -9,8 +9,9 @@ import { z } from 'zod';
 import { OutkeyError } from './errors.ts';
 import type { Home } from './home.ts';
 import type { KmsConfig } from './kms/open.ts';
+import { kmsSchema } from './kms/schema.ts';
 import { readYamlFile } from './yaml-file.ts';
-import { chosenBy, formatVersion, hasKey, integer, list, mapping, parsedBy, section } from './yaml-schema.ts';
+import { formatVersion, integer, list, mapping, parsedBy, section } from './yaml-schema.ts';
 import { YamlSource } from './yaml.ts';
 
 export const SANDBOX_RANGES = {
@@ -26,6 +27,8 @@ const MEMORY_OVERCOMMIT = 4;
 export interface Config {
   readonly upstream: UpstreamConfig;
   readonly kms: KmsConfig;
+  /** Still opens what it wrapped, until `outkey key rotate` has moved that. */
+  readonly previousKms?: KmsConfig | undefined;
   readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
@@ -66,10 +69,11 @@ export function loadConfig(home: Home): Config {
 
 function configSchema(home: Home): z.ZodType<Config> {
   const path = z.string().transform((relative) => resolve(home.root, relative));
+  const certificates = list(path.transform(parsedBy(readCertificates)), 100).transform((files) => files.flat());
   const hosts = z.record(z.string(), z.string().transform(parsedBy(parseEndpoint))).transform(parsedBy(indexHosts));
   const upstream = mapping({
     hosts: section(hosts),
-    ca: list(path.transform(parsedBy(readCertificates)), 100).transform((files) => files.flat()),
+    ca: certificates,
     allowAddresses: list(z.string().transform(parsedBy(parseRange)), 1000),
   });
   const limits = mapping({
@@ -89,21 +93,12 @@ function configSchema(home: Home): z.ZodType<Config> {
     sandboxes: integer(1, 100_000).default(1000),
     memoryMiB: integer(256, 1_073_741_824).default(Math.floor((totalmem() * MEMORY_OVERCOMMIT) / 2 ** 20)),
   });
-  const localKms = mapping({
-    provider: z.enum(['local', 'aws']).optional(),
-    keyFile: path.default(home.masterKey),
-  }).transform(({ keyFile }): KmsConfig => ({ provider: 'local', keyFile }));
-  const awsKms = mapping({
-    provider: z.literal('aws'),
-    keyId: z.string().min(1, 'Give the id, ARN or alias of a symmetric key.'),
-    region: z.string().optional(),
-    endpoint: z.url({ protocol: /^https?$/, error: 'Write a URL that starts with https://.' }).optional(),
-  });
-  const isAws = (kms: unknown): boolean => hasKey(kms, 'keyId') || (hasKey(kms, 'provider') && kms.provider === 'aws');
+  const kms = kmsSchema({ defaultKeyFile: home.masterKey, path, certificates });
   return mapping({
     version: formatVersion,
     upstream: section(upstream),
-    kms: section(chosenBy<KmsConfig>((kms) => (isAws(kms) ? awsKms : localKms))),
+    kms: section(kms),
+    previousKms: kms.optional(),
     broker: section(mapping({ workers, limits: section(limits) })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),

@@ -33,12 +33,13 @@ export class Authority {
     config: Config;
     database: Database;
   }): Promise<Authority> {
-    return new Authority(home, await openStore(database), await openKms(config.kms));
+    const previous = config.previousKms && (await openKms(config.previousKms));
+    return new Authority(home, await openStore(database), await openKms(config.kms), previous);
   }
 
-  private constructor(home: Home, store: Store, kms: Kms) {
+  private constructor(home: Home, store: Store, kms: Kms, previous: Kms | undefined) {
     this.#store = store;
-    this.keys = new Keys(store, kms);
+    this.keys = new Keys(store, kms, previous);
     this.policies = new Policies(store);
     this.#authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.

@@ -8,10 +8,13 @@ import type { Row, Store } from './tables.ts';
 /** With a worker's lease on top, a revoked KMS key stops being of use within a minute. */
 const TENANT_KEY_TTL_MS = 55_000;
 
+const HOW_TO_MOVE = 'To change keys, name the old one as previousKms and run `outkey key rotate`.';
+
 /** The KMS wraps one key for each tenant, which wraps one key for each thing stored. */
 export class Keys {
   readonly #store: Store;
   readonly #kms: Kms;
+  readonly #previous: Kms | undefined;
   readonly #tenantKeys = new LRUCache<string, Buffer>({
     max: 1000,
     ttl: TENANT_KEY_TTL_MS,
@@ -20,8 +23,9 @@ export class Keys {
     fetchMethod: (tenant) => this.#loadTenantKey(tenant),
   });
 
-  constructor(store: Store, kms: Kms) {
+  constructor(store: Store, kms: Kms, previous?: Kms) {
     this.#store = store;
+    this.#previous = previous;
     this.#kms = kms;
   }
 
@@ -34,12 +38,25 @@ export class Keys {
     return unsealOrThrow(await this.#tenantKeys.forceFetch(context.tenant), context, wrapped);
   }
 
+  /** Wraps each tenant's key under the KMS key as it is now, and says how many. Nothing that they protect changes. */
+  async rewrap(): Promise<number> {
+    const rows = await this.#store.selectFrom('tenant_keys').selectAll().execute();
+    for (const row of rows) {
+      const key = await this.#open(row);
+      const wrapped = await this.#kms.wrap(contextOf(row.tenant), key);
+      // Permission to encrypt without permission to decrypt would otherwise lose everything.
+      await this.#kms.unwrap(contextOf(row.tenant), wrapped);
+      const changes = { provider: this.#kms.provider, wrapped_key: wrapped };
+      await this.#store.updateTable('tenant_keys').set(changes).where('tenant', '=', row.tenant).execute();
+    }
+    return rows.length;
+  }
+
   async #loadTenantKey(tenant: string): Promise<Buffer> {
-    const context = { tenant, kind: 'tenant', id: '1' };
     const query = this.#store.selectFrom('tenant_keys').selectAll().where('tenant', '=', tenant);
     let row: Row<'tenant_keys'> | undefined = await query.executeTakeFirst();
     if (!row) {
-      const wrapped = await this.#kms.wrap(context, randomBytes(KEY_BYTES));
+      const wrapped = await this.#kms.wrap(contextOf(tenant), randomBytes(KEY_BYTES));
       await this.#store
         .insertInto('tenant_keys')
         .values({ tenant, provider: this.#kms.provider, wrapped_key: wrapped })
@@ -48,15 +65,27 @@ export class Keys {
       // Another process may have been first.
       row = await query.executeTakeFirstOrThrow();
     }
-    if (row.provider !== this.#kms.provider) {
-      throw new OutkeyError(
-        'kms_unavailable',
-        `This home's keys are wrapped by the ${row.provider} KMS, but config.yaml names the ${this.#kms.provider} one.`,
-        'Restore the kms section of config.yaml, or start a new home.',
-      );
-    }
-    return this.#kms.unwrap(context, row.wrapped_key);
+    return this.#open(row);
   }
+
+  async #open({ tenant, provider, wrapped_key }: Row<'tenant_keys'>): Promise<Buffer> {
+    const [first, second] = [this.#kms, this.#previous].filter((kms) => kms?.provider === provider);
+    if (!first) {
+      const message = `This home's keys are wrapped by the ${provider} KMS, but config.yaml names the ${this.#kms.provider} one.`;
+      throw new OutkeyError('kms_unavailable', message, `Restore the kms section of config.yaml. ${HOW_TO_MOVE}`);
+    }
+    return first.unwrap(contextOf(tenant), wrapped_key).catch((error: unknown) => {
+      // The present key's failure is the one to report.
+      if (second) return second.unwrap(contextOf(tenant), wrapped_key).catch(() => Promise.reject(error));
+      throw error instanceof OutkeyError
+        ? new OutkeyError(error.code, error.message, `${error.fix} ${HOW_TO_MOVE}`, { cause: error })
+        : error;
+    });
+  }
+}
+
+function contextOf(tenant: string): KeyContext {
+  return { tenant, kind: 'tenant', id: '1' };
 }
 
 export function unsealOrThrow(key: Buffer, context: KeyContext, sealed: Buffer, binding = bindingOf(context)): Buffer {

@@ -51,7 +51,7 @@ test.each([
   ['upstream:\n  ca: [absent.pem]', 'Check the path'],
   ['upstream:\n  ca: [config.yaml]', 'openssl x509'],
   ['upstream:\n  allowAddresses: [10/8]', '10.0.0.0/8'],
-  ['kms:\n  provider: vault', 'local, aws'],
+  ['kms:\n  provider: azure', 'local, aws'],
   ['version: 1\nkms: { provider: aws }', 'Give it a value'],
   ['version: 1\nkms: { keyId: alias/a }', 'aws'],
 ])('%j is refused at its line, with the fix', (text, fix) => {

@@ -1,0 +1,105 @@
+import { randomBytes } from 'node:crypto';
+import { rmSync } from 'node:fs';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { Authority } from '../../broker/authority/authority.ts';
+import { loadConfig } from '../../core/config.ts';
+import { openDatabase } from '../../core/database.ts';
+import { openKms } from '../../core/kms/open.ts';
+import { setSecret } from '../support/broker.ts';
+import { createTestHome } from '../support/home.ts';
+import { KEY } from '../support/stage.ts';
+import { CAN_RUN_VAULT, startVault } from '../support/vault.ts';
+
+function newHome(config) {
+  const home = createTestHome(config);
+  onTestFinished(() => home.remove());
+  return home;
+}
+
+/** Opens the home afresh, as a restarted daemon would. */
+async function withKeys(home, use) {
+  const database = openDatabase(home);
+  return use(await Authority.open({ home, config: loadConfig(home), database })).finally(() => database.destroy());
+}
+const readSecret = (home) =>
+  withKeys(home, async ({ secrets }) => (await secrets.open('default', 'key')).value.reveal());
+const SNAPSHOT = { tenant: 'default', kind: 'snapshot', id: 'sn-1' };
+
+test("a home moves to a new local key, and its secrets and its snapshots' keys open before, during and after", async () => {
+  const home = newHome();
+  await setSecret(home, 'key', KEY);
+  const { key, wrapped } = await withKeys(home, ({ keys }) => keys.generate(SNAPSHOT));
+
+  home.write('config.yaml', { kms: { keyFile: 'new.key' } });
+  expect(await home.run(['key', 'rotate'])).toMatchObject({ code: 1, stderr: expect.stringContaining('previousKms') });
+
+  home.write('config.yaml', { kms: { keyFile: 'new.key' }, previousKms: { provider: 'local' } });
+  expect(await readSecret(home)).toBe(KEY);
+  expect(await home.run(['key', 'rotate'])).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining('Wrapped 1 key'),
+  });
+
+  home.write('config.yaml', { kms: { keyFile: 'new.key' } });
+  rmSync(home.masterKey);
+  expect(await readSecret(home)).toBe(KEY);
+  expect(await withKeys(home, ({ keys }) => keys.unwrap(SNAPSHOT, wrapped))).toEqual(key);
+});
+
+test('a Vault that would be reached in the clear is refused', () => {
+  const home = newHome({ kms: { provider: 'vault', address: 'http://vault.example.test', key: 'k' } });
+  expect(() => loadConfig(home)).toThrow(/in the clear/);
+});
+
+describe.skipIf(!CAN_RUN_VAULT)('Vault transit', () => {
+  let vault;
+  beforeAll(async () => void (vault = await startVault()), 900_000);
+  afterAll(() => vault?.stop());
+
+  async function vaultHome(more = {}) {
+    const name = `key-${randomBytes(4).toString('hex')}`;
+    await vault.post(`transit/keys/${name}`);
+    const kms = { provider: 'vault', address: vault.address, key: name, tokenFile: 'token' };
+    const home = newHome({ kms, ...more });
+    home.write('token', `${vault.token}\n`);
+    return { home, name, kms };
+  }
+
+  test('unwraps only under the same context, and says what is wrong with a token', async () => {
+    const { home } = await vaultHome();
+    const kms = await openKms(loadConfig(home).kms);
+    const key = randomBytes(32);
+    const wrapped = await kms.wrap(SNAPSHOT, key);
+    expect(await kms.unwrap(SNAPSHOT, wrapped)).toEqual(key);
+    await expect(kms.unwrap({ ...SNAPSHOT, tenant: 'other' }, wrapped)).rejects.toThrow(/status 400/);
+    home.write('token', 'wrong');
+    await expect(kms.unwrap(SNAPSHOT, wrapped)).rejects.toMatchObject({
+      code: 'kms_unavailable',
+      message: expect.stringMatching(/403.*permission denied/),
+    });
+  });
+
+  test('after a rotation in Vault and `key rotate`, the old version can be retired; without, it stops everything', async () => {
+    const [rewrapped, forgotten] = [await vaultHome(), await vaultHome()];
+    for (const { home, name } of [rewrapped, forgotten]) {
+      await setSecret(home, 'key', KEY);
+      await vault.post(`transit/keys/${name}/rotate`);
+    }
+    expect((await rewrapped.home.run(['key', 'rotate'])).code).toBe(0);
+    for (const { name } of [rewrapped, forgotten])
+      await vault.post(`transit/keys/${name}/config`, { min_decryption_version: 2 });
+    expect(await readSecret(rewrapped.home)).toBe(KEY);
+    await expect(readSecret(forgotten.home)).rejects.toThrow(/Vault could not decrypt.*too old/);
+  });
+
+  test('a home moves there from its local key', async () => {
+    const { home, kms } = await vaultHome();
+    home.write('config.yaml', {});
+    await setSecret(home, 'key', KEY);
+    home.write('config.yaml', { kms, previousKms: {} });
+    expect((await home.run(['key', 'rotate'])).stderr).toContain('under the vault KMS');
+    home.write('config.yaml', { kms });
+    rmSync(home.masterKey);
+    expect(await readSecret(home)).toBe(KEY);
+  });
+});
