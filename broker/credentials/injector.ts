@@ -4,6 +4,8 @@ import type { RequestHead } from './message.ts';
 export interface Injector {
   /** The slot, as a refusal names it. */
   readonly slot: string;
+  /** Whether this request's body could hold the slot, and so must be read first. */
+  readsBody?(head: RequestHead): boolean;
   /** The keys that the guest put in the slot. */
   presented(head: RequestHead): string[];
   /** Whether the guest sent this slot, which decides between a credential's several. */

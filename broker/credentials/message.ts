@@ -10,8 +10,11 @@ export interface Header {
 
 export interface RequestHead {
   readonly headers: readonly Header[];
+  readonly path: string;
   /** What follows the "?", if there is one. */
   readonly query: string | undefined;
+  /** The whole body, if a slot had it read. */
+  readonly body?: string | undefined;
 }
 
 /** RFC 9110, section 7.6.1, and the fields addressed to a proxy. */
@@ -66,4 +69,8 @@ export function withHeader(headers: readonly Header[], name: string, value: stri
 export function endToEnd(headers: readonly Header[]): Header[] {
   const named = new Set(tokensOf(headers, 'connection'));
   return headers.filter(({ name }) => !HOP_BY_HOP.has(name) && (name === 'content-length' || !named.has(name)));
+}
+
+export function mediaTypeOf({ headers }: RequestHead): string {
+  return valuesOf(headers, 'content-type')[0]?.split(/[;, ]/, 1)[0]?.toLowerCase() ?? '';
 }

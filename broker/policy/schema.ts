@@ -44,22 +44,32 @@ const basic = mapping({
   params: { fix: 'Write { user: bot }, or { password: "" } if the secret is the user name.' },
 });
 
+const field = z.string().regex(/^[\w.-]{1,64}$/, 'Give the name of a parameter or field, such as key.');
+const subprotocol = z
+  .string()
+  .regex(/^[\w.-]{1,128}$/, 'Give what comes before the key, such as "openai-insecure-api-key.".');
+const path = z
+  .string()
+  .max(256)
+  .regex(/^(\/([\w.-]+|\*))*\/[\w.-]*\{secret\}$/, 'Write the path up to the key, such as "/services/*/*/{secret}".');
+
+/** By the key that names them. A header is the kind that is left. */
+const KINDS: Record<string, z.ZodType<Injection>> = {
+  basic: mapping({ basic }).transform((spec) => ({ kind: 'basic', ...spec.basic })),
+  query: mapping({ query: field }).transform((spec) => ({ kind: 'query', name: spec.query })),
+  form: mapping({ form: field }).transform((spec) => ({ kind: 'form', name: spec.form })),
+  json: mapping({ json: field }).transform((spec) => ({ kind: 'json', name: spec.json })),
+  path: mapping({ path }).transform((spec) => ({ kind: 'path', template: spec.path })),
+  subprotocol: mapping({ subprotocol }).transform((spec) => ({ kind: 'subprotocol', prefix: spec.subprotocol })),
+};
+
 const injection = chosenBy<Injection>((value) => {
-  if (hasKey(value, 'basic')) return mapping({ basic }).transform((spec) => ({ kind: 'basic', ...spec.basic }));
-  if (hasKey(value, 'query')) {
-    const query = z.string().regex(/^[\w.-]{1,64}$/, 'Give the name of a query parameter, such as key.');
-    return mapping({ query }).transform((spec) => ({ kind: 'query', name: spec.query }));
-  }
-  if (hasKey(value, 'subprotocol')) {
-    const subprotocol = z
-      .string()
-      .regex(/^[\w.-]{1,128}$/, 'Give what comes before the key, such as "openai-insecure-api-key.".');
-    return mapping({ subprotocol }).transform((spec) => ({ kind: 'subprotocol', prefix: spec.subprotocol }));
-  }
+  const named = Object.entries(KINDS).find(([key]) => hasKey(value, key));
+  if (named) return named[1];
   if (typeof value === 'object' && value !== null) {
     // The other kinds' keys are listed so that a misspelling of one is recognised.
-    const others = { basic: z.never().optional(), query: z.never().optional(), subprotocol: z.never().optional() };
-    const header = mapping({ header: headerName, prefix: headerText.default(''), ...others });
+    const others = Object.fromEntries(Object.keys(KINDS).map((key) => [key, z.never().optional()]));
+    const header = mapping({ ...others, header: headerName, prefix: headerText.default('') });
     return header.transform((spec) => ({ kind: 'header', name: spec.header, prefix: spec.prefix }));
   }
   const fix = 'Write bearer, { header: x-api-key }, { basic: { user: bot } } or { query: key }.';

@@ -48,7 +48,7 @@ export function canonicalise(request: GuestRequest, route: Route, canUpgrade: bo
   const has = (name: string): boolean => valuesOf(headers, name).length > 0;
   return {
     target: { method, ...origin, path },
-    head: { headers: without(endToEnd(headers), 'host', 'expect'), query },
+    head: { headers: without(endToEnd(headers), 'host', 'expect'), path, query },
     wantsHttp2:
       version === '2' &&
       (tokensOf(headers, 'te').includes('trailers') || (body !== undefined && !has('content-length'))),

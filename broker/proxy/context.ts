@@ -7,6 +7,7 @@ import type { RequestFacts } from '../audit/record.ts';
 import type { Policy, Scheme } from '../policy/model.ts';
 import type { Leaves } from '../tls/leaves.ts';
 import type { TokenBucket } from '../token-bucket.ts';
+import type { Inspection } from './inspect.ts';
 import type { Leases } from './leases.ts';
 import { Refusal } from './refusal.ts';
 import type { Upstream } from './upstream.ts';
@@ -17,6 +18,7 @@ export interface SandboxContext {
   policy: Policy;
   readonly ledger: Ledger;
   readonly leases: Leases;
+  readonly inspection: Inspection;
   readonly leaves: Leaves;
   readonly upstream: Upstream;
   readonly handshakes: TokenBucket;

@@ -1,12 +1,16 @@
 // The stages of a request: canonicalise → decide → screen keys → audit → inject → forward → scrub → audit.
+import { Readable } from 'node:stream';
 import type { Outcome, RequestFacts } from '../audit/record.ts';
+import { type RequestHead, withHeader } from '../credentials/message.ts';
 import { credentialsFor, decide } from '../policy/decide.ts';
+import type { Credential } from '../policy/model.ts';
 import { type CanonicalRequest, canonicalise, type Route } from './canonicalise.ts';
 import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
 import type { GuestReply, GuestRequest } from './downstream.ts';
 import { echoesOf } from './echoes.ts';
 import { screenKeys } from './foreign-keys.ts';
 import { chooseLease, inject, leaseAll, type LeasedCredential } from './inject.ts';
+import { needsInspection } from './inspect.ts';
 import { Refusal, sendRefusal, unlessAborted } from './refusal.ts';
 import { relay, type ReplyGuard } from './relay.ts';
 import { askForScannable } from './scannable.ts';
@@ -28,6 +32,16 @@ interface Cleared extends CanonicalRequest {
 
 /** Answers one request, and leaves exactly one audit entry for it. */
 export async function exchange(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
+  const { body } = incoming.request;
+  try {
+    await answer(sandbox, incoming);
+  } finally {
+    // What is left of the body must not stand in the way of the connection's next request.
+    if (body) sandbox.inspection.release(body.resume());
+  }
+}
+
+async function answer(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
   const { request, reply, route } = incoming;
   const facts = newFacts(sandbox, 'port' in route ? route : {});
   facts.method = request.method || null;
@@ -59,8 +73,6 @@ export async function exchange(sandbox: SandboxContext, incoming: Incoming): Pro
     scrubbed: cleared.guard?.scrubber.count || undefined,
   });
   if (refusal) sendRefusal(reply, refusal, facts);
-  // What is left of the body must not stand in the way of the connection's next request.
-  request.body?.resume();
 }
 
 /** Fills in `facts` as it learns them, so that a refusal is recorded with all that was known. */
@@ -76,7 +88,11 @@ async function judge(sandbox: SandboxContext, incoming: Incoming, facts: Request
   const credentials = credentialsFor(policy, request.target.host);
   if (credentials.length === 0) return request;
   const placeholders = await unlessAborted(leases.placeholders(), incoming.signal);
-  const screened = screenKeys(request.head, { credentials, permits, placeholders });
+  const screened = screenKeys(await withBody(sandbox, incoming, request, credentials), {
+    credentials,
+    permits,
+    placeholders,
+  });
   const head = askForScannable(screened.head, permits);
   // All of the host's secrets are needed: one request can read back what another sent.
   const leased = await unlessAborted(leaseAll(leases, credentials), incoming.signal);
@@ -84,13 +100,31 @@ async function judge(sandbox: SandboxContext, incoming: Incoming, facts: Request
   return { ...request, head, lease, guard: { scrubber: new Scrubber(leased.map(echoesOf)), permits } };
 }
 
+async function withBody(
+  { inspection }: SandboxContext,
+  { request: { body }, reply, signal }: Incoming,
+  { head, expectsContinue }: CanonicalRequest,
+  credentials: readonly Credential[],
+): Promise<RequestHead> {
+  if (!body || !needsInspection(head, credentials)) return head;
+  if (expectsContinue) reply.sendContinue();
+  return { ...head, body: await inspection.read(body, signal) };
+}
+
 async function send(sandbox: SandboxContext, { request, reply, signal }: Incoming, cleared: Cleared): Promise<void> {
   const { target, lease, guard, wantsHttp2 } = cleared;
-  if (cleared.expectsContinue) reply.sendContinue();
-  const head = lease ? inject(cleared.head, lease) : cleared.head;
+  if (cleared.expectsContinue && cleared.head.body === undefined) reply.sendContinue();
+  const { head, body } = framed(lease ? inject(cleared.head, lease) : cleared.head, request.body);
   const isWebSocket = reply.switchProtocols !== undefined;
-  const received = await sandbox.upstream.send({ target, head, body: request.body, wantsHttp2, isWebSocket, signal });
+  const received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, signal });
   await relay(received, { reply, method: target.method, guard, signal });
+}
+
+/** A body that was read is sent from memory, with the length that it has now. */
+function framed(head: RequestHead, stream: Readable | undefined): { head: RequestHead; body: Readable | undefined } {
+  if (head.body === undefined) return { head, body: stream };
+  const headers = withHeader(head.headers, 'content-length', String(head.body.length));
+  return { head: { ...head, headers }, body: Readable.from([Buffer.from(head.body, 'latin1')]) };
 }
 
 function outcomeOf(refusal: Refusal, reply: GuestReply): Outcome & { error: string; reason: string } {

@@ -1,8 +1,10 @@
 // With an outsider's key, an allowed host is a way out: the guest could upload to the outsider's account.
 import { authorizationKeys } from '../credentials/authorization.ts';
+import type { Injector } from '../credentials/injector.ts';
 import { type Injection, injectorFor } from '../credentials/kinds.ts';
 import { type RequestHead, valuesOf, without } from '../credentials/message.ts';
 import type { Credential, Permit } from '../policy/model.ts';
+import { unreadable } from './inspect.ts';
 import { Refusal } from './refusal.ts';
 
 export interface KeyCheck {
@@ -29,7 +31,7 @@ export function screenKeys(head: RequestHead, check: KeyCheck): Screened {
   );
   const doubtful = authorizationKeys(head, prefixes).filter((keys) => keys.some(isForeign));
   const injectors = slotsOf(check).map(injectorFor);
-  const declared = injectors.find((injector) => injector.presented(head).some(isForeign));
+  const declared = injectors.find((injector) => keysIn(injector, head).some(isForeign));
   const slot = doubtful.every((keys) => isOurPair(keys, check)) ? declared?.slot : 'the Authorization header';
   if (check.permits.includes('foreign-keys')) return { head, hasOwnKey: slot !== undefined };
   if (slot !== undefined) throw foreign(slot);
@@ -42,6 +44,14 @@ function isOurPair(keys: readonly string[], check: KeyCheck): boolean {
   const fixedHalves = slotsOf(check).map((inject) => (inject.kind === 'basic' ? (inject.user ?? inject.password) : ''));
   const isEmptyPair = keys.length === 2 && keys.every((key) => key === '' || fixedHalves.includes(key));
   return isEmptyPair || keys.some((key) => check.placeholders.includes(key));
+}
+
+function keysIn(injector: Injector, head: RequestHead): string[] {
+  try {
+    return injector.presented(head);
+  } catch (error) {
+    throw error instanceof SyntaxError ? unreadable('be plain JSON, nested no deeper than a parser can follow') : error;
+  }
 }
 
 function slotsOf({ credentials }: KeyCheck): Injection[] {

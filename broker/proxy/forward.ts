@@ -97,8 +97,8 @@ export function forward(upstream: Dispatcher, outgoing: Outgoing): Promise<Reply
   });
 }
 
-export function pathOf({ target, head }: Outgoing): string {
-  return head.query === undefined ? target.path : `${target.path}?${head.query}`;
+export function pathOf({ head }: Outgoing): string {
+  return head.query === undefined ? head.path : `${head.path}?${head.query}`;
 }
 
 function decode(raw: unknown): Header[] {

@@ -9,6 +9,7 @@ import type { Policy } from '../policy/model.ts';
 import { Acceptor } from '../proxy/accept.ts';
 import type { SandboxContext } from '../proxy/context.ts';
 import { createDialer, type Dialer } from '../proxy/dial.ts';
+import { Inspection } from '../proxy/inspect.ts';
 import { Leases } from '../proxy/leases.ts';
 import { Upstream } from '../proxy/upstream.ts';
 import { Leaves } from '../tls/leaves.ts';
@@ -48,6 +49,7 @@ export class Worker {
       policy,
       ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
       leases: this.#leasesFor(subject.sandbox),
+      inspection: new Inspection(),
       leaves: this.#leaves,
       upstream: new Upstream(this.#dialer, 2 * limits.connections),
       handshakes: new TokenBucket(limits.handshakesPerSecond * 2, 2000),

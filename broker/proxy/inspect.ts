@@ -1,0 +1,72 @@
+// Reading a request's body, where a key may be in it. Every other body is streamed.
+import type { Readable } from 'node:stream';
+import { injectorFor } from '../credentials/kinds.ts';
+import { type RequestHead, tokensOf, valuesOf } from '../credentials/message.ts';
+import type { Credential } from '../policy/model.ts';
+import { MAX_INSPECTED_BYTES, MAX_INSPECTED_BYTES_AT_ONCE } from './limits.ts';
+import { Refusal, unlessAborted } from './refusal.ts';
+
+/** Whether the body must be read. It throws for one that must be, and cannot. */
+export function needsInspection(head: RequestHead, credentials: readonly Credential[]): boolean {
+  const readers = credentials.flatMap(({ inject }) => inject.flatMap((slot) => injectorFor(slot).readsBody ?? []));
+  if (readers.length === 0) return false;
+  // Servers differ on which of two types counts.
+  if (tokensOf(head.headers, 'content-type').length > 1) throw unreadable('have one Content-Type');
+  if (!readers.some((readsBody) => readsBody(head))) return false;
+  if (tokensOf(head.headers, 'content-encoding').some((coding) => coding !== 'identity'))
+    throw unreadable('not be compressed');
+  if (Number(valuesOf(head.headers, 'content-length')[0]) > MAX_INSPECTED_BYTES) throw tooLarge();
+  return true;
+}
+
+/** One sandbox's bodies in memory. */
+export class Inspection {
+  readonly #held = new Map<Readable, number>();
+  #total = 0;
+
+  /** The body, one byte a character. It counts against the sandbox's share until `release`. */
+  read(body: Readable, signal: AbortSignal): Promise<string> {
+    const whole = new Promise<string>((resolve, reject) => {
+      let text = '';
+      const take = (chunk: Buffer): void => {
+        const refusal = this.#objection(text.length, chunk.length);
+        if (refusal || !this.#held.has(body)) {
+          body.off('data', take);
+          return reject(refusal);
+        }
+        text += chunk.toString('latin1');
+        this.#held.set(body, text.length);
+        this.#total += chunk.length;
+      };
+      this.#held.set(body, 0);
+      body.on('data', take).once('end', () => resolve(text));
+    });
+    return unlessAborted(whole, signal);
+  }
+
+  /** Harmless for a body that was not read. */
+  release(body: Readable): void {
+    this.#total -= this.#held.get(body) ?? 0;
+    this.#held.delete(body);
+  }
+
+  #objection(bytes: number, more: number): Refusal | undefined {
+    if (bytes + more > MAX_INSPECTED_BYTES) return tooLarge();
+    if (this.#total + more <= MAX_INSPECTED_BYTES_AT_ONCE) return undefined;
+    return new Refusal(
+      'inspection_budget',
+      'Too many bodies are being checked for keys at once. Send fewer at a time.',
+    );
+  }
+}
+
+export function unreadable(demand: string): Refusal {
+  return new Refusal('unsupported_request', `This body could hold a key, so it must ${demand}.`);
+}
+
+function tooLarge(): Refusal {
+  return new Refusal(
+    'body_too_large',
+    `This body could hold a key, so it may have at most ${MAX_INSPECTED_BYTES} bytes.`,
+  );
+}
