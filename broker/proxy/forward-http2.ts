@@ -103,10 +103,17 @@ export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): P
       (_fields: IncomingHttpHeaders, _flags: number, raw: string[] = []) => (trailers = regularFields(raw)),
     );
     stream.on('data', (chunk: Buffer) => replyBody.push(chunk) || stream.pause());
+    // Node also ends a stream that was lost or reset, even with no error code. Only a true end precedes the close.
+    let endedOpen = false;
+    const push = stream.push.bind(stream);
+    stream.push = (chunk: unknown) => {
+      endedOpen ||= chunk === null && !stream.closed;
+      return push(chunk);
+    };
     stream.once('end', () => {
-      // Node also ends a stream whose connection was lost, and only the reset code tells.
-      isWhole = !stream.rstCode;
+      isWhole = endedOpen;
       if (isWhole) replyBody.push(null);
+      else fail();
     });
     stream.once('response', (fields: IncomingHttpHeaders, flags: number, raw: string[] = []) => {
       const isEmpty = (flags & constants.NGHTTP2_FLAG_END_STREAM) !== 0;

@@ -37,21 +37,38 @@ export class Http2Front {
   serve(socket: Socket, route: Destination): void {
     this.#server.once('session', (session) => {
       let streams = 0;
-      const idle = setTimeout(() => streams === 0 && session.destroy(), HEAD_TIMEOUT_MS);
-      session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, flags: number, raw: string[]) => {
-        streams += 1;
-        stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
-        this.#take(stream, fields, flags, raw, route);
-      });
-      session.once('close', () => clearTimeout(idle));
-      session.on('error', (error) => {
-        if (!codeOf(error)?.startsWith('ERR_HTTP2')) return;
-        const reason = `This is not well-formed HTTP/2, or is more than its limits allow (${codeOf(error)}).`;
+      let lastSeen = 0;
+      const record = (cause: string): void => {
+        const reason = `This is not well-formed HTTP/2, or is more than its limits allow (${cause}).`;
         this.#sandbox.ledger.refusal(newFacts(this.#sandbox, route), {
           status: null,
           error: 'malformed_request',
           reason,
         });
+      };
+      // A head that is far too large, stalls or is the connection's first bad one shows only in nghttp2's count.
+      const recordUnseen = (): void => {
+        const { lastProcStreamID: lastBegun = 0 } = session.state;
+        if (lastBegun <= lastSeen) return;
+        lastSeen = lastBegun;
+        record("a request's head was refused or never finished");
+      };
+      const idle = setTimeout(() => {
+        if (streams > 0) return;
+        recordUnseen();
+        session.destroy();
+      }, HEAD_TIMEOUT_MS);
+      session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, flags: number, raw: string[]) => {
+        streams += 1;
+        lastSeen = stream.id ?? lastSeen;
+        stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
+        this.#take(stream, fields, flags, raw, route);
+      });
+      socket.prependOnceListener('close', recordUnseen).prependOnceListener('error', recordUnseen);
+      session.once('goaway', recordUnseen).once('close', () => clearTimeout(idle));
+      session.on('error', (error) => {
+        const code = codeOf(error);
+        if (code?.startsWith('ERR_HTTP2')) record(code);
       });
     });
     // Only Node's own TLS server clears this flag, and HTTP/2 would wait for that for ever.

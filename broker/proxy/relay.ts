@@ -72,8 +72,8 @@ function carriesBody({ status, headers, isEmpty, isHttp2 }: Reply, method: strin
   return method !== 'HEAD' && status !== 204 && status !== 304 && !isEmpty && !hasNoLength;
 }
 
-function bodyScrubber({ headers, isHttp2 }: Reply, scrubber: Scrubber): BodyScrubber {
-  const isMessages = isHttp2 && valuesOf(headers, 'content-type').some((type) => MESSAGE_STREAM.test(type));
+function bodyScrubber({ headers }: Reply, scrubber: Scrubber): BodyScrubber {
+  const isMessages = valuesOf(headers, 'content-type').some((type) => MESSAGE_STREAM.test(type));
   return isMessages ? new MessageScrubber(scrubber.keepLengths()) : scrubber;
 }
 

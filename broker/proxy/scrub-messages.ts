@@ -28,7 +28,8 @@ export class MessageScrubber implements BodyScrubber {
         if ((this.#remaining -= taken.length) === 0) parts.push(this.#scrubber.end());
       } else if ((this.#prefix = Buffer.concat([this.#prefix, taken])).length === PREFIX_BYTES) {
         if (!PLAIN_FLAGS.includes(this.#prefix.readUInt8(0))) throw unreadable('holds a compressed message');
-        parts.push(this.#prefix);
+        // A body that only claims to be messages could begin a secret here.
+        parts.push(this.#scrubber.push(this.#prefix));
         this.#remaining = this.#prefix.readUInt32BE(1);
         this.#prefix = Buffer.alloc(0);
       }

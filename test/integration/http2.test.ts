@@ -169,6 +169,20 @@ test.for([
   expect(seen).toEqual([]);
 });
 
+test.for([
+  ['far too many fields', Object.fromEntries(Array.from({ length: 600 }, (_, index) => [`x-${index}`, '1']))],
+  ['a length and no body', { 'content-length': '5' }],
+])('a head with %s, which nghttp2 resets itself, is recorded', async ([, headers]) => {
+  const count = async () =>
+    (await stage.home.auditEntries()).filter(({ error }) => error === 'malformed_request').length;
+  const before = await count();
+  const session = await stage.http2(OLD);
+  await expect(ask(session, { ':path': '/', ...headers })).rejects.toThrow(/NGHTTP2/);
+  session.close();
+  await eventually(async () => expect(await count()).toBe(before + 1));
+  expect(seen).toEqual([]);
+});
+
 test('a flood of resets ends its own connection, and no other', async () => {
   const [flooder, quiet] = [await stage.http2(OLD), await stage.http2(OLD)];
   const closed = new Promise((resolve) => flooder.once('close', resolve));
@@ -183,4 +197,37 @@ test('a flood of resets ends its own connection, and no other', async () => {
   await closed;
   expect(await text(quiet.request({ ':path': '/' }))).toBe('ok');
   expect(stage.broker.log()).toBe('');
+});
+
+test('a reset with no error code is a failure too, before the head and after it', async () => {
+  const session = await stage.http2(NEW);
+  handler = ({ stream }) => stream.destroy();
+  expect(JSON.parse((await ask(session, { ':path': '/' })).content).error).toBe('upstream_failed');
+
+  let origin;
+  handler = ({ stream }, response) => {
+    origin = stream;
+    // More than the windows hold, so that the stream cannot be ended ahead of the reset.
+    response.write(Buffer.alloc(2 ** 21, '\n'));
+  };
+  const stream = session.request({ ':path': '/' });
+  await once(stream, 'response');
+  origin.destroy();
+  await expect(buffer(stream)).rejects.toMatchObject({ code: 'ERR_HTTP2_STREAM_ERROR' });
+});
+
+test.for([OLD, NEW])('a compressed message from %s is withheld, and no secret hides in a prefix', async (host) => {
+  const session = await stage.http2(host);
+  const receive = async (...parts) => {
+    handler = (_, response) =>
+      response
+        .writeHead(200, { 'content-type': 'application/connect+json' })
+        .end(Buffer.concat(parts.map((part) => Buffer.from(part))));
+    const stream = session.request({ ':path': '/messages' }).on('error', () => {});
+    let received = '';
+    await new Promise((resolve) => stream.on('data', (data) => (received += data)).once('close', resolve));
+    return received;
+  };
+  expect(await receive([1, 0, 0, 0, 6], 'packed')).toBe('');
+  expect(await receive([0], KEY, '\n')).not.toContain(KEY);
 });
