@@ -21,12 +21,13 @@ export function peekServerName(socket: Socket): Promise<string | undefined> {
       if (settled) return;
       settled = true;
       clearTimeout(timer);
-      socket.off('data', onData).off('close', giveUp).pause().unshift(Buffer.concat(seen));
+      socket.off('data', onData).off('close', onClose).pause().unshift(Buffer.concat(seen));
       setImmediate(() => probe.destroy());
       if (outcome instanceof Refusal) reject(outcome);
       else resolve(outcome && canonicalHost(outcome));
     };
     const giveUp = (): void => settle();
+    const onClose = (): void => settle(new Refusal('handshake_failed', 'The client hung up within its TLS hello.'));
     const onData = (chunk: Buffer): void => {
       seen.push(chunk);
       if ((bytes += chunk.length) > MAX_HEAD_BYTES) giveUp();
@@ -41,7 +42,7 @@ export function peekServerName(socket: Socket): Promise<string | undefined> {
     });
     const timer = setTimeout(() => settle(new Refusal('timeout', 'The TLS handshake stalled.')), HANDSHAKE_TIMEOUT_MS);
     probe.on('error', giveUp);
-    socket.on('data', onData).once('close', giveUp).resume();
+    socket.on('data', onData).once('close', onClose).resume();
   });
 }
 

@@ -1,5 +1,6 @@
 import type { Duplex, Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { LINGER_MS } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
 /**
@@ -8,12 +9,19 @@ import { Refusal } from './refusal.ts';
  */
 export async function splice(guest: Duplex, origin: Duplex, filter?: Transform): Promise<void> {
   guest.allowHalfOpen = origin.allowHalfOpen = true;
+  // Two pipelines listen to each side, which is enough for Node to warn of a leak.
+  for (const side of [guest, origin]) side.setMaxListeners(side.getMaxListeners() * 2);
+  // Once both have ended, nothing else would stop the wait for an origin that does not take the last bytes.
+  let linger: NodeJS.Timeout | undefined;
+  const onGone = (): void => void (linger = setTimeout(() => origin.destroy(), LINGER_MS));
+  guest.once('close', onGone);
   try {
     await Promise.all([pipeline(guest, origin), filter ? pipeline(origin, filter, guest) : pipeline(origin, guest)]);
   } catch {
     if (filter?.errored instanceof Refusal) throw filter.errored;
   } finally {
-    guest.destroy();
+    clearTimeout(linger);
+    guest.off('close', onGone).destroy();
     origin.destroy();
   }
 }

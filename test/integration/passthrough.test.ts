@@ -2,11 +2,13 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:https';
 import { createServer as createTcpServer } from 'node:net';
+import { Duplex } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { explain } from '../../broker/policy/explain.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { parseTargets } from '../../broker/policy/pattern.ts';
+import { splice } from '../../broker/proxy/splice.ts';
 import { talk } from '../support/broker.ts';
 import { eventually } from '../support/eventually.ts';
 import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
@@ -89,6 +91,29 @@ test('raw TCP lets the server speak first, keeps a half-closed connection, and i
     ]),
   );
   expect(await talk(await stage.broker.tunnel(`${DATABASE}:5433`), '\0binary')).toBe('');
+});
+
+test('a guest that is gone does not wait for an origin that has stopped reading', async () => {
+  const guest = new Duplex({ read() {}, write: (_chunk, _encoding, done) => done() });
+  const origin = new Duplex({ read() {}, write() {} });
+  guest.push('last');
+  for (const side of [guest, origin]) side.push(null);
+  await splice(guest, origin);
+  expect(origin.destroyed).toBe(true);
+});
+
+test('a hello that is cut short or malformed is recorded', async () => {
+  for (const [host, bytes] of [
+    ['short.pinned.test', '\x16\x03\x01\x01\x00\x01'],
+    ['wrong.pinned.test', '\x16\x03\x01\x00\x04\x09\x00\x00\x00'],
+  ]) {
+    (await stage.broker.tunnel(`${host}:443`))
+      .on('error', () => {})
+      .resume()
+      .end(bytes, 'latin1');
+    await eventually(async () => expect(await entriesOf(host)).toMatchObject([{ error: 'handshake_failed' }]));
+  }
+  expect(stage.broker.log()).toBe('');
 });
 
 test('the address guard holds for raw TCP', async () => {
