@@ -9,13 +9,18 @@ import type { Scrubber } from './scrub.ts';
 const OPCODES = { text: 1, binary: 2, close: 8, ping: 9, pong: 10 };
 const MAX_CONTROL_BYTES = 125;
 const NO_CLOSE_CODE = 1005;
+/** Each piece of a message costs memory beyond its bytes. The counts are those of ws's own client. */
+const LIMITS = { maxPayload: MAX_MESSAGE_BYTES, maxFragments: 16 * 1024, maxBufferedChunks: 256 * 1024 };
 
 /** Takes an origin's frames, and gives each message scrubbed and in one frame. */
 export function scrubFrames(scrubber: Scrubber): Transform {
-  const receiver = new Receiver({ isServer: false, maxPayload: MAX_MESSAGE_BYTES, skipUTF8Validation: true });
+  const receiver = new Receiver({ isServer: false, skipUTF8Validation: true, ...LIMITS });
   const frames = new Transform({
-    // A failure is reported below.
-    transform: (chunk: Buffer, _, done) => void receiver.write(chunk, (error) => error ?? done()),
+    transform(chunk: Buffer, _, done) {
+      // Nothing counts after a close frame. A failure is reported below.
+      if (receiver.writableEnded) done();
+      else receiver.write(chunk, (error) => error ?? done());
+    },
   });
   const send = (opcode: number, data: Buffer): void => {
     const payload = opcode >= OPCODES.close ? data.subarray(0, MAX_CONTROL_BYTES) : data;
@@ -32,7 +37,7 @@ export function scrubFrames(scrubber: Scrubber): Transform {
       send(OPCODES.close, Buffer.concat([Buffer.from(status), scrubber.whole(reason)]));
     })
     .on('error', (error) => {
-      const cause = `A WebSocket message is malformed or above ${MAX_MESSAGE_BYTES} bytes (${codeOf(error) ?? 'no code'})`;
+      const cause = `A WebSocket message is malformed, in too many pieces or above ${MAX_MESSAGE_BYTES} bytes (${codeOf(error) ?? 'no code'})`;
       frames.destroy(new Refusal('unscannable_reply', `${cause}, so it cannot be checked for secrets.`));
     });
   return frames;

@@ -5,7 +5,7 @@ import { createServer } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
-import { talk } from '../support/broker.ts';
+import { listenTo, talk } from '../support/broker.ts';
 import { eventually } from '../support/eventually.ts';
 import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
 import { KEY, request } from '../support/stage.ts';
@@ -147,4 +147,26 @@ test('an offer of h2c is turned down: the origin never sees it, and the request 
     status: 200,
     body: 'plain, upgrade undefined',
   });
+});
+
+test('a message in too many fragments ends the WebSocket, with a record', async () => {
+  const [[, { socket }], { client }] = await Promise.all([accepted(), dial(GUARDED, '/live/crumbs')]);
+  socket.write(Buffer.concat([Buffer.from([1, 1, 120]), Buffer.alloc(3 * 20_000, Buffer.from([0, 1, 120]))]));
+  expect((await once(client, 'close'))[0]).toBe(1006);
+  await eventually(async () =>
+    expect(await stage.entriesFor('/live/crumbs')).toMatchObject([{ error: 'unscannable_reply' }]),
+  );
+});
+
+test("bytes after the origin's close frame are dropped, and its hanging up still arrives", async () => {
+  const upgraded = new Promise((resolve) => (onUpgrade = (_, socket) => resolve(socket)));
+  const guest = await stage.broker.secure(GUARDED);
+  const heard = listenTo(guest);
+  guest.write(request('GET /live', 'Upgrade: websocket', 'Connection: Upgrade'));
+  const origin = await upgraded;
+  origin.resume().write('HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n\x88\0', 'latin1');
+  await eventually(() => expect(heard.text).toContain('\x88\0'));
+  origin.end(KEY);
+  await heard.closed;
+  expect([heard.text.slice(-2), stage.broker.log()]).toEqual(['\x88\0', '']);
 });
