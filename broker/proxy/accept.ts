@@ -85,8 +85,8 @@ export class Acceptor {
   }
 
   async #admitTls(socket: Socket, dialled: Dialled): Promise<void> {
+    takeHandshake(this.#sandbox);
     if (this.#sandbox.policy.opaque.some(({ kind, port }) => kind === 'tls' && port === dialled.port)) {
-      takeHandshake(this.#sandbox);
       const name = await peekServerName(socket);
       if (name === (dialled.host ?? name) && (await this.#passThrough(socket, 'tls', name, dialled.port))) return;
     }

@@ -16,6 +16,9 @@ import { relay, type ReplyGuard } from './relay.ts';
 import { askForScannable } from './scannable.ts';
 import { Scrubber } from './scrub.ts';
 
+/** HTTP/2 would carry a method of any length into the log. */
+const MAX_METHOD_CHARACTERS = 32;
+
 interface Incoming {
   readonly request: GuestRequest;
   readonly reply: GuestReply;
@@ -44,7 +47,7 @@ export async function exchange(sandbox: SandboxContext, incoming: Incoming): Pro
 async function answer(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
   const { request, reply, route } = incoming;
   const facts = newFacts(sandbox, 'port' in route ? route : {});
-  facts.method = request.method || null;
+  facts.method = request.method.slice(0, MAX_METHOD_CHARACTERS) || null;
   facts.path = /^\/[^?#]*/.exec(request.url)?.[0] ?? null;
   let cleared: Cleared;
   try {

@@ -27,7 +27,6 @@ export async function handshake(
   dialled: Dialled,
   onSecure: (socket: TLSSocket, destination: Destination) => void,
 ): Promise<void> {
-  takeHandshake(sandbox);
   // Clients send no SNI for an address, so its certificate must be ready beforehand.
   let host = dialled.host ?? dialled.address;
   const secureContext = host === undefined ? NO_CERTIFICATE : await certificateFor(sandbox, host);

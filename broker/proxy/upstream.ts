@@ -22,13 +22,13 @@ export class Upstream {
     this.#dial = limited(dial, maxConnections);
     this.#sessions = new Http2Sessions(this.#dial);
     this.#pool = new Agent({
-      connect: ({ protocol, hostname, port }, done) => {
+      connect: async ({ protocol, hostname, port }, done) => {
         const scheme = protocol === 'https:' ? 'https' : 'http';
         const host = hostname.includes(':') ? `[${hostname}]` : hostname;
-        this.#dial({ scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] }, ['http/1.1']).then(
-          (socket) => queueMicrotask(() => done(null, socket)),
-          (error: Error) => done(error, null),
-        );
+        const origin = { scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] } as const;
+        const result = await this.#dial(origin, ['http/1.1']).catch((error: Error) => error);
+        if (result instanceof Error) done(result, null);
+        else done(null, result);
       },
       maxHeaderSize: MAX_HEAD_BYTES,
       headersTimeout: SILENCE_TIMEOUT_MS,

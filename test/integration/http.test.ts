@@ -88,6 +88,7 @@ test.each(['日本.txt', 'café.txt'])('a download keeps its name, %s, after its
   stage.origin.handler = (_, { socket }) =>
     socket?.end(`HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n${field}\r\n\r\nok`);
   expect(await stage.broker.curl(API)).toMatchObject({ status: 200, head: expect.stringContaining(field), body: 'ok' });
+  expect((await stage.broker.curl('--http2', API)).head).toContain(field.toLowerCase());
 });
 
 test('a 304 that states a length is passed on', async () => {

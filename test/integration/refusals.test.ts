@@ -37,7 +37,7 @@ describe('with the default limits', () => {
     ['host_mismatch', 403, byCurl('-H', 'Host: other.example.test', API)],
     ['invalid_host', 403, byCurl('-H', 'Host: a b', API)],
     ['unsupported_request', 403, byCurl('-H', 'X-HTTP-Method-Override: DELETE', API)],
-    ['unsupported_request', 403, byCurl('-H', 'Connection: upgrade', '-H', 'Upgrade: websocket', API)],
+    ['unsupported_request', 403, byCurl('-H', 'Connection: upgrade', '-H', 'Upgrade: spdy/3.1', API)],
     ['unsupported_request', 403, byCurl('-H', 'Expect: miracles', API)],
     ['unsupported_request', 403, inTunnel(request('CONNECT api.example.test:443'))],
     ['request_too_large', 431, inTunnel(request('GET /', `X-Big: ${'a'.repeat(70_000)}`))],

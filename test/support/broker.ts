@@ -54,7 +54,10 @@ export async function startBroker(home: TestHome, policy: string): Promise<TestB
     log: () => log,
     async curl(...args) {
       const flags = ['-q', '-sSi', '--globoff', '--path-as-is', '--suppress-connect-headers', '-x', proxyUrl];
-      const result = await finish(spawn('curl', [...flags, '--cacert', caFile, ...args], { env: home.env }));
+      // A later --http2 overrides it.
+      const result = await finish(
+        spawn('curl', [...flags, '--http1.1', '--cacert', caFile, ...args], { env: home.env }),
+      );
       return { ...result, ...splitReply(result.stdout) };
     },
     async tunnel(authority) {

@@ -50,7 +50,7 @@ const bomb = Array.from({ length: 9 }, (_, n) => `a${n + 1}: &a${n + 1} [${`*a${
 
 test.each([
   [8, 'C12: a credential over http://', withRule('{ allow: http://a.test/, credential: api }'), 'Use https://'],
-  [8, 'C12: a pass-through host', `${CLEAN}passthrough: [a.test]`, 'does not support pass-through'],
+  [8, 'a URL for a pass-through host', `${CLEAN}passthrough: ['https://a.test']`, 'not a host name'],
   [8, 'C11: a credential with TRACE', withRule('{ allow: TRACE https://a.test/, credential: api }'), 'echoes'],
   [8, 'ask', withRule('ask: https://a.test/'), 'does not support "ask"'],
   [8, 'use', `${CLEAN}use: [{ preset: github }]`, 'does not support presets'],
