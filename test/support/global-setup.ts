@@ -2,7 +2,7 @@ import { findProgram } from '../../core/program.ts';
 import { installPackages } from '../../orchestrator/host/packages.ts';
 
 /** The programs that tests run on the host, with their packages. */
-const PROGRAMS = { curl: 'curl', openssl: 'openssl', python3: 'python3', 'mkfs.xfs': 'xfsprogs' };
+const PROGRAMS = { curl: 'curl', git: 'git', openssl: 'openssl', python3: 'python3', 'mkfs.xfs': 'xfsprogs' };
 
 export async function setup() {
   await installPackages(
