@@ -4,7 +4,7 @@ import { seal } from '../../core/kms/seal.ts';
 import { Secret } from '../../core/secret.ts';
 import { createPlaceholder, hasShapeOf } from '../credentials/placeholder.ts';
 import { type Keys, unsealOrThrow } from './keys.ts';
-import { checkSecretName, checkSecretValue, parseSealedHosts } from './secret-input.ts';
+import { checkSecretName, parseSealedHosts, parseSecretValue } from './secret-input.ts';
 import type { Row, Store } from './tables.ts';
 
 /** What is known of a secret without the KMS. */
@@ -33,14 +33,13 @@ export class Secrets {
   }
 
   /** Stores a new version. It keeps the placeholder, and the sealed hosts unless `hosts` names others. */
-  async set(tenant: string, name: string, value: Secret, hosts: readonly string[] = []): Promise<SecretInfo> {
+  async set(tenant: string, name: string, given: Secret, hosts: readonly string[] = []): Promise<SecretInfo> {
     checkSecretName(name);
-    checkSecretValue(value);
+    const value = parseSecretValue(given);
     const named = parseSealedHosts(hosts);
     await this.#prepareTenant(tenant);
     for (;;) {
-      const previous = await this.#find(tenant, name);
-      const row = await this.#nextVersion({ tenant, name }, previous, value, named);
+      const row = await this.#nextVersion({ tenant, name }, await this.#find(tenant, name), value, named);
       const { numInsertedOrUpdatedRows } = await this.#store
         .insertInto('secrets')
         .values(row)
@@ -54,6 +53,22 @@ export class Secrets {
       // The version is part of the seal, so a writer that lost a race seals again.
       if (numInsertedOrUpdatedRows === 1n) return infoOf(row);
     }
+  }
+
+  /** Stores a new version only while `ifVersion` is the present one. Undefined if it was set or removed meanwhile. */
+  async replace(tenant: string, name: string, given: Secret, ifVersion: number): Promise<SecretInfo | undefined> {
+    const value = parseSecretValue(given);
+    const previous = await this.#find(tenant, name);
+    if (!previous?.sealed_value || previous.version !== ifVersion) return undefined;
+    const row = await this.#nextVersion({ tenant, name }, previous, value, []);
+    const { numUpdatedRows } = await this.#store
+      .updateTable('secrets')
+      .set(row)
+      .where((where) => where.and({ tenant, name, version: ifVersion }))
+      // A removal leaves the version as it was.
+      .where('sealed_value', 'is not', null)
+      .executeTakeFirstOrThrow();
+    return numUpdatedRows === 1n ? infoOf(row) : undefined;
   }
 
   async list(tenant: string): Promise<SecretInfo[]> {

@@ -1,8 +1,10 @@
 import { randomInt } from 'node:crypto';
 import type { Secret } from '../../core/secret.ts';
+import { isDocument } from './document.ts';
 
 const ALPHABET = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789';
 const MIN_RANDOM_CHARACTERS = 12;
+const DOCUMENT_SHAPE = { prefix: '', length: 40 };
 
 /** Only prefixes that vendors publish are kept: a guess at one could copy part of a password. Longer ones come first. */
 const PUBLIC_PREFIXES = [
@@ -25,6 +27,7 @@ export function hasShapeOf(placeholder: string, secret: Secret): boolean {
 }
 
 function shapeOf(value: string): { prefix: string; length: number } {
+  if (isDocument(value)) return DOCUMENT_SHAPE;
   const prefix = PUBLIC_PREFIXES.map((pattern) => pattern.exec(value)?.[0]).find(Boolean) ?? '';
   return { prefix, length: Math.max(Buffer.byteLength(value), prefix.length + MIN_RANDOM_CHARACTERS) };
 }

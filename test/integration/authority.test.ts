@@ -1,10 +1,11 @@
-import { X509Certificate } from 'node:crypto';
+import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
 import { renameSync, rmSync } from 'node:fs';
 import { sql } from 'kysely';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Authority } from '../../broker/authority/authority.ts';
 import { loadConfig } from '../../core/config.ts';
 import { type Database, openDatabase } from '../../core/database.ts';
+import { pemBlocksOf } from '../../core/pem.ts';
 import { Secret } from '../../core/secret.ts';
 import { createTestHome, type TestHome } from '../support/home.ts';
 
@@ -55,6 +56,40 @@ test.each([
   await expect(secrets.set(tenant, name, new Secret('next'))).rejects.toMatchObject({ code: 'corrupt_data' });
 });
 
+test('replace stores a version only over the one that it names, and does not undo a removal', async () => {
+  const { secrets } = await open();
+  const { placeholder, hosts } = await secrets.set('t', 'key', new Secret('first'), ['a.example.test']);
+  const raced = await Promise.all(['b', 'c'].map((value) => secrets.replace('t', 'key', new Secret(value), 1)));
+  expect(raced.filter(Boolean)).toMatchObject([{ version: 2, placeholder, hosts }]);
+  expect((await secrets.open('t', 'key')).value.reveal()).toBe(raced[0] ? 'b' : 'c');
+  await secrets.remove('t', 'key');
+  expect(await secrets.replace('t', 'key', new Secret('d'), 2)).toBeUndefined();
+  expect(await secrets.replace('t', 'other', new Secret('d'), 0)).toBeUndefined();
+});
+
+test('a PEM file is stored on one line, from which its blocks can be read again', async () => {
+  const { privateKey, publicKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
+  const encrypted = privateKey.export({ type: 'sec1', format: 'pem', cipher: 'aes-128-cbc', passphrase: 'pass' });
+  const blocks = [publicKey.export({ type: 'spki', format: 'pem' }), encrypted];
+  await home.run(['secret', 'set', 'key'], { stdin: blocks.join('Bag Attributes\n').replaceAll('\n', '\r\n') });
+  const { value, placeholder } = await (await open()).secrets.open('default', 'key');
+  expect(value.reveal()).toBe(blocks.join('').trim().replace(/\n+/g, ' '));
+  expect(placeholder).toMatch(/^[A-Za-z\d]{40}$/);
+  const read = pemBlocksOf(value.reveal());
+  expect(read).toEqual([
+    { label: 'PUBLIC KEY', pem: blocks[0] },
+    { label: 'EC PRIVATE KEY', pem: encrypted },
+  ]);
+  expect(createPrivateKey({ key: read[1].pem, passphrase: 'pass' }).equals(privateKey)).toBe(true);
+});
+
+test('a JSON object is stored minified, with its strings and numbers as they were', async () => {
+  const text = `a \\" b\\n${'c'.repeat(20_000)}`;
+  await home.run(['secret', 'set', 'key'], { stdin: `{\n\t"id": 12345678901234567890,\n\t"key": "${text}"\n}\n` });
+  const { value, placeholder } = await (await open()).secrets.open('default', 'key');
+  expect([value.reveal(), placeholder.length]).toEqual([`{"id":12345678901234567890,"key":"${text}"}`, 40]);
+});
+
 test('a data key unwraps after a restart, under its own context only', async () => {
   const context = { tenant: 't', kind: 'snapshot', id: 'a' };
   const { key, wrapped } = await (await open()).keys.generate(context);
@@ -102,6 +137,10 @@ test.each([
   ['line break', ['key'], 'hunter2\n\n'],
   ['ends with a space', ['key'], 'hunter2 \n'],
   ['longer than 8192', ['key'], 'hunter2'.repeat(100_000)],
+  ['longer than 8192', ['key'], 'hunter2'.repeat(2000)],
+  ['32768 for PEM and JSON', ['key'], JSON.stringify({ key: 'hunter2'.repeat(5000) })],
+  ['a whole PEM file', ['key'], '-----BEGIN A-----\nAAAA\n-----END A-----\n-----BEGIN B-----\nhunter2\n'],
+  ['or JSON object', ['key'], '{\n"key": "hunter2",\n'],
   ['not UTF-8', ['key'], Buffer.from('hunter2\xff', 'latin1')],
   ['cannot be an argument', ['key', 'hunter2'], ''],
   ['the only option is --host', ['key', '--value=hunter2'], ''],

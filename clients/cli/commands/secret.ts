@@ -68,11 +68,11 @@ async function remove(name: string): Promise<void> {
 }
 
 async function readValue(): Promise<Secret> {
-  const { MAX_SECRET_BYTES, secretTooLarge } = await import('../../../broker/authority/secret-input.ts');
+  const { MAX_DOCUMENT_BYTES, secretTooLarge } = await import('../../../broker/authority/secret-input.ts');
   let bytes = Buffer.alloc(0);
   for await (const chunk of process.stdin as AsyncIterable<Buffer>) {
     bytes = Buffer.concat([bytes, chunk]);
-    if (bytes.length > MAX_SECRET_BYTES + '\r\n'.length) throw secretTooLarge();
+    if (bytes.length > MAX_DOCUMENT_BYTES + '\r\n'.length) throw secretTooLarge();
   }
   try {
     return new Secret(new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r?\n$/, ''));
