@@ -10,6 +10,9 @@ import { OutkeyError } from './errors.ts';
 import type { Home } from './home.ts';
 import type { KmsConfig } from './kms/open.ts';
 import { kmsSchema } from './kms/schema.ts';
+import type { AwsOptions } from './remote/aws.ts';
+import { awsFields, vaultFields } from './remote/schema.ts';
+import type { VaultOptions } from './remote/vault.ts';
 import { readYamlFile } from './yaml-file.ts';
 import { formatVersion, integer, list, mapping, parsedBy, section } from './yaml-schema.ts';
 import { YamlSource } from './yaml.ts';
@@ -29,6 +32,7 @@ export interface Config {
   readonly kms: KmsConfig;
   /** Still opens what it wrapped, until `outkey key rotate` has moved that. */
   readonly previousKms?: KmsConfig | undefined;
+  readonly sources: SourcesConfig;
   readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
@@ -46,6 +50,12 @@ export interface UpstreamConfig {
   readonly ca: readonly string[];
   /** Ranges that may be dialled although they are not global, in CIDR notation. */
   readonly allowAddresses: readonly string[];
+}
+
+/** Where `secret set --from` finds values. */
+export interface SourcesConfig {
+  readonly vault?: VaultOptions | undefined;
+  readonly aws: AwsOptions;
 }
 
 /** What each sandbox may use. */
@@ -93,12 +103,17 @@ function configSchema(home: Home): z.ZodType<Config> {
     sandboxes: integer(1, 100_000).default(1000),
     memoryMiB: integer(256, 1_073_741_824).default(Math.floor((totalmem() * MEMORY_OVERCOMMIT) / 2 ** 20)),
   });
-  const kms = kmsSchema({ defaultKeyFile: home.masterKey, path, certificates });
+  const kms = kmsSchema(home.masterKey, { path, certificates });
+  const sources = mapping({
+    vault: mapping(vaultFields({ path, certificates })).optional(),
+    aws: section(mapping(awsFields)),
+  });
   return mapping({
     version: formatVersion,
     upstream: section(upstream),
     kms: section(kms),
     previousKms: kms.optional(),
+    sources: section(sources),
     broker: section(mapping({ workers, limits: section(limits) })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),

@@ -8,6 +8,7 @@ import { LocalKms } from '../../core/kms/local.ts';
 import { openKms } from '../../core/kms/open.ts';
 import { hostMatches } from '../policy/host.ts';
 import type { Policy } from '../policy/model.ts';
+import { Sources } from '../sources/sources.ts';
 import type { Identity } from '../tls/certificates.ts';
 import { CertificateAuthorities } from './ca.ts';
 import { Keys } from './keys.ts';
@@ -34,16 +35,22 @@ export class Authority {
     database: Database;
   }): Promise<Authority> {
     const previous = config.previousKms && (await openKms(config.previousKms));
-    return new Authority(home, await openStore(database), await openKms(config.kms), previous);
+    return new Authority(
+      home,
+      await openStore(database),
+      await openKms(config.kms),
+      previous,
+      new Sources(config.sources),
+    );
   }
 
-  private constructor(home: Home, store: Store, kms: Kms, previous: Kms | undefined) {
+  private constructor(home: Home, store: Store, kms: Kms, previous: Kms | undefined, sources: Sources) {
     this.#store = store;
     this.keys = new Keys(store, kms, previous);
     this.policies = new Policies(store);
     this.#authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
-    this.secrets = new Secrets(store, this.keys, (tenant) => this.issuer(tenant));
+    this.secrets = new Secrets(store, this.keys, sources, (tenant) => this.issuer(tenant));
   }
 
   /** The root that a guest must trust, as PEM. It never changes. */

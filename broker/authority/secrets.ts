@@ -3,6 +3,7 @@ import type { KeyContext } from '../../core/kms/kms.ts';
 import { seal } from '../../core/kms/seal.ts';
 import { Secret } from '../../core/secret.ts';
 import { createPlaceholder, hasShapeOf } from '../credentials/placeholder.ts';
+import type { Sources } from '../sources/sources.ts';
 import { type Keys, unsealOrThrow } from './keys.ts';
 import { checkSecretName, parseSealedHosts, parseSecretValue } from './secret-input.ts';
 import type { Row, Store } from './tables.ts';
@@ -14,6 +15,8 @@ export interface SecretInfo {
   /** The host patterns that it may be sent to. Empty leaves that to the policy. */
   readonly hosts: readonly string[];
   readonly placeholder: string;
+  /** Where the value is kept, such as `vault:kv/app#key`. It can then change while the version does not. */
+  readonly source: string | null;
   readonly updatedAt: string;
 }
 
@@ -21,38 +24,36 @@ export interface OpenSecret extends SecretInfo {
   readonly value: Secret;
 }
 
+/** A sourced value only shapes the placeholder. */
+interface Content {
+  readonly value: Secret;
+  readonly source: string | null;
+}
+
 export class Secrets {
   readonly #store: Store;
   readonly #keys: Keys;
+  readonly #sources: Sources;
   readonly #prepareTenant: (tenant: string) => Promise<unknown>;
 
-  constructor(store: Store, keys: Keys, prepareTenant: (tenant: string) => Promise<unknown>) {
+  constructor(store: Store, keys: Keys, sources: Sources, prepareTenant: (tenant: string) => Promise<unknown>) {
     this.#store = store;
     this.#keys = keys;
+    this.#sources = sources;
     this.#prepareTenant = prepareTenant;
   }
 
   /** Stores a new version. It keeps the placeholder, and the sealed hosts unless `hosts` names others. */
   async set(tenant: string, name: string, given: Secret, hosts: readonly string[] = []): Promise<SecretInfo> {
     checkSecretName(name);
-    const value = parseSecretValue(given);
+    return this.#save(tenant, name, { value: parseSecretValue(given), source: null }, parseSealedHosts(hosts));
+  }
+
+  /** Like `set`, but stores where the value is kept. It is read once, to see that it can be. */
+  async setSource(tenant: string, name: string, source: string, hosts: readonly string[] = []): Promise<SecretInfo> {
+    checkSecretName(name);
     const named = parseSealedHosts(hosts);
-    await this.#prepareTenant(tenant);
-    for (;;) {
-      const row = await this.#nextVersion({ tenant, name }, await this.#find(tenant, name), value, named);
-      const { numInsertedOrUpdatedRows } = await this.#store
-        .insertInto('secrets')
-        .values(row)
-        .onConflict((conflict) =>
-          conflict
-            .columns(['tenant', 'name'])
-            .doUpdateSet(row)
-            .where('secrets.version', '=', row.version - 1),
-        )
-        .executeTakeFirstOrThrow();
-      // The version is part of the seal, so a writer that lost a race seals again.
-      if (numInsertedOrUpdatedRows === 1n) return infoOf(row);
-    }
+    return this.#save(tenant, name, { value: await this.#sources.read(name, source), source }, named);
   }
 
   /** Stores a new version only while `ifVersion` is the present one. Undefined if it was set or removed meanwhile. */
@@ -60,7 +61,11 @@ export class Secrets {
     const value = parseSecretValue(given);
     const previous = await this.#find(tenant, name);
     if (!previous?.sealed_value || previous.version !== ifVersion) return undefined;
-    const row = await this.#nextVersion({ tenant, name }, previous, value, []);
+    if (previous.source !== null) {
+      const message = `The secret "${name}" has a source, to which Outkey cannot write its new value.`;
+      throw new OutkeyError('conflict', message, `Store the value itself: outkey secret set ${name}`);
+    }
+    const row = await this.#nextVersion({ tenant, name }, previous, { value, source: null }, []);
     const { numUpdatedRows } = await this.#store
       .updateTable('secrets')
       .set(row)
@@ -79,7 +84,7 @@ export class Secrets {
   async remove(tenant: string, name: string): Promise<void> {
     const { numUpdatedRows } = await this.#store
       .updateTable('secrets')
-      .set({ wrapped_key: null, sealed_value: null, hosts: '[]', updated_at: new Date().toISOString() })
+      .set({ wrapped_key: null, sealed_value: null, hosts: '[]', source: null, updated_at: new Date().toISOString() })
       .where((where) => where.and({ tenant, name }))
       .where('sealed_value', 'is not', null)
       .executeTakeFirstOrThrow();
@@ -96,7 +101,28 @@ export class Secrets {
 
   async open(tenant: string, name: string): Promise<OpenSecret | undefined> {
     const row = await this.#find(tenant, name);
-    return row && this.#decrypt(row);
+    const stored = row && (await this.#decrypt(row));
+    if (!stored || stored.source === null) return stored;
+    return { ...stored, value: await this.#sources.cached({ name, version: stored.version, source: stored.source }) };
+  }
+
+  async #save(tenant: string, name: string, content: Content, named: readonly string[]): Promise<SecretInfo> {
+    await this.#prepareTenant(tenant);
+    for (;;) {
+      const row = await this.#nextVersion({ tenant, name }, await this.#find(tenant, name), content, named);
+      const { numInsertedOrUpdatedRows } = await this.#store
+        .insertInto('secrets')
+        .values(row)
+        .onConflict((conflict) =>
+          conflict
+            .columns(['tenant', 'name'])
+            .doUpdateSet(row)
+            .where('secrets.version', '=', row.version - 1),
+        )
+        .executeTakeFirstOrThrow();
+      // The version is part of the seal, so a writer that lost a race seals again.
+      if (numInsertedOrUpdatedRows === 1n) return infoOf(row);
+    }
   }
 
   #find(tenant: string, name: string): Promise<Row<'secrets'> | undefined> {
@@ -108,13 +134,14 @@ export class Secrets {
     if (!row.wrapped_key || !row.sealed_value) return undefined;
     const context = contextOf(row);
     const key = await this.#keys.unwrap(context, row.wrapped_key);
-    return { ...infoOf(row), value: new Secret(unsealOrThrow(key, context, row.sealed_value, row.hosts).toString()) };
+    const value = new Secret(unsealOrThrow(key, context, row.sealed_value, bindingOf(row)).toString());
+    return { ...infoOf(row), value };
   }
 
   async #nextVersion(
     id: Pick<Row<'secrets'>, 'tenant' | 'name'>,
     previous: Row<'secrets'> | undefined,
-    value: Secret,
+    { value, source }: Content,
     named: readonly string[],
   ): Promise<Row<'secrets'>> {
     // Hosts are inherited through the seal, so that an edit of the row is not carried into the next version.
@@ -127,9 +154,10 @@ export class Secrets {
       ...id,
       version,
       hosts,
+      source,
       placeholder: keepsPlaceholder ? previous.placeholder : createPlaceholder(value),
       wrapped_key: wrapped,
-      sealed_value: seal(key, hosts, Buffer.from(value.reveal())),
+      sealed_value: seal(key, bindingOf({ hosts, source }), Buffer.from(source === null ? value.reveal() : '')),
       updated_at: new Date().toISOString(),
     };
   }
@@ -139,6 +167,10 @@ function contextOf({ tenant, name, version }: Pick<Row<'secrets'>, 'tenant' | 'n
   return { tenant, kind: 'secret', id: `${name}@${version}` };
 }
 
-function infoOf({ name, version, hosts, placeholder, updated_at }: Row<'secrets'>): SecretInfo {
-  return { name, version, hosts: JSON.parse(hosts) as string[], placeholder, updatedAt: updated_at };
+function bindingOf({ hosts, source }: Pick<Row<'secrets'>, 'hosts' | 'source'>): string {
+  return source === null ? hosts : `${hosts} ${source}`;
+}
+
+function infoOf({ name, version, hosts, placeholder, source, updated_at }: Row<'secrets'>): SecretInfo {
+  return { name, version, hosts: JSON.parse(hosts) as string[], placeholder, source, updatedAt: updated_at };
 }

@@ -11,6 +11,8 @@ interface Tables {
     placeholder: string;
     /** A JSON list of host patterns. The seal covers it. */
     hosts: string;
+    /** Where the value is kept, if not here. The seal then covers this, and holds nothing. */
+    source: string | null;
     wrapped_key: Buffer | null;
     sealed_value: Buffer | null;
     updated_at: string;
@@ -76,6 +78,7 @@ const MIGRATIONS: readonly Migration[] = [
       .addColumn('opened_at', 'text', (column) => column.notNull())
       .execute();
   },
+  ({ schema }) => schema.alterTable('secrets').addColumn('source', 'text').execute(),
 ];
 
 export function openStore(database: Database): Promise<Store> {

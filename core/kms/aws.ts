@@ -1,13 +1,13 @@
 import { DecryptCommand, EncryptCommand, KMSClient } from '@aws-sdk/client-kms';
-import { codeOf, messageOf, OutkeyError } from '../errors.ts';
+import { OutkeyError } from '../errors.ts';
+import { type AwsOptions, regionOf, rethrowWithKind } from '../remote/aws.ts';
+import { withDeadline } from '../remote/deadline.ts';
 import type { KeyContext, Kms } from './kms.ts';
 
-const DEADLINE_MS = 10_000;
+const FIX = 'Check the kms section of config.yaml, the AWS credentials, and that the key is enabled and reachable.';
 
-export interface AwsKmsOptions {
+export interface AwsKmsOptions extends AwsOptions {
   readonly keyId: string;
-  readonly region?: string | undefined;
-  readonly endpoint?: string | undefined;
 }
 
 /** A symmetric AWS KMS key. Credentials come from the SDK's usual chain. */
@@ -18,7 +18,7 @@ export class AwsKms implements Kms {
 
   constructor({ keyId, region, endpoint }: AwsKmsOptions) {
     this.#keyId = keyId;
-    this.#client = new KMSClient({ region: region ?? /^arn:[^:]+:kms:([^:]+):/.exec(keyId)?.[1], endpoint });
+    this.#client = new KMSClient({ region: region ?? regionOf(keyId), endpoint });
   }
 
   wrap(context: KeyContext, key: Buffer): Promise<Buffer> {
@@ -36,20 +36,13 @@ export class AwsKms implements Kms {
   }
 }
 
-async function call(action: string, send: (signal: AbortSignal) => Promise<Uint8Array | undefined>): Promise<Buffer> {
-  const deadline = AbortSignal.timeout(DEADLINE_MS);
-  try {
-    const bytes = await send(deadline);
-    if (!bytes) throw new Error('the reply holds no key');
-    return Buffer.from(bytes);
-  } catch (cause) {
-    const kind = codeOf(cause) ?? (cause instanceof Error ? cause.name : 'Error');
-    const reason = deadline.aborted ? `no answer in ${DEADLINE_MS / 1000} s` : `${kind} (${messageOf(cause)})`;
-    throw new OutkeyError(
-      'kms_unavailable',
-      `AWS KMS could not ${action}: ${reason}.`,
-      'Check the kms section of config.yaml, the AWS credentials, and that the key is enabled and reachable.',
-      { cause },
-    );
-  }
+function call(action: string, send: (signal: AbortSignal) => Promise<Uint8Array | undefined>): Promise<Buffer> {
+  return withDeadline(
+    async (signal) => {
+      const bytes = await send(signal).catch(rethrowWithKind);
+      if (!bytes) throw new Error('the reply holds no key');
+      return Buffer.from(bytes);
+    },
+    (reason, cause) => new OutkeyError('kms_unavailable', `AWS KMS could not ${action}: ${reason}.`, FIX, { cause }),
+  );
 }

@@ -124,7 +124,13 @@ test('commands that race on a new home all succeed', async () => {
   const { stdout } = await fresh.run(['secret', 'list', '--json']);
   fresh.remove();
   expect(results.map(({ stderr }) => stderr).sort()).toEqual([1, 2, 3, 4].map((n) => `Stored key, version ${n}.\n`));
-  expect(JSON.parse(stdout)).toEqual({ name: 'key', version: 4, hosts: [], updatedAt: expect.any(String) });
+  expect(JSON.parse(stdout)).toEqual({
+    name: 'key',
+    version: 4,
+    hosts: [],
+    source: null,
+    updatedAt: expect.any(String),
+  });
 });
 
 test.each(['hunter2', 'hunter2\n', '\ufeffhunter2\r\n'])('secret set reads %j as the bare value', async (stdin) => {
@@ -143,7 +149,7 @@ test.each([
   ['or JSON object', ['key'], '{\n"key": "hunter2",\n'],
   ['not UTF-8', ['key'], Buffer.from('hunter2\xff', 'latin1')],
   ['cannot be an argument', ['key', 'hunter2'], ''],
-  ['the only option is --host', ['key', '--value=hunter2'], ''],
+  ['the only options are', ['key', '--value=hunter2'], ''],
   ['not a valid name', ['key=hunter2'], 'x'],
   ['is not a host', ['key', '--host', 'https://a.example.test/'], 'hunter2'],
 ])('secret set refuses, without quoting the value: %s', async (cause, args, stdin) => {

@@ -13,6 +13,7 @@ export function registerSecretCommands(program: Command): void {
     .description('store or rotate a secret, read from standard input')
     .argument('<name>')
     .option('--host <host>', 'never send it to any other host (repeatable)', collect)
+    .option('--from <source>', 'leave the value at vault:MOUNT/PATH#FIELD or aws:NAME_OR_ARN[#JSON_FIELD]')
     // Commander's own complaint could quote a key that was given as an argument or an option.
     .allowExcessArguments()
     .allowUnknownOption()
@@ -30,17 +31,23 @@ function collect(value: string, earlier: string[] = []): string[] {
   return [...earlier, value];
 }
 
-async function set(name: string, options: { host?: string[] }, command: Command): Promise<void> {
+async function set(name: string, { host, from }: { host?: string[]; from?: string }, command: Command): Promise<void> {
   if (command.args.length > 1) {
     const fix = 'Pipe it in, so that it stays out of process lists: echo "$KEY" | outkey secret set NAME';
-    throw new OutkeyError('invalid_input', 'The value cannot be an argument, and the only option is --host.', fix);
+    throw new OutkeyError(
+      'invalid_input',
+      'The value cannot be an argument, and the only options are --host and --from.',
+      fix,
+    );
   }
   const { checkSecretName } = await import('../../../broker/authority/secret-input.ts');
   checkSecretName(name);
-  const value = process.stdin.isTTY ? await promptForValue(name) : await readValue();
+  const given = from ?? (await (process.stdin.isTTY ? promptForValue(name) : readValue()));
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  const { version, hosts } = await withAuthority(({ authority }) =>
-    authority.secrets.set(DEFAULT_TENANT, name, value, options.host),
+  const { version, hosts } = await withAuthority(({ authority: { secrets } }) =>
+    given instanceof Secret
+      ? secrets.set(DEFAULT_TENANT, name, given, host)
+      : secrets.setSource(DEFAULT_TENANT, name, given, host),
   );
   progress(`Stored ${name}, version ${version}${hosts.length > 0 ? `, sealed to ${hosts.join(', ')}` : ''}.`);
 }
@@ -49,16 +56,19 @@ async function list(options: { json?: boolean }): Promise<void> {
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
   const secrets = await withAuthority(({ authority }) => authority.secrets.list(DEFAULT_TENANT));
   if (options.json) {
-    for (const { name, version, hosts, updatedAt } of secrets) printJson({ name, version, hosts, updatedAt });
+    for (const { name, version, hosts, source, updatedAt } of secrets) {
+      printJson({ name, version, hosts, source, updatedAt });
+    }
     return;
   }
-  const rows = secrets.map(({ name, version, hosts, updatedAt }) => [
+  const rows = secrets.map(({ name, version, hosts, source, updatedAt }) => [
     name,
     `${version}`,
     hosts.join() || 'any',
+    source ?? 'stored',
     updatedAt,
   ]);
-  printTable(['NAME', 'VERSION', 'HOSTS', 'UPDATED'], rows);
+  printTable(['NAME', 'VERSION', 'HOSTS', 'SOURCE', 'UPDATED'], rows);
 }
 
 async function remove(name: string): Promise<void> {

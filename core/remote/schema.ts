@@ -1,0 +1,34 @@
+// The keys of config.yaml that say how to reach AWS and Vault, as a KMS or as a source of secrets.
+import { z } from 'zod';
+import type { AwsOptions } from './aws.ts';
+import type { VaultOptions } from './vault.ts';
+
+const LOOPBACK = /^http:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(\/|$)/;
+
+/** Schemas of values that name files, which are relative to the home. */
+export interface FileFields {
+  path: z.ZodType<string, string>;
+  certificates: z.ZodType<string[]>;
+}
+
+type FieldsOf<Options> = { [Key in keyof Options]-?: z.ZodType<Options[Key]> };
+
+const url = z.url({ protocol: /^https?$/, error: 'Write a URL that starts with https://.' });
+
+export const vaultPath = z
+  .string()
+  .regex(/^\w[\w.-]*(\/\w[\w.-]*)*$/, 'Use letters, digits, dots, hyphens and slashes.');
+
+export const awsFields: FieldsOf<AwsOptions> = { region: z.string().optional(), endpoint: url.optional() };
+
+export function vaultFields({ path, certificates }: FileFields): FieldsOf<VaultOptions> {
+  return {
+    address: url.refine((address) => address.startsWith('https:') || LOOPBACK.test(address), {
+      error: 'Keys would cross the network in the clear.',
+      params: { fix: 'Use https://, or a Vault Agent on loopback.' },
+    }),
+    namespace: vaultPath.optional(),
+    tokenFile: path.optional(),
+    ca: certificates,
+  };
+}
