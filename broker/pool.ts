@@ -4,7 +4,8 @@ import type { Config } from '../core/config.ts';
 import { OutkeyError } from '../core/errors.ts';
 import type { Home } from '../core/home.ts';
 import type { Authority } from './authority/authority.ts';
-import type { Policy } from './policy/model.ts';
+import type { TokenOrder } from './authority/tokens.ts';
+import type { Credential, Policy } from './policy/model.ts';
 import { Attachment, type AttachOptions } from './workers/attachment.ts';
 import { type AuthorityHandlers, WorkerProcess } from './workers/process.ts';
 import { WorkerSlot } from './workers/slot.ts';
@@ -85,7 +86,7 @@ export class BrokerPool {
 
   async #startWorker(slot: () => WorkerSlot): Promise<WorkerProcess> {
     const { home, config, authority, log } = this.#options;
-    const auditChain = await authority.registerAuditChain();
+    const auditChain = await authority.journal.registerChain();
     const settings = { auditFolder: home.audit, auditChain, upstream: config.upstream, limits: config.broker.limits };
     return WorkerProcess.start(settings, this.#authorityFor(slot()), log);
   }
@@ -98,13 +99,30 @@ export class BrokerPool {
       if (attachment?.slot !== slot) throw notEntitled();
       return attachment;
     };
+    const credentialOf = (sandbox: string, source: string): Credential => {
+      const credential = own(sandbox).policy.credentials.find((each) => each.source === source);
+      if (credential) return credential;
+      throw notEntitled();
+    };
+    const orderFor = (sandbox: string, source: string): TokenOrder | undefined => {
+      const { subject, policy } = own(sandbox);
+      if (policy.credentials.some(({ certificate }) => certificate === source)) return undefined;
+      const { mint, ...credential } = credentialOf(sandbox, source);
+      return mint && { subject, policy, credential: { ...credential, mint } };
+    };
     return {
-      lease: async ({ sandbox, secret: name }) => {
-        const { tenant, policy } = own(sandbox);
-        if (!policy.credentials.some(({ secret }) => secret === name)) throw notEntitled();
-        const secret = await authority.secrets.open(tenant, name);
-        return secret && { ...secret, value: secret.value.reveal() };
+      lease: async ({ sandbox, source, purpose }) => {
+        const order = orderFor(sandbox, source);
+        const lease = await (order
+          ? authority.leaseToken(order, { mayMint: purpose === 'send' })
+          : authority.leaseSecret(own(sandbox).tenant, source));
+        return lease && { ...lease, value: lease.value.reveal(), retired: lease.retired?.reveal() };
       },
+      doubt: async ({ sandbox, source }) => {
+        const order = orderFor(sandbox, source);
+        if (order) await authority.tokens.doubt(order);
+      },
+      admit: ({ sandbox, token }) => own(sandbox).admit?.(token) ?? Promise.reject(notEntitled()),
       placeholders: (sandbox) => authority.secrets.placeholders(own(sandbox).tenant),
       issuer: (tenant) => {
         if (!this.#servedBy(slot).some(([, attachment]) => attachment.tenant === tenant)) throw notEntitled();

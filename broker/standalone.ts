@@ -1,13 +1,16 @@
 // The broker alone, as an HTTPS_PROXY: the same pool and workers, with one listener in place of a sandbox.
-import { randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { rename, writeFile } from 'node:fs/promises';
 import { type AddressInfo, createServer, type Server } from 'node:net';
+import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
 import { codeOf, OutkeyError } from '../core/errors.ts';
 import { addressOf } from './policy/host.ts';
 import type { Policy } from './policy/model.ts';
+import { parsePolicy } from './policy/parse.ts';
 import { BrokerPool, type PoolOptions } from './pool.ts';
+import { Workloads } from './workloads.ts';
 
 const POLL_MS = 1000;
 
@@ -15,12 +18,12 @@ export interface StandaloneOptions extends PoolOptions {
   readonly tenant: string;
   /** `HOST:PORT`, where port 0 picks a free one. */
   readonly listen: string;
-  /** A policy, or the name of an applied one to follow. */
-  readonly policy: Policy | string;
+  /** A policy, or the name of an applied one to follow. Without one, only signed tokens are taken. */
+  readonly policy: Policy | string | undefined;
 }
 
 export interface StandaloneBroker {
-  /** Holds the token. */
+  /** Holds the token for `policy`. */
   readonly proxyUrl: string;
   readonly caFile: string;
   readonly env: Record<string, string>;
@@ -30,20 +33,17 @@ export interface StandaloneBroker {
 export async function startStandalone(options: StandaloneOptions): Promise<StandaloneBroker> {
   const { home, config, authority, tenant } = options;
   const address = parseListen(options.listen);
-  const policy =
-    typeof options.policy === 'string' ? await authority.policies.get(tenant, options.policy) : options.policy;
-  await authority.checkSecrets(tenant, policy);
-  const env = await authority.environment(tenant, policy);
+  const chosen = options.policy ?? parsePolicy('version: 1', 'none');
+  const policy = typeof chosen === 'string' ? await authority.policies.get(tenant, chosen) : chosen;
+  const env = await clientEnvironment(options, policy);
   // A host that passes through shows its own certificate, so clients then need the other roots too.
-  const passesTls = policy.opaque.length > 0;
+  const passesTls = policy.opaque.length > 0 || options.policy === undefined;
   const caFile = passesTls ? home.caBundle : home.caFile;
   const roots = [
     await authority.caCertificate(tenant),
     ...(passesTls ? [...config.upstream.ca, ...rootCertificates] : []),
   ];
-  // Renamed into place, since clients of another broker in this home may be reading it.
-  await writeFile(`${caFile}.${process.pid}`, roots.join('\n'));
-  await rename(`${caFile}.${process.pid}`, caFile);
+  await publish(caFile, roots.join('\n'));
 
   const sandbox = `broker-${randomBytes(4).toString('hex')}`;
   const proxyToken = randomBytes(24).toString('hex');
@@ -54,15 +54,28 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
     return { tcp };
   };
   const pool = await BrokerPool.start({ ...options, config: { ...config, broker: { ...config.broker, workers: 1 } } });
+  const workloads = new Workloads(pool, options);
   try {
-    await pool.attach({ sandbox, tenant, vmm: null, policy, proxyToken, openSockets });
+    await pool.attach({
+      sandbox,
+      tenant,
+      vmm: null,
+      policy,
+      proxyToken,
+      openSockets,
+      admit: (token) => workloads.admit(token),
+    });
   } catch (error) {
     await pool.close();
     throw error;
   }
-  const poll = typeof options.policy === 'string' ? follow(options, policy, pool, sandbox) : undefined;
+  if (typeof chosen === 'string') workloads.follow(sandbox, policy);
+  const poll = setInterval(
+    () => workloads.refresh().catch((error: unknown) => options.log.error({ err: error }, 'policy not updated')),
+    POLL_MS,
+  );
   return {
-    proxyUrl: `http://outkey:${proxyToken}@${address.host}:${address.port}`,
+    proxyUrl: `http://${options.policy ? `outkey:${proxyToken}@` : ''}${address.host}:${address.port}`,
     caFile,
     env,
     close() {
@@ -72,23 +85,25 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
   };
 }
 
-function follow(
-  { authority, tenant, log }: StandaloneOptions,
-  first: Policy,
-  pool: BrokerPool,
-  sandbox: string,
-): NodeJS.Timeout {
-  let inForce = first;
-  const refresh = async (): Promise<void> => {
-    const latest = await authority.policies.get(tenant, first.name);
-    if (latest.hash === inForce.hash) return;
-    await pool.setPolicy(sandbox, latest);
-    inForce = latest;
-  };
-  return setInterval(
-    () => refresh().catch((error: unknown) => log.error({ err: error }, 'policy not updated')),
-    POLL_MS,
-  );
+/** The placeholders for a client under this policy, and the paths of its stand-in key files. */
+export async function clientEnvironment(
+  { home, authority, tenant }: Pick<StandaloneOptions, 'home' | 'authority' | 'tenant'>,
+  policy: Policy,
+): Promise<Record<string, string>> {
+  await authority.checkSecrets(tenant, policy);
+  const { env, files } = await authority.guestValues(tenant, policy);
+  const paths: Record<string, string> = {};
+  for (const [variable, text] of Object.entries(files)) {
+    paths[variable] = join(home.root, `stand-in-${hash('sha256', text).slice(0, 16)}.json`);
+    await publish(paths[variable], text);
+  }
+  return { ...paths, ...env };
+}
+
+/** Renames it into place, since clients of another broker in this home may be reading it. */
+async function publish(path: string, text: string): Promise<void> {
+  await writeFile(`${path}.${process.pid}`, text);
+  await rename(`${path}.${process.pid}`, path);
 }
 
 function parseListen(text: string): { host: string; port: number } {

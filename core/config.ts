@@ -50,6 +50,10 @@ export interface UpstreamConfig {
   readonly ca: readonly string[];
   /** Ranges that may be dialled although they are not global, in CIDR notation. */
   readonly allowAddresses: readonly string[];
+  /** The URL of an HTTP proxy through which origins are reached. It may hold a password. */
+  readonly proxy?: string | undefined;
+  /** Hosts that are dialled directly all the same, each with the names below it. */
+  readonly noProxy: readonly string[];
 }
 
 /** Where `secret set --from` finds values. */
@@ -85,6 +89,8 @@ function configSchema(home: Home): z.ZodType<Config> {
     hosts: section(hosts),
     ca: certificates,
     allowAddresses: list(z.string().transform(parsedBy(parseRange)), 1000),
+    proxy: z.string().transform(parsedBy(parseProxy)).optional(),
+    noProxy: list(z.string().transform(parsedBy(parseDomain)), 1000),
   });
   const limits = mapping({
     connections: integer(1, 65_536).default(1024),
@@ -129,6 +135,18 @@ function parseEndpoint(text: string): Endpoint {
     throw invalid(`"${text}" is not a host with an optional port.`, 'Write it like "10.0.0.5:8443" or "[::1]:8443".');
   }
   return { host, port: port === undefined ? undefined : Number(port) };
+}
+
+/** The message leaves the text out, since it may hold a password. */
+function parseProxy(text: string): string {
+  if (/^https?:\/\/[^/?#]+\/?$/i.test(text) && URL.canParse(text)) return text;
+  throw invalid('The proxy is not a URL without a path.', 'Write it like http://user:password@proxy.example.com:3128.');
+}
+
+function parseDomain(text: string): string {
+  const { host, port } = parseEndpoint(text.replace(/^\*?\./, ''));
+  if (port === undefined) return host;
+  throw invalid(`"${text}" has a port.`, 'Give the host or domain alone.');
 }
 
 function indexHosts(hosts: Record<string, Endpoint>): Map<string, Endpoint> {

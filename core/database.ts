@@ -33,6 +33,12 @@ export function openDatabase(home: Home): Database {
   }
 }
 
+export function statements(...texts: string[]): Migration {
+  return async (db) => {
+    for (const text of texts) await sql.raw(text).execute(db);
+  };
+}
+
 /** Applies the steps that `owner`'s tables still lack. Several processes may call it at once. */
 export async function migrate<Tables>(
   db: Database,

@@ -14,6 +14,7 @@ const STATUS_BY_CODE = {
   corrupt_data: 500,
   host_failure: 500,
   guest_failure: 502,
+  mint_failed: 502,
   not_set_up: 503,
   unavailable: 503,
   at_capacity: 503,

@@ -62,6 +62,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
       await api.close();
       await Promise.all([sandboxes.settled(), services.pool.close()]);
       await services.broker.close();
+      await services.authority.journal.close();
       await database.destroy();
     },
   };

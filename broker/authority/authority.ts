@@ -1,28 +1,48 @@
-import { randomBytes } from 'node:crypto';
 import type { Config } from '../../core/config.ts';
 import type { Database } from '../../core/database.ts';
-import { OutkeyError } from '../../core/errors.ts';
 import type { Home } from '../../core/home.ts';
 import type { Kms } from '../../core/kms/kms.ts';
 import { LocalKms } from '../../core/kms/local.ts';
 import { openKms } from '../../core/kms/open.ts';
-import { hostMatches } from '../policy/host.ts';
+import type { Secret } from '../../core/secret.ts';
+import type { GuestValues } from '../credentials/minter.ts';
+import { secretsOf } from '../credentials/minters.ts';
 import type { Policy } from '../policy/model.ts';
+import type { Dialer } from '../proxy/dial.ts';
 import { Sources } from '../sources/sources.ts';
 import type { Identity } from '../tls/certificates.ts';
 import { CertificateAuthorities } from './ca.ts';
+import { guestValuesOf } from './guest-values.ts';
+import { Journal } from './journal.ts';
 import { Keys } from './keys.ts';
 import { Policies } from './policies.ts';
+import { checkSecrets } from './sealed-hosts.ts';
 import { type SecretInfo, Secrets } from './secrets.ts';
+import { signingKey } from './signing-keys.ts';
 import { openStore, type Store } from './tables.ts';
+import { TokenStore } from './token-store.ts';
+import { type TokenOrder, Tokens } from './tokens.ts';
+
+/** What a worker is given to send. For a minted credential, that is the token and never the secret that bought it. */
+export interface Lease extends Pick<SecretInfo, 'name' | 'version' | 'placeholder'> {
+  readonly value: Secret;
+  /** An earlier token, which an echo could still hold. */
+  readonly retired?: Secret | undefined;
+  readonly usableUntil?: number;
+  /** Those of every secret that it stands for. */
+  readonly seals: readonly Pick<SecretInfo, 'hosts'>[];
+}
 
 /** Everything that workers share: keys, secrets, policies and certificate authorities. Only it talks to the KMS. */
 export class Authority {
   readonly keys: Keys;
   readonly secrets: Secrets;
   readonly policies: Policies;
+  readonly tokens: Tokens;
+  readonly journal: Journal;
   readonly #store: Store;
   readonly #authorities: CertificateAuthorities;
+  #dial: Dialer | undefined;
 
   /** Succeeds while the KMS is down. The caller keeps ownership of `database`. */
   static async open({
@@ -35,22 +55,30 @@ export class Authority {
     database: Database;
   }): Promise<Authority> {
     const previous = config.previousKms && (await openKms(config.previousKms));
-    return new Authority(
-      home,
-      await openStore(database),
-      await openKms(config.kms),
-      previous,
-      new Sources(config.sources),
-    );
+    return new Authority(home, config, await openStore(database), await openKms(config.kms), previous);
   }
 
-  private constructor(home: Home, store: Store, kms: Kms, previous: Kms | undefined, sources: Sources) {
+  private constructor(home: Home, config: Config, store: Store, kms: Kms, previous: Kms | undefined) {
     this.#store = store;
     this.keys = new Keys(store, kms, previous);
     this.policies = new Policies(store);
     this.#authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
-    this.secrets = new Secrets(store, this.keys, sources, (tenant) => this.issuer(tenant));
+    this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
+    this.journal = new Journal(store, home.audit);
+    this.tokens = new Tokens({
+      store,
+      stored: new TokenStore(store, this.keys),
+      secrets: this.secrets,
+      callIssuer: async (order, secrets) => {
+        // Loaded late, since most commands send nothing.
+        const [{ callIssuer }, { createDialer }] = await Promise.all([
+          import('./issuer-call.ts'),
+          import('../proxy/dial.ts'),
+        ]);
+        return callIssuer(order, secrets, (this.#dial ??= createDialer(config.upstream)), await this.journal.writer());
+      },
+    });
   }
 
   /** The root that a guest must trust, as PEM. It never changes. */
@@ -64,43 +92,46 @@ export class Authority {
 
   /** Throws `missing_secret` unless every secret of the policy is set and may go where it is sent. Needs no KMS. */
   async checkSecrets(tenant: string, policy: Policy): Promise<void> {
+    checkSecrets(policy, await this.#secretsOf(tenant));
+  }
+
+  /** What a guest under this policy finds in place of keys. A secret that is not set has nothing. Needs no KMS. */
+  async guestValues(tenant: string, policy: Policy): Promise<Required<GuestValues>> {
     const stored = await this.#secretsOf(tenant);
-    const missing = [...new Set(policy.credentials.map(({ secret }) => secret))].filter((name) => !stored.has(name));
-    if (missing.length > 0) {
-      throw new OutkeyError(
-        'missing_secret',
-        `The policy "${policy.name}" needs ${missing.length === 1 ? 'a secret that is' : 'secrets that are'} not set: ${missing.join(', ')}.`,
-        missing.map((name) => `echo "$KEY" | outkey secret set ${name}`).join('; '),
-      );
-    }
+    const all = { env: {}, files: {} };
     for (const credential of policy.credentials) {
-      const sealed = stored.get(credential.secret)?.hosts ?? [];
-      const beyond = credential.hosts.find((host) => !sealed.some((pattern) => hostMatches(pattern, host)));
-      if (sealed.length === 0 || beyond === undefined) continue;
-      throw new OutkeyError(
-        'missing_secret',
-        `The policy "${policy.name}" sends the secret "${credential.secret}" to ${beyond}, but it is sealed to ${sealed.join(', ')}.`,
-        'Narrow the rule, or set the secret again with a --host for each destination.',
-      );
+      const placeholder = stored.get(credential.secret)?.placeholder;
+      if (placeholder === undefined) continue;
+      for (const { env, files } of await guestValuesOf(this.#store, tenant, credential, placeholder)) {
+        Object.assign(all.env, env);
+        Object.assign(all.files, files);
+      }
     }
+    return all;
   }
 
-  /** The placeholders that a guest under this policy finds, by variable. A secret that is not set has none. Needs no KMS. */
-  async environment(tenant: string, policy: Policy): Promise<Record<string, string>> {
-    const stored = await this.#secretsOf(tenant);
-    const entries = policy.credentials.flatMap(({ env, secret }) => {
-      const placeholder = stored.get(secret)?.placeholder;
-      return placeholder === undefined ? [] : env.map((variable) => [variable, placeholder]);
-    });
-    return Object.fromEntries(entries);
+  async leaseSecret(tenant: string, name: string): Promise<Lease | undefined> {
+    const secret = await this.secrets.open(tenant, name);
+    return secret && { ...secret, seals: [{ hosts: secret.hosts }] };
   }
 
-  /** Records that a chain exists before its file does, so that a deleted file shows. */
-  async registerAuditChain(): Promise<string> {
-    const now = new Date().toISOString();
-    const id = `${now.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
-    await this.#store.insertInto('audit_chains').values({ id, opened_at: now }).execute();
-    return id;
+  async leaseToken(order: TokenOrder, { mayMint }: { mayMint: boolean }): Promise<Lease | undefined> {
+    const token = await (mayMint ? this.tokens.current(order) : this.tokens.last(order));
+    const stored = await this.#secretsOf(order.subject.tenant);
+    const secret = stored.get(order.credential.secret);
+    if (!token || !secret) return undefined;
+    const seals = secretsOf(order.credential).flatMap((name) => stored.get(name) ?? []);
+    return {
+      ...secret,
+      value: token.value,
+      retired: token.retired,
+      ...(mayMint && { usableUntil: token.renewAt }),
+      seals,
+    };
+  }
+
+  signingKey(tenant: string, purpose: 'workloads'): Promise<Buffer> {
+    return signingKey(this.#store, this.keys, { tenant, purpose });
   }
 
   async #secretsOf(tenant: string): Promise<Map<string, SecretInfo>> {

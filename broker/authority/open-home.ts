@@ -11,7 +11,8 @@ export async function withAuthority<Result>(
   const config = loadConfig(home);
   const database = openDatabase(home);
   try {
-    return await work({ home, config, authority: await Authority.open({ home, config, database }) });
+    const authority = await Authority.open({ home, config, database });
+    return await work({ home, config, authority }).finally(() => authority.journal.close());
   } finally {
     await database.destroy();
   }

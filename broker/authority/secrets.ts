@@ -94,9 +94,13 @@ export class Secrets {
   }
 
   /** Those of removed secrets are included, since running guests still hold them. */
-  async placeholders(tenant: string): Promise<string[]> {
-    const rows = await this.#store.selectFrom('secrets').select('placeholder').where('tenant', '=', tenant).execute();
-    return rows.map(({ placeholder }) => placeholder);
+  async placeholders(tenant: string): Promise<Record<string, string>> {
+    const rows = await this.#store
+      .selectFrom('secrets')
+      .select(['name', 'placeholder'])
+      .where('tenant', '=', tenant)
+      .execute();
+    return Object.fromEntries(rows.map(({ name, placeholder }) => [name, placeholder]));
   }
 
   async open(tenant: string, name: string): Promise<OpenSecret | undefined> {

@@ -1,5 +1,5 @@
 import type { Kysely } from 'kysely';
-import { type Database, migrate, type Migration } from '../../core/database.ts';
+import { type Database, migrate, type Migration, statements } from '../../core/database.ts';
 
 interface Tables {
   tenant_keys: { tenant: string; provider: string; wrapped_key: Buffer };
@@ -26,6 +26,11 @@ interface Tables {
     sealed_private_key: Buffer;
     expires_at: string;
   };
+  tokens: { tenant: string; source: string; wrapped_key: Buffer; sealed_value: Buffer; expires_at: string };
+  locks: { tenant: string; name: string; owner: string; expires_at: string };
+  signing_keys: { tenant: string; purpose: string; wrapped_key: Buffer };
+  /** Guests are given it, so it rests in the clear. */
+  decoy_keys: { tenant: string; private_key: string };
   /** A chain belongs to a writer, which serves every tenant. The records in it carry theirs. */
   audit_chains: { id: string; opened_at: string };
 }
@@ -79,6 +84,20 @@ const MIGRATIONS: readonly Migration[] = [
       .execute();
   },
   ({ schema }) => schema.alterTable('secrets').addColumn('source', 'text').execute(),
+  statements(
+    `create table tokens (
+      tenant text not null,
+      source text not null,
+      wrapped_key blob not null,
+      sealed_value blob not null,
+      expires_at text not null,
+      primary key (tenant, source))`,
+    `create table locks (
+      tenant text not null, name text not null, owner text not null, expires_at text not null, primary key (tenant, name))`,
+    `create table signing_keys (
+      tenant text not null, purpose text not null, wrapped_key blob not null, primary key (tenant, purpose))`,
+    `create table decoy_keys (tenant text primary key, private_key text not null)`,
+  ),
 ];
 
 export function openStore(database: Database): Promise<Store> {

@@ -1,4 +1,4 @@
-import { hostMatches } from './host.ts';
+import { hostMatches, urlOf } from './host.ts';
 import { matchesAllButPath, pathMatches } from './match.ts';
 import type { Credential, PathPattern, Permit, Policy, Rule, Target } from './model.ts';
 import { fold, readingsOf, segmentsOf } from './readings.ts';
@@ -38,9 +38,9 @@ export function decide(policy: Policy, target: Target): Decision {
   const allows = candidates.filter(({ verdict }) => verdict === 'allow');
   const [exact = [], ...others] = readings;
   const matches = allows.filter(({ pattern }) => pathMatches(pattern.path, exact));
-  const rule = matches.find(({ credential }) => credential) ?? matches[0];
+  const rule = matches.find(({ answers }) => answers) ?? matches.find(({ credential }) => credential) ?? matches[0];
   if (!rule) {
-    const reason = `No rule of the policy "${policy.name}" allows ${describe(target)}. Ask its owner to add one.`;
+    const reason = `No rule of the policy "${policy.name}" allows ${target.method} ${urlOf(target)}. Ask its owner to add one.`;
     return { verdict: 'deny', rule: undefined, error: 'no_matching_rule', reason };
   }
 
@@ -67,8 +67,4 @@ function matchesAny(patterns: readonly PathPattern[], paths: readonly (readonly 
 
 function ambiguous(cause: string): Denied {
   return { verdict: 'deny', rule: undefined, error: 'ambiguous_path', reason: `${cause} Send it in its plain form.` };
-}
-
-function describe({ method, scheme, host, port, path }: Target): string {
-  return `${method} ${new URL(`${scheme}://${host}:${port}`).origin}${path}`;
 }

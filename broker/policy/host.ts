@@ -1,7 +1,7 @@
 // One spelling of a host serves the decision, the dial and the certificate check.
 import { isIP, isIPv4 } from 'node:net';
 import { domainToASCII } from 'node:url';
-import type { Scheme } from './model.ts';
+import type { Origin, Scheme, Target } from './model.ts';
 
 export const DEFAULT_PORTS: Readonly<Record<Scheme, number>> = { http: 80, https: 443 };
 
@@ -56,6 +56,14 @@ export function hostsOverlap(a: string, b: string): boolean {
 export function addressOf(host: string): string | undefined {
   const bare = host.startsWith('[') ? host.slice(1, -1) : host;
   return isIP(bare) === 0 ? undefined : bare;
+}
+
+export function authorityOf({ scheme, host, port }: Origin): string {
+  return port === DEFAULT_PORTS[scheme] ? host : `${host}:${port}`;
+}
+
+export function urlOf(target: Omit<Target, 'method'>): string {
+  return `${target.scheme}://${authorityOf(target)}${target.path}`;
 }
 
 function everyLabel(a: string, b: string, agree: (left: string, right: string) => boolean): boolean {

@@ -1,5 +1,7 @@
 // A compiled policy is plain data, so that it can be sent to a worker as it is.
 import type { Injection } from '../credentials/kinds.ts';
+import type { Mint } from '../credentials/minters.ts';
+import type { Scope } from '../credentials/sigv4.ts';
 
 export type Scheme = 'http' | 'https';
 
@@ -26,6 +28,14 @@ export interface Credential {
   readonly env: readonly string[];
   /** Those that the guest sent are filled. If it sent none, the first is. */
   readonly inject: readonly Injection[];
+  /** The secret signs requests, and has no slot. */
+  readonly sigv4?: Partial<Scope> | undefined;
+  /** The secret buys a token, which is sent in its place. */
+  readonly mint?: Mint | undefined;
+  /** The secret that holds a client certificate and its key. */
+  readonly certificate?: string | undefined;
+  /** Names what is sent. Two credentials with one source share a lease, and a token. */
+  readonly source: string;
   /** The host patterns of the rules that use it. */
   readonly hosts: readonly string[];
 }
@@ -37,6 +47,8 @@ export interface Rule {
   readonly line: number;
   readonly pattern: Pattern;
   readonly credential: Credential | undefined;
+  /** Marks that credential's token endpoint, which the broker answers itself. */
+  readonly answers?: Credential;
   readonly permits: readonly Permit[];
   readonly reason: string | undefined;
 }

@@ -1,12 +1,14 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { parse as parsePath } from 'node:path';
 import { suggest } from '../../core/yaml-issues.ts';
 import { YamlSource } from '../../core/yaml.ts';
+import { minterFor } from '../credentials/minters.ts';
 import { hostsOverlap } from './host.ts';
 import type { Credential, Policy, PolicyTest, Rule, Verdict } from './model.ts';
 import { NAME, NAME_FIX } from './names.ts';
 import { guestAddressOf } from './opaque.ts';
 import { OverlapIndex } from './overlaps.ts';
+import { parsePattern } from './pattern.ts';
 import { type PolicyFile, policySchema } from './schema.ts';
 
 const MAX_CREDENTIALS = 256;
@@ -28,10 +30,12 @@ export function parsePolicy(text: string, fileName: string): Policy {
   checkOpaque(source, file, rules);
   return {
     name,
-    hash: createHash('sha256').update(text).digest('hex'),
+    hash: hash('sha256', text),
     text,
     credentials,
-    rules: rules.toSorted((a, b) => Number(a.label > b.label) - Number(a.label < b.label)),
+    rules: [...rules, ...credentials.flatMap((each) => tokenEndpoints(source, each))].toSorted(
+      (a, b) => Number(a.label > b.label) - Number(a.label < b.label),
+    ),
     opaque: [...file.passthrough, ...file.tcp],
     tests: file.tests.map((test, index) => compileTest(source, ['tests', index], test, credentials)),
   };
@@ -58,8 +62,25 @@ function compileCredentials(source: YamlSource, file: PolicyFile): Credential[] 
     const hosts = file.rules.flatMap(({ allow, credential: used }) =>
       allow && used === name ? allow.pattern.host : [],
     );
-    return { name, ...credential, hosts: [...new Set(hosts)] };
+    const { secret, mint, certificate } = credential;
+    const minted = mint ? ` ${hash('sha256', JSON.stringify([mint, certificate]))}` : '';
+    return { name, ...credential, source: secret + minted, hosts: [...new Set(hosts)] };
   });
+}
+
+/** These need no rule of the author's, since nothing leaves. */
+function tokenEndpoints(source: YamlSource, credential: Credential): Rule[] {
+  const urls = credential.mint && minterFor(credential.mint).endpoint?.urls;
+  return [...new Set(urls)].map((url) => ({
+    verdict: 'allow',
+    label: `the token endpoint of ${credential.name}`,
+    line: source.lineOf(['credentials', credential.name, 'mint']),
+    pattern: parsePattern(`POST ${url}`),
+    credential: undefined,
+    answers: credential,
+    permits: [],
+    reason: undefined,
+  }));
 }
 
 function compileRule(source: YamlSource, at: Path, rule: PolicyFile['rules'][number], known: Credential[]): Rule {

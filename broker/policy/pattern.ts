@@ -56,6 +56,12 @@ export function parseTargets(text: string): Target[] {
   return methods.map((method) => ({ method, ...origin, path }));
 }
 
+export function targetOf(method: string, url: string): Target {
+  const [target, ...more] = parseTargets(`${method} ${url}`);
+  if (!target || more.length > 0) throw invalid('A request has one method.', 'Name only one.');
+  return target;
+}
+
 function split(text: string): Parts {
   const words = text.trim().split(/\s+/);
   const [, schemeText, authority = '', rest = ''] = /^(https?):\/\/([^/?#]*)(.*)$/i.exec(words.pop() ?? '') ?? [];

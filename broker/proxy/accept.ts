@@ -5,42 +5,45 @@ import { SYNTHETIC_ADDRESS } from '../dns/answer.ts';
 import { canonicalHost } from '../policy/host.ts';
 import type { Opaque } from '../policy/model.ts';
 import { opaqueFor, rawHostAt } from '../policy/opaque.ts';
-import { refuseConnection, type SandboxContext, toRefusal } from './context.ts';
+import { newFacts, refuseConnection, type SandboxContext, toRefusal } from './context.ts';
 import { type Dialled, handshake, takeHandshake } from './handshake.ts';
 import { Http2Front } from './parse-http2.ts';
 import { HttpFront } from './parse.ts';
 import { passThrough, peekServerName } from './passthrough.ts';
-import { Refusal } from './refusal.ts';
+import { peekSignedToken, tokenRefusal } from './proxy-token.ts';
+import { closeWithRefusal, Refusal } from './refusal.ts';
 import { sniff } from './sniff.ts';
 
 export interface ListenerOptions {
   readonly maxConnections: number;
   /** Makes the listener an HTTP proxy that asks for this token. Without one it is transparent. */
   readonly proxyToken: string | undefined;
+  /** Who serves a proxy's client that shows a signed token instead. */
+  holderOf(token: string): Promise<Acceptor>;
 }
 
 /** Serves one sandbox's listener. */
 export class Acceptor {
   readonly #sandbox: SandboxContext;
-  readonly #listener: Server;
+  readonly #listener: Server | undefined;
   readonly #options: ListenerOptions;
   readonly #front: HttpFront;
   readonly #http2Front: Http2Front;
   readonly #passing = new Set<Promise<void>>();
   readonly #sockets = new Set<Socket>();
 
-  constructor(sandbox: SandboxContext, listener: Server, options: ListenerOptions) {
+  constructor(sandbox: SandboxContext, listener: Server | undefined, options: ListenerOptions) {
     this.#sandbox = sandbox;
     this.#listener = listener;
     this.#options = options;
     this.#front = new HttpFront(sandbox, (socket, dialled) => void this.#admit(socket, dialled));
     this.#http2Front = new Http2Front(sandbox);
-    listener.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
+    listener?.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
   }
 
   /** Resolves when every request that was under way has its last record. */
   async close(): Promise<void> {
-    this.#listener.close();
+    this.#listener?.close();
     const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
     for (const socket of this.#sockets) socket.destroy();
     await Promise.all([...closed, this.#front.close(), this.#http2Front.close(), ...this.#passing]);
@@ -59,7 +62,8 @@ export class Acceptor {
     this.#sockets.add(socket);
     socket.setNoDelay(true).once('close', () => this.#sockets.delete(socket));
     if (proxyToken !== undefined) {
-      this.#front.serve(socket, { proxyToken });
+      if (this.#listener) void this.#route(socket, proxyToken);
+      else this.#front.serve(socket, { proxyToken });
       return;
     }
     const rawHost = rawHostAt(this.#sandbox.policy, localAddress);
@@ -69,6 +73,22 @@ export class Acceptor {
       { host: undefined, address: isMadeUp ? undefined : canonicalHost(localAddress), port },
       rawHost,
     );
+  }
+
+  async #route(socket: Socket, proxyToken: string): Promise<void> {
+    const signed = await peekSignedToken(socket);
+    try {
+      const holder = signed === undefined ? undefined : await this.#options.holderOf(signed);
+      if (socket.destroyed) return;
+      if (!holder) return this.#front.serve(socket, { proxyToken });
+      this.#sockets.delete(socket);
+      holder.#accept(socket);
+    } catch (error) {
+      const refusal = tokenRefusal(error) ?? toRefusal(this.#sandbox, error);
+      const facts = newFacts(this.#sandbox, {});
+      this.#sandbox.ledger.refusal(facts, { status: refusal.status, error: refusal.error, reason: refusal.message });
+      closeWithRefusal(socket, refusal, facts);
+    }
   }
 
   async #admit(socket: Socket, dialled: Dialled, rawHost = dialled.host): Promise<void> {

@@ -72,19 +72,21 @@ export function refuseConnection(
   socket.destroy();
 }
 
+const SHOWN_TO_GUESTS = [
+  'kms_unavailable',
+  'audit_unavailable',
+  'corrupt_data',
+  'unavailable',
+  'mint_failed',
+  'missing_secret',
+] as const;
+
 /** Whatever went wrong, in words that are safe to show a guest. */
 export function toRefusal(sandbox: SandboxContext, error: unknown): Refusal {
   if (error instanceof Refusal) return error;
   if (error instanceof OutkeyError) {
-    const { code } = error;
-    if (
-      code === 'kms_unavailable' ||
-      code === 'audit_unavailable' ||
-      code === 'corrupt_data' ||
-      code === 'unavailable'
-    ) {
-      return new Refusal(code, `${error.message} ${error.fix}`);
-    }
+    const code = SHOWN_TO_GUESTS.find((shown) => shown === error.code);
+    if (code) return new Refusal(code, `${error.message} ${error.fix}`);
   }
   sandbox.report(error);
   return new Refusal('internal', `The broker failed (${codeOf(error) ?? 'no code'}). Its log has the details.`);

@@ -1,61 +1,77 @@
 // Opens connections to origins. The address that was checked is the address that is dialled.
 import { lookup } from 'node:dns';
+import { once } from 'node:events';
 import { connect, type LookupFunction, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { checkServerIdentity, connect as connectTls, createSecureContext, rootCertificates, TLSSocket } from 'node:tls';
+import { checkServerIdentity, connect as connectTls, TLSSocket } from 'node:tls';
 import type { UpstreamConfig } from '../../core/config.ts';
 import { codeOf } from '../../core/errors.ts';
+import type { Secret } from '../../core/secret.ts';
 import { addressOf } from '../policy/host.ts';
 import type { Origin } from '../policy/model.ts';
 import { objectionTo } from './address-guard.ts';
+import { ClientContexts } from './client-contexts.ts';
 import { DIAL_TIMEOUT_MS } from './limits.ts';
 import { Refusal } from './refusal.ts';
+import { proxyFor, tunnelThrough } from './upstream-proxy.ts';
 
 const KEEP_ALIVE_PROBE_MS = 60_000;
 
-/** Gives a socket only once its certificate is verified, so no byte of a request precedes that. `protocols` are ALPN's. */
-export type Dialer = (origin: Origin, protocols: string[]) => Promise<Socket>;
+/**
+ * Gives a socket only once its certificate is verified, so no byte of a request precedes that.
+ * `protocols` are ALPN's, and `identity` is a client certificate with its key.
+ */
+export type Dialer = (origin: Origin, protocols: string[], identity?: Secret) => Promise<Socket>;
 
 /** The origin speaks none of the protocols that were offered. */
 export class ProtocolRefused extends Refusal {}
 
 export function createDialer(config: UpstreamConfig): Dialer {
-  const secureContext = createSecureContext(config.ca.length > 0 ? { ca: [...rootCertificates, ...config.ca] } : {});
+  const contexts = new ClientContexts(config.ca);
 
-  const open = ({ scheme, host, port }: Origin, protocols: string[]): Socket => {
+  const reach = async (origin: Origin, signal: AbortSignal): Promise<Socket> => {
+    const { host, port } = origin;
     const named = config.hosts.get(`${host}:${port}`) ?? config.hosts.get(host);
     const target = named?.host ?? host;
     const address = addressOf(target);
     const refusal = address && !named ? refuseAddresses(host, [address], config) : undefined;
     if (refusal) throw refusal;
-    const where = {
-      host: address ?? target,
-      port: named?.port ?? port,
-      lookup: named ? lookup : guardedLookup(config),
-    };
-    if (scheme === 'http') return connect(where);
-    return connectTls({
-      ...where,
+    const proxy = named ? undefined : proxyFor(host, config);
+    if (proxy) return tunnelThrough(proxy, origin, contexts.anonymous, signal);
+    const where = { host: address ?? target, port: named?.port ?? port };
+    return ready(connect({ ...where, lookup: named ? lookup : guardedLookup(config) }), 'connect', host, signal);
+  };
+
+  return async (origin, protocols, identity) => {
+    const { scheme, host } = origin;
+    const secureContext = identity ? contexts.presenting(identity) : contexts.anonymous;
+    const signal = AbortSignal.timeout(DIAL_TIMEOUT_MS);
+    const socket = (await reach(origin, signal)).setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_PROBE_MS);
+    if (scheme === 'http') return socket;
+    const secure = connectTls({
+      socket,
       secureContext,
       rejectUnauthorized: true,
       ALPNProtocols: protocols,
       servername: addressOf(host) ? '' : host,
       checkServerIdentity: (_, certificate) => checkServerIdentity(addressOf(host) ?? host, certificate),
     });
+    return ready(secure, 'secureConnect', host, signal);
   };
+}
 
-  return (origin, protocols) =>
-    new Promise((resolve, reject) => {
-      const { scheme, host } = origin;
-      const socket = open(origin, protocols);
-      const timer = setTimeout(() => socket.destroy(unreachable(host, 'no answer in time')), DIAL_TIMEOUT_MS);
-      socket.once('close', () => clearTimeout(timer));
-      socket.on('error', (error) => reject(dialFailure(host, socket, error)));
-      socket.once(scheme === 'https' ? 'secureConnect' : 'connect', () => {
-        clearTimeout(timer);
-        resolve(socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_PROBE_MS));
-      });
-    });
+async function ready(socket: Socket, event: string, host: string, signal: AbortSignal): Promise<Socket> {
+  try {
+    await once(
+      socket.on('error', () => {}),
+      event,
+      { signal },
+    );
+    return socket;
+  } catch (error) {
+    socket.destroy();
+    throw signal.aborted ? unreachable(host, 'no answer in time') : dialFailure(host, socket, error as Error);
+  }
 }
 
 /** One refused address refuses the name: a mixed answer is how rebinding attacks look. */

@@ -1,5 +1,6 @@
 // The spellings in which an origin may send a secret back.
-import type { OpenSecret } from '../authority/secrets.ts';
+import type { Lease } from '../authority/authority.ts';
+import { readAwsKeys } from '../credentials/aws-keys.ts';
 import { injectorFor } from '../credentials/kinds.ts';
 import type { Credential } from '../policy/model.ts';
 import type { LeasedCredential } from './inject.ts';
@@ -59,7 +60,7 @@ const ENCODINGS: readonly ((text: string) => string)[] = [
 ];
 
 /** Entries go when their lease does. */
-const known = new WeakMap<OpenSecret, Map<Credential, Echoes>>();
+const known = new WeakMap<Lease, Map<Credential, Echoes>>();
 
 export function echoesOf({ credential, secret }: LeasedCredential): Echoes {
   const byCredential = known.get(secret) ?? new Map<Credential, Echoes>();
@@ -68,18 +69,29 @@ export function echoesOf({ credential, secret }: LeasedCredential): Echoes {
   return echoes;
 }
 
-function spellOut(credential: Credential, { value, placeholder }: OpenSecret): Echoes {
+function spellOut(credential: Credential, { value, retired, placeholder }: Lease): Echoes {
+  const secrets = [value, retired].flatMap((each) => (each ? partsOf(credential, each.reveal()) : []));
   const carriers = [(text: string) => text, ...credential.inject.map((slot) => injectorFor(slot).onWire)];
   const forms = new Map<string, string>();
-  for (const carry of carriers) {
-    for (const encode of ENCODINGS) {
-      const needle = encode(carry(value.reveal()));
-      if (needle !== '' && !forms.has(needle)) forms.set(needle, encode(carry(placeholder)));
+  let longest = 0;
+  for (const secret of secrets) {
+    for (const carry of carriers) {
+      longest = Math.max(longest, carry('x'.repeat(Buffer.byteLength(secret))).length);
+      for (const encode of ENCODINGS) {
+        const needle = encode(carry(secret));
+        if (needle !== '' && !forms.has(needle)) forms.set(needle, encode(carry(placeholder)));
+      }
     }
   }
   return {
     forms: [...forms].map(([needle, text]) => ({ needle: Buffer.from(needle), replacement: Buffer.from(text) })),
-    reach:
-      MAX_EXPANSION * Math.max(...carriers.map((carry) => carry('x'.repeat(Buffer.byteLength(value.reveal()))).length)),
+    reach: MAX_EXPANSION * longest,
   };
+}
+
+/** A key's id is no secret, and a certificate's key never travels. */
+function partsOf({ inject, sigv4 }: Credential, value: string): string[] {
+  if (!sigv4) return inject.length > 0 ? [value] : [];
+  const { secretAccessKey, sessionToken } = readAwsKeys(value) ?? {};
+  return [secretAccessKey, sessionToken].filter((part) => part !== undefined);
 }

@@ -1,37 +1,15 @@
-// The stages of a request: canonicalise → decide → screen keys → audit → inject → forward → scrub → audit.
+// The stages of a request: clear → audit → inject → forward → scrub → audit.
 import { Readable } from 'node:stream';
-import type { Outcome, RequestFacts } from '../audit/record.ts';
+import type { Outcome } from '../audit/record.ts';
 import { type RequestHead, withHeader } from '../credentials/message.ts';
-import { credentialsFor, decide } from '../policy/decide.ts';
-import type { Credential } from '../policy/model.ts';
-import { type CanonicalRequest, canonicalise, type Route } from './canonicalise.ts';
-import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
-import type { GuestReply, GuestRequest } from './downstream.ts';
-import { echoesOf } from './echoes.ts';
-import { screenKeys } from './foreign-keys.ts';
-import { chooseLease, inject, leaseAll, type LeasedCredential } from './inject.ts';
-import { needsInspection } from './inspect.ts';
-import { Refusal, sendRefusal, unlessAborted } from './refusal.ts';
-import { relay, type ReplyGuard } from './relay.ts';
-import { askForScannable } from './scannable.ts';
-import { Scrubber } from './scrub.ts';
+import { clear, type Cleared, type Incoming } from './clear.ts';
+import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import type { GuestReply } from './downstream.ts';
+import { type Refusal, sendJson, sendRefusal } from './refusal.ts';
+import { relay } from './relay.ts';
 
 /** HTTP/2 would carry a method of any length into the log. */
 const MAX_METHOD_CHARACTERS = 32;
-
-interface Incoming {
-  readonly request: GuestRequest;
-  readonly reply: GuestReply;
-  readonly route: Route;
-  /** Aborted with a `Refusal` when the guest's connection fails. */
-  readonly signal: AbortSignal;
-}
-
-/** A request that may be sent. Its head holds no secret yet. */
-interface Cleared extends CanonicalRequest {
-  readonly lease?: LeasedCredential | undefined;
-  readonly guard?: ReplyGuard;
-}
 
 /** Answers one request, and leaves exactly one audit entry for it. */
 export async function exchange(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
@@ -51,9 +29,9 @@ async function answer(sandbox: SandboxContext, incoming: Incoming): Promise<void
   facts.path = /^\/[^?#]*/.exec(request.url)?.[0] ?? null;
   let cleared: Cleared;
   try {
-    cleared = await judge(sandbox, incoming, facts);
+    cleared = await clear(sandbox, incoming, facts);
     incoming.signal.throwIfAborted();
-    const { secret } = cleared.lease ?? {};
+    const { secret } = cleared.provision ?? {};
     sandbox.ledger.start({ ...facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
   } catch (error) {
     const refusal = toRefusal(sandbox, error);
@@ -78,48 +56,17 @@ async function answer(sandbox: SandboxContext, incoming: Incoming): Promise<void
   if (refusal) sendRefusal(reply, refusal, facts);
 }
 
-/** Fills in `facts` as it learns them, so that a refusal is recorded with all that was known. */
-async function judge(sandbox: SandboxContext, incoming: Incoming, facts: RequestFacts): Promise<Cleared> {
-  const { policy, leases } = sandbox;
-  const request = canonicalise(incoming.request, incoming.route, incoming.reply.switchProtocols !== undefined);
-  const decision = decide(policy, request.target);
-  Object.assign(facts, request.target, { verdict: decision.verdict, rule: decision.rule?.label ?? null });
-  if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
-  requireAuditBudget(sandbox);
-
-  const { permits, credential } = decision;
-  const credentials = credentialsFor(policy, request.target.host);
-  if (credentials.length === 0) return request;
-  const placeholders = await unlessAborted(leases.placeholders(), incoming.signal);
-  const screened = screenKeys(await withBody(sandbox, incoming, request, credentials), {
-    credentials,
-    permits,
-    placeholders,
-  });
-  const head = askForScannable(screened.head, permits);
-  // All of the host's secrets are needed: one request can read back what another sent.
-  const leased = await unlessAborted(leaseAll(leases, credentials), incoming.signal);
-  const lease = credential && !screened.hasOwnKey ? chooseLease(leased, credential, request.target.host) : undefined;
-  return { ...request, head, lease, guard: { scrubber: new Scrubber(leased.map(echoesOf)), permits } };
-}
-
-async function withBody(
-  { inspection }: SandboxContext,
-  { request: { body }, reply, signal }: Incoming,
-  { head, expectsContinue }: CanonicalRequest,
-  credentials: readonly Credential[],
-): Promise<RequestHead> {
-  if (!body || !needsInspection(head, credentials)) return head;
-  if (expectsContinue) reply.sendContinue();
-  return { ...head, body: await inspection.read(body, signal) };
-}
-
 async function send(sandbox: SandboxContext, { request, reply, signal }: Incoming, cleared: Cleared): Promise<void> {
-  const { target, lease, guard, wantsHttp2 } = cleared;
+  const { target, provision, guard, wantsHttp2 } = cleared;
+  if (cleared.answer) return sendJson(reply, cleared.answer.status, cleared.answer.json);
   if (cleared.expectsContinue && cleared.head.body === undefined) reply.sendContinue();
-  const { head, body } = framed(lease ? inject(cleared.head, lease) : cleared.head, request.body);
+  const { head, body } = framed((await provision?.fill(cleared.head)) ?? cleared.head, request.body);
   const isWebSocket = reply.switchProtocols !== undefined;
-  const received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, signal });
+  const identity = provision?.identity;
+  const received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, identity, signal });
+  if (received.status === 401 && provision?.credential.mint) {
+    sandbox.leases.doubt(provision.credential.source).catch(sandbox.report);
+  }
   await relay(received, { reply, method: target.method, guard, signal });
 }
 

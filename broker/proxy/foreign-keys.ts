@@ -1,8 +1,11 @@
 // With an outsider's key, an allowed host is a way out: the guest could upload to the outsider's account.
 import { authorizationKeys } from '../credentials/authorization.ts';
+import { placeholderKeyId } from '../credentials/aws-keys.ts';
+import { keyIdOf } from '../credentials/google.ts';
 import type { Injector } from '../credentials/injector.ts';
 import { type Injection, injectorFor } from '../credentials/kinds.ts';
 import { type RequestHead, valuesOf, without } from '../credentials/message.ts';
+import { signaturesIn, withoutSignature } from '../credentials/sigv4.ts';
 import type { Credential, Permit } from '../policy/model.ts';
 import { unreadable } from './inspect.ts';
 import { Refusal } from './refusal.ts';
@@ -10,6 +13,8 @@ import { Refusal } from './refusal.ts';
 export interface KeyCheck {
   /** Those bound to the request's host. */
   readonly credentials: readonly Credential[];
+  /** The one that the request is to get. */
+  readonly credential: Credential | undefined;
   readonly permits: readonly Permit[];
   readonly placeholders: readonly string[];
 }
@@ -21,10 +26,12 @@ export interface Screened {
 }
 
 /** Gives the head with nothing but placeholders and permitted keys where a key can go, or refuses. */
-export function screenKeys(head: RequestHead, check: KeyCheck): Screened {
-  if (!check.permits.includes('cookies') && valuesOf(head.headers, 'cookie').some(Boolean)) {
+export function screenKeys(presented: RequestHead, check: KeyCheck): Screened {
+  if (!check.permits.includes('cookies') && valuesOf(presented.headers, 'cookie').some(Boolean)) {
     throw foreign('the Cookie header', 'Leave it out, or have the rule say "permit: cookies".');
   }
+  const { head, hasOwnKey } = screenSignature(presented, check);
+  if (hasOwnKey) return { head, hasOwnKey };
   const isForeign = (key: string): boolean => key !== '' && !check.placeholders.includes(key);
   const prefixes = slotsOf(check).flatMap((inject) =>
     inject.kind === 'header' && inject.name === 'authorization' ? inject.prefix : [],
@@ -39,11 +46,23 @@ export function screenKeys(head: RequestHead, check: KeyCheck): Screened {
   return { head: { ...head, headers }, hasOwnKey: false };
 }
 
+/** AWS clients must sign with something. Where the request is signed again, any keys will do, since none goes on. */
+function screenSignature(head: RequestHead, { credentials, credential, permits, placeholders }: KeyCheck): Screened {
+  const signatures = credentials.some(({ sigv4 }) => sigv4) ? signaturesIn(head) : [];
+  if (signatures.length === 0) return { head, hasOwnKey: false };
+  const ours = placeholders.map(placeholderKeyId);
+  if (signatures.some(({ keyId }) => !ours.includes(keyId))) {
+    if (permits.includes('foreign-keys')) return { head, hasOwnKey: true };
+    if (!credential?.sigv4) throw foreign('the AWS signature');
+  }
+  return { head: withoutSignature(head), hasOwnKey: false };
+}
+
 /** Clients fill the other half of a Basic pair with anything, so it cannot be refused. Nor is it sent on. */
 function isOurPair(keys: readonly string[], check: KeyCheck): boolean {
   const fixedHalves = slotsOf(check).map((inject) => (inject.kind === 'basic' ? (inject.user ?? inject.password) : ''));
   const isEmptyPair = keys.length === 2 && keys.every((key) => key === '' || fixedHalves.includes(key));
-  return isEmptyPair || keys.some((key) => check.placeholders.includes(key));
+  return isEmptyPair || keys.some((key) => check.placeholders.includes(keyIdOf(key) ?? key));
 }
 
 function keysIn(injector: Injector, head: RequestHead): string[] {

@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { LRUCache } from 'lru-cache';
 import type { Header } from '../credentials/message.ts';
-import { DEFAULT_PORTS } from '../policy/host.ts';
+import { authorityOf } from '../policy/host.ts';
 import type { Origin } from '../policy/model.ts';
 import type { Dialer } from './dial.ts';
 import { type Outgoing, pathOf, type Reply, upstreamFailure } from './forward.ts';
@@ -128,8 +128,4 @@ export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): P
     });
     body?.pipe(stream);
   });
-}
-
-function authorityOf({ scheme, host, port }: Origin): string {
-  return port === DEFAULT_PORTS[scheme] ? host : `${host}:${port}`;
 }

@@ -1,6 +1,7 @@
 import { type Duplex, PassThrough, Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { codeOf } from '../../core/errors.ts';
+import type { Secret } from '../../core/secret.ts';
 import { fromRawHeaders, type Header, type RequestHead, toRawHeaders } from '../credentials/message.ts';
 import type { Target } from '../policy/model.ts';
 import { Refusal } from './refusal.ts';
@@ -13,6 +14,8 @@ export interface Outgoing {
   readonly body: Readable | undefined;
   readonly wantsHttp2: boolean;
   readonly isWebSocket: boolean;
+  /** A client certificate with its key. */
+  readonly identity?: Secret | undefined;
   readonly signal: AbortSignal;
 }
 

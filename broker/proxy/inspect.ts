@@ -1,13 +1,13 @@
-// Reading a request's body, where a key may be in it. Every other body is streamed.
+// Reading a request's body, where a key may be in it or a signature covers it. Every other body is streamed.
 import type { Readable } from 'node:stream';
 import { injectorFor } from '../credentials/kinds.ts';
-import { type RequestHead, tokensOf, valuesOf } from '../credentials/message.ts';
+import { type RequestHead, tokensOf } from '../credentials/message.ts';
 import type { Credential } from '../policy/model.ts';
-import { MAX_INSPECTED_BYTES, MAX_INSPECTED_BYTES_AT_ONCE } from './limits.ts';
+import { MAX_INSPECTED_BYTES_AT_ONCE } from './limits.ts';
 import { Refusal, unlessAborted } from './refusal.ts';
 
 /** Whether the body must be read. It throws for one that must be, and cannot. */
-export function needsInspection(head: RequestHead, credentials: readonly Credential[]): boolean {
+export function mayHoldKey(head: RequestHead, credentials: readonly Credential[]): boolean {
   const readers = credentials.flatMap(({ inject }) => inject.flatMap((slot) => injectorFor(slot).readsBody ?? []));
   if (readers.length === 0) return false;
   // Servers differ on which of two types counts.
@@ -15,7 +15,6 @@ export function needsInspection(head: RequestHead, credentials: readonly Credent
   if (!readers.some((readsBody) => readsBody(head))) return false;
   if (tokensOf(head.headers, 'content-encoding').some((coding) => coding !== 'identity'))
     throw unreadable('not be compressed');
-  if (Number(valuesOf(head.headers, 'content-length')[0]) > MAX_INSPECTED_BYTES) throw tooLarge();
   return true;
 }
 
@@ -25,11 +24,11 @@ export class Inspection {
   #total = 0;
 
   /** The body, one byte a character. It counts against the sandbox's share until `release`. */
-  read(body: Readable, signal: AbortSignal): Promise<string> {
+  read(body: Readable, maxBytes: number, signal: AbortSignal): Promise<string> {
     const whole = new Promise<string>((resolve, reject) => {
       let text = '';
       const take = (chunk: Buffer): void => {
-        const refusal = this.#objection(text.length, chunk.length);
+        const refusal = text.length + chunk.length > maxBytes ? tooLarge(maxBytes) : this.#objection(chunk.length);
         if (refusal || !this.#held.has(body)) {
           body.off('data', take);
           return reject(refusal);
@@ -50,13 +49,9 @@ export class Inspection {
     this.#held.delete(body);
   }
 
-  #objection(bytes: number, more: number): Refusal | undefined {
-    if (bytes + more > MAX_INSPECTED_BYTES) return tooLarge();
+  #objection(more: number): Refusal | undefined {
     if (this.#total + more <= MAX_INSPECTED_BYTES_AT_ONCE) return undefined;
-    return new Refusal(
-      'inspection_budget',
-      'Too many bodies are being checked for keys at once. Send fewer at a time.',
-    );
+    return new Refusal('inspection_budget', 'Too many bodies are being checked at once. Send fewer at a time.');
   }
 }
 
@@ -64,9 +59,9 @@ export function unreadable(demand: string): Refusal {
   return new Refusal('unsupported_request', `This body could hold a key, so it must ${demand}.`);
 }
 
-function tooLarge(): Refusal {
+export function tooLarge(maxBytes: number): Refusal {
   return new Refusal(
     'body_too_large',
-    `This body could hold a key, so it may have at most ${MAX_INSPECTED_BYTES} bytes.`,
+    `This body must be read whole before it is sent, so it may have at most ${maxBytes} bytes.`,
   );
 }

@@ -26,7 +26,9 @@ const STATUS_BY_ERROR = {
   upstream_certificate: 502,
   upstream_failed: 502,
   unscannable_reply: 502,
+  mint_failed: 502,
   missing_secret: 503,
+  unusable_secret: 503,
   corrupt_data: 503,
   kms_unavailable: 503,
   audit_unavailable: 503,
@@ -43,7 +45,7 @@ const STATUS_BY_ERROR = {
 } as const;
 
 const EXTRA_HEADERS: Readonly<Record<number, Record<string, string>>> = {
-  407: { 'proxy-authenticate': 'Basic realm="outkey"' },
+  407: { 'proxy-authenticate': 'Basic realm="outkey"', connection: 'close' },
   429: { 'retry-after': '1' },
 };
 
@@ -91,8 +93,12 @@ interface Reference {
 
 export function sendRefusal(reply: GuestReply, refusal: Refusal, reference: Reference): void {
   if (refusal.status === null || reply.status !== undefined) return reply.abort();
-  const { headers, body } = render(refusal, reference);
-  reply.send(refusal.status, fromRawHeaders(Object.entries(headers).flat()), body);
+  sendJson(reply, refusal.status, bodyOf(refusal, reference));
+}
+
+export function sendJson(reply: GuestReply, status: number, json: object): void {
+  const { headers, body } = render(status, json);
+  reply.send(status, fromRawHeaders(Object.entries(headers).flat()), body);
 }
 
 /** For a connection that the HTTP server has given up or let go of. It is the last thing sent. */
@@ -101,7 +107,7 @@ export function closeWithRefusal(socket: Duplex, refusal: Refusal, reference: Re
     socket.destroy();
     return;
   }
-  const { headers, body } = render(refusal, reference);
+  const { headers, body } = render(refusal.status, bodyOf(refusal, reference));
   const fields = Object.entries({ ...headers, connection: 'close' }).map(([name, value]) => `${name}: ${value}\r\n`);
   socket.end(`HTTP/1.1 ${refusal.status} ${STATUS_CODES[refusal.status]}\r\n${fields.join('')}\r\n${body}`);
   // Closing over unread bytes would reset the connection, and the reply with it.
@@ -109,10 +115,16 @@ export function closeWithRefusal(socket: Duplex, refusal: Refusal, reference: Re
   setTimeout(() => socket.destroy(), LINGER_MS).unref();
 }
 
-function render(refusal: Refusal, { rule, requestId }: Reference): { headers: Record<string, string>; body: string } {
-  const json = JSON.stringify({ error: refusal.error, reason: refusal.message, rule, requestId });
-  const ascii = json.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
+function bodyOf(refusal: Refusal, { rule, requestId }: Reference): object {
+  return { error: refusal.error, reason: refusal.message, rule, requestId };
+}
+
+function render(status: number, json: object): { headers: Record<string, string>; body: string } {
+  const ascii = JSON.stringify(json).replace(
+    /[^ -~]/g,
+    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
   const body = `${ascii}\n`;
   const headers = { 'content-type': 'application/json', 'content-length': String(body.length) };
-  return { headers: { ...headers, ...EXTRA_HEADERS[refusal.status ?? 0] }, body };
+  return { headers: { ...headers, ...EXTRA_HEADERS[status] }, body };
 }

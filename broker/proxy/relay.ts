@@ -15,6 +15,8 @@ import { scrubFrames } from './websocket.ts';
 export interface ReplyGuard {
   readonly scrubber: Scrubber;
   readonly permits: readonly Permit[];
+  /** Whether a key travels as it is. Where requests are only signed, stored files may come in any coding or range. */
+  readonly isStrict: boolean;
 }
 
 interface Recipient {
@@ -47,7 +49,7 @@ async function relayMessage(received: Reply, { reply, method, guard, signal }: R
     received.body.resume();
     return reply.send(received.status, fieldsFor(received.headers, guard));
   }
-  const { status, headers, body } = guard ? makeScannable(received, guard.permits) : received;
+  const { status, headers, body } = guard?.isStrict ? makeScannable(received, guard.permits) : received;
   const scrubber = guard && bodyScrubber(received, guard.scrubber);
   const fields = fieldsFor(headers, guard);
   reply.begin(status, guard?.scrubber.keepsLength === false ? without(fields, 'content-length') : fields);
@@ -86,7 +88,7 @@ function fieldsFor(fields: readonly Header[], guard: ReplyGuard | undefined): He
   const dropped = [
     // A session cookie is as good as the key that earned it.
     ...(permits.includes('cookies') ? [] : ['set-cookie', 'set-cookie2']),
-    ...(permits.includes('ranges') ? [] : ['accept-ranges']),
+    ...(permits.includes('ranges') || !guard.isStrict ? [] : ['accept-ranges']),
   ];
   return without(passed, ...dropped).map((field) => {
     if (field.name === 'content-length') return field;

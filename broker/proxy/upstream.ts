@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import { Socket } from 'node:net';
 import { LRUCache } from 'lru-cache';
 import { Agent, type buildConnector, Client } from 'undici';
@@ -14,19 +15,48 @@ import { Refusal, unlessAborted } from './refusal.ts';
  */
 export class Upstream {
   readonly #dial: Dialer;
+  readonly #anonymous: Connections;
+  /** A connection that showed a certificate must carry no request that was not given it. */
+  readonly #identified = new Map<string, Connections>();
+
+  constructor(dial: Dialer, maxConnections: number) {
+    this.#dial = limited(dial, maxConnections);
+    this.#anonymous = new Connections(this.#dial);
+  }
+
+  send(outgoing: Outgoing): Promise<Reply> {
+    const { identity } = outgoing;
+    if (!identity) return this.#anonymous.send(outgoing);
+    const key = hash('sha256', identity.reveal());
+    const connections =
+      this.#identified.get(key) ?? new Connections((origin, protocols) => this.#dial(origin, protocols, identity));
+    this.#identified.set(key, connections);
+    return connections.send(outgoing);
+  }
+
+  dialPlain(host: string, port: number): Promise<Socket> {
+    return this.#dial({ scheme: 'http', host, port }, []);
+  }
+
+  async destroy(): Promise<void> {
+    await Promise.all([this.#anonymous, ...this.#identified.values()].map((connections) => connections.destroy()));
+  }
+}
+
+/** Those that may stand in for each other. */
+class Connections {
   readonly #pool: Agent;
   readonly #sessions: Http2Sessions;
   readonly #http2Only = new LRUCache<string, true>({ max: 1000, ttl: 300_000 });
 
-  constructor(dial: Dialer, maxConnections: number) {
-    this.#dial = limited(dial, maxConnections);
-    this.#sessions = new Http2Sessions(this.#dial);
+  constructor(dial: Dialer) {
+    this.#sessions = new Http2Sessions(dial);
     this.#pool = new Agent({
       connect: async ({ protocol, hostname, port }, done) => {
         const scheme = protocol === 'https:' ? 'https' : 'http';
         const host = hostname.includes(':') ? `[${hostname}]` : hostname;
         const origin = { scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] } as const;
-        const result = await this.#dial(origin, ['http/1.1']).catch((error: Error) => error);
+        const result = await dial(origin, ['http/1.1']).catch((error: Error) => error);
         if (result instanceof Error) done(result, null);
         else done(null, result);
       },
@@ -54,10 +84,6 @@ export class Upstream {
     }
   }
 
-  dialPlain(host: string, port: number): Promise<Socket> {
-    return this.#dial({ scheme: 'http', host, port }, []);
-  }
-
   async destroy(): Promise<void> {
     this.#sessions.destroy();
     await this.#pool.destroy();
@@ -76,14 +102,14 @@ export class Upstream {
 
 function limited(dial: Dialer, maxConnections: number): Dialer {
   let open = 0;
-  return async (origin, protocols) => {
+  return async (...request) => {
     if (open >= maxConnections) {
       const reason = `${open} connections to origins are open. Wait, or raise broker.limits.connections.`;
       throw new Refusal('upstream_unreachable', reason);
     }
     open += 1;
     try {
-      return (await dial(origin, protocols)).once('close', () => (open -= 1));
+      return (await dial(...request)).once('close', () => (open -= 1));
     } catch (error) {
       open -= 1;
       throw error;

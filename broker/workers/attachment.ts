@@ -8,15 +8,19 @@ import type { WorkerSlot } from './slot.ts';
 export interface AttachOptions extends Subject {
   readonly policy: Policy;
   /** Called again for each worker that takes the sandbox over. The pool closes what it returns. */
-  readonly openSockets: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
+  readonly openSockets?: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
   /** Makes `tcp` an HTTP proxy that asks for this token. Without one, `tcp` is a transparent listener. */
   readonly proxyToken?: string;
+  /** Lets a proxy take signed tokens too. It attaches the token's holder, without sockets, and gives its id. */
+  readonly admit?: (token: string) => Promise<string>;
 }
 
 /** One sandbox's place in the pool. Its operations run in the order in which they were asked for. */
 export class Attachment {
   readonly slot: WorkerSlot;
   readonly tenant: string;
+  readonly subject: Subject;
+  readonly admit: AttachOptions['admit'];
   policy: Policy;
   readonly #options: AttachOptions;
   #holder: WorkerProcess | undefined;
@@ -26,6 +30,8 @@ export class Attachment {
   constructor(slot: WorkerSlot, options: AttachOptions) {
     this.slot = slot;
     this.tenant = options.tenant;
+    this.subject = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm };
+    this.admit = options.admit;
     this.policy = options.policy;
     this.#options = options;
   }
@@ -36,14 +42,14 @@ export class Attachment {
       const worker = await this.slot.current;
       if (this.#isDetached || worker === this.#holder) return;
       const { sandbox, tenant, vmm, proxyToken, openSockets } = this.#options;
-      const { tcp, dns } = await openSockets();
+      const { tcp, dns } = (await openSockets?.()) ?? {};
       // Until its copy is closed, this process can still win a connection, and would never serve it.
-      tcp.on('connection', (socket) => socket.destroy());
+      tcp?.on('connection', (socket) => socket.destroy());
       this.#holder = worker;
       try {
         await worker
           .call('attach', { sandbox, tenant, vmm, proxyToken, policy: this.policy }, tcp)
-          .finally(() => tcp.close());
+          .finally(() => tcp?.close());
         if (dns) await worker.call('serveDns', sandbox, dns);
       } catch (error) {
         await this.#withdraw();

@@ -3,8 +3,9 @@ import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { BrokerLimits, UpstreamConfig } from '../../core/config.ts';
 import type { Subject } from '../audit/record.ts';
-import type { SecretInfo } from '../authority/secrets.ts';
+import type { Lease } from '../authority/authority.ts';
 import type { Policy } from '../policy/model.ts';
+import type { Purpose } from '../proxy/leases.ts';
 import type { Identity } from '../tls/certificates.ts';
 
 export interface WorkerSettings {
@@ -22,16 +23,21 @@ export interface Assignment extends Subject {
 export type WorkerCalls = {
   /** Returns once the worker has given up its privileges. */
   start(settings: WorkerSettings): void;
-  attach(assignment: Assignment, listener: Server): void;
+  attach(assignment: Assignment, listener: Server | undefined): void;
   serveDns(sandbox: string, socket: DatagramSocket): void;
   setPolicy(change: { sandbox: string; policy: Policy }): void;
   detach(sandbox: string): void;
 };
 
+type RevealedLease = Omit<Lease, 'value' | 'retired'> & { value: string; retired: string | undefined };
+
 export type ParentCalls = {
   /** The worker has loaded its code and is listening. */
   loaded(nothing: null): void;
-  lease(wanted: { sandbox: string; secret: string }): (SecretInfo & { value: string }) | undefined;
-  placeholders(sandbox: string): string[];
+  lease(wanted: { sandbox: string; source: string; purpose: Purpose }): RevealedLease | undefined;
+  doubt(token: { sandbox: string; source: string }): void;
+  /** `sandbox` owns the listener on which the token was shown. */
+  admit(shown: { sandbox: string; token: string }): string;
+  placeholders(sandbox: string): Record<string, string>;
   issuer(tenant: string): Identity;
 };

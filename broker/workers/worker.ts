@@ -42,7 +42,7 @@ export class Worker {
     this.#leaves = new Leaves((tenant) => parent.call('issuer', tenant));
   }
 
-  attach({ policy, proxyToken, ...subject }: Assignment, listener: Server): void {
+  attach({ policy, proxyToken, ...subject }: Assignment, listener: Server | undefined): void {
     const limits = this.#limits;
     const context: SandboxContext = {
       tenant: subject.tenant,
@@ -56,7 +56,9 @@ export class Worker {
       newCertificates: new TokenBucket(limits.certificatesPerMinute, 60_000),
       report: this.#report,
     };
-    const acceptor = new Acceptor(context, listener, { maxConnections: limits.connections, proxyToken });
+    const holderOf = async (token: string): Promise<Acceptor> =>
+      this.#served(await this.#parent.call('admit', { sandbox: subject.sandbox, token })).acceptor;
+    const acceptor = new Acceptor(context, listener, { maxConnections: limits.connections, proxyToken, holderOf });
     this.#sandboxes.set(subject.sandbox, { context, acceptor });
   }
 
@@ -88,9 +90,16 @@ export class Worker {
   #leasesFor(sandbox: string): Leases {
     return new Leases({
       placeholders: () => this.#parent.call('placeholders', sandbox),
-      secret: async (secret) => {
-        const lease = await this.#parent.call('lease', { sandbox, secret });
-        return lease && { ...lease, value: new Secret(lease.value) };
+      doubt: (source) => this.#parent.call('doubt', { sandbox, source }),
+      lease: async (source, purpose) => {
+        const lease = await this.#parent.call('lease', { sandbox, source, purpose });
+        return (
+          lease && {
+            ...lease,
+            value: new Secret(lease.value),
+            retired: lease.retired ? new Secret(lease.retired) : undefined,
+          }
+        );
       },
     });
   }

@@ -1,7 +1,7 @@
 // Commands in a sandbox.
 import { constants } from 'node:os';
 import { newId } from '../../core/ids.ts';
-import type { Input, OutputEvent, ProcessSpec } from '../guest/agent.ts';
+import type { Agent, Input, OutputEvent, ProcessSpec } from '../guest/agent.ts';
 import type { Sandbox } from './sandbox.ts';
 import { Visit, visitUntilDone } from './visit.ts';
 
@@ -22,8 +22,9 @@ export interface ExecResult {
 
 export async function startCommand(sandbox: Sandbox, spec: CommandSpec): Promise<{ id: string; pid: number }> {
   const id = newId('p');
-  const env = { ...(await sandbox.environment()), ...spec.env };
-  return { id, ...(await visitUntilDone(sandbox, (agent) => agent.start({ ...spec, id, env }))) };
+  const start = async (agent: Agent): Promise<{ pid: number }> =>
+    agent.start({ ...spec, id, env: { ...(await sandbox.environment(agent)), ...spec.env } });
+  return { id, ...(await visitUntilDone(sandbox, start)) };
 }
 
 export async function signalCommand(sandbox: Sandbox, id: string, signal: NodeJS.Signals): Promise<void> {

@@ -2,6 +2,8 @@ import { EventEmitter } from 'node:events';
 import type { Policy } from '../../broker/policy/model.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import type { OutkeyError } from '../../core/errors.ts';
+import type { Agent } from '../guest/agent.ts';
+import { placeKeyFiles } from '../guest/key-files.ts';
 import { TRUST_ENVIRONMENT } from '../guest/trust.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { SandboxRecord } from '../store/schema.ts';
@@ -121,9 +123,9 @@ export class Sandbox extends EventEmitter<Events> {
   }
 
   /** What every command finds in its environment. */
-  async environment(): Promise<Record<string, string>> {
-    const placeholders = await this.services.authority.environment(this.#record.tenant, await this.policy());
-    return { LANG: 'C.UTF-8', ...TRUST_ENVIRONMENT, ...placeholders };
+  async environment(agent: Agent): Promise<Record<string, string>> {
+    const { env, files } = await this.services.authority.guestValues(this.#record.tenant, await this.policy());
+    return { LANG: 'C.UTF-8', ...TRUST_ENVIRONMENT, ...(await placeKeyFiles(agent, files)), ...env };
   }
 
   /** Gives a machine this sandbox's identity: from here on, the broker takes its traffic for ours. */

@@ -1,11 +1,4 @@
-import { sql } from 'kysely';
-import type { Migration } from '../../core/database.ts';
-
-function statements(...texts: string[]): Migration {
-  return async (db) => {
-    for (const text of texts) await sql.raw(text).execute(db);
-  };
-}
+import { type Migration, statements } from '../../core/database.ts';
 
 /** Plain SQL that SQLite and PostgreSQL both take. */
 export const MIGRATIONS: Migration[] = [

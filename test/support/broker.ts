@@ -35,8 +35,8 @@ export async function setSecret(home: TestHome, name: string, value: string, ...
   if (code !== 0) throw new Error(stderr);
 }
 
-export async function startBroker(home: TestHome, policy: string): Promise<TestBroker> {
-  const child = home.spawn(['broker', '--policy', policy, '--listen', '127.0.0.1:0', '--json']);
+export async function startBroker(home: TestHome, policy?: string): Promise<TestBroker> {
+  const child = home.spawn(['broker', ...(policy ? ['--policy', policy] : []), '--listen', '127.0.0.1:0', '--json']);
   const ended = finish(child);
   let log = '';
   child.stderr.on('data', (text) => (log += text));

@@ -8,6 +8,9 @@ import { dirname, join } from 'node:path';
 const PREFIX = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'outkey-test', 'moto');
 const PACKAGES = ['moto>=5,<6', 'flask', 'flask-cors'];
 
+/** A Python that has boto3, once moto has been started. */
+export const BOTO_PYTHON = join(PREFIX, 'bin/python');
+
 /** Made-up credentials, and no way for the SDK to look for others. */
 export const AWS_TEST_ENV = {
   AWS_ACCESS_KEY_ID: 'testing',

@@ -88,7 +88,7 @@ describe('branch', () => {
     const call = (id, name) =>
       world.sh(
         id,
-        `(set +e; curl -s -d x https://api.example.test/v1/${name} >${name}; echo $? >${name}.exit) >/dev/null &`,
+        `(set +e; curl -s --http1.1 -d x https://api.example.test/v1/${name} >${name}; echo $? >${name}.exit) >/dev/null &`,
       );
     const outcome = (id, name) =>
       world.sh(id, `until [ -s ${name}.exit ]; do sleep 0.1; done; cat ${name}.exit ${name}`);

@@ -6,6 +6,7 @@ import { NAME } from '../../../broker/policy/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printJson, printLine, progress } from '../output.ts';
+import { duration } from '../values.ts';
 
 const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'HTTP_PROXY', 'http_proxy'];
 const TRUST_VARIABLES = [
@@ -14,23 +15,48 @@ const TRUST_VARIABLES = [
   'REQUESTS_CA_BUNDLE',
   'GIT_SSL_CAINFO',
   'NODE_EXTRA_CA_CERTS',
+  'AWS_CA_BUNDLE',
 ];
 
 export function registerBrokerCommands(program: Command): void {
-  program
+  const broker = program
     .command('broker')
     .description('run the broker alone, as an HTTPS_PROXY')
-    .requiredOption('--policy <file>', 'a policy file, or the name of an applied policy')
+    .option('--policy <file>', 'a policy file, or the name of an applied policy; without one, clients need tokens')
     .option('--listen <host:port>', 'where to listen; port 0 picks a free one', '127.0.0.1:0')
     .option('--json', 'print {"proxyUrl","caFile","env"} instead of shell exports')
     .action(serve);
+  broker
+    .command('token')
+    .description('print a token that lets one workload use any broker of this home')
+    .argument('<policy>', 'the name of an applied policy')
+    .option('--name <name>', 'what the audit log calls the workload', 'workload')
+    .option('--ttl <duration>', 'how long it lasts (default: 1h)', duration)
+    .option('--json', 'print {"id","token","expiresAt","env"}')
+    .action((policy: string, _, command: Command) => issueToken(policy, command.optsWithGlobals()));
 }
 
-async function serve(options: { policy: string; listen: string; json?: boolean }): Promise<void> {
+async function issueToken(policy: string, options: { name: string; ttl?: number; json?: boolean }): Promise<void> {
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  const { issueWorkloadToken } = await import('../../../broker/authority/workload-tokens.ts');
+  const { clientEnvironment } = await import('../../../broker/standalone.ts');
+  await withAuthority(async ({ home, authority }) => {
+    const tenant = DEFAULT_TENANT;
+    const env = await clientEnvironment({ home, authority, tenant }, await authority.policies.get(tenant, policy));
+    const wanted = { name: options.name, policy, lifetimeSeconds: options.ttl ?? 3600 };
+    const { id, token, expiresAt } = await issueWorkloadToken(await authority.signingKey(tenant, 'workloads'), wanted);
+    const until = new Date(expiresAt).toISOString();
+    if (options.json) return printJson({ id, token, expiresAt: until, env });
+    printLine(token);
+    progress(`This is ${id}, until ${until}. Use it as the password of the proxy's URL. --json adds its placeholders.`);
+  });
+}
+
+async function serve(options: { policy?: string; listen: string; json?: boolean }): Promise<void> {
   const stopped = new Promise((resolve) => {
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.once(signal, resolve);
   });
-  const policy = await fileOrName(options.policy);
+  const policy = options.policy === undefined ? undefined : await fileOrName(options.policy);
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
   const { startStandalone } = await import('../../../broker/standalone.ts');
   const { pino } = await import('pino');
@@ -52,7 +78,9 @@ async function fileOrName(argument: string): Promise<Policy | string> {
 }
 
 function printExports({ proxyUrl, caFile, env }: StandaloneBroker): void {
-  const print = (name: string, value: string): void => printLine(`export ${name}='${value.replaceAll("'", `'\\''`)}'`);
+  const print = (name: string, value: string): void => {
+    for (const line of `export ${name}='${value.replaceAll("'", `'\\''`)}'`.split('\n')) printLine(line);
+  };
   for (const name of PROXY_VARIABLES) print(name, proxyUrl);
   for (const name of TRUST_VARIABLES) print(name, caFile);
   for (const [name, value] of Object.entries(env)) print(name, value);

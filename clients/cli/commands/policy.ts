@@ -43,11 +43,9 @@ async function explainRequest(
     const fix = "Give --body the path of a file that holds the request's body.";
     throw new OutkeyError('invalid_input', 'The file of --body does not exist.', fix);
   }
-  const { parseTargets } = await import('../../../broker/policy/pattern.ts');
+  const { targetOf } = await import('../../../broker/policy/pattern.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');
-  const [target, ...more] = parseTargets(`${method} ${url}`);
-  if (!target || more.length > 0) throw new OutkeyError('invalid_input', 'A request has one method.', 'Name only one.');
-  const explanation = explain(policy, target);
+  const explanation = explain(policy, targetOf(method, url));
   if (options.json) {
     printJson(explanation);
     return;

@@ -1,0 +1,44 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { OutkeyError } from '../../core/errors.ts';
+import type { Store } from './tables.ts';
+
+/** Longer than any work under a lock may take. The lock of a process that died is free after this. */
+const HOLD_MS = 45_000;
+const WAIT_MS = 60_000;
+const POLL_MS = 20;
+
+/** Runs `work` while no other process that shares the store runs any under this name. */
+export async function withLock<Result>(
+  store: Store,
+  key: { tenant: string; name: string },
+  work: () => Promise<Result>,
+): Promise<Result> {
+  const owner = randomUUID();
+  const deadline = Date.now() + WAIT_MS;
+  while (!(await tryLock(store, key, owner))) {
+    if (Date.now() > deadline)
+      throw new OutkeyError('unavailable', `The lock on ${key.name} stays taken.`, 'Try again.');
+    await sleep(POLL_MS);
+  }
+  try {
+    return await work();
+  } finally {
+    await store
+      .deleteFrom('locks')
+      .where((where) => where.and({ ...key, owner }))
+      .execute();
+  }
+}
+
+async function tryLock(store: Store, key: { tenant: string; name: string }, owner: string): Promise<boolean> {
+  const claim = { owner, expires_at: new Date(Date.now() + HOLD_MS).toISOString() };
+  const { numInsertedOrUpdatedRows } = await store
+    .insertInto('locks')
+    .values({ ...key, ...claim })
+    .onConflict((conflict) =>
+      conflict.columns(['tenant', 'name']).doUpdateSet(claim).where('locks.expires_at', '<', new Date().toISOString()),
+    )
+    .executeTakeFirstOrThrow();
+  return numInsertedOrUpdatedRows === 1n;
+}

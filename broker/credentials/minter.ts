@@ -1,0 +1,43 @@
+/** One way of trading a long-lived secret for a token that expires. Only the authority ever sees that secret. */
+export interface Minter {
+  /** Where the secret goes. */
+  readonly url: string;
+  /** Throws a `MintFault` if the secret is not of this kind. */
+  request(secret: string, refreshToken: string | undefined): Promise<TokenRequest>;
+  /** Throws unless the reply holds a token. */
+  read(reply: string): Token;
+  /** How the broker answers an SDK that asks for a token itself. */
+  readonly endpoint?: {
+    readonly urls: readonly string[];
+    answer(placeholder: string): { status: number; json: object };
+  };
+  /** For an SDK that signs its request for a token: `privateKey` parses, and opens nothing. */
+  decoy?(privateKey: string, placeholder: string): GuestValues;
+}
+
+export interface TokenRequest {
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body: string;
+}
+
+export interface Token {
+  readonly value: string;
+  readonly lifetimeMs: number;
+  /** Replaces the one that was sent. */
+  readonly refreshToken?: string | undefined;
+}
+
+/** What stands in a guest where keys would be. */
+export interface GuestValues {
+  readonly env: Readonly<Record<string, string>>;
+  /** The text of each file, by the variable that is to hold its path. */
+  readonly files?: Readonly<Record<string, string>>;
+}
+
+/** Its message finishes "No token could be minted: …", and quotes neither a secret nor a reply. */
+export class MintFault extends Error {}
+
+export const FORM = 'application/x-www-form-urlencoded';
+
+/** The lifetime of a token that the broker makes up, and of one whose issuer names none. */
+export const HOUR_SECONDS = 3600;

@@ -1,0 +1,118 @@
+// The shape of a credential.
+import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
+import { chosenBy, hasKey, list, mapping, parsedBy, section } from '../../core/yaml-schema.ts';
+import type { Injection } from '../credentials/kinds.ts';
+import { isReservedHeader } from '../credentials/message.ts';
+import type { Mint } from '../credentials/minters.ts';
+import { mintSchema } from './mint-schema.ts';
+import type { Credential } from './model.ts';
+import { name, variable } from './schema-parts.ts';
+
+const MAX_SLOTS = 8;
+const MAX_VARIABLES = 16;
+
+const headerText = z.string().regex(/^[ -~]{0,256}$/, 'Use up to 256 printable ASCII characters.');
+
+const headerName = z
+  .string()
+  .regex(/^[\w-]{1,64}$/, 'Give the name of a header, such as x-api-key.')
+  .toLowerCase()
+  .refine((header) => !isReservedHeader(header), {
+    error: 'This header frames or routes the request, and cannot carry a secret.',
+    params: { fix: 'Name the header that the service reads its key from.' },
+  });
+
+const basic = mapping({
+  user: headerText.regex(/^[^:]*$/, 'Remove the colon: it ends the user name.').optional(),
+  password: headerText.optional(),
+}).refine(({ user, password }) => (user === undefined) !== (password === undefined), {
+  error: 'Basic needs exactly one of "user" and "password": the secret is the other half.',
+  params: { fix: 'Write { user: bot }, or { password: "" } if the secret is the user name.' },
+});
+
+const field = z.string().regex(/^[\w.-]{1,64}$/, 'Give the name of a parameter or field, such as key.');
+const subprotocol = z
+  .string()
+  .regex(/^[\w.-]{1,128}$/, 'Give what comes before the key, such as "openai-insecure-api-key.".');
+const path = z
+  .string()
+  .max(256)
+  .regex(/^(\/([\w.-]+|\*))*\/[\w.-]*\{secret\}$/, 'Write the path up to the key, such as "/services/*/*/{secret}".');
+
+/** By the key that names them. A header is the kind that is left. */
+const KINDS: Record<string, z.ZodType<Injection>> = {
+  basic: mapping({ basic }).transform((spec) => ({ kind: 'basic', ...spec.basic })),
+  query: mapping({ query: field }).transform((spec) => ({ kind: 'query', name: spec.query })),
+  form: mapping({ form: field }).transform((spec) => ({ kind: 'form', name: spec.form })),
+  json: mapping({ json: field }).transform((spec) => ({ kind: 'json', name: spec.json })),
+  path: mapping({ path }).transform((spec) => ({ kind: 'path', template: spec.path })),
+  subprotocol: mapping({ subprotocol }).transform((spec) => ({ kind: 'subprotocol', prefix: spec.subprotocol })),
+};
+
+const injection = chosenBy<Injection>((value) => {
+  const named = Object.entries(KINDS).find(([key]) => hasKey(value, key));
+  if (named) return named[1];
+  if (typeof value === 'object' && value !== null) {
+    // The other kinds' keys are listed so that a misspelling of one is recognised.
+    const others = Object.fromEntries(Object.keys(KINDS).map((key) => [key, z.never().optional()]));
+    const header = mapping({ ...others, header: headerName, prefix: headerText.default('') });
+    return header.transform((spec) => ({ kind: 'header', name: spec.header, prefix: spec.prefix }));
+  }
+  const fix = 'Write bearer, { header: x-api-key }, { basic: { user: bot } }, { query: key } or sigv4.';
+  return z
+    .custom((word) => typeof word === 'string' && word.toLowerCase() === 'bearer', {
+      error: '"inject" must say where the secret goes.',
+      params: { fix },
+    })
+    .transform(() => ({ kind: 'bearer' }));
+});
+
+type Carriage = Pick<Credential, 'inject' | 'sigv4'>;
+
+const scopePart = z.string().regex(/^[\w-]{1,64}$/, 'Give a name such as eu-west-1 or s3.');
+const sigv4 = mapping({ sigv4: section(mapping({ region: scopePart.optional(), service: scopePart.optional() })) });
+
+const carriage = chosenBy<Carriage>((value) => {
+  if (typeof value === 'string' && value.toLowerCase() === 'sigv4') return z.unknown().transform(() => SIGNED);
+  if (hasKey(value, 'sigv4')) return sigv4.transform((spec) => ({ inject: [], ...spec }));
+  const slots = Array.isArray(value) ? z.array(injection).min(1).max(MAX_SLOTS) : injection.transform((one) => [one]);
+  return slots.transform((inject) => ({ inject }));
+});
+
+const SIGNED: Carriage = { inject: [], sigv4: {} };
+const USUAL_CARRIAGE: Readonly<Record<Mint['kind'], Carriage>> = {
+  oauth2: { inject: [{ kind: 'bearer' }] },
+  google: { inject: [{ kind: 'bearer' }] },
+  githubApp: { inject: [{ kind: 'bearer' }, { kind: 'basic', user: 'x-access-token' }] },
+  awsRole: SIGNED,
+};
+
+const written = mapping({
+  secret: name.optional(),
+  env: list(variable, MAX_VARIABLES),
+  inject: carriage.optional(),
+  mint: mintSchema.optional(),
+  certificate: name.optional(),
+});
+
+export const credentialSchema = written.transform(parsedBy(complete));
+
+function complete({ inject, ...spec }: z.output<typeof written>): Omit<Credential, 'name' | 'source' | 'hosts'> {
+  const { mint, certificate } = spec;
+  if (certificate !== undefined && spec.secret === undefined && !inject && !mint) {
+    return { ...spec, secret: certificate, inject: [] };
+  }
+  const secret = spec.secret ?? (mint?.kind === 'oauth2' && mint.clientAuth === 'none' ? mint.refreshToken : undefined);
+  if (secret === undefined) throw invalid('"secret" is missing.', 'Name one that `outkey secret set` stores.');
+  const chosen = inject ?? (mint && USUAL_CARRIAGE[mint.kind]);
+  if (!chosen) throw invalid('"inject" is missing.', 'Say where the secret goes, such as "inject: bearer".');
+  if (mint && (mint.kind === 'awsRole') !== (chosen.sigv4 !== undefined)) {
+    throw invalid('Only the keys of an AWS role can sign, and they can do nothing else.', 'Remove "inject".');
+  }
+  return { ...spec, ...chosen, secret };
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_policy', message, fix);
+}

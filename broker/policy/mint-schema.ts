@@ -1,0 +1,74 @@
+// The shape of a credential's `mint`.
+import { z } from 'zod';
+import { list, mapping, parsedBy, section } from '../../core/yaml-schema.ts';
+import { GOOGLE_TOKEN_URL } from '../credentials/google.ts';
+import type { Mint } from '../credentials/minters.ts';
+import { urlOf } from './host.ts';
+import { targetOf } from './pattern.ts';
+import { name, sentence, variable, word } from './schema-parts.ts';
+
+const MAX_SCOPES = 100;
+/** GitHub's own limit for a token. */
+const MAX_REPOS = 500;
+
+const url = sentence
+  .regex(/^https:\/\/[^\s?#*]+$/i, 'Write one URL that starts with https://, without a query.')
+  .transform(parsedBy((text: string) => urlOf(targetOf('POST', text))));
+
+const repo = z.string().regex(/^[\w.-]{1,100}\/([\w.-]{1,100}|\*)$/, 'Write it like acme/app, or acme/*.');
+
+const oauth2 = mapping({
+  tokenUrl: url,
+  clientId: word,
+  clientAuth: z.enum(['basic', 'body', 'none']).default('basic'),
+  refreshToken: name.optional(),
+  scopes: list(sentence, MAX_SCOPES),
+  params: section(z.record(name, word)),
+}).refine(({ clientAuth, refreshToken }) => clientAuth !== 'none' || refreshToken !== undefined, {
+  error: 'A client without a secret needs a refresh token.',
+  params: { fix: 'Name its secret under "refreshToken".' },
+});
+
+const githubApp = mapping({
+  apiUrl: url.default('https://api.github.com/'),
+  appId: word,
+  installationId: word.pipe(z.string().regex(/^\d+$/, "Give the number at the end of the installation's URL.")),
+  repos: list(repo, MAX_REPOS).refine(
+    (repos) => new Set(repos.map((each) => each.toLowerCase().split('/')[0])).size === 1,
+    {
+      error: 'A token needs the repositories that it is narrowed to, all of one owner.',
+      params: { fix: 'Write "repos: [acme/app]", or "repos: acme/*" for all that the installation has.' },
+    },
+  ),
+  permissions: section(z.record(name, z.enum(['read', 'write', 'admin']))),
+  keyEnv: variable.optional(),
+});
+
+const google = mapping({
+  tokenUrl: url.default(GOOGLE_TOKEN_URL),
+  scopes: list(sentence, MAX_SCOPES).refine((scopes) => scopes.length > 0, {
+    error: 'A Google token needs its scopes.',
+    params: { fix: 'List them under "scopes".' },
+  }),
+  subject: sentence.optional(),
+  project: sentence.optional(),
+});
+
+const awsRole = mapping({
+  arn: sentence.regex(/^arn:[\w-]+:iam::\d+:role\/\S+$/, 'Write it like arn:aws:iam::123456789012:role/agent.'),
+  externalId: word.optional(),
+  stsUrl: url.default('https://sts.amazonaws.com/'),
+});
+
+export const mintSchema = mapping({
+  oauth2: oauth2.optional(),
+  githubApp: githubApp.optional(),
+  google: google.optional(),
+  awsRole: awsRole.optional(),
+})
+  .transform((kinds) => Object.entries(kinds).map(([kind, spec]) => ({ kind, ...spec }) as Mint))
+  .refine((mints) => mints.length === 1, {
+    error: '"mint" must name one way of getting a token.',
+    params: { fix: 'Use one of oauth2, githubApp, google and awsRole.' },
+  })
+  .transform(([mint]) => mint);

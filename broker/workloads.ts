@@ -1,0 +1,69 @@
+import { OutkeyError } from '../core/errors.ts';
+import { readWorkloadToken, type Workload } from './authority/workload-tokens.ts';
+import type { Policy } from './policy/model.ts';
+import type { BrokerPool, PoolOptions } from './pool.ts';
+
+const MAX_WORKLOADS = 10_000;
+
+interface Client {
+  readonly attached: Promise<void>;
+  /** The applied policy that it follows, and the text of it that is in force. */
+  readonly policy: string;
+  hash: string;
+  readonly expiresAt: number;
+}
+
+/** The clients of a broker that runs alone. Each is to the pool what a sandbox is, less the sockets. */
+export class Workloads {
+  readonly #options: PoolOptions & { tenant: string };
+  readonly #pool: BrokerPool;
+  readonly #clients = new Map<string, Client>();
+
+  constructor(pool: BrokerPool, options: PoolOptions & { tenant: string }) {
+    this.#pool = pool;
+    this.#options = options;
+  }
+
+  /** Gives the id under which the pool now serves the token's holder. */
+  async admit(token: string): Promise<string> {
+    const { authority, tenant } = this.#options;
+    const workload = await readWorkloadToken(await authority.signingKey(tenant, 'workloads'), token);
+    const policy = await authority.policies.get(tenant, workload.policy);
+    await (this.#clients.get(workload.id) ?? this.#attach(workload, policy, token)).attached;
+    return workload.id;
+  }
+
+  /** For one that is attached already, and does not expire. */
+  follow(id: string, { name, hash }: Policy): void {
+    this.#clients.set(id, { attached: Promise.resolve(), policy: name, hash, expiresAt: Infinity });
+  }
+
+  /** Closes the connections of those that have expired, and puts newly applied policies in force. */
+  async refresh(): Promise<void> {
+    const { authority, tenant } = this.#options;
+    const latest = new Map<string, Policy>();
+    for (const [id, client] of this.#clients) {
+      if (Date.now() < client.expiresAt) continue;
+      this.#clients.delete(id);
+      await this.#pool.detach(id);
+    }
+    for (const [id, client] of this.#clients) {
+      const policy = latest.get(client.policy) ?? (await authority.policies.get(tenant, client.policy));
+      latest.set(client.policy, policy);
+      if (policy.hash === client.hash) continue;
+      await this.#pool.setPolicy(id, policy);
+      client.hash = policy.hash;
+    }
+  }
+
+  #attach({ id, expiresAt }: Workload, policy: Policy, proxyToken: string): Client {
+    if (this.#clients.size >= MAX_WORKLOADS) {
+      throw new OutkeyError('unavailable', `${MAX_WORKLOADS} tokens are in use.`, 'Issue them with a shorter --ttl.');
+    }
+    const attached = this.#pool.attach({ sandbox: id, tenant: this.#options.tenant, vmm: null, policy, proxyToken });
+    const client = { attached, policy: policy.name, hash: policy.hash, expiresAt };
+    this.#clients.set(id, client);
+    attached.catch(() => this.#clients.delete(id));
+    return client;
+  }
+}

@@ -1,0 +1,33 @@
+// The stand-ins for key files, which some SDKs find by a path in a variable.
+import { hash } from 'node:crypto';
+import { Readable } from 'node:stream';
+import { REPLY_DEADLINE_MS, type Agent } from './agent.ts';
+import { upload } from './files.ts';
+
+const written = new WeakMap<Agent, Map<string, Promise<void>>>();
+
+/** Writes those that this guest has not been given yet, and gives each file's path by its variable. */
+export async function placeKeyFiles(
+  agent: Agent,
+  files: Readonly<Record<string, string>>,
+): Promise<Record<string, string>> {
+  const known = written.get(agent) ?? new Map<string, Promise<void>>();
+  written.set(agent, known);
+  const paths: Record<string, string> = {};
+  for (const [variable, text] of Object.entries(files)) {
+    const path = `/run/outkey-keys/${hash('sha256', text).slice(0, 16)}.json`;
+    const writing =
+      known.get(path) ??
+      upload(
+        agent,
+        { op: 'write', path, user: 'root' },
+        Readable.from([Buffer.from(text)]),
+        AbortSignal.timeout(REPLY_DEADLINE_MS),
+      );
+    known.set(path, writing);
+    writing.catch(() => known.delete(path));
+    await writing;
+    paths[variable] = path;
+  }
+  return paths;
+}

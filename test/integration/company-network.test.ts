@@ -1,0 +1,148 @@
+// Client certificates, an upstream proxy, and one broker for many workloads.
+import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer as createPlainServer } from 'node:http';
+import { createServer } from 'node:https';
+import { connect } from 'node:net';
+import { expect, test } from 'vitest';
+import { setSecret, startBroker } from '../support/broker.ts';
+import { createTestHome } from '../support/home.ts';
+import { startOrigin } from '../support/origin.ts';
+import { issueFor, listen } from '../support/protocol-stage.ts';
+import { API, KEY, PATIENTLY, policyWith } from '../support/stage.ts';
+
+async function open(onTestFinished, upstream, ca) {
+  const home = createTestHome({ upstream: { ...upstream, ca: 'origin.pem' } });
+  onTestFinished(home.remove);
+  home.write('origin.pem', ca);
+  await setSecret(home, 'key', KEY);
+  const start = async (policy) => {
+    const broker = await startBroker(home, policy && home.write('policy.yaml', policy));
+    onTestFinished(() => broker.stop());
+    return broker;
+  };
+  return { home, start };
+}
+
+test('a client certificate is shown only under its rule, alone or beside a key', async ({ onTestFinished }) => {
+  const identity = (name) =>
+    String(
+      execFileSync(
+        'openssl',
+        ['req', '-x509', '-newkey', 'ed25519', '-nodes', '-subj', `/CN=${name}`, '-keyout', '-'],
+        { stdio: 'pipe' },
+      ),
+    );
+  const { ca, tls } = await issueFor('api.example.test');
+  const server = createServer(
+    { ...tls, requestCert: true, rejectUnauthorized: false },
+    ({ socket, headers }, response) =>
+      response.end(`${socket.getPeerCertificate().subject?.CN} ${headers.authorization === `Bearer ${KEY}`}`),
+  );
+  onTestFinished(() => server.close().closeAllConnections());
+  const { home, start } = await open(onTestFinished, { hosts: { 'api.example.test': await listen(server) } }, ca);
+  await setSecret(home, 'cert', identity('first'));
+  const broker = await start({
+    credentials: { alone: { certificate: 'cert' }, both: { certificate: 'cert', secret: 'key', inject: 'bearer' } },
+    rules: [
+      { allow: `${API}/alone`, credential: 'alone' },
+      { allow: `${API}/both`, credential: 'both' },
+      { allow: `${API}/none` },
+    ],
+  });
+  const call = async (path) => (await broker.curl(API + path)).body;
+  expect([await call('/alone'), await call('/none'), await call('/both')]).toEqual([
+    'first false',
+    'undefined false',
+    'first true',
+  ]);
+  await setSecret(home, 'cert', identity('second'));
+  await expect.poll(() => call('/alone'), PATIENTLY).toBe('second false');
+  await setSecret(home, 'cert', 'not-a-certificate');
+  await expect.poll(() => call('/alone'), PATIENTLY).toContain('unusable_secret');
+});
+
+test.for(['http', 'https'])(
+  'origins are reached through an %s proxy, which sees no key',
+  async (scheme, { onTestFinished }) => {
+    const origins = {
+      'api.example.test:443': await startOrigin(),
+      'api.example.test:80': await startOrigin({ plain: true }),
+    };
+    const own = await issueFor('127.0.0.1');
+    const asked = [];
+    let carried = '';
+    const proxy = (scheme === 'http' ? createPlainServer() : createServer(own.tls)).on(
+      'connect',
+      ({ url, headers }, socket) => {
+        asked.push(url);
+        const isKnown = headers['proxy-authorization'] === `Basic ${btoa('user:p@ss')}`;
+        if (!isKnown || !origins[url]) return socket.end(`HTTP/1.1 ${isKnown ? 403 : 407} No\r\n\r\n`);
+        socket.on('error', () => {}).write('HTTP/1.1 200 OK\r\n\r\n');
+        socket
+          .on('data', (bytes) => (carried += bytes))
+          .pipe(connect(origins[url].port, '127.0.0.1').on('error', () => {}))
+          .pipe(socket);
+      },
+    );
+    onTestFinished(() => Promise.all([proxy.close(), ...Object.values(origins).map((origin) => origin.close())]));
+    const secure = origins['api.example.test:443'];
+    const upstream = { proxy: `${scheme}://user:p%40ss@${await listen(proxy)}`, noProxy: '.direct.test' };
+    const { start } = await open(onTestFinished, upstream, secure.ca + own.ca);
+    const others = [
+      'http://api.example.test',
+      'https://other.example.test',
+      `https://${secure.address}`,
+      `https://localhost:${secure.port}`,
+    ];
+    const broker = await start(policyWith(others.map((url) => ({ allow: `${url}/**` }))));
+
+    expect((await broker.curl(`${API}/me`)).body).toBe('ok');
+    const [plain, blocked, ...guarded] = await Promise.all(
+      others.map((url) => broker.curl('--noproxy', '', `${url}/me`)),
+    );
+    expect([secure.requests[0].headers.authorization, plain.body]).toEqual([`Bearer ${KEY}`, 'ok']);
+    expect(JSON.parse(blocked.body).reason).toContain('the upstream proxy answered 403');
+    expect(guarded.map(({ body }) => JSON.parse(body).error)).toEqual(['address_refused', 'address_refused']);
+    expect(asked.toSorted()).toEqual(['api.example.test:443', 'api.example.test:80', 'other.example.test:443']);
+    expect(carried).not.toContain(KEY);
+  },
+);
+
+test('one broker serves each workload under the policy that its token names, until the token expires', async ({
+  onTestFinished,
+}) => {
+  const origin = await startOrigin();
+  onTestFinished(() => origin.close());
+  const { home, start } = await open(onTestFinished, { hosts: { 'api.example.test': origin.address } }, origin.ca);
+  const apply = (policy) => home.run(['policy', 'apply', home.write('applied.yaml', policy)]);
+  await apply(policyWith());
+  await apply({ name: 'reader', rules: [{ allow: `GET ${API}/public` }] });
+  const issue = async (...args) => JSON.parse((await home.run(['broker', 'token', '--json', ...args])).stdout);
+  const [writer, reader] = [await issue('stage', '--name', 'ci'), await issue('reader')];
+  const broker = await start();
+  const call = (token, path) => broker.curl('-U', `any:${token}`, API + path);
+
+  expect(Object.keys(writer.env)).toEqual(['KEY']);
+  expect((await call(writer.token, '/private')).status).toBe(200);
+  expect((await call(reader.token, '/private')).status).toBe(403);
+  expect((await broker.curl('--proxy-anyauth', '-U', `any:${reader.token}`, `${API}/public`)).status).toBe(200);
+  expect(origin.requests.map(({ headers }) => headers.authorization)).toEqual([`Bearer ${KEY}`, undefined]);
+  expect((await home.auditEntries('--sandbox', writer.id)).map(({ path }) => path)).toEqual(['/private']);
+  expect(writer.id).toMatch(/^ci-/);
+
+  const forged = reader.token.replace(/\..*\./, /\..*\./.exec(writer.token)[0]);
+  for (const token of [forged, '', 'a.b']) expect((await call(token, '/private')).stderr).toContain('407');
+  await apply({ name: 'reader', rules: [] });
+  await expect.poll(async () => (await call(reader.token, '/public')).status, PATIENTLY).toBe(403);
+
+  const brief = await issue('stage', '--ttl', '4s');
+  const socket = connect(broker.port, '127.0.0.1').resume();
+  socket.write(
+    `CONNECT api.example.test:443 HTTP/1.1\r\nProxy-Authorization: Basic ${btoa(`a:${brief.token}`)}\r\n\r\n`,
+  );
+  await once(socket, 'close');
+  expect(Date.now()).toBeGreaterThanOrEqual(Date.parse(brief.expiresAt));
+  expect((await broker.curl('-U', `any:${brief.token}`, 'http://api.example.test/')).body).toContain('has expired');
+  expect((await home.auditEntries('--sandbox', brief.id)).filter(({ error }) => error === 'timeout')).toEqual([]);
+});
