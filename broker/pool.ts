@@ -124,9 +124,9 @@ export class BrokerPool {
       },
       admit: ({ sandbox, token }) => own(sandbox).admit?.(token) ?? Promise.reject(notEntitled()),
       placeholders: (sandbox) => authority.secrets.placeholders(own(sandbox).tenant),
-      issuer: (tenant) => {
-        if (!this.#servedBy(slot).some(([, attachment]) => attachment.tenant === tenant)) throw notEntitled();
-        return authority.issuer(tenant);
+      issuer: ({ tenant, root }) => {
+        if (!this.#servedBy(slot).some(([, each]) => each.tenant === tenant && each.root === root)) throw notEntitled();
+        return authority.issuer(tenant, root);
       },
     };
   }

@@ -38,11 +38,10 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
   const env = await clientEnvironment(options, policy);
   // A host that passes through shows its own certificate, so clients then need the other roots too.
   const passesTls = policy.opaque.length > 0 || options.policy === undefined;
-  const caFile = passesTls ? home.caBundle : home.caFile;
-  const roots = [
-    await authority.caCertificate(tenant),
-    ...(passesTls ? [...config.upstream.ca, ...rootCertificates] : []),
-  ];
+  const { id: root, certificate } = await authority.authorities.currentRoot(tenant);
+  // Each root has its own file, since clients of an earlier broker go on reading theirs.
+  const caFile = (passesTls ? home.caBundle : home.caFile).replace(/\.pem$/, root ? `-${root}.pem` : '.pem');
+  const roots = [certificate, ...(passesTls ? [...config.upstream.ca, ...rootCertificates] : [])];
   await publish(caFile, roots.join('\n'));
 
   const sandbox = `broker-${randomBytes(4).toString('hex')}`;
@@ -54,11 +53,12 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
     return { tcp };
   };
   const pool = await BrokerPool.start({ ...options, config: { ...config, broker: { ...config.broker, workers: 1 } } });
-  const workloads = new Workloads(pool, options);
+  const workloads = new Workloads(pool, { ...options, root });
   try {
     await pool.attach({
       sandbox,
       tenant,
+      root,
       vmm: null,
       policy,
       proxyToken,

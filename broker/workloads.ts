@@ -2,6 +2,7 @@ import { OutkeyError } from '../core/errors.ts';
 import { readWorkloadToken, type Workload } from './authority/workload-tokens.ts';
 import type { Policy } from './policy/model.ts';
 import type { BrokerPool, PoolOptions } from './pool.ts';
+import type { Trust } from './tls/leaves.ts';
 
 const MAX_WORKLOADS = 10_000;
 
@@ -15,11 +16,11 @@ interface Client {
 
 /** The clients of a broker that runs alone. Each is to the pool what a sandbox is, less the sockets. */
 export class Workloads {
-  readonly #options: PoolOptions & { tenant: string };
+  readonly #options: PoolOptions & Trust;
   readonly #pool: BrokerPool;
   readonly #clients = new Map<string, Client>();
 
-  constructor(pool: BrokerPool, options: PoolOptions & { tenant: string }) {
+  constructor(pool: BrokerPool, options: PoolOptions & Trust) {
     this.#pool = pool;
     this.#options = options;
   }
@@ -60,7 +61,8 @@ export class Workloads {
     if (this.#clients.size >= MAX_WORKLOADS) {
       throw new OutkeyError('unavailable', `${MAX_WORKLOADS} tokens are in use.`, 'Issue them with a shorter --ttl.');
     }
-    const attached = this.#pool.attach({ sandbox: id, tenant: this.#options.tenant, vmm: null, policy, proxyToken });
+    const { tenant, root } = this.#options;
+    const attached = this.#pool.attach({ sandbox: id, tenant, root, vmm: null, policy, proxyToken });
     const client = { attached, policy: policy.name, hash: policy.hash, expiresAt };
     this.#clients.set(id, client);
     attached.catch(() => this.#clients.delete(id));

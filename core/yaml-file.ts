@@ -10,8 +10,8 @@ const REASON_BY_CODE: Readonly<Record<string, string>> = {
   EACCES: 'permission is denied',
 };
 
-/** Takes UTF-8 or UTF-16, from a file or a pipe. Every failure carries `code`. */
-export function readYamlFile(path: string, code: ErrorCode): string {
+/** Up to 1 MiB, from a file or a pipe. Every failure carries `code`. */
+export function readSmallFile(path: string, code: ErrorCode): Buffer {
   let bytes: Buffer;
   try {
     bytes = readAtMost(path, MAX_YAML_BYTES + 1);
@@ -20,6 +20,12 @@ export function readYamlFile(path: string, code: ErrorCode): string {
     throw new OutkeyError(code, `Cannot read ${path}: ${reason}.`, 'Check the path and its permissions.', { cause });
   }
   if (bytes.length > MAX_YAML_BYTES) throw tooLarge(path, code);
+  return bytes;
+}
+
+/** Takes UTF-8 or UTF-16. */
+export function readYamlFile(path: string, code: ErrorCode): string {
+  const bytes = readSmallFile(path, code);
   try {
     return new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
   } catch (cause) {

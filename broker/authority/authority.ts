@@ -40,8 +40,8 @@ export class Authority {
   readonly policies: Policies;
   readonly tokens: Tokens;
   readonly journal: Journal;
+  readonly authorities: CertificateAuthorities;
   readonly #store: Store;
-  readonly #authorities: CertificateAuthorities;
   #dial: Dialer | undefined;
 
   /** Succeeds while the KMS is down. The caller keeps ownership of `database`. */
@@ -62,7 +62,7 @@ export class Authority {
     this.#store = store;
     this.keys = new Keys(store, kms, previous);
     this.policies = new Policies(store);
-    this.#authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
+    this.authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
     this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
     this.journal = new Journal(store, home.audit);
@@ -81,13 +81,13 @@ export class Authority {
     });
   }
 
-  /** The root that a guest must trust, as PEM. It never changes. */
-  caCertificate(tenant: string): Promise<string> {
-    return this.#authorities.rootCertificate(tenant);
+  /** The root that a new guest must trust, as PEM. */
+  async caCertificate(tenant: string): Promise<string> {
+    return (await this.authorities.currentRoot(tenant)).certificate;
   }
 
-  issuer(tenant: string): Promise<Identity> {
-    return this.#authorities.issuer(tenant);
+  issuer(tenant: string, root?: string): Promise<Identity> {
+    return this.authorities.issuer({ tenant, root });
   }
 
   /** Throws `missing_secret` unless every secret of the policy is set and may go where it is sent. Needs no KMS. */

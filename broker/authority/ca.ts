@@ -1,8 +1,11 @@
-import { randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
+import { OutkeyError } from '../../core/errors.ts';
 import type { KeyContext, Kms } from '../../core/kms/kms.ts';
 import { KEY_BYTES, seal } from '../../core/kms/seal.ts';
+import { pemBlocksOf } from '../../core/pem.ts';
 import type { Identity } from '../tls/certificates.ts';
+import type { Trust } from '../tls/leaves.ts';
 import { type Keys, unsealOrThrow } from './keys.ts';
 import type { Row, Store } from './tables.ts';
 
@@ -10,20 +13,29 @@ const RENEW_BEFORE_MS = 6 * 86_400_000;
 const RECHECK_MS = 60_000;
 
 type CaRow = Row<'certificate_authorities'>;
+type CaId = Pick<CaRow, 'tenant' | 'role'>;
+
+/** What a client is given to trust. */
+export interface Root {
+  /** Only an imported one has an id. */
+  readonly id: string | undefined;
+  readonly certificate: string;
+}
 
 /**
- * Each tenant's root, whose key only the KMS opens, and its intermediate, whose key a local file opens.
+ * Each tenant's CAs, whose keys only the KMS opens, and an intermediate for each, whose key a local file opens.
  * During a KMS outage the broker can thus still finish a handshake and tell the guest what is wrong.
+ * There is one CA for each root, and none is ever dropped, since running guests never reload their roots.
  */
 export class CertificateAuthorities {
   readonly #store: Store;
   readonly #keys: Keys;
   readonly #local: Kms;
-  readonly #issuers = new LRUCache<string, Identity>({
+  readonly #issuers = new LRUCache<string, Identity, Trust>({
     max: 1000,
     ttl: RECHECK_MS,
     ignoreFetchAbort: true,
-    fetchMethod: (tenant) => this.#currentIssuer(tenant),
+    fetchMethod: (_key, _stale, { context }) => this.#currentIssuer(context),
   });
 
   constructor(store: Store, keys: Keys, local: Kms) {
@@ -32,24 +44,36 @@ export class CertificateAuthorities {
     this.#local = local;
   }
 
-  async rootCertificate(tenant: string): Promise<string> {
-    const root = await this.#find(tenant, 'root');
-    if (root) return root.certificate;
-    await this.issuer(tenant);
-    return (await this.#root(tenant)).certificate;
+  /** The one for new sandboxes and brokers: that of the last import, else the tenant's own. */
+  async currentRoot(tenant: string): Promise<Root> {
+    const latest = await latestOf(this.#store, tenant);
+    if (latest?.generation) return importedRootOf(latest.certificate);
+    if (!latest) await this.issuer({ tenant });
+    return { id: undefined, certificate: (latest ?? (await this.#signer({ tenant }))).certificate };
   }
 
-  /** The intermediate that signs leaves. The first call for a tenant creates its root too. */
-  issuer(tenant: string): Promise<Identity> {
-    return this.#issuers.forceFetch(tenant);
+  /** The intermediate that signs leaves. The first call for a tenant's own root creates that too. */
+  issuer(trust: Trust): Promise<Identity> {
+    return this.#issuers.forceFetch(`${trust.root ?? ''} ${trust.tenant}`, { context: trust });
   }
 
-  async #currentIssuer(tenant: string): Promise<Identity> {
-    const stored = await this.#storedIssuer(tenant);
+  /** It replaces an earlier CA under the same root, so that a renewed one serves existing sandboxes too. */
+  async import(tenant: string, company: Identity): Promise<void> {
+    const trust = { tenant, root: importedRootOf(company.cert).id };
+    const signer = await this.#signerRow(idOf('root', trust), company);
+    const { row } = await this.#newIssuer(trust, company);
+    await this.#store.transaction().execute(async (store) => {
+      await save(store, { ...signer, generation: ((await latestOf(store, tenant))?.generation ?? 0) + 1 });
+      await save(store, row);
+    });
+  }
+
+  async #currentIssuer(trust: Trust): Promise<Identity> {
+    const stored = await this.#storedIssuer(trust);
     const remainingMs = (stored?.expiresAt ?? 0) - Date.now();
     if (stored && remainingMs > RENEW_BEFORE_MS) return stored;
     try {
-      return await this.#renewIssuer(tenant);
+      return await this.#renewIssuer(trust);
     } catch (error) {
       if (stored && remainingMs > RECHECK_MS) return stored;
       throw error;
@@ -57,56 +81,95 @@ export class CertificateAuthorities {
   }
 
   /** One that cannot be opened, as after a move to another machine, is simply replaced. */
-  async #storedIssuer(tenant: string): Promise<Identity | undefined> {
-    const row = await this.#find(tenant, 'intermediate');
+  async #storedIssuer(trust: Trust): Promise<Identity | undefined> {
+    const row = await this.#find(idOf('intermediate', trust));
     const key = row && (await this.#local.unwrap(contextOf(row), row.wrapped_key).catch(() => undefined));
     return row && key && identityOf(row, key);
   }
 
-  async #renewIssuer(tenant: string): Promise<Identity> {
-    const { createIntermediate } = await import('../tls/certificates.ts');
-    const root = await this.#root(tenant);
-    const issuer = await createIntermediate(
-      identityOf(root, await this.#keys.unwrap(contextOf(root), root.wrapped_key)),
-    );
-    const id = { tenant, role: 'intermediate' } as const;
-    const key = randomBytes(KEY_BYTES);
-    const row = { ...id, ...columnsOf(issuer, key), wrapped_key: await this.#local.wrap(contextOf(id), key) };
-    await this.#store
-      .insertInto('certificate_authorities')
-      .values(row)
-      .onConflict((conflict) => conflict.columns(['tenant', 'role']).doUpdateSet(row))
-      .execute();
+  async #renewIssuer(trust: Trust): Promise<Identity> {
+    const signer = await this.#signer(trust);
+    if (Date.parse(signer.expires_at) <= Date.now()) {
+      const fix = 'Import a renewed one with `outkey ca import`.';
+      throw new OutkeyError('unavailable', `The CA expired on ${signer.expires_at}.`, fix);
+    }
+    const key = await this.#keys.unwrap(contextOf(signer), signer.wrapped_key);
+    const { issuer, row } = await this.#newIssuer(trust, identityOf(signer, key));
+    await save(this.#store, row);
     return issuer;
   }
 
-  async #root(tenant: string): Promise<CaRow> {
-    const existing = await this.#find(tenant, 'root');
+  async #newIssuer(trust: Trust, signer: Identity): Promise<{ issuer: Identity; row: CaRow }> {
+    const { createIntermediate } = await import('../tls/certificates.ts');
+    const issuer = await createIntermediate(signer);
+    const id = idOf('intermediate', trust);
+    const key = randomBytes(KEY_BYTES);
+    return { issuer, row: rowOf(id, issuer, key, await this.#local.wrap(contextOf(id), key)) };
+  }
+
+  async #signer(trust: Trust): Promise<CaRow> {
+    const id = idOf('root', trust);
+    const existing = await this.#find(id);
     if (existing) return existing;
+    if (trust.root !== undefined) {
+      const message = `This home has no CA under the root ${trust.root}.`;
+      throw new OutkeyError('corrupt_data', message, 'Import it again with `outkey ca import`.');
+    }
     const { createRoot } = await import('../tls/certificates.ts');
-    const id = { tenant, role: 'root' } as const;
-    const { key, wrapped } = await this.#keys.generate(contextOf(id));
     await this.#store
       .insertInto('certificate_authorities')
-      .values({ ...id, ...columnsOf(await createRoot('Outkey root'), key), wrapped_key: wrapped })
+      .values(await this.#signerRow(id, await createRoot('Outkey root')))
       .onConflict((conflict) => conflict.doNothing())
       .execute();
     // Another process may have been first.
-    return this.#root(tenant);
+    return this.#signer(trust);
   }
 
-  #find(tenant: string, role: CaRow['role']): Promise<CaRow | undefined> {
+  async #signerRow(id: CaId, identity: Identity): Promise<CaRow> {
+    const { key, wrapped } = await this.#keys.generate(contextOf(id));
+    return rowOf(id, identity, key, wrapped);
+  }
+
+  #find(id: CaId): Promise<CaRow | undefined> {
     const query = this.#store.selectFrom('certificate_authorities').selectAll();
-    return query.where((where) => where.and({ tenant, role })).executeTakeFirst();
+    return query.where((where) => where.and(id)).executeTakeFirst();
   }
 }
 
-function contextOf({ tenant, role }: Pick<CaRow, 'tenant' | 'role'>): KeyContext {
+function latestOf(store: Store, tenant: string): Promise<CaRow | undefined> {
+  const signers = store
+    .selectFrom('certificate_authorities')
+    .where('tenant', '=', tenant)
+    .where((where) => where('role', '=', 'root').or('generation', '>', 0));
+  return signers.selectAll().orderBy('generation', 'desc').limit(1).executeTakeFirst();
+}
+
+async function save(store: Store, row: CaRow): Promise<void> {
+  await store
+    .insertInto('certificate_authorities')
+    .values(row)
+    .onConflict((conflict) => conflict.columns(['tenant', 'role']).doUpdateSet(row))
+    .execute();
+}
+
+function importedRootOf(chain: string): Root {
+  const certificate = pemBlocksOf(chain).at(-1)?.pem ?? '';
+  return { id: hash('sha256', certificate).slice(0, 16), certificate };
+}
+
+function idOf(role: 'root' | 'intermediate', { tenant, root }: Trust): CaId {
+  return { tenant, role: root === undefined ? role : `${role}:${root}` };
+}
+
+function contextOf({ tenant, role }: CaId): KeyContext {
   return { tenant, kind: 'ca', id: role };
 }
 
-function columnsOf(identity: Identity, key: Buffer): Pick<CaRow, 'certificate' | 'sealed_private_key' | 'expires_at'> {
+function rowOf(id: CaId, identity: Identity, key: Buffer, wrapped: Buffer): CaRow {
   return {
+    ...id,
+    generation: 0,
+    wrapped_key: wrapped,
     certificate: identity.cert,
     sealed_private_key: seal(key, identity.cert, Buffer.from(identity.key)),
     expires_at: new Date(identity.expiresAt).toISOString(),

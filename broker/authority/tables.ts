@@ -20,7 +20,10 @@ interface Tables {
   policies: { tenant: string; name: string; hash: string; text: string; updated_at: string };
   certificate_authorities: {
     tenant: string;
-    role: 'root' | 'intermediate';
+    /** Those of an imported CA end in the id of its root. */
+    role: `${'root' | 'intermediate'}${'' | `:${string}`}`;
+    /** Counts imports, the highest being the one in use. Zero in every other row. */
+    generation: number;
     certificate: string;
     wrapped_key: Buffer;
     sealed_private_key: Buffer;
@@ -98,6 +101,7 @@ const MIGRATIONS: readonly Migration[] = [
       tenant text not null, purpose text not null, wrapped_key blob not null, primary key (tenant, purpose))`,
     `create table decoy_keys (tenant text primary key, private_key text not null)`,
   ),
+  statements('alter table certificate_authorities add column generation integer not null default 0'),
 ];
 
 export function openStore(database: Database): Promise<Store> {

@@ -5,7 +5,7 @@ import { codeOf, OutkeyError } from '../../core/errors.ts';
 import type { Ledger } from '../audit/ledger.ts';
 import type { RequestFacts } from '../audit/record.ts';
 import type { Policy, Scheme } from '../policy/model.ts';
-import type { Leaves } from '../tls/leaves.ts';
+import type { Leaves, Trust } from '../tls/leaves.ts';
 import type { TokenBucket } from '../token-bucket.ts';
 import type { Inspection } from './inspect.ts';
 import type { Leases } from './leases.ts';
@@ -13,7 +13,7 @@ import { Refusal } from './refusal.ts';
 import type { Upstream } from './upstream.ts';
 
 export interface SandboxContext {
-  readonly tenant: string;
+  readonly trust: Trust;
   /** Replaced by `setPolicy`. A request reads it once. */
   policy: Policy;
   readonly ledger: Ledger;

@@ -85,10 +85,10 @@ function agreedHost(serverName: string, dialled: Dialled): string {
   throw new Refusal('host_mismatch', `The TLS server name is ${host}, but the tunnel is to ${dialled.host}.`);
 }
 
-function certificateFor({ leaves, tenant, newCertificates }: SandboxContext, host: string): Promise<SecureContext> {
-  const cached = leaves.cached(tenant, host);
+function certificateFor({ leaves, trust, newCertificates }: SandboxContext, host: string): Promise<SecureContext> {
+  const cached = leaves.cached(trust, host);
   if (cached) return cached;
-  if (newCertificates.tryTake()) return leaves.issue(tenant, host);
+  if (newCertificates.tryTake()) return leaves.issue(trust, host);
   const reason = 'Too many new host names. Wait, or raise broker.limits.certificatesPerMinute.';
   throw new Refusal('too_many_certificates', reason);
 }

@@ -2,10 +2,11 @@ import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { Subject } from '../audit/record.ts';
 import type { Policy } from '../policy/model.ts';
+import type { Trust } from '../tls/leaves.ts';
 import type { WorkerProcess } from './process.ts';
 import type { WorkerSlot } from './slot.ts';
 
-export interface AttachOptions extends Subject {
+export interface AttachOptions extends Subject, Trust {
   readonly policy: Policy;
   /** Called again for each worker that takes the sandbox over. The pool closes what it returns. */
   readonly openSockets?: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
@@ -19,6 +20,7 @@ export interface AttachOptions extends Subject {
 export class Attachment {
   readonly slot: WorkerSlot;
   readonly tenant: string;
+  readonly root: string | undefined;
   readonly subject: Subject;
   readonly admit: AttachOptions['admit'];
   policy: Policy;
@@ -30,6 +32,7 @@ export class Attachment {
   constructor(slot: WorkerSlot, options: AttachOptions) {
     this.slot = slot;
     this.tenant = options.tenant;
+    this.root = options.root;
     this.subject = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm };
     this.admit = options.admit;
     this.policy = options.policy;
@@ -41,14 +44,14 @@ export class Attachment {
     return this.#inTurn(async () => {
       const worker = await this.slot.current;
       if (this.#isDetached || worker === this.#holder) return;
-      const { sandbox, tenant, vmm, proxyToken, openSockets } = this.#options;
+      const { sandbox, tenant, root, vmm, proxyToken, openSockets } = this.#options;
       const { tcp, dns } = (await openSockets?.()) ?? {};
       // Until its copy is closed, this process can still win a connection, and would never serve it.
       tcp?.on('connection', (socket) => socket.destroy());
       this.#holder = worker;
       try {
         await worker
-          .call('attach', { sandbox, tenant, vmm, proxyToken, policy: this.policy }, tcp)
+          .call('attach', { sandbox, tenant, root, vmm, proxyToken, policy: this.policy }, tcp)
           .finally(() => tcp?.close());
         if (dns) await worker.call('serveDns', sandbox, dns);
       } catch (error) {

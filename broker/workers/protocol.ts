@@ -7,6 +7,7 @@ import type { Lease } from '../authority/authority.ts';
 import type { Policy } from '../policy/model.ts';
 import type { Purpose } from '../proxy/leases.ts';
 import type { Identity } from '../tls/certificates.ts';
+import type { Trust } from '../tls/leaves.ts';
 
 export interface WorkerSettings {
   readonly auditFolder: string;
@@ -15,7 +16,7 @@ export interface WorkerSettings {
   readonly limits: BrokerLimits;
 }
 
-export interface Assignment extends Subject {
+export interface Assignment extends Subject, Trust {
   readonly policy: Policy;
   readonly proxyToken: string | undefined;
 }
@@ -39,5 +40,5 @@ export type ParentCalls = {
   /** `sandbox` owns the listener on which the token was shown. */
   admit(shown: { sandbox: string; token: string }): string;
   placeholders(sandbox: string): Record<string, string>;
-  issuer(tenant: string): Identity;
+  issuer(trust: Trust): Identity;
 };

@@ -39,13 +39,13 @@ export class Worker {
     this.#report = report;
     this.#audit = new AuditWriter(settings.auditFolder, settings.auditChain);
     this.#dialer = createDialer(settings.upstream);
-    this.#leaves = new Leaves((tenant) => parent.call('issuer', tenant));
+    this.#leaves = new Leaves((trust) => parent.call('issuer', trust));
   }
 
-  attach({ policy, proxyToken, ...subject }: Assignment, listener: Server | undefined): void {
+  attach({ policy, proxyToken, root, ...subject }: Assignment, listener: Server | undefined): void {
     const limits = this.#limits;
     const context: SandboxContext = {
-      tenant: subject.tenant,
+      trust: { tenant: subject.tenant, root },
       policy,
       ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
       leases: this.#leasesFor(subject.sandbox),

@@ -137,6 +137,7 @@ export class Sandbox extends EventEmitter<Events> {
     await this.services.broker.attach({
       sandbox: this.id,
       tenant: this.#record.tenant,
+      root: (await this.template()).trustedRoot,
       vmm: this.services.machines.vmm.name,
       policy,
       openSockets: () => machine.spec.namespace.openBrokerSockets(),

@@ -2,6 +2,7 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { Authority } from '../../broker/authority/authority.ts';
+import type { Root } from '../../broker/authority/ca.ts';
 import { BrokerPool } from '../../broker/pool.ts';
 import type { Config } from '../../core/config.ts';
 import type { Database } from '../../core/database.ts';
@@ -61,10 +62,10 @@ export async function openServices({ home, config, image, database, ballast, log
     Scratch.open(folder('scratch')),
   ]);
   const machines = new Machines(vmm, cgroups, folder('machines'));
-  const caCertificate = (tenant: string): Promise<string> => authority.caCertificate(tenant);
+  const currentRoot = (tenant: string): Promise<Root> => authority.authorities.currentRoot(tenant);
   return {
     ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast },
-    templates: new Templates({ directory: folder('templates'), image, machines, caCertificate }),
+    templates: new Templates({ directory: folder('templates'), image, machines, currentRoot }),
     pool: new WarmPool(machines, config.pool.size, log),
     snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),
     capacity: new Capacity(config.capacity, home.root),

@@ -12,6 +12,8 @@ const shapeSchema = z.object({ cpus: z.int(), memoryMiB: z.int(), diskMiB: z.int
 const manifestSchema = z.object({
   version: z.literal(1),
   tenant: z.string(),
+  /** The id of the imported root that the guest trusts. Without one, it trusts the tenant's own. */
+  trustedRoot: z.string().optional(),
   image: z.string(),
   shape: shapeSchema,
   vmm: z.object({ name: z.string(), version: z.string(), cpu: z.string() }),

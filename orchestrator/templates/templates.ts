@@ -2,6 +2,7 @@ import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { Root } from '../../broker/authority/ca.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
 import type { Machines } from '../machines/machines.ts';
 import type { Shape } from '../vmm/vmm.ts';
@@ -12,7 +13,7 @@ export interface TemplateSources {
   directory: string;
   image: GuestImage;
   machines: Machines;
-  caCertificate: (tenant: string) => Promise<string>;
+  currentRoot: (tenant: string) => Promise<Root>;
 }
 
 /** A home's templates, each named by a hash of what went into it. */
@@ -59,14 +60,15 @@ export class Templates {
   async #plan(tenant: string, { cpus, memoryMiB, diskMiB }: Shape): Promise<{ id: string; recipe: TemplateRecipe }> {
     const { image, machines } = this.#sources;
     const vmm = { name: machines.vmm.name, version: machines.vmm.version, cpu: machines.vmm.cpu };
+    const { id: trustedRoot, certificate: caCertificate } = await this.#sources.currentRoot(tenant);
     const manifest: TemplateManifest = {
       version: 1,
       tenant,
+      trustedRoot,
       image: image.id,
       shape: { cpus, memoryMiB, diskMiB },
       vmm,
     };
-    const caCertificate = await this.#sources.caCertificate(tenant);
     const digest = hash('sha256', JSON.stringify([manifest, caCertificate]));
     return { id: `${tenant}-${digest.slice(0, 16)}`, recipe: { manifest, image, caCertificate } };
   }

@@ -18,8 +18,8 @@ export async function openBareHost(directory) {
   const image = requireImage(locateHome().cache);
   const vmm = await openVmm(VMM, { ...locateHome(), root: directory }, image);
   const machines = new Machines(vmm, await Cgroups.open(), join(directory, 'machines'));
-  const caCertificate = async () => `${rootCertificates[0]}\n`;
-  const templates = new Templates({ directory: join(directory, 'templates'), image, machines, caCertificate });
+  const currentRoot = async () => ({ certificate: `${rootCertificates[0]}\n` });
+  const templates = new Templates({ directory: join(directory, 'templates'), image, machines, currentRoot });
   return {
     machines,
     template: (shape = { cpus: 1, memoryMiB: 512, diskMiB: 4096 }) => templates.ensure('test', shape),

@@ -1,9 +1,8 @@
-import { createInterface } from 'node:readline';
-import { Writable } from 'node:stream';
 import type { Command } from 'commander';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { Secret } from '../../../core/secret.ts';
+import { readHidden } from '../hidden-input.ts';
 import { printJson, printTable, progress } from '../output.ts';
 
 export function registerSecretCommands(program: Command): void {
@@ -40,9 +39,11 @@ async function set(name: string, { host, from }: { host?: string[]; from?: strin
       fix,
     );
   }
-  const { checkSecretName } = await import('../../../broker/authority/secret-input.ts');
+  const { checkSecretName, MAX_DOCUMENT_BYTES, secretTooLarge } =
+    await import('../../../broker/authority/secret-input.ts');
   checkSecretName(name);
-  const given = from ?? (await (process.stdin.isTTY ? promptForValue(name) : readValue()));
+  const wanted = { prompt: `Value of ${name}`, maxBytes: MAX_DOCUMENT_BYTES, tooLarge: secretTooLarge };
+  const given = from ?? (await readHidden(wanted));
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
   const { version, hosts } = await withAuthority(({ authority: { secrets } }) =>
     given instanceof Secret
@@ -75,39 +76,4 @@ async function remove(name: string): Promise<void> {
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
   await withAuthority(({ authority }) => authority.secrets.remove(DEFAULT_TENANT, name));
   progress(`Removed ${name}.`);
-}
-
-async function readValue(): Promise<Secret> {
-  const { MAX_DOCUMENT_BYTES, secretTooLarge } = await import('../../../broker/authority/secret-input.ts');
-  let bytes = Buffer.alloc(0);
-  for await (const chunk of process.stdin as AsyncIterable<Buffer>) {
-    bytes = Buffer.concat([bytes, chunk]);
-    if (bytes.length > MAX_DOCUMENT_BYTES + '\r\n'.length) throw secretTooLarge();
-  }
-  try {
-    return new Secret(new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r?\n$/, ''));
-  } catch {
-    throw new OutkeyError(
-      'invalid_input',
-      'The secret is not UTF-8 text.',
-      'Convert it, or encode it as the API expects.',
-    );
-  }
-}
-
-/** Reads one line without showing it. */
-function promptForValue(name: string): Promise<Secret> {
-  const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
-  const terminal = createInterface({ input: process.stdin, output: nowhere, terminal: true, historySize: 0 });
-  process.stderr.write(`Value of ${name} (hidden): `);
-  return new Promise((resolve, reject) => {
-    terminal.once('line', (line) => {
-      resolve(new Secret(line));
-      terminal.close();
-    });
-    terminal.once('close', () => {
-      process.stderr.write('\n');
-      reject(new OutkeyError('invalid_input', 'Nothing was stored.', 'Type the value, then Enter.'));
-    });
-  });
 }

@@ -1,0 +1,51 @@
+import type { Command } from 'commander';
+import { OutkeyError } from '../../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import type { Secret } from '../../../core/secret.ts';
+import { readHidden } from '../hidden-input.ts';
+import { printLine, progress } from '../output.ts';
+
+const MAX_PASSWORD_BYTES = 1024;
+
+export function registerCaCommands(program: Command): void {
+  const ca = program.command('ca').description("manage the CA behind the broker's certificates");
+  ca.command('import')
+    .description('sign under a company CA; a password is read from standard input')
+    .argument('<file>', 'PEM or PKCS#12, with the chain up to its root')
+    .option('--key <file>', 'the private key, if it is in a file of its own')
+    // Commander's own complaint could quote a password that was given as an argument or an option.
+    .allowExcessArguments()
+    .allowUnknownOption()
+    .action(importCa);
+  ca.command('show').description('print the root that new sandboxes and brokers use, as PEM').action(show);
+}
+
+async function importCa(file: string, options: { key?: string }, command: Command): Promise<void> {
+  if (command.args.length > 1 || file.startsWith('-')) {
+    const fix = 'Type it when asked, or pipe it in, so that it stays out of process lists.';
+    throw new OutkeyError('invalid_input', 'A password cannot be an argument, and the only option is --key.', fix);
+  }
+  const { readCaFiles } = await import('../../../broker/tls/ca-files.ts');
+  const { companyCaOf } = await import('../../../broker/tls/company-ca.ts');
+  const identity = companyCaOf(await readCaFiles(file, options.key, askPassword));
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  await withAuthority(({ authority }) => authority.authorities.import(DEFAULT_TENANT, identity));
+  progress(`Imported the CA. It is valid until ${new Date(identity.expiresAt).toISOString()}.`);
+  progress('New sandboxes and brokers use it. Existing ones keep the root that they trust.');
+}
+
+async function show(): Promise<void> {
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  const certificate = await withAuthority(({ authority }) => authority.caCertificate(DEFAULT_TENANT));
+  for (const line of certificate.trimEnd().split('\n')) printLine(line);
+}
+
+function askPassword(path: string): Promise<Secret> {
+  const tooLarge = (): OutkeyError =>
+    new OutkeyError(
+      'too_large',
+      `The password is longer than ${MAX_PASSWORD_BYTES} bytes.`,
+      'Pipe in the password alone.',
+    );
+  return readHidden({ prompt: `Password for ${path}`, maxBytes: MAX_PASSWORD_BYTES, tooLarge });
+}

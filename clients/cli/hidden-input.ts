@@ -1,0 +1,50 @@
+// Values that must stay out of process lists and scrollback.
+import { createInterface } from 'node:readline';
+import { Writable } from 'node:stream';
+import { OutkeyError } from '../../core/errors.ts';
+import { Secret } from '../../core/secret.ts';
+import { printable } from '../../core/text.ts';
+
+interface Wanted {
+  readonly prompt: string;
+  readonly maxBytes: number;
+  readonly tooLarge: () => OutkeyError;
+}
+
+/** One unseen line at a terminal. Otherwise all of standard input, less one final newline. */
+export function readHidden(wanted: Wanted): Promise<Secret> {
+  return process.stdin.isTTY ? ask(wanted.prompt) : readPiped(wanted);
+}
+
+async function readPiped({ maxBytes, tooLarge }: Wanted): Promise<Secret> {
+  let bytes = Buffer.alloc(0);
+  for await (const chunk of process.stdin as AsyncIterable<Buffer>) {
+    bytes = Buffer.concat([bytes, chunk]);
+    if (bytes.length > maxBytes + '\r\n'.length) throw tooLarge();
+  }
+  try {
+    return new Secret(new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r?\n$/, ''));
+  } catch {
+    throw new OutkeyError(
+      'invalid_input',
+      'The input is not UTF-8 text.',
+      'Convert it, or encode it as its user expects.',
+    );
+  }
+}
+
+function ask(prompt: string): Promise<Secret> {
+  const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
+  const terminal = createInterface({ input: process.stdin, output: nowhere, terminal: true, historySize: 0 });
+  process.stderr.write(`${printable(prompt)} (hidden): `);
+  return new Promise((resolve, reject) => {
+    terminal.once('line', (line) => {
+      resolve(new Secret(line));
+      terminal.close();
+    });
+    terminal.once('close', () => {
+      process.stderr.write('\n');
+      reject(new OutkeyError('invalid_input', 'Nothing was stored.', 'Type the value, then Enter.'));
+    });
+  });
+}
