@@ -13,6 +13,7 @@ const HEADER_BYTES = 12;
 const FORMAT_ERROR = 1;
 const NOT_IMPLEMENTED = 4;
 const OPCODE_MASK = 0x7800;
+const ERROR_MASK = 0x000f;
 
 /** The reply to a datagram, or undefined if it is not a query. */
 export function answerQuery(datagram: Buffer, opaque: readonly Opaque[] = []): Buffer | undefined {
@@ -27,6 +28,11 @@ export function answerQuery(datagram: Buffer, opaque: readonly Opaque[] = []): B
   } catch {
     return dnsPacket.encode({ type: 'response', id, flags: flags | FORMAT_ERROR });
   }
+}
+
+/** Whether a reply answers its query, if only with no records, as opposed to turning it down. */
+export function isAnswer(reply: Buffer): boolean {
+  return (reply.readUInt16BE(2) & ERROR_MASK) === 0;
 }
 
 function respondTo(

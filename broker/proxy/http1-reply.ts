@@ -54,9 +54,9 @@ export class Http1Reply implements GuestReply {
   }
 }
 
-/** For a connection that the HTTP server has let go of. Any reply but a 101 is its last. */
-export class UpgradeReply extends Http1Reply {
-  readonly #socket: Socket;
+/** For a connection that the HTTP server has let go of. */
+export class LastReply extends Http1Reply {
+  protected readonly socket: Socket;
 
   constructor(request: IncomingMessage) {
     const { socket } = request;
@@ -66,16 +66,18 @@ export class UpgradeReply extends Http1Reply {
     response.once('finish', () => socket.resume().destroySoon());
     socket.on('drain', () => response.emit('drain'));
     super(response);
-    this.#socket = socket;
+    this.socket = socket;
   }
+}
 
+export class WebSocketReply extends LastReply {
   readonly switchProtocols = (headers: readonly Header[]): Socket => {
     const fields = headers.map(({ spelling, value }) => `${spelling}: ${value}\r\n`).join('');
-    this.#socket.write(
+    this.socket.write(
       `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n${fields}\r\n`,
       'latin1',
     );
     this.status = 101;
-    return this.#socket.setTimeout(0);
+    return this.socket.setTimeout(0);
   };
 }

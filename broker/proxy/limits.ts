@@ -13,6 +13,9 @@ export const MAX_INSPECTED_BYTES = 16 * 1024 * 1024;
 export const MAX_INSPECTED_BYTES_AT_ONCE = 64 * 1024 * 1024;
 /** A WebSocket message that must be scrubbed is held whole. */
 export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
+/** A reply that must be decoded may grow by this ratio, or to this size if that is more. */
+export const MAX_COMPRESSION_RATIO = 200;
+export const FREE_DECODED_BYTES = 16 * 1024 * 1024;
 
 /** From accepting a connection to its first byte, and again to the end of its handshake. */
 export const HANDSHAKE_TIMEOUT_MS = 30_000;

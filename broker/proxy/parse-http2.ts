@@ -87,13 +87,14 @@ export class Http2Front {
     raw: string[],
     route: Destination,
   ): void {
+    const reply = new Http2Reply(stream);
     const ended = new AbortController();
     const end = (): void => ended.abort(CLOSED);
     stream
       .on('error', end)
       .once('aborted', end)
       .once('close', end)
-      .setTimeout(SILENCE_TIMEOUT_MS, () => stream.destroy());
+      .setTimeout(SILENCE_TIMEOUT_MS, () => reply.abort());
     const request = {
       method: fields[':method'] ?? '',
       url: fields[':path'] ?? '',
@@ -101,10 +102,10 @@ export class Http2Front {
       headers: asHttp1(regularFields(raw), fields[':authority']),
       body: flags & constants.NGHTTP2_FLAG_END_STREAM ? undefined : stream,
     };
-    const turn = exchange(this.#sandbox, { request, reply: new Http2Reply(stream), route, signal: ended.signal })
+    const turn = exchange(this.#sandbox, { request, reply, route, signal: ended.signal })
       .catch((error: unknown) => {
         this.#sandbox.report(error);
-        stream.destroy();
+        reply.abort();
       })
       .finally(() => this.#exchanges.delete(turn));
     this.#exchanges.add(turn);

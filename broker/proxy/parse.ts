@@ -1,5 +1,5 @@
 // Node's HTTP server does the parsing. This stage feeds it connections and takes their requests one at a time.
-import { createServer, IncomingMessage, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type Server } from 'node:http';
 import type { Socket } from 'node:net';
 import { codeOf } from '../../core/errors.ts';
 import { fromRawHeaders } from '../credentials/message.ts';
@@ -8,23 +8,11 @@ import { newFacts, type SandboxContext, toRefusal } from './context.ts';
 import type { GuestReply, GuestRequest } from './downstream.ts';
 import { exchange } from './exchange.ts';
 import type { Dialled } from './handshake.ts';
-import { Http1Reply, UpgradeReply } from './http1-reply.ts';
+import { Http1Reply, LastReply, WebSocketReply } from './http1-reply.ts';
 import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from './limits.ts';
 import { CLOSED, closeWithRefusal, Refusal } from './refusal.ts';
 import { openTunnel } from './tunnel.ts';
-
-/** Node lets go of a connection at any Upgrade. This makes it serve all but a WebSocket's, such as h2c's, as plain requests. */
-class Request extends IncomingMessage {
-  declare asksToUpgrade: boolean;
-
-  get upgrade(): boolean {
-    return this.asksToUpgrade && (this.method === 'CONNECT' || this.headers.upgrade?.toLowerCase() === 'websocket');
-  }
-
-  set upgrade(asks: boolean) {
-    this.asksToUpgrade = asks;
-  }
-}
+import { offersOnlyH2c, stopAtUpgrades, withdrawOffer } from './upgrade.ts';
 
 interface Connection {
   readonly socket: Socket;
@@ -50,7 +38,6 @@ export class HttpFront {
     this.#onTunnel = onTunnel;
     // Node's own refusals and timeouts are off: they would leave no record.
     this.#server = createServer({
-      IncomingMessage: Request,
       maxHeaderSize: MAX_HEAD_BYTES,
       requireHostHeader: false,
       keepAliveTimeout: 0,
@@ -76,13 +63,19 @@ export class HttpFront {
     };
     this.#connections.set(socket, connection);
     socket.once('close', () => this.#release(connection));
-    this.#server.emit('connection', socket);
-    socket.resume();
+    this.#parse(socket);
   }
 
   async close(): Promise<void> {
     for (const connection of this.#connections.values()) this.#release(connection);
     await Promise.all(this.#exchanges);
+  }
+
+  #parse(socket: Socket): void {
+    if (socket.destroyed) return;
+    this.#server.emit('connection', socket);
+    stopAtUpgrades(socket);
+    socket.resume();
   }
 
   #enqueue(message: IncomingMessage, reply: GuestReply): void {
@@ -116,10 +109,18 @@ export class HttpFront {
     if (!connection || connection.ended.signal.aborted) return;
     try {
       request.socket.unshift(head);
-      // It throws if the connection is still carrying an earlier reply.
-      this.#enqueue(request, new UpgradeReply(request));
+      // Each way throws if the connection is still carrying an earlier reply.
+      if (offersOnlyH2c(request)) {
+        withdrawOffer(request);
+        // The old parser is still on the stack, and would be the one reused.
+        setImmediate(() => this.#parse(connection.socket));
+      } else {
+        const isWebSocket = request.headers.upgrade?.toLowerCase() === 'websocket';
+        this.#enqueue(request, isWebSocket ? new WebSocketReply(request) : new LastReply(request));
+      }
     } catch {
-      this.#refuse(connection, new Refusal('too_many_pipelined', 'An upgrade came before an earlier reply.'), 'GET');
+      const refusal = new Refusal('too_many_pipelined', 'An upgrade came before an earlier reply.');
+      this.#refuse(connection, refusal, request.method);
     }
   }
 

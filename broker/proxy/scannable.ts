@@ -1,12 +1,13 @@
 // The scrubber can only find a secret in a reply that is whole and in plain bytes.
-import { pipeline, type Readable, type Transform } from 'node:stream';
-import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
+import { pipeline, Readable, type Transform } from 'node:stream';
+import { createBrotliDecompress, createGunzip, createInflate, type Zlib } from 'node:zlib';
 import { type RequestHead, tokensOf, valuesOf, withHeader, without } from '../credentials/message.ts';
 import type { Permit } from '../policy/model.ts';
 import type { Reply } from './forward.ts';
+import { FREE_DECODED_BYTES, MAX_COMPRESSION_RATIO } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
-const DECODERS: ReadonlyMap<string, () => Transform> = new Map([
+const DECODERS: ReadonlyMap<string, () => Transform & Zlib> = new Map([
   ['gzip', createGunzip],
   ['x-gzip', createGunzip],
   ['deflate', createInflate],
@@ -35,13 +36,29 @@ export function makeScannable(reply: Reply, permits: readonly Permit[]): Reply {
   if (codings.length === 0) return reply;
   const createDecoder = codings.length === 1 ? DECODERS.get(codings.join()) : undefined;
   if (!createDecoder) throw unscannable('has a Content-Encoding other than gzip, deflate or br');
-  // A failure on either side surfaces when the decoder is read.
-  const body: Readable = pipeline(reply.body, createDecoder(), () => {});
   return {
     ...reply,
-    body,
+    body: Readable.from(decode(reply.body, createDecoder()), { objectMode: false }),
     headers: without(headers, 'content-encoding', 'content-length', 'content-md5', 'content-digest'),
   };
+}
+
+/** Memory is bounded by the guest's reading. The ratio bounds the work that a few bytes can cause. */
+async function* decode(body: Readable, decoder: Transform & Zlib): AsyncGenerator<Buffer> {
+  let decodedBytes = 0;
+  try {
+    // A failure on either side surfaces when the decoder is read.
+    for await (const chunk of pipeline(body, decoder, () => {}) as AsyncIterable<Buffer>) {
+      decodedBytes += chunk.length;
+      if (decodedBytes > Math.max(FREE_DECODED_BYTES, MAX_COMPRESSION_RATIO * decoder.bytesWritten)) {
+        throw unscannable(`is compressed to less than 1/${MAX_COMPRESSION_RATIO} of its size`);
+      }
+      yield chunk;
+    }
+  } catch (error) {
+    // Servers label even an empty body as compressed, and zlib takes that for one cut short.
+    if (body.readableDidRead || !body.readableEnded) throw error;
+  }
 }
 
 function unscannable(cause: string): Refusal {

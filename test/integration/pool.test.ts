@@ -117,6 +117,29 @@ test('DNS gives every name the synthetic address, and nothing else', async () =>
     await expect(sandbox.resolve(type)).rejects.toMatchObject({ code: 'ENODATA' });
 });
 
+test("malformed DNS, TLS and HTTP are each recorded, while a neighbour's requests go on in the same worker", async () => {
+  const [noisy, quiet] = [await attach('noisy'), await attach('quiet')];
+  const dns = createSocket('udp4');
+  const send = (bytes) => talk(connect(noisy.ports.tcp, '127.0.0.1'), bytes);
+  const smuggled = request('POST /', 'Content-Length: 4', 'Transfer-Encoding: chunked');
+  const faults = [
+    () =>
+      new Promise((resolve) => dns.once('message', resolve).send(Buffer.alloc(40, 1), noisy.ports.dns, '127.0.0.1')),
+    () => send('\x16\x03\x01\x00\x04junk'),
+    () => send(smuggled),
+    () => send(request('GET /', `X-Big: ${'a'.repeat(70_000)}`)),
+  ];
+  for (const fault of faults) expect((await Promise.all([quiet.get(), fault()]))[0].body).toBe('ok');
+  dns.close();
+  expect(await home.auditEntries('--sandbox', 'noisy')).toMatchObject([
+    { error: 'malformed_request', port: 53 },
+    { error: 'handshake_failed' },
+    { error: 'malformed_request', status: 400 },
+    { error: 'request_too_large' },
+  ]);
+  expect(workers).toHaveLength(1);
+});
+
 test('each sandbox has its own policy, and each tenant its own secrets and CA', async () => {
   const [one, two, guest] = [await attach('one'), await attach('two'), await attach('guest', 'other')];
   await pool.setPolicy('two', NOTHING);

@@ -56,7 +56,7 @@ test.each(['192.0.2.7', '[2001:db8::7]', `${'a'.repeat(63)}.${'b'.repeat(63)}.te
   },
 );
 
-test('a client with a trust store of its own leaves an entry with the host and the remedy', async () => {
+test('T2: a client with a trust store of its own leaves an entry with the host and the remedy', async () => {
   const { code } = await stage.broker.curl(
     '--cacert',
     stage.home.write('own.pem', stranger.ca),
