@@ -31,12 +31,15 @@ export async function callIssuer(
 ): Promise<Token> {
   const { subject, policy, credential } = order;
   const minter = minterFor(credential.mint);
-  const target = targetOf('POST', minter.url);
+  const { query: _query, headers: _headers, ...target } = targetOf('POST', minter.url);
   const secret = secrets.get(credential.secret) as OpenSecret;
   const valueOf = (name = ''): OpenSecret['value'] | undefined => secrets.get(name)?.value;
   try {
     const sealed = [...secrets.values()].find((each) => !mayGoTo(each, target.host));
     if (sealed) throw new MintFault(`the secret "${sealed.name}" is sealed to other hosts than ${target.host}`);
+    if (secrets.get(refreshTokenOf(credential) ?? '')?.source) {
+      throw new MintFault('its refresh token is in an outside source, where the next one could not be stored');
+    }
     const request = await minter.request(secret.value.reveal(), valueOf(refreshTokenOf(credential))?.reveal());
 
     const requestId = randomUUID();

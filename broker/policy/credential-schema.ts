@@ -5,6 +5,7 @@ import { chosenBy, hasKey, list, mapping, parsedBy, section } from '../../core/y
 import type { Injection } from '../credentials/kinds.ts';
 import { isReservedHeader } from '../credentials/message.ts';
 import type { Mint } from '../credentials/minters.ts';
+import { limitKeys } from './limit-schema.ts';
 import { mintSchema } from './mint-schema.ts';
 import type { Credential } from './model.ts';
 import { name, variable } from './schema-parts.ts';
@@ -94,11 +95,14 @@ const written = mapping({
   inject: carriage.optional(),
   mint: mintSchema.optional(),
   certificate: name.optional(),
+  ...limitKeys,
 });
+
+type Written = z.output<typeof written>;
 
 export const credentialSchema = written.transform(parsedBy(complete));
 
-function complete({ inject, ...spec }: z.output<typeof written>): Omit<Credential, 'name' | 'source' | 'hosts'> {
+function complete({ inject, ...spec }: Written): Omit<Written, 'inject'> & Carriage & { secret: string } {
   const { mint, certificate } = spec;
   if (certificate !== undefined && spec.secret === undefined && !inject && !mint) {
     return { ...spec, secret: certificate, inject: [] };

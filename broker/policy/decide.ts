@@ -1,59 +1,75 @@
+import { hasFormBody } from './body.ts';
+import { candidatesAmong } from './candidates.ts';
+import { type Contents, contentsOf, type Operation } from './contents.ts';
+import { Unreadable } from './fields.ts';
 import { hostMatches, urlOf } from './host.ts';
-import { matchesAllButPath, pathMatches } from './match.ts';
-import type { Credential, PathPattern, Permit, Policy, Rule, Target } from './model.ts';
-import { fold, readingsOf, segmentsOf } from './readings.ts';
+import type { Credential, Layer, Limit, Permit, Policy, Request, Rule, Target } from './model.ts';
+import { PROTOCOLS, type Reading } from './operations/protocols.ts';
+import { readingsOf, segmentsOf } from './readings.ts';
+import { type Case, type Finding, restraints, weigh } from './weigh.ts';
+
+const MAX_OPERATIONS = 1000;
+const MAX_QUOTED_CHARACTERS = 200;
 
 export type Decision = Allowed | Denied;
 
-interface Allowed {
-  readonly verdict: 'allow';
+export interface Allowed {
+  readonly verdict: 'allow' | 'ask';
   readonly rule: Rule;
+  /** The layer that `rule` belongs to, if it is not the policy's own. */
+  readonly layer?: Layer | undefined;
+  /** Those that rules looked for. */
+  readonly operations: readonly Operation[];
   readonly credential: Credential | undefined;
   readonly permits: readonly Permit[];
+  /** All that the request counts against. Their keys are unique within a tenant. */
+  readonly limits: readonly Limit[];
 }
 
-interface Denied {
+export interface Denied {
   readonly verdict: 'deny';
   readonly rule: Rule | undefined;
-  readonly error: 'denied_by_rule' | 'no_matching_rule' | 'ambiguous_path';
+  readonly layer?: Layer | undefined;
+  readonly operations: readonly Operation[];
+  readonly error: 'denied_by_rule' | 'no_matching_rule' | 'ambiguous_path' | 'unreadable_request' | 'revoked';
   readonly reason: string;
 }
 
-/** The only judge of a request: the proxy, `explain` and `test` all ask here. It has no effects. */
-export function decide(policy: Policy, target: Target): Decision {
+/** The only judge of a request: the proxy and every tool ask here. It has no effects. */
+export function decide(policy: Policy, request: Request, now = Date.now()): Decision {
+  return decideOn(policy, request, contentsOf(request), now);
+}
+
+/** For a request that is known by its parts rather than its bytes. */
+export function decideOn(policy: Policy, target: Target, contents: Contents, now = Date.now()): Decision {
+  if (policy.revoked !== undefined) return denied('revoked', `This sandbox's access was revoked: ${policy.revoked}`);
   const readings = readingsOf(target.path)?.map(segmentsOf);
-  if (!readings) return ambiguous('Servers could read this path in too many ways.');
-  const candidates = policy.rules.filter(({ pattern }) => matchesAllButPath(pattern, target));
-
-  const denials = candidates.filter(({ verdict }) => verdict === 'deny');
-  const folded = denials.length > 0 ? readings.map(fold) : [];
-  const denial = denials.find(
-    ({ pattern }) => matchesAny(pattern.readings, readings) || matchesAny(pattern.folded, folded),
-  );
-  if (denial) {
-    const reason = denial.reason ?? 'A rule of the policy denies this request.';
-    return { verdict: 'deny', rule: denial, error: 'denied_by_rule', reason };
+  if (!readings) return denied('ambiguous_path', `Servers could read this path in too many ways. ${SEND_PLAINLY}`);
+  try {
+    const hearings = [undefined, ...policy.layers].map((layer): Hearing => {
+      const candidates = candidatesAmong((layer ?? policy).rules, target, readings).filter(
+        ({ expiresAt }) => now < (expiresAt ?? Infinity),
+      );
+      const matter = { candidates, readings, contents, operations: operationsFor(candidates, contents) };
+      return { layer, matter, finding: weigh(matter) };
+    });
+    return conclude(policy, target, hearings);
+  } catch (error) {
+    if (!(error instanceof Unreadable || error instanceof RangeError)) throw error;
+    const demand = error instanceof Unreadable ? error.message : 'not be deeply nested';
+    return denied('unreadable_request', `A rule reads this request, so it must ${demand}.`);
   }
+}
 
-  const allows = candidates.filter(({ verdict }) => verdict === 'allow');
-  const [exact = [], ...others] = readings;
-  const matches = allows.filter(({ pattern }) => pathMatches(pattern.path, exact));
-  const rule = matches.find(({ answers }) => answers) ?? matches.find(({ credential }) => credential) ?? matches[0];
-  if (!rule) {
-    const reason = `No rule of the policy "${policy.name}" allows ${target.method} ${urlOf(target)}. Ask its owner to add one.`;
-    return { verdict: 'deny', rule: undefined, error: 'no_matching_rule', reason };
-  }
-
-  let permits = matches.flatMap((match) => match.permits);
-  for (const reading of others) {
-    const also = allows.filter(({ pattern }) => matchesAny(pattern.readings, [reading]));
-    if (!also.some(({ credential }) => !rule.credential || credential === rule.credential)) {
-      return ambiguous(`A server could read this path as /${reading.join('/')}, which the policy treats differently.`);
-    }
-    permits = permits.filter((permit) => also.some((match) => match.permits.includes(permit)));
-  }
-  // The reply to TRACE is the request itself.
-  return { verdict: 'allow', rule, credential: target.method === 'TRACE' ? undefined : rule.credential, permits };
+/** How much of its body `decide` needs. */
+export function readingFor(policy: Policy, request: Request): Reading {
+  const readings = readingsOf(request.path)?.map(segmentsOf) ?? [];
+  const candidates = [policy, ...policy.layers].flatMap(({ rules }) => candidatesAmong(rules, request, readings));
+  const needs = candidates.flatMap(({ conditions, operations }) => [
+    conditions.some(({ part }) => part === 'body' || (part === 'query' && hasFormBody(request))) ? 'body' : 'nothing',
+    operations ? PROTOCOLS[operations.protocol].needs(request) : 'nothing',
+  ]);
+  return (['body', 'git commands'] as const).find((reading) => needs.includes(reading)) ?? 'nothing';
 }
 
 /** The credentials that some rule sends to `host`, whatever the method, port or path. */
@@ -61,10 +77,73 @@ export function credentialsFor(policy: Policy, host: string): Credential[] {
   return policy.credentials.filter(({ hosts }) => hosts.some((pattern) => hostMatches(pattern, host)));
 }
 
-function matchesAny(patterns: readonly PathPattern[], paths: readonly (readonly string[])[]): boolean {
-  return patterns.some((pattern) => paths.some((path) => pathMatches(pattern, path)));
+export function describeOperation({ protocol, text }: Operation): string {
+  return `${protocol} ${text.slice(0, MAX_QUOTED_CHARACTERS)}`;
 }
 
-function ambiguous(cause: string): Denied {
-  return { verdict: 'deny', rule: undefined, error: 'ambiguous_path', reason: `${cause} Send it in its plain form.` };
+const SEND_PLAINLY = 'Send it in its plain form.';
+
+interface Hearing {
+  readonly layer: Layer | undefined;
+  readonly matter: Case;
+  readonly finding: Finding;
+}
+
+function operationsFor(candidates: readonly Rule[], contents: Contents): Case['operations'] {
+  const protocols = new Set(candidates.flatMap(({ operations }) => operations?.protocol ?? []));
+  const operations = [...protocols].flatMap((protocol) => contents.operations(protocol));
+  if (operations.length > MAX_OPERATIONS) throw new Unreadable(`do at most ${MAX_OPERATIONS} things at once`);
+  return operations.length > 0 ? operations : [undefined];
+}
+
+function conclude(policy: Policy, target: Target, hearings: readonly Hearing[]): Decision {
+  const operations = [...new Set(hearings.flatMap(({ matter }) => matter.operations))].filter(
+    (each) => each !== undefined,
+  );
+  const own = hearings[0]?.finding;
+  // Nothing leaves when the broker answers for a token endpoint, so no ceiling has to list it.
+  const isAnswered = own?.kind === 'passed' && own.rule.answers;
+  const objection =
+    hearings.find(({ finding }) => finding.kind === 'denied') ??
+    hearings.find(({ layer, finding }) => finding.kind !== 'passed' && (!layer || (!isAnswered && layer.isCeiling)));
+  if (objection || own?.kind !== 'passed')
+    return { ...objectionOf(policy, target, objection), layer: objection?.layer, operations };
+
+  const held = hearings.flatMap(({ layer, matter }) => restraints(matter).map((rule) => ({ layer, rule })));
+  const question = held.find(({ rule }) => rule.verdict === 'ask');
+  // The reply to TRACE is the request itself.
+  const credential = target.method === 'TRACE' ? undefined : own.credential;
+  const within = (layer: Layer | undefined, limits: readonly Limit[]): Limit[] =>
+    limits.map((limit) => ({ ...limit, key: `${layer?.kind ?? 'policy'} ${(layer ?? policy).name} ${limit.key}` }));
+  const limits = [
+    ...within(undefined, credential?.limits ?? []),
+    ...held.flatMap(({ layer, rule }) => within(layer, rule.limits)),
+  ];
+  return {
+    verdict: question ? 'ask' : 'allow',
+    ...(question ?? { rule: own.rule }),
+    operations,
+    credential,
+    permits: own.permits,
+    limits: [...new Map(limits.map((limit) => [limit.key, limit])).values()],
+  };
+}
+
+function objectionOf(policy: Policy, target: Target, hearing: Hearing | undefined): Denied {
+  const { layer, finding } = hearing ?? {};
+  const owner = `the ${layer?.kind ?? 'policy'} "${(layer ?? policy).name}"`;
+  if (finding?.kind === 'denied') {
+    return {
+      ...denied('denied_by_rule', finding.rule.reason ?? `A rule of ${owner} denies this request.`),
+      rule: finding.rule,
+    };
+  }
+  if (finding?.kind === 'ambiguous') return denied('ambiguous_path', `${finding.cause} ${SEND_PLAINLY}`);
+  const { operation, near = 'Ask its owner to add one.' } = finding?.kind === 'unmatched' ? finding : {};
+  const what = operation ? `${describeOperation(operation)} at` : target.method;
+  return denied('no_matching_rule', `No rule of ${owner} allows ${what} ${urlOf(target)}. ${near}`);
+}
+
+function denied(error: Denied['error'], reason: string): Denied {
+  return { verdict: 'deny', rule: undefined, operations: [], error, reason };
 }

@@ -1,6 +1,6 @@
 // Decisions as people read them, for `policy explain` and `policy test`.
-import { decide } from './decide.ts';
-import type { Policy, PolicyTest, Target, Verdict } from './model.ts';
+import { decide, describeOperation } from './decide.ts';
+import type { Policy, PolicyTest, Request, Verdict } from './model.ts';
 import { opaqueFor } from './opaque.ts';
 
 export interface Explanation {
@@ -10,6 +10,10 @@ export interface Explanation {
   readonly secret: string | null;
   readonly line: number | null;
   readonly reason: string | null;
+  /** The preset, grant or layer that the rule comes from. */
+  readonly from?: string | undefined;
+  readonly operations?: readonly string[];
+  readonly limits?: readonly string[];
 }
 
 export interface TestFailure {
@@ -17,26 +21,30 @@ export interface TestFailure {
   readonly found: Explanation;
 }
 
-export function explain(policy: Policy, target: Target): Explanation {
-  const { scheme, host, port } = target;
+export function explain(policy: Policy, request: Request): Explanation {
+  const { scheme, host, port } = request;
   const unread =
     opaqueFor(policy, 'tcp', host, port) ?? (scheme === 'https' ? opaqueFor(policy, 'tls', host, port) : undefined);
   if (unread) return { verdict: 'allow', rule: unread.label, credential: null, secret: null, line: null, reason: null };
-  const decision = decide(policy, target);
-  const credential = decision.verdict === 'allow' ? decision.credential : undefined;
+  const decision = decide(policy, request);
+  const { verdict, rule, layer, operations } = decision;
+  const { credential, limits = [] } = decision.verdict === 'deny' ? {} : decision;
   return {
-    verdict: decision.verdict,
-    rule: decision.rule?.label ?? null,
+    verdict,
+    rule: rule?.label ?? null,
     credential: credential?.name ?? null,
     secret: credential?.secret ?? null,
-    line: decision.rule?.line ?? null,
+    line: rule?.line ?? null,
     reason: decision.verdict === 'deny' ? decision.reason : null,
+    from: layer?.kind ?? rule?.from,
+    ...(operations.length > 0 && { operations: operations.map(describeOperation) }),
+    ...(limits.length > 0 && { limits: limits.map(({ label }) => label) }),
   };
 }
 
 export function failingTests(policy: Policy): TestFailure[] {
   return policy.tests.flatMap((test) => {
-    const found = test.targets.map((target) => explain(policy, target)).find((result) => !meets(test, result));
+    const found = test.requests.map((request) => explain(policy, request)).find((result) => !meets(test, result));
     return found ? { test, found } : [];
   });
 }

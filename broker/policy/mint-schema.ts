@@ -15,7 +15,7 @@ const url = sentence
   .regex(/^https:\/\/[^\s?#*]+$/i, 'Write one URL that starts with https://, without a query.')
   .transform(parsedBy((text: string) => urlOf(targetOf('POST', text))));
 
-const repo = z.string().regex(/^[\w.-]{1,100}\/([\w.-]{1,100}|\*)$/, 'Write it like acme/app, or acme/*.');
+export const repo = z.string().regex(/^[\w.-]{1,100}\/([\w.-]{1,100}|\*)$/, 'Write it like acme/app, or acme/*.');
 
 const oauth2 = mapping({
   tokenUrl: url,

@@ -1,7 +1,9 @@
 // A compiled policy is plain data, so that it can be sent to a worker as it is.
 import type { Injection } from '../credentials/kinds.ts';
+import type { RequestHead } from '../credentials/message.ts';
 import type { Mint } from '../credentials/minters.ts';
 import type { Scope } from '../credentials/sigv4.ts';
+import type { Protocol } from './operations/protocols.ts';
 
 export type Scheme = 'http' | 'https';
 
@@ -19,6 +21,17 @@ export interface Policy {
   readonly rules: readonly Rule[];
   readonly opaque: readonly Opaque[];
   readonly tests: readonly PolicyTest[];
+  /** Each can only take away from what `rules` give. A policy as it is parsed has none. */
+  readonly layers: readonly Layer[];
+  /** Why everything is refused. */
+  readonly revoked?: string | undefined;
+}
+
+/** Its deny and ask rules hold whatever the policy says. */
+export interface Layer extends Pick<Policy, 'name' | 'hash' | 'rules' | 'opaque'> {
+  readonly kind: 'guardrails' | 'narrowing';
+  /** It has allow rules, and nothing passes outside them. */
+  readonly isCeiling: boolean;
 }
 
 export interface Credential {
@@ -36,21 +49,65 @@ export interface Credential {
   readonly certificate?: string | undefined;
   /** Names what is sent. Two credentials with one source share a lease, and a token. */
   readonly source: string;
+  readonly limits: readonly Limit[];
   /** The host patterns of the rules that use it. */
   readonly hosts: readonly string[];
 }
 
+/** A rule as written can compile to several, which share their label and `written`. */
 export interface Rule {
   readonly verdict: Verdict;
   /** Its `id`, else its text. */
   readonly label: string;
   readonly line: number;
+  /** As in a policy file, with a preset's parameters filled in. */
+  readonly written: Readonly<Record<string, unknown>>;
+  /** The preset or the grant that it comes from. */
+  readonly from?: string | undefined;
   readonly pattern: Pattern;
+  readonly conditions: readonly Condition[];
+  /** Globs for the text of an `Operation`. */
+  readonly operations?: { readonly protocol: Protocol; readonly globs: readonly string[] } | undefined;
+  readonly limits: readonly Limit[];
+  /** A grant's end, in milliseconds since 1970. */
+  readonly expiresAt?: number;
   readonly credential: Credential | undefined;
   /** Marks that credential's token endpoint, which the broker answers itself. */
   readonly answers?: Credential;
   readonly permits: readonly Permit[];
   readonly reason: string | undefined;
+}
+
+export interface Field {
+  /** `arguments` are an MCP tool's. */
+  readonly part: 'query' | 'headers' | 'body' | 'arguments';
+  /** Dots lead into a mapping. */
+  readonly name: string;
+}
+
+export interface Condition extends Field {
+  readonly presence: 'required' | 'optional' | 'absent';
+  readonly matcher: Matcher;
+}
+
+/** A value must be among `oneOf` or fit a glob, and meet the rest. An empty one takes any value. */
+export interface Matcher {
+  readonly oneOf?: readonly string[] | undefined;
+  readonly globs?: readonly string[] | undefined;
+  readonly min?: number | undefined;
+  readonly max?: number | undefined;
+  readonly not?: Matcher | undefined;
+}
+
+/** A rate refills evenly. A budget comes back whole, one period after its first use. */
+export interface Limit {
+  readonly kind: 'rate' | 'budget';
+  readonly count: number;
+  readonly periodMs: number;
+  /** Names its counter within the policy. */
+  readonly key: string;
+  /** Such as "the rate of 60/minute on the credential openai". */
+  readonly label: string;
 }
 
 /** A host whose traffic passes unread. No rule can concern it. */
@@ -62,7 +119,7 @@ export interface Opaque {
   readonly label: string;
 }
 
-export type Verdict = 'allow' | 'deny';
+export type Verdict = 'allow' | 'ask' | 'deny';
 
 export interface Pattern {
   /** Undefined matches any method. */
@@ -89,18 +146,20 @@ export interface Origin {
   readonly port: number;
 }
 
-/** What a decision is about. */
 export interface Target extends Origin {
   readonly method: string;
   /** As it will be sent, without the query. */
   readonly path: string;
 }
 
+/** What a decision is about. It has as much of its body as `readingFor` asks. */
+export interface Request extends Target, RequestHead {}
+
 export interface PolicyTest {
   readonly verdict: Verdict;
   readonly text: string;
   readonly line: number;
-  readonly targets: readonly Target[];
+  readonly requests: readonly Request[];
   /** The credential to expect: null for none, undefined for any. */
   readonly credential: string | null | undefined;
 }

@@ -2,7 +2,7 @@
 import { hash } from 'node:crypto';
 import { OutkeyError } from '../../core/errors.ts';
 import { addressOf, canonicalHostPattern, hostMatches, parseAuthority } from './host.ts';
-import type { Opaque, Policy } from './model.ts';
+import type { Layer, Opaque, Policy, Rule } from './model.ts';
 
 const HTTPS_PORT = 443;
 /** 198.18.1.0 to 198.19.254.255: RFC 2544's range, less the blocks of the common address and of the guest's link. */
@@ -30,8 +30,15 @@ export function parseRawTcp(text: string): Opaque {
   );
 }
 
-export function opaqueFor({ opaque }: Policy, kind: Opaque['kind'], host: string, port: number): Opaque | undefined {
-  return opaque.find((each) => each.kind === kind && each.port === port && hostMatches(each.host, host));
+/** A layer that would have to read the traffic, or does not list the host, keeps it from passing unread. */
+export function opaqueFor(policy: Policy, kind: Opaque['kind'], host: string, port: number): Opaque | undefined {
+  const isListed = (each: Opaque): boolean => each.kind === kind && each.port === port && hostMatches(each.host, host);
+  const restrains = ({ pattern, verdict }: Rule): boolean => verdict !== 'allow' && hostMatches(pattern.host, host);
+  const found = policy.opaque.find(isListed);
+  if (!found || policy.revoked !== undefined) return undefined;
+  const objects = (layer: Layer): boolean =>
+    layer.rules.some(restrains) || (layer.isCeiling && !layer.opaque.some(isListed));
+  return policy.layers.some(objects) ? undefined : found;
 }
 
 /**

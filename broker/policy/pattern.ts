@@ -4,7 +4,7 @@ import { OutkeyError } from '../../core/errors.ts';
 import { suggest } from '../../core/yaml-issues.ts';
 import { canonicalHostPattern, DEFAULT_PORTS, parseAuthority } from './host.ts';
 import { ANY_SEGMENT } from './match.ts';
-import type { PathPattern, Pattern, Scheme, Target } from './model.ts';
+import type { PathPattern, Pattern, Request, Scheme } from './model.ts';
 import { fold, readingsOf, segmentsOf } from './readings.ts';
 
 const COMMON_METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
@@ -20,9 +20,7 @@ interface Parts {
 
 export function parsePattern(text: string): Pattern {
   const { rest, ...parts } = split(text);
-  if (/[?#]/.test(rest)) {
-    throw invalid('A rule cannot match on a query or a fragment.', 'End the URL before the "?" or "#".');
-  }
+  if (/[?#]/.test(rest)) throw invalid('A rule cannot match on a fragment.', 'End the URL before the "#".');
   if (rest === '')
     throw invalid('The URL has no path.', 'End it with /** for every path, or with / for the root alone.');
   const subtree = rest.endsWith('/**');
@@ -47,16 +45,16 @@ export function parsePattern(text: string): Pattern {
   };
 }
 
-/** Reads an example request: one target for each method named. */
-export function parseTargets(text: string): Target[] {
+/** Reads an example request: one for each method named. */
+export function parseTargets(text: string): Request[] {
   const { methods, rest, ...origin } = split(text);
   if (!methods) throw invalid('The request has no method.', 'Put one before the URL, such as GET.');
   if (origin.host.includes('*')) throw invalid('A request cannot have "*" in its host.', 'Name one host.');
-  const path = rest.replace(/[?#].*/, '') || '/';
-  return methods.map((method) => ({ method, ...origin, path }));
+  const [, path, query] = /^([^?#]*)(?:\?([^#]*))?/.exec(rest) ?? [];
+  return methods.map((method) => ({ method, ...origin, path: path || '/', query, headers: [] }));
 }
 
-export function targetOf(method: string, url: string): Target {
+export function targetOf(method: string, url: string): Request {
   const [target, ...more] = parseTargets(`${method} ${url}`);
   if (!target || more.length > 0) throw invalid('A request has one method.', 'Name only one.');
   return target;

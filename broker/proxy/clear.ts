@@ -39,9 +39,10 @@ export async function clear(sandbox: SandboxContext, incoming: Incoming, facts: 
   const { policy, leases } = sandbox;
   const request = canonicalise(incoming.request, incoming.route, incoming.reply.switchProtocols !== undefined);
   const { target } = request;
-  const decision = decide(policy, target);
+  const decision = decide(policy, { ...target, ...request.head });
   Object.assign(facts, target, { verdict: decision.verdict, rule: decision.rule?.label ?? null });
   if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
+  if (decision.verdict === 'ask') throw new Refusal('denied_by_rule', 'Nobody can be asked.');
   requireAuditBudget(sandbox);
   if (decision.rule.answers) return { ...request, answer: await tokenAnswer(sandbox, decision.rule.answers) };
 

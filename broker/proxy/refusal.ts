@@ -9,6 +9,8 @@ const STATUS_BY_ERROR = {
   denied_by_rule: 403,
   no_matching_rule: 403,
   ambiguous_path: 403,
+  unreadable_request: 403,
+  revoked: 403,
   invalid_host: 403,
   host_mismatch: 403,
   unsupported_request: 403,

@@ -3,9 +3,9 @@ import { expect, test } from 'vitest';
 import { explain } from '../../broker/policy/explain.ts';
 import { canonicalHost } from '../../broker/policy/host.ts';
 import { patternsOverlap } from '../../broker/policy/match.ts';
-import { OverlapIndex } from '../../broker/policy/overlaps.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { parsePattern, parseTargets } from '../../broker/policy/pattern.ts';
+import { RuleTree } from '../../broker/policy/tree.ts';
 
 const credentials = { key: { secret: 'key', inject: 'bearer' } };
 const compile = (rules: object[]) => parsePolicy(JSON.stringify({ credentials, rules }), 'test.json');
@@ -119,9 +119,11 @@ test('the index finds an overlap exactly when comparing every pair does', () => 
   const hosts = fc.constantFrom('a.test', 'b.test', '*.test', 'a.*', 'a.b.test', 'a.test:8443');
   const compiled = fc.tuple(hosts, patterns).map(([host, url]) => parsePattern(url.replace('a.test', host)));
   const property = fc.property(fc.array(compiled, { maxLength: 4 }), compiled, (known, wanted) => {
-    const index = new OverlapIndex();
+    const index = new RuleTree();
     for (const pattern of known) index.add({ pattern });
-    expect(index.find(wanted, () => true) !== undefined).toBe(known.some((other) => patternsOverlap(other, wanted)));
+    expect(index.findOverlap(wanted, () => true) !== undefined).toBe(
+      known.some((other) => patternsOverlap(other, wanted)),
+    );
   });
   fc.assert(property, { seed: 1, numRuns: 1000 });
 });

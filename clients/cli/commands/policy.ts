@@ -56,16 +56,19 @@ async function explainRequest(
 
 async function test(files: string[]): Promise<void> {
   const { failingTests } = await import('../../../broker/policy/explain.ts');
+  const { isPresetText, trialsOf } = await import('../../../broker/policy/presets/trials.ts');
   for (const file of files) {
-    const policy = await load(file);
-    const failures = failingTests(policy);
+    const text = readPolicyFile(file);
+    const policies = isPresetText(text) ? trialsOf(text, file) : [await load(file)];
+    const tests = policies.flatMap((policy) => policy.tests);
+    const failures = policies.flatMap(failingTests);
     for (const { test: failed, found } of failures) {
       const credential = failed.credential === undefined ? '' : ` with ${failed.credential ?? 'no credential'}`;
       printLine(
         `${file}:${failed.line}: ${failed.text}: expected ${failed.verdict}${credential}, got ${summarise(found)}`,
       );
     }
-    printLine(`${file}: ${policy.tests.length - failures.length} of ${count(policy.tests, 'test')} passed.`);
+    printLine(`${file}: ${tests.length - failures.length} of ${count(tests, 'test')} passed.`);
     if (failures.length > 0) process.exitCode = 1;
   }
 }
@@ -88,7 +91,7 @@ async function store(text: string, file: string): Promise<Policy> {
 function summarise({ verdict, rule, line, credential }: Explanation): string {
   const decidedBy = rule === null ? '' : ` by "${rule}"${line === null ? '' : ` (line ${line})`}`;
   if (verdict === 'deny') return `deny${decidedBy}`;
-  return `allow${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
+  return `${verdict}${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
 }
 
 function count(items: readonly unknown[], noun: string): string {

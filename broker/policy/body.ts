@@ -1,0 +1,36 @@
+import { mediaTypeOf, type RequestHead, tokensOf, valuesOf } from '../credentials/message.ts';
+import { decodeText, parseJson, Unreadable } from './fields.ts';
+
+const FORM_TYPE = 'application/x-www-form-urlencoded';
+const JSON_TYPE = /^application\/([\w.-]+\+json|json|x-amz-json-1\.[01])$/;
+
+/** At most one of the two is there. */
+export interface Document {
+  readonly json?: unknown;
+  readonly form?: string;
+}
+
+/** A body in the one way that its server will read it. */
+export function readDocument(request: RequestHead): Document {
+  const bytes = plainBody(request);
+  if (bytes === '') return {};
+  const type = mediaTypeOf(request);
+  if (JSON_TYPE.test(type)) return { json: parseJson(bytes) };
+  // Many servers read JSON whatever it is labelled.
+  if (type === FORM_TYPE && !/^\s*[[{]/.test(decodeText(bytes))) return { form: decodeText(bytes) };
+  throw new Unreadable('have a body that is JSON or a URL-encoded form, with the Content-Type that says so');
+}
+
+export function plainBody({ headers, body = '' }: RequestHead): string {
+  if (body === '') return body;
+  if (tokensOf(headers, 'content-encoding').some((coding) => coding !== 'identity'))
+    throw new Unreadable('not be compressed');
+  if (tokensOf(headers, 'content-type').length > 1) throw new Unreadable('have one Content-Type');
+  if (/charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(valuesOf(headers, 'content-type').join()))
+    throw new Unreadable('be UTF-8');
+  return body;
+}
+
+export function hasFormBody(request: RequestHead): boolean {
+  return mediaTypeOf(request) === FORM_TYPE;
+}

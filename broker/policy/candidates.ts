@@ -1,0 +1,51 @@
+// The rules that a request's method and URL bring into play, whatever else it holds.
+import { matchesAllButPath, pathMatches } from './match.ts';
+import type { PathPattern, Rule, Target } from './model.ts';
+import { fold } from './readings.ts';
+import { RuleTree } from './tree.ts';
+
+/** Each is a path's segments, as one kind of server reads them. The first is the path as written. */
+export type Readings = readonly (readonly string[])[];
+
+interface Index {
+  readonly plain: RuleTree;
+  /** Only the rules that restrain. */
+  readonly folded: RuleTree;
+  readonly order: ReadonlyMap<Rule, number>;
+}
+
+const indexes = new WeakMap<readonly Rule[], Index>();
+
+/** Those that match some reading, and those that restrain and match it folded. They keep their order. */
+export function candidatesAmong(rules: readonly Rule[], target: Target, readings: Readings): Rule[] {
+  const { plain, folded, order } = indexOf(rules);
+  const foldings = readings.map(fold);
+  const found = new Set<Rule>();
+  for (const reading of readings) plain.collect(target, reading, found);
+  for (const folding of foldings) folded.collect(target, folding, found);
+  const matches = (rule: Rule): boolean =>
+    matchesAllButPath(rule.pattern, target) &&
+    (matchesAny(rule.pattern.readings, readings) || (restrains(rule) && matchesAny(rule.pattern.folded, foldings)));
+  return [...found].filter(matches).sort((a, b) => (order.get(a) ?? 0) - (order.get(b) ?? 0));
+}
+
+export function matchesAny(patterns: readonly PathPattern[], readings: Readings): boolean {
+  return patterns.some((pattern) => readings.some((reading) => pathMatches(pattern, reading)));
+}
+
+/** No other spelling of a path gets round a denial, a question or a limit. */
+function restrains({ verdict, limits }: Rule): boolean {
+  return verdict !== 'allow' || limits.length > 0;
+}
+
+function indexOf(rules: readonly Rule[]): Index {
+  let index = indexes.get(rules);
+  if (index) return index;
+  index = { plain: new RuleTree(), folded: new RuleTree(), order: new Map(rules.map((rule, place) => [rule, place])) };
+  for (const rule of rules) {
+    for (const path of rule.pattern.readings) index.plain.add(rule, path);
+    if (restrains(rule)) for (const path of rule.pattern.folded) index.folded.add(rule, path);
+  }
+  indexes.set(rules, index);
+  return index;
+}

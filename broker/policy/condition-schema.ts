@@ -1,0 +1,119 @@
+// The shape of a rule's `query`, `headers`, `body` and `arguments`.
+import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
+import { chosenBy, mapping, parsedBy } from '../../core/yaml-schema.ts';
+import { isReservedHeader } from '../credentials/message.ts';
+import type { Condition, Field, Matcher } from './model.ts';
+
+const MAX_FIELDS = 64;
+const MAX_VALUES = 1000;
+
+const scalar = z.unknown().transform(parsedBy(textOf));
+const values = z.preprocess(
+  (value) => (Array.isArray(value) ? value : [value]),
+  z.array(scalar).min(1, 'List at least one value.').max(MAX_VALUES),
+);
+
+const tests = {
+  equals: values.optional(),
+  oneOf: values.optional(),
+  glob: values.optional(),
+  min: z.number().optional(),
+  max: z.number().optional(),
+};
+
+type Tests = z.output<z.ZodObject<typeof tests>>;
+
+/** A value or a list of them stands for `oneOf`. */
+function orValues<Out>(schema: z.ZodType<Out>): z.ZodType<Out> {
+  return chosenBy((value) =>
+    isMapping(value) ? schema : values.transform((oneOf): unknown => ({ oneOf })).pipe(schema),
+  );
+}
+
+const negated = orValues(mapping(tests).transform(parsedBy((spec) => stated(matcherOf(spec)))));
+
+const test = orValues(
+  mapping({
+    ...tests,
+    not: negated.optional(),
+    optional: z.boolean().optional(),
+    present: z.boolean().optional(),
+  }).transform(
+    parsedBy(({ not, optional, present, ...spec }): Omit<Condition, keyof Field> => {
+      const matcher = { ...matcherOf(spec), not };
+      if (present === undefined) return { presence: optional ? 'optional' : 'required', matcher: stated(matcher) };
+      if (optional === undefined && isEmpty(matcher)) return { presence: present ? 'required' : 'absent', matcher };
+      throw invalid(
+        '"present" cannot be combined with other tests.',
+        'Remove it: a field that is tested must be there, unless it is "optional".',
+      );
+    }),
+  ),
+);
+
+const fieldName = z
+  .string()
+  .regex(
+    /^[^\s.[\]*]{1,128}(\.[^\s.[\]*]{1,128}){0,15}$/,
+    'Name a field like amount or items.price. Lists need no brackets.',
+  );
+const headerName = z
+  .string()
+  .regex(/^[\w-]{1,64}$/, 'Give the name of a header, such as stripe-account.')
+  .refine((name) => !isReservedHeader(name.toLowerCase()), {
+    error: 'This header frames or routes the request, and no rule sees it.',
+    params: { fix: 'Remove it.' },
+  });
+
+export function conditionsOn(part: Field['part']): z.ZodType<Condition[]> {
+  return z
+    .record(part === 'headers' ? headerName : fieldName, test)
+    .transform((fields) =>
+      Object.entries(fields).map(([name, spec]) => ({
+        part,
+        name: part === 'headers' ? name.toLowerCase() : name,
+        ...spec,
+      })),
+    )
+    .refine(({ length }) => length > 0 && length <= MAX_FIELDS, {
+      error: `"${part}" must test from 1 to ${MAX_FIELDS} fields.`,
+      params: { fix: 'Write it like { channel: C123, amount: { max: 5000 } }.' },
+    })
+    .optional()
+    .transform((conditions) => conditions ?? []);
+}
+
+function matcherOf({ equals, oneOf, glob, min, max }: Tests): Matcher {
+  if ((min ?? -Infinity) > (max ?? Infinity)) throw invalid('"min" is above "max".', 'Swap them.');
+  return { oneOf: (equals ?? oneOf) && [...(equals ?? []), ...(oneOf ?? [])], globs: glob, min, max };
+}
+
+function stated(matcher: Matcher): Matcher {
+  if (isEmpty(matcher))
+    throw invalid('This tests nothing.', 'Give a value, a list, or one of glob, min, max, not and present.');
+  return matcher;
+}
+
+function isEmpty(matcher: Matcher): boolean {
+  return Object.values(matcher).every((part) => part === undefined);
+}
+
+function textOf(value: unknown): string {
+  if (typeof value === 'string' && value.length <= 2048) return value;
+  if (typeof value === 'boolean' || Number.isSafeInteger(value)) return String(value);
+  // 1.10 and 1700000000.000100 would lose their zeros.
+  if (typeof value === 'number') throw invalid('This number could be read in more than one way.', 'Put it in quotes.');
+  throw invalid(
+    'A value must be text of up to 2048 characters, a whole number, true or false.',
+    'For a nested field, write its name with dots. For none, write { present: false }.',
+  );
+}
+
+function isMapping(value: unknown): boolean {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_policy', message, fix);
+}

@@ -1,0 +1,94 @@
+// What must hold between the parts of a policy.
+import { conditionsExclude } from './conditions.ts';
+import { hostsOverlap } from './host.ts';
+import type { Credential, Rule } from './model.ts';
+import { guestAddressOf } from './opaque.ts';
+import type { PolicyFile } from './schema.ts';
+import { RuleTree } from './tree.ts';
+
+export type Fail = (path: readonly PropertyKey[], message: string, fix: string) => never;
+
+export interface Placed<Item> {
+  readonly item: Item;
+  /** Where the file has it. */
+  readonly at: readonly PropertyKey[];
+}
+
+export function checkConsistency(
+  file: PolicyFile,
+  credentials: readonly Placed<Credential>[],
+  rules: readonly Placed<Rule>[],
+  fail: Fail,
+): void {
+  checkCredentials(credentials, fail);
+  checkIds(file, fail);
+  checkConflicts(rules, fail);
+  checkOpaque(file, rules, fail);
+}
+
+export function isRival(a: Rule, b: Rule): boolean {
+  return (
+    a.credential !== undefined &&
+    b.credential !== undefined &&
+    a.credential !== b.credential &&
+    !conditionsExclude(a, b)
+  );
+}
+
+function checkCredentials(credentials: readonly Placed<Credential>[], fail: Fail): void {
+  const names = new Set<string>();
+  const secretByVariable = new Map<string, string>();
+  for (const {
+    item: { name, env, secret },
+    at,
+  } of credentials) {
+    if (names.has(name))
+      fail(at, `Two credentials are named "${name}".`, 'Give this use of the preset another name, with "as".');
+    names.add(name);
+    for (const variable of env) {
+      if ((secretByVariable.get(variable) ?? secret) !== secret)
+        fail([...at, 'env'], `${variable} stands for two secrets.`, 'Give each its own variable.');
+      secretByVariable.set(variable, secret);
+    }
+  }
+}
+
+function checkIds({ rules }: PolicyFile, fail: Fail): void {
+  const seen = new Set<string>();
+  for (const [index, { id }] of rules.entries()) {
+    if (id === undefined) continue;
+    if (seen.has(id)) fail(['rules', index, 'id'], `Two rules have the id "${id}".`, 'Rename one.');
+    seen.add(id);
+  }
+}
+
+/** Order never matters, so nothing could choose between two credentials. */
+function checkConflicts(rules: readonly Placed<Rule>[], fail: Fail): void {
+  const earlier = new RuleTree();
+  for (const { item: rule, at } of rules) {
+    if (!rule.credential) continue;
+    const rival = earlier.findOverlap(rule.pattern, (other) => isRival(rule, other));
+    if (rival) {
+      const message = `This rule and the one on line ${rival.line} can match one request with different credentials.`;
+      fail(at, message, 'Narrow the method, host or path of one.');
+    }
+    earlier.add(rule);
+  }
+}
+
+/** A rule on traffic that is not read could not be enforced, and a secret stored on that host could not be scrubbed. */
+function checkOpaque({ passthrough, tcp }: PolicyFile, rules: readonly Placed<Rule>[], fail: Fail): void {
+  for (const { host, port, label } of [...passthrough, ...tcp]) {
+    const found = rules.find(
+      ({ item: { pattern, credential } }) => (pattern.port === port || credential) && hostsOverlap(pattern.host, host),
+    );
+    if (!found) continue;
+    const what = found.item.credential ? 'A credential cannot be sent to' : 'A rule cannot be enforced on';
+    fail(found.at, `${what} a host that passes unread (${label}).`, 'Remove one of the two.');
+  }
+  for (const [index, { host }] of tcp.entries()) {
+    const twin = tcp.find((other) => other.host !== host && guestAddressOf(other.host) === guestAddressOf(host));
+    if (twin)
+      fail(['tcp', index], `${host} and ${twin.host} would have one address in a guest.`, 'Use another name for one.');
+  }
+}

@@ -1,0 +1,71 @@
+// What rules can ask of a request beyond its method and URL. Each part is parsed when it is first asked for.
+import { type Document, hasFormBody, readDocument } from './body.ts';
+import { findInForm, findInJson, NOTHING } from './fields.ts';
+import type { Field, Request } from './model.ts';
+import { type Protocol, PROTOCOLS } from './operations/protocols.ts';
+
+/** Undefined stands for one that is not text, a number or a boolean. */
+export type Value = string | undefined;
+
+export interface Found {
+  /** Every value that some server might take for the field. */
+  readonly values: readonly Value[];
+  /** Whether it is there under its exact name, in each item of every list on the way. */
+  readonly isComplete: boolean;
+}
+
+/** One thing that a request does. A request may do several. */
+export interface Operation {
+  readonly protocol: Protocol;
+  /** Such as "push refs/heads/main", "mutation addStar" or "tools/call search". */
+  readonly text: string;
+  readonly arguments?: unknown;
+}
+
+/** Both throw `Unreadable`. */
+export interface Contents {
+  find(field: Field, operation: Operation | undefined): Found;
+  /** None if the request is plainly not of this protocol. */
+  operations(protocol: Protocol): readonly Operation[];
+}
+
+export function contentsOf(request: Request): Contents {
+  let parsed: Document | undefined;
+  const document = (): Document => (parsed ??= readDocument(request));
+  const fields = new Map<string, Found>();
+  const operations = new Map<Protocol, Operation[]>();
+  return {
+    find({ part, name }, operation) {
+      if (part === 'arguments') return findInJson(operation?.arguments ?? null, name);
+      const found = fields.get(`${part} ${name}`) ?? FINDERS[part](request, name, document);
+      fields.set(`${part} ${name}`, found);
+      return found;
+    },
+    operations(protocol) {
+      const found =
+        operations.get(protocol) ?? PROTOCOLS[protocol].read(request, document).map((each) => ({ protocol, ...each }));
+      operations.set(protocol, found);
+      return found;
+    },
+  };
+}
+
+type Finder = (request: Request, name: string, document: () => Document) => Found;
+
+/** Many frameworks merge the query with the body, so a value in the one is also a value in the other. */
+const FINDERS: Record<Exclude<Field['part'], 'arguments'>, Finder> = {
+  headers({ headers }, name) {
+    const found = headers.filter((header) => header.name.replaceAll('_', '-') === name.replaceAll('_', '-'));
+    return { values: found.map(({ value }) => value), isComplete: found.some((header) => header.name === name) };
+  },
+  query: (request, name, document) =>
+    merge(findInForm(request.query, name), hasFormBody(request) ? findInForm(document().form, name) : NOTHING),
+  body(request, name, document) {
+    const { json = null, form } = document();
+    return merge(form === undefined ? findInJson(json, name) : findInForm(form, name), findInForm(request.query, name));
+  },
+};
+
+function merge(proper: Found, elsewhere: Found): Found {
+  return { ...proper, values: [...proper.values, ...elsewhere.values] };
+}

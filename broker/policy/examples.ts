@@ -1,0 +1,72 @@
+// Requests as people write them, in a policy's tests and for `policy explain`.
+import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
+import { mapping, parsedBy } from '../../core/yaml-schema.ts';
+import { fromRawHeaders, valuesOf, withHeader } from '../credentials/message.ts';
+import type { PolicyTest, Request } from './model.ts';
+import { fullRef, packet } from './operations/git.ts';
+import { parseTargets } from './pattern.ts';
+import { verdictKeys, verdictOf } from './rule-schema.ts';
+import { name, sentence } from './schema-parts.ts';
+
+export interface Example {
+  /** `METHOD,… URL`, or with `git` a repository's URL. */
+  readonly text: string;
+  readonly headers?: Readonly<Record<string, string | number | boolean>> | undefined;
+  /** Bytes or text are sent as they are, and anything else as JSON. */
+  readonly body?: unknown;
+  /** "fetch", "push REF" or "delete REF". */
+  readonly git?: string | undefined;
+}
+
+export const testSchema = mapping({
+  ...verdictKeys,
+  credential: name.nullish(),
+  headers: z.record(z.string(), z.union([z.string(), z.number(), z.boolean()])).optional(),
+  body: z.unknown().optional(),
+  git: sentence.optional(),
+}).transform(
+  parsedBy((spec): Omit<PolicyTest, 'line'> => {
+    const { verdict, text } = verdictOf(spec);
+    return {
+      verdict,
+      text: spec.git ? `git ${spec.git} at ${text}` : text,
+      credential: spec.credential,
+      requests: requestsOf({ ...spec, text }),
+    };
+  }),
+);
+
+/** One for each method named. A body without a Content-Type is taken for JSON or a form by how it starts. */
+export function requestsOf(example: Example): Request[] {
+  const {
+    text,
+    headers = {},
+    body,
+  } = example.git === undefined ? example : { ...example, ...gitRequest(example.text, example.git) };
+  const given = fromRawHeaders(Object.entries(headers).flat().map(String));
+  if (body === undefined) return parseTargets(text).map((request) => ({ ...request, headers: given }));
+  const bytes = (
+    Buffer.isBuffer(body) ? body : Buffer.from(typeof body === 'string' ? body : JSON.stringify(body))
+  ).toString('latin1');
+  const type = /^\s*[[{]/.test(bytes) ? 'application/json' : 'application/x-www-form-urlencoded';
+  const typed = valuesOf(given, 'content-type').length > 0 ? given : withHeader(given, 'content-type', type);
+  return parseTargets(text).map((request) => ({ ...request, headers: typed, body: bytes }));
+}
+
+function gitRequest(repository: string, operation: string): Example {
+  if (operation === 'fetch') return { text: `POST ${repository}/git-upload-pack` };
+  const [, action, ref] = /^(push|delete) +(\S+)$/.exec(operation) ?? [];
+  if (ref === undefined)
+    throw new OutkeyError(
+      'invalid_input',
+      `"${operation}" is not one git operation.`,
+      'Write fetch, "push main" or "delete main".',
+    );
+  const command = Buffer.from(`${'1'.repeat(40)} ${(action === 'push' ? '2' : '0').repeat(40)} ${fullRef(ref)}\n`);
+  return {
+    text: `POST ${repository}/git-receive-pack`,
+    headers: { 'content-type': 'application/x-git-receive-pack-request' },
+    body: Buffer.from(`${packet(command.toString('latin1'))}0000`, 'latin1'),
+  };
+}

@@ -1,0 +1,73 @@
+// Each root field of each operation in a document, as "mutation addStar". `operationName` cannot hide one.
+import { Kind } from 'graphql/language/kinds.js';
+import type { DocumentNode, SelectionSetNode } from 'graphql/language/ast.js';
+import { parse } from 'graphql/language/parser.js';
+import { mediaTypeOf, valuesOf } from '../../credentials/message.ts';
+import { type Document, plainBody } from '../body.ts';
+import { decodeText, findInForm, membersOf, Unreadable } from '../fields.ts';
+import type { Request } from '../model.ts';
+import type { Reader } from './protocols.ts';
+
+const MAX_TOKENS = 50_000;
+const MAX_BATCH = 100;
+/** With these, a server runs a document that it has stored. */
+const STORED = ['id', 'documentId', 'doc_id', 'queryId'];
+
+export const graphql: Reader = {
+  needs: () => 'body',
+  read(request, document) {
+    const texts = new Set(documentsIn(request, document).flatMap((source) => rootFields(parseDocument(source))));
+    if (texts.size === 0 || valuesOf(request.headers, 'sec-websocket-key').length > 0) refuse();
+    return [...texts].map((text) => ({ text }));
+  },
+};
+
+function documentsIn(request: Request, document: () => Document): unknown[] {
+  const isBare = mediaTypeOf(request) === 'application/graphql';
+  const { json, form } = isBare ? { json: { query: decodeText(plainBody(request)) }, form: undefined } : document();
+  const calls: unknown[] = json === undefined ? [] : [json].flat();
+  const named = (name: string): unknown[] => [
+    ...calls.flatMap((call) => membersOf(call, name)),
+    ...[request.query, form].flatMap((text) => findInForm(text, name).values),
+  ];
+  if (calls.length > MAX_BATCH) throw new Unreadable(`batch at most ${MAX_BATCH} GraphQL calls`);
+  if (STORED.flatMap(named).length > 0 || calls.some((call) => membersOf(call, 'query').length === 0)) refuse();
+  return named('query');
+}
+
+function parseDocument(source: unknown): DocumentNode {
+  try {
+    return parse(source as string, { noLocation: true, maxTokens: MAX_TOKENS });
+  } catch {
+    throw new Unreadable(`be valid GraphQL of at most ${MAX_TOKENS} tokens`);
+  }
+}
+
+function rootFields({ definitions }: DocumentNode): string[] {
+  const fragments = new Map<string, SelectionSetNode>();
+  const pending = new Map<string, Set<SelectionSetNode>>();
+  for (const definition of definitions) {
+    if (definition.kind === Kind.FRAGMENT_DEFINITION) {
+      if (fragments.has(definition.name.value)) refuse();
+      fragments.set(definition.name.value, definition.selectionSet);
+    } else if (definition.kind === Kind.OPERATION_DEFINITION) {
+      pending.set(definition.operation, (pending.get(definition.operation) ?? new Set()).add(definition.selectionSet));
+    }
+  }
+  const fields: string[] = [];
+  for (const [type, sets] of pending) {
+    // A set visits what is added to it meanwhile, and each only once, so a cycle of fragments ends.
+    for (const { selections } of sets) {
+      for (const selection of selections) {
+        if (selection.kind === Kind.FIELD) fields.push(`${type} ${selection.name.value}`);
+        else if (selection.kind === Kind.INLINE_FRAGMENT) sets.add(selection.selectionSet);
+        else sets.add(fragments.get(selection.name.value) ?? refuse());
+      }
+    }
+  }
+  return fields;
+}
+
+function refuse(): never {
+  throw new Unreadable('hold whole GraphQL documents, not stored ones, and not open a WebSocket');
+}

@@ -1,0 +1,67 @@
+// S3's REST calls, named much as IAM names them: "GetObject", "ListBucket", "PutBucketPolicy".
+import type { Request } from '../model.ts';
+import type { Reader } from './protocols.ts';
+
+/** Parameters that shape a call. Any other names a subresource, and so another action. */
+const PLAIN =
+  /^(x-id|x-amz-.*|response-.*|AWSAccessKeyId|Signature|Expires|versionId|partNumber|uploadId|uploads|list-type|prefix|delimiter|encoding-type|fetch-owner|start-after|continuation-token|max-(keys|parts|uploads|buckets)|(key-|version-id-|upload-id-|part-number-)?marker|X-Amz-.*)$/;
+const SUBRESOURCES =
+  'acl attributes cors delete encryption lifecycle location logging notification policy replication restore retention tagging versioning versions website'.split(
+    ' ',
+  );
+const CERTAIN =
+  /^((Get|Put)(Bucket|Object)(Acl|Tagging)|(Get|Put)BucketPolicy|GetBucket(Location|Versions)|PostBucketDelete)$/;
+const VERBS: Readonly<Record<string, string>> = { GET: 'Get', HEAD: 'Get', PUT: 'Put', POST: 'Post', DELETE: 'Delete' };
+
+const NAMED: Readonly<Record<string, string>> = {
+  GetService: 'ListAllMyBuckets',
+  GetBucket: 'ListBucket',
+  GetBucketVersions: 'ListBucketVersions',
+  PutBucket: 'CreateBucket',
+  PostBucket: 'PutObject',
+  PostBucketDelete: 'DeleteObject',
+  PostObject: 'PutObject',
+};
+
+const MULTIPART: Readonly<Record<string, string>> = {
+  GetBucket: 'ListBucketMultipartUploads',
+  GetObject: 'ListMultipartUploadParts',
+  DeleteObject: 'AbortMultipartUpload',
+};
+
+/** Headers that do a second thing. A copy reads from anywhere that the keys can. */
+const IMPLIED = [
+  { header: /^x-amz-(copy|rename)-source$/, action: 'CopyObject' },
+  { header: /^x-amz-(acl|grant-.*)$/, action: 'PutObjectAcl' },
+];
+
+export const s3: Reader = {
+  needs: () => 'nothing',
+  read(request) {
+    const call = (VERBS[request.method] ?? request.method) + subjectOf(request);
+    const parameters = [...new URLSearchParams(`&${request.query ?? ''}`).keys()];
+    const others = parameters.filter((name) => !PLAIN.test(name));
+    // The names are a guest's, so only known ones reach the audit log.
+    const subresources = others.map(
+      (name) => call + (SUBRESOURCES.includes(name) ? name.charAt(0).toUpperCase() + name.slice(1) : 'Other'),
+    );
+    const isMultipart = parameters.includes(call.endsWith('Bucket') ? 'uploads' : 'uploadId');
+    const plain = (isMultipart ? MULTIPART[call] : undefined) ?? call;
+    // A server ignores a subresource that it does not know here, so the request may be the plain call as well.
+    const isCertain = others.length > 0 && subresources.every((each) => CERTAIN.test(each));
+    const implied = IMPLIED.filter(({ header }) => request.headers.some(({ name }) => header.test(name)));
+    const calls = [...subresources, ...(isCertain ? [] : [plain])];
+    return [...calls.map((each) => NAMED[each] ?? each), ...implied.map(({ action }) => action)].map((text) => ({
+      text,
+    }));
+  },
+};
+
+function subjectOf({ host, path }: Request): string {
+  const steps = path
+    .replace(/^\/|\/$/g, '')
+    .split('/')
+    .filter(Boolean).length;
+  // In bucket.s3.example.com, the host has named the bucket.
+  return ['Service', 'Bucket'][steps + Number(/\.s3[.-]/.test(host))] ?? 'Object';
+}

@@ -1,0 +1,89 @@
+// Reads a rule's `git`, `graphql`, `mcp` or `aws`, and says which requests and operations the rule then covers.
+import { OutkeyError } from '../../../core/errors.ts';
+import type { Condition, Rule, Verdict } from '../model.ts';
+import { parsePattern } from '../pattern.ts';
+import { fullRef } from './git.ts';
+import { MCP_UPKEEP, TOOL_CALL } from './mcp.ts';
+
+export interface Scope extends Pick<Rule, 'pattern' | 'operations'> {
+  readonly conditions?: readonly Condition[];
+  /** What a client must do before the operation itself. It is allowed outright, and counts against no limit. */
+  readonly isUpkeep?: boolean;
+}
+
+type Scoper = (url: string, items: readonly string[], verdict: Verdict) => Scope[];
+
+export const SCOPERS = { git, graphql, mcp, aws } satisfies Record<string, Scoper>;
+
+function git(url: string, items: readonly string[], verdict: Verdict): Scope[] {
+  if (/\s/.test(url)) throw invalid('A git rule has no methods.', "Give the repository's URL alone.");
+  const globs = items.flatMap((item) => {
+    const [, action, ref] = /^(fetch$|push|delete)(?: +(\S+))?$/.exec(item) ?? [];
+    if (!action)
+      throw invalid(`"${item}" is not a git operation.`, 'Write fetch, push, "push agent/*" or "delete main".');
+    if (action === 'fetch') return action;
+    return (action === 'push' ? ['push', 'delete'] : ['delete']).map((verb) => `${verb} ${ref ? fullRef(ref) : '*'}`);
+  });
+  const base = url.replace(/(\.git)?\/?$/, '');
+  const repositories = base.endsWith('*') ? [base] : [base, `${base}.git`];
+  const at = (method: string, tail: string, rest: Omit<Scope, 'pattern'>): Scope[] =>
+    repositories.map((each) => ({
+      ...rest,
+      pattern: parsePattern(`${method} ${each.endsWith('/**') ? each : each + tail}`),
+    }));
+  const exchange = (service: string, text: string, isUpkeep: boolean): Scope[] => {
+    const operations = { protocol: 'git', globs: [text] } as const;
+    const asks: Condition = { part: 'query', name: 'service', presence: 'required', matcher: { oneOf: [service] } };
+    return [
+      ...at('GET', '/info/refs', { operations, conditions: [asks], isUpkeep: verdict !== 'deny' }),
+      ...at('POST', `/${service}`, { operations, isUpkeep }),
+    ];
+  };
+  const refs = globs.filter((glob) => glob !== 'fetch');
+  const opensPush = verdict === 'deny' ? refs.includes('push *') : refs.length > 0;
+  return [
+    ...(globs.includes('fetch') ? exchange('git-upload-pack', 'fetch', false) : []),
+    ...(opensPush ? exchange('git-receive-pack', 'push', verdict !== 'deny') : []),
+    ...(refs.length > 0 ? at('POST', '/git-receive-pack', { operations: { protocol: 'git', globs: refs } }) : []),
+  ];
+}
+
+function graphql(url: string, items: readonly string[]): Scope[] {
+  const globs = items.map((item) => {
+    const [, type, field = '*'] = /^(query|mutation|subscription)(?: +([\w*]+))?$/.exec(item) ?? [];
+    if (type) return `${type} ${field}`;
+    throw invalid(`"${item}" is not a GraphQL operation.`, 'Write query, "query viewer" or "mutation create*".');
+  });
+  return [{ pattern: parsePattern(url), operations: { protocol: 'graphql', globs } }];
+}
+
+/** An item with a slash is a method, such as resources/read. Any other is a tool. */
+function mcp(url: string, items: readonly string[], verdict: Verdict): Scope[] {
+  const pattern = parsePattern(url);
+  const globs = items.map((item) => (item.includes('/') ? item : `${TOOL_CALL} ${item}`));
+  const own: Scope = {
+    pattern,
+    operations: { protocol: 'mcp', globs: globs.map((glob) => (glob === TOOL_CALL ? `${glob} *` : glob)) },
+  };
+  return verdict === 'deny'
+    ? [own]
+    : [own, { pattern, operations: { protocol: 'mcp', globs: MCP_UPKEEP }, isUpkeep: true }];
+}
+
+function aws(url: string, items: readonly string[]): Scope[] {
+  const pattern = parsePattern(url);
+  const labels = pattern.host.split(/[.-]/);
+  const actions = items.map((item) => {
+    const [, service, action] = /^(?:([a-z\d]+):)?([\w*]+)$/.exec(item) ?? [];
+    if (!action) throw invalid(`"${item}" is not an AWS action.`, 'Write it like s3:GetObject or dynamodb:Get*.');
+    if (service === undefined || service === 's3' || labels.includes(service))
+      return { action, isS3: service === 's3' || labels.includes('s3') };
+    throw invalid(`The host does not show that it is ${service}'s.`, `Write the action alone: ${action}.`);
+  });
+  const isS3 = actions.some((each) => each.isS3);
+  return [{ pattern, operations: { protocol: isS3 ? 's3' : 'aws', globs: actions.map(({ action }) => action) } }];
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_policy', message, fix);
+}

@@ -1,0 +1,46 @@
+// Where presets come from: the package, or the end of the policy's own text.
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { OutkeyError } from '../../../core/errors.ts';
+import { suggest } from '../../../core/yaml-issues.ts';
+import { attachedPreset, isPresetPath } from '../file.ts';
+import { parsePreset, type Preset } from './preset.ts';
+
+const parsed = new Map<string, Preset>();
+
+/** As `github@1`. */
+export function builtInPresets(): string[] {
+  return readdirSync(folder()).map((file) => file.replace(/\.yaml$/, ''));
+}
+
+/** A name without a version means version 1 for good, so that no upgrade widens a stored policy. */
+export function findPreset(reference: string, policyText = ''): Preset {
+  if (isPresetPath(reference)) {
+    const text = attachedPreset(policyText, reference);
+    if (text !== undefined) return parsePreset(text, reference);
+    const fix = 'Give the policy to the command line as a file, which brings its presets along.';
+    throw new OutkeyError('invalid_policy', `The preset ${reference} did not come with the policy.`, fix);
+  }
+  const id = reference.toLowerCase() + (reference.includes('@') ? '' : '@1');
+  let preset = parsed.get(id);
+  if (preset) return preset;
+  const known = builtInPresets();
+  if (!known.includes(id)) {
+    const names = reference.includes('@') ? known : [...new Set(known.map((each) => each.replace(/@.*/, '')))];
+    throw new OutkeyError(
+      'invalid_policy',
+      `There is no preset "${reference}".`,
+      `${suggest(reference, names)} A file's path starts with "./".`,
+    );
+  }
+  preset = parsePreset(readFileSync(join(folder(), `${id}.yaml`), 'utf8'), id);
+  parsed.set(id, preset);
+  return preset;
+}
+
+/** This file lies one level deeper once it is compiled. */
+function folder(): string {
+  let root = import.meta.dirname;
+  while (!existsSync(join(root, 'policies/presets')) && root !== '/') root = dirname(root);
+  return join(root, 'policies/presets');
+}

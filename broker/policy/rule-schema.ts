@@ -1,0 +1,131 @@
+// The shape of one rule, and what it compiles to.
+import { hash } from 'node:crypto';
+import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
+import { chosenBy, list, mapping, parsedBy } from '../../core/yaml-schema.ts';
+import { conditionsOn } from './condition-schema.ts';
+import { limitKeys, limitsOf } from './limit-schema.ts';
+import { type Condition, PERMITS, type Rule, type Verdict } from './model.ts';
+import { type Scope, SCOPERS } from './operations/scopes.ts';
+import { parsePattern } from './pattern.ts';
+import { name, sentence } from './schema-parts.ts';
+
+const MAX_OPERATIONS = 1000;
+const VERDICTS = ['allow', 'ask', 'deny'] as const;
+
+/** A rule that still knows its credential only by name. */
+export interface Draft {
+  readonly id: string | undefined;
+  readonly credential: string | undefined;
+  readonly parts: readonly Omit<Rule, 'credential' | 'line'>[];
+}
+
+export const verdictKeys = { allow: sentence.optional(), ask: sentence.optional(), deny: sentence.optional() };
+
+// An empty one must not read as "no condition".
+const operations = z
+  .preprocess(
+    (value) => (Array.isArray(value) ? value : [value]),
+    z.array(sentence).min(1, 'List at least one.').max(MAX_OPERATIONS),
+  )
+  .optional();
+
+const shape = mapping({
+  ...verdictKeys,
+  id: sentence.optional(),
+  credential: name.optional(),
+  permit: list(z.enum(PERMITS), PERMITS.length),
+  reason: sentence.optional(),
+  query: conditionsOn('query'),
+  headers: conditionsOn('headers'),
+  body: conditionsOn('body'),
+  git: operations,
+  graphql: operations,
+  mcp: operations,
+  arguments: conditionsOn('arguments'),
+  aws: operations,
+  ...limitKeys,
+});
+
+type Spec = z.output<typeof shape>;
+
+export const ruleSchema = chosenBy<Draft>((written) =>
+  shape.transform(parsedBy((spec) => draft(spec, written as Rule['written']))),
+);
+
+export function verdictOf(item: Partial<Record<Verdict, string | undefined>>): { verdict: Verdict; text: string } {
+  const [found, other] = VERDICTS.flatMap((verdict) =>
+    item[verdict] === undefined ? [] : { verdict, text: item[verdict] },
+  );
+  if (found && !other) return found;
+  throw invalid('Each item needs exactly one of "allow", "ask" and "deny".', 'Start each item with "- ".');
+}
+
+function draft(spec: Spec, written: Rule['written']): Draft {
+  const { verdict, text } = verdictOf(spec);
+  const { id, credential, permit: permits, reason } = spec;
+  const [, url = '', query] = /^([^?]*)(?:\?(.*))?$/s.exec(text) ?? [];
+  const label = id ?? text;
+  const conditions = [...conditionsInUrl(query), ...spec.query, ...spec.headers, ...spec.body];
+  const scopes = scopesOf(spec, url, verdict);
+  const key = id ?? hash('sha256', JSON.stringify([scopes, conditions, spec.arguments]));
+  const limits = limitsOf(spec, { key: `rule ${key}`, label: `the rule "${label}"` });
+  if (verdict === 'deny' && (credential ?? permits[0] ?? limits[0])) {
+    throw invalid(
+      'A deny rule sends, permits and limits nothing.',
+      'Remove its "credential", "permit", "rate" and "budget".',
+    );
+  }
+  if (credential) checkCarriage(scopes, permits);
+  const parts = scopes.map(({ isUpkeep, conditions: own = [], ...scope }) => ({
+    ...{ label, written, permits, reason, ...scope },
+    ...(isUpkeep
+      ? {
+          verdict: 'allow' as const,
+          conditions: [...conditions.filter(({ part }) => part !== 'body'), ...own],
+          limits: [],
+        }
+      : { verdict, conditions: [...conditions, ...own, ...spec.arguments], limits }),
+  }));
+  return { id, credential, parts };
+}
+
+function scopesOf(spec: Spec, url: string, verdict: Verdict): Scope[] {
+  const [key, other] = (Object.keys(SCOPERS) as (keyof typeof SCOPERS)[]).filter((each) => spec[each]);
+  if (other) throw invalid(`A rule cannot have both "${key}" and "${other}".`, 'Write two rules.');
+  if (spec.arguments.length > 0 && key !== 'mcp')
+    throw invalid('Only an MCP tool has "arguments".', 'Name the tool under "mcp", or use "body".');
+  return key ? SCOPERS[key](url, spec[key] ?? [], verdict) : [{ pattern: parsePattern(url) }];
+}
+
+function conditionsInUrl(query: string | undefined): Condition[] {
+  if (query === undefined) return [];
+  const parameters = new URLSearchParams(query);
+  if (!/^[\w.-]+=[^&#*]*(&[\w.-]+=[^&#*]*)*$/.test(query)) {
+    throw invalid(
+      'A query in a rule is plain name=value pairs.',
+      'Put anything else under "query", such as { q: { glob: "a*" } }.',
+    );
+  }
+  return [...new Set(parameters.keys())].map((field) => ({
+    part: 'query',
+    name: field,
+    presence: 'required',
+    matcher: { oneOf: parameters.getAll(field) },
+  }));
+}
+
+function checkCarriage(scopes: readonly Scope[], permits: Rule['permits']): void {
+  if (scopes.some(({ pattern }) => pattern.scheme === 'http')) {
+    throw invalid('A credential cannot be sent over http://, where others could read it.', 'Use https://.');
+  }
+  if (scopes.some(({ pattern }) => pattern.methods?.includes('TRACE'))) {
+    throw invalid('A credential cannot be sent with TRACE, which echoes it.', 'Remove TRACE from the rule.');
+  }
+  if (permits.includes('foreign-keys'))
+    throw invalid('A rule cannot both add a credential and permit foreign keys.', 'Write two rules.');
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_policy', message, fix);
+}

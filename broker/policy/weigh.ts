@@ -1,0 +1,90 @@
+// What one set of rules makes of a request. Each of its operations, in each reading of its path, must pass.
+import { matchesAny, type Readings } from './candidates.ts';
+import { namesOperation, ruleHolds, unmetCondition } from './conditions.ts';
+import type { Contents, Operation } from './contents.ts';
+import { pathMatches } from './match.ts';
+import type { Credential, Permit, Rule } from './model.ts';
+
+export type Finding =
+  | { readonly kind: 'denied'; readonly rule: Rule }
+  /** `near` covers the URL, and says why it did not help. */
+  | { readonly kind: 'unmatched'; readonly operation: Operation | undefined; readonly near: string | undefined }
+  | { readonly kind: 'ambiguous'; readonly cause: string }
+  | Passed;
+
+export interface Passed {
+  readonly kind: 'passed';
+  /** An ask rule if any holds. */
+  readonly rule: Rule;
+  readonly credential: Credential | undefined;
+  readonly permits: readonly Permit[];
+}
+
+export interface Case {
+  readonly candidates: readonly Rule[];
+  readonly readings: Readings;
+  readonly contents: Contents;
+  /** Undefined stands for a request in which no rule looks for one. */
+  readonly operations: readonly (Operation | undefined)[];
+}
+
+export function weigh(matter: Case): Finding {
+  const denial = restraints(matter).find(({ verdict }) => verdict === 'deny');
+  if (denial) return { kind: 'denied', rule: denial };
+
+  const backings = matter.operations.map((operation) => backingOf(matter, operation));
+  const unmatched = backings.findIndex(([exact]) => exact?.length === 0);
+  if (unmatched !== -1) return explainMiss(matter, matter.operations[unmatched]);
+
+  const matches = matter.candidates.filter((rule) => backings.some(([exact]) => exact?.includes(rule)));
+  const [credential, rival] = new Set(matches.flatMap((rule) => rule.credential ?? []));
+  if (rival) return { kind: 'ambiguous', cause: 'Rules with different credentials match this request.' };
+  let permits = matches.flatMap((rule) => rule.permits);
+  for (const byReading of backings) {
+    for (const [index, rules] of byReading.entries()) {
+      permits = permits.filter((permit) => rules.some((rule) => rule.permits.includes(permit)));
+      if (rules.some((rule) => !credential || rule.credential === credential)) continue;
+      const misread = `A server could read this path as /${matter.readings[index]?.join('/')}, which the policy treats differently.`;
+      return { kind: 'ambiguous', cause: index === 0 ? 'Only part of this request may have the credential.' : misread };
+    }
+  }
+  const rank = (rule: Rule): number => (rule.verdict === 'ask' ? 3 : rule.answers ? 2 : rule.credential ? 1 : 0);
+  return {
+    kind: 'passed',
+    rule: matches.reduce((best, rule) => (rank(rule) > rank(best) ? rule : best)),
+    credential,
+    permits,
+  };
+}
+
+/** The deny rules, ask rules and limited rules that hold for any part of the request. */
+export function restraints({ candidates, contents, operations }: Case): Rule[] {
+  return candidates.filter(
+    (rule) =>
+      (rule.verdict !== 'allow' || rule.limits.length > 0) &&
+      operations.some((operation) => ruleHolds(rule, contents, operation, 'loose')),
+  );
+}
+
+/** For each reading, the rules that let an operation pass. A person who is asked sees the path, and so covers them all. */
+function backingOf({ candidates, readings, contents }: Case, operation: Operation | undefined): Rule[][] {
+  const asks = candidates.filter((rule) => rule.verdict === 'ask' && ruleHolds(rule, contents, operation, 'loose'));
+  const allows = candidates.filter(
+    (rule) => rule.verdict === 'allow' && ruleHolds(rule, contents, operation, 'strict'),
+  );
+  return readings.map((reading, index) => [
+    ...asks,
+    ...allows.filter(({ pattern }) =>
+      index === 0 ? pathMatches(pattern.path, reading) : matchesAny(pattern.readings, [reading]),
+    ),
+  ]);
+}
+
+function explainMiss({ candidates, contents }: Case, operation: Operation | undefined): Finding {
+  const near = candidates.flatMap((rule) => {
+    if (rule.verdict !== 'allow' || !namesOperation(rule, operation, 'strict')) return [];
+    const unmet = unmetCondition(rule, contents, operation, 'strict');
+    return unmet ? `The rule "${rule.label}" would, but for "${unmet.name}" in the ${unmet.part}.` : [];
+  });
+  return { kind: 'unmatched', operation, near: near[0] };
+}
