@@ -4,13 +4,15 @@ import type { Config } from '../core/config.ts';
 import { OutkeyError } from '../core/errors.ts';
 import type { Home } from '../core/home.ts';
 import type { Authority } from './authority/authority.ts';
-import type { TokenOrder } from './authority/tokens.ts';
-import type { Credential, Policy } from './policy/model.ts';
+import type { Standing } from './authority/overlays.ts';
+import type { Policy } from './policy/model.ts';
 import { Attachment, type AttachOptions } from './workers/attachment.ts';
-import { type AuthorityHandlers, WorkerProcess } from './workers/process.ts';
+import { authorityCalls } from './workers/authority-calls.ts';
+import { WorkerProcess } from './workers/process.ts';
 import { WorkerSlot } from './workers/slot.ts';
 
 const REATTACH_DELAY_MS = 2000;
+const REFRESH_MS = 1000;
 
 export interface PoolOptions {
   readonly home: Home;
@@ -24,6 +26,7 @@ export class BrokerPool {
   readonly #options: PoolOptions;
   readonly #slots: WorkerSlot[];
   readonly #attachments = new Map<string, Attachment>();
+  readonly #timer: NodeJS.Timeout;
 
   static async start(options: PoolOptions): Promise<BrokerPool> {
     const pool = new BrokerPool(options);
@@ -38,6 +41,8 @@ export class BrokerPool {
 
   private constructor(options: PoolOptions) {
     this.#options = options;
+    const complain = (error: unknown): void => options.log.error({ err: error }, 'overlays not refreshed');
+    this.#timer = setInterval(() => this.refresh().catch(complain), REFRESH_MS).unref();
     this.#slots = Array.from({ length: options.config.broker.workers }, () => {
       const slot: WorkerSlot = new WorkerSlot(
         () => this.#startWorker(() => slot),
@@ -50,12 +55,13 @@ export class BrokerPool {
 
   /** Resolves once a worker serves the sandbox's sockets. */
   async attach(options: AttachOptions): Promise<void> {
-    const { sandbox } = options;
+    const { sandbox, tenant } = options;
+    const overlayOf = await this.#options.authority.overlays.load(tenant);
     if (this.#attachments.has(sandbox)) {
       throw new OutkeyError('conflict', `The broker already serves ${sandbox}.`, 'Detach it first.');
     }
     const idlest = this.#slots.reduce((a, b) => (this.#servedBy(b).length < this.#servedBy(a).length ? b : a));
-    const attachment = new Attachment(idlest, options);
+    const attachment = new Attachment(idlest, options, overlayOf);
     this.#attachments.set(sandbox, attachment);
     try {
       await attachment.handOver();
@@ -65,11 +71,18 @@ export class BrokerPool {
     }
   }
 
-  /** Once it resolves, the new policy judges every request that starts, on open connections too. */
-  async setPolicy(sandbox: string, policy: Policy): Promise<void> {
+  /** Once it resolves, the new policy judges every request that starts, and has ended those that it refuses. */
+  async setPolicy(sandbox: string, policy: Policy, standing?: Standing): Promise<void> {
     const attachment = this.#attachments.get(sandbox);
     if (!attachment) throw new OutkeyError('not_found', `The broker does not serve ${sandbox}.`, 'Attach it first.');
-    await attachment.setPolicy(policy);
+    await attachment.update(policy, standing);
+  }
+
+  /** Likewise for the guardrails, grants and revocations that are now in the store. It also runs every second. */
+  async refresh(): Promise<void> {
+    const tenants = new Set([...this.#attachments.values()].map(({ tenant }) => tenant));
+    for (const tenant of tenants) await this.#options.authority.overlays.load(tenant);
+    await Promise.all([...this.#attachments.values()].map((attachment) => attachment.update()));
   }
 
   /** Closes the sandbox's sockets and connections, and waits for their last records. It may be called again. */
@@ -80,6 +93,7 @@ export class BrokerPool {
   }
 
   async close(): Promise<void> {
+    clearInterval(this.#timer);
     this.#attachments.clear();
     await Promise.all(this.#slots.map((slot) => slot.close()));
   }
@@ -88,47 +102,14 @@ export class BrokerPool {
     const { home, config, authority, log } = this.#options;
     const auditChain = await authority.journal.registerChain();
     const settings = { auditFolder: home.audit, auditChain, upstream: config.upstream, limits: config.broker.limits };
-    return WorkerProcess.start(settings, this.#authorityFor(slot()), log);
-  }
-
-  /** A worker is told only what the policies of its own sandboxes call for. */
-  #authorityFor(slot: WorkerSlot): AuthorityHandlers {
-    const { authority } = this.#options;
-    const own = (sandbox: string): Attachment => {
-      const attachment = this.#attachments.get(sandbox);
-      if (attachment?.slot !== slot) throw notEntitled();
-      return attachment;
-    };
-    const credentialOf = (sandbox: string, source: string): Credential => {
-      const credential = own(sandbox).policy.credentials.find((each) => each.source === source);
-      if (credential) return credential;
-      throw notEntitled();
-    };
-    const orderFor = (sandbox: string, source: string): TokenOrder | undefined => {
-      const { subject, policy } = own(sandbox);
-      if (policy.credentials.some(({ certificate }) => certificate === source)) return undefined;
-      const { mint, ...credential } = credentialOf(sandbox, source);
-      return mint && { subject, policy, credential: { ...credential, mint } };
-    };
-    return {
-      lease: async ({ sandbox, source, purpose }) => {
-        const order = orderFor(sandbox, source);
-        const lease = await (order
-          ? authority.leaseToken(order, { mayMint: purpose === 'send' })
-          : authority.leaseSecret(own(sandbox).tenant, source));
-        return lease && { ...lease, value: lease.value.reveal(), retired: lease.retired?.reveal() };
-      },
-      doubt: async ({ sandbox, source }) => {
-        const order = orderFor(sandbox, source);
-        if (order) await authority.tokens.doubt(order);
-      },
-      admit: ({ sandbox, token }) => own(sandbox).admit?.(token) ?? Promise.reject(notEntitled()),
-      placeholders: (sandbox) => authority.secrets.placeholders(own(sandbox).tenant),
-      issuer: ({ tenant, root }) => {
-        if (!this.#servedBy(slot).some(([, each]) => each.tenant === tenant && each.root === root)) throw notEntitled();
-        return authority.issuer(tenant, root);
-      },
-    };
+    const ifServed = (each: Attachment | undefined): Attachment | undefined =>
+      each?.slot === slot() ? each : undefined;
+    const calls = authorityCalls(
+      this.#options,
+      (sandbox) => ifServed(this.#attachments.get(sandbox)),
+      () => [...this.#attachments.values()].filter(ifServed),
+    );
+    return WorkerProcess.start(settings, calls, log);
   }
 
   #reattachAll(slot: WorkerSlot): void {
@@ -150,8 +131,4 @@ export class BrokerPool {
   #servedBy(slot: WorkerSlot): [sandbox: string, attachment: Attachment][] {
     return [...this.#attachments].filter(([, attachment]) => attachment.slot === slot);
   }
-}
-
-function notEntitled(): OutkeyError {
-  return new OutkeyError('unavailable', 'The sandbox or its policy changed during the request.', 'Try again.');
 }

@@ -34,6 +34,11 @@ export interface Config {
   readonly previousKms?: KmsConfig | undefined;
   readonly sources: SourcesConfig;
   readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
+  readonly approvals: {
+    readonly timeoutSeconds: number;
+    /** `secret` names the key that signs its calls. */
+    readonly webhook?: { readonly url: string; readonly secret: string } | undefined;
+  };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
   readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
@@ -98,6 +103,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     certificatesPerMinute: integer(1, 1_000_000).default(1000),
     auditKiBPerMinute: integer(1, 16_777_216).default(65_536),
   });
+  const webhook = mapping({ url: z.url({ protocol: /^https?$/, error: 'Write a URL.' }), secret: z.string() });
   const workers = integer(1, 64).default(Math.min(4, Math.ceil(availableParallelism() / 2)));
   const sandbox = mapping({
     cpus: integer(...SANDBOX_RANGES.cpus).default(1),
@@ -121,6 +127,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     previousKms: kms.optional(),
     sources: section(sources),
     broker: section(mapping({ workers, limits: section(limits) })),
+    approvals: section(mapping({ timeoutSeconds: integer(1, 600).default(90), webhook: webhook.optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),
     pool: section(mapping({ size: integer(0, 100).default(2) })),

@@ -6,9 +6,12 @@ const MINUTE_MS = 60_000;
 const COUNT_INTERVAL_MS = 5000;
 const REFUSALS_SHARE = 1 / 16;
 const MAX_TEXT_LENGTH = 2048;
+const MAX_RECENT_REFUSALS = 50;
 
 /** One sandbox's use of the log. Refusals have a budget apart, so that a flood of them stops no allowed request. */
 export class Ledger {
+  /** The newest last, for the guest's own use. */
+  readonly recentRefusals: object[] = [];
   readonly #writer: AuditWriter;
   readonly #subject: Subject;
   readonly #onLoss: (error: unknown) => void;
@@ -47,6 +50,9 @@ export class Ledger {
       path: clip(facts.path),
       reason: clip(outcome.reason),
     } as const;
+    const { requestId, method, host, path, operations, rule, error, reason } = event;
+    const told = { time: new Date().toISOString(), requestId, method, host, path, operations, rule, error, reason };
+    if (this.recentRefusals.push(told) > MAX_RECENT_REFUSALS) this.recentRefusals.shift();
     const bytes = this.#refusalBytes.isEmpty ? 0 : this.#tryAppend(event);
     this.#refusalBytes.spend(bytes);
     if (bytes > 0) return;

@@ -22,6 +22,12 @@ export interface RequestFacts {
   path: string | null;
   verdict: 'allow' | 'deny';
   rule: string | null;
+  /** Set if the rule, or the lack of one, is not the policy's own. */
+  layer?: 'guardrails' | 'narrowing' | undefined;
+  /** Such as "git push refs/heads/main". */
+  operations?: string[] | undefined;
+  /** `by` is missing if nobody answered. */
+  approval?: { id: string; by?: string };
   secret: string | null;
   secretVersion: number | null;
 }

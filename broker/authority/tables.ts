@@ -1,7 +1,7 @@
 import type { Kysely } from 'kysely';
 import { type Database, migrate, type Migration, statements } from '../../core/database.ts';
 
-interface Tables {
+export interface Tables {
   tenant_keys: { tenant: string; provider: string; wrapped_key: Buffer };
   /** A removed secret keeps its row without a value, so that its versions never repeat. */
   secrets: {
@@ -34,6 +34,23 @@ interface Tables {
   signing_keys: { tenant: string; purpose: string; wrapped_key: Buffer };
   /** Guests are given it, so it rests in the clear. */
   decoy_keys: { tenant: string; private_key: string };
+  /** `revision` rises with each change to a tenant's guardrails, grants or revocations. */
+  overlays: { tenant: string; revision: number; guardrails: string | null };
+  grants: { tenant: string; id: string; body: string; expires_at: string };
+  revocations: { tenant: string; sandbox: string; reason: string };
+  usage: { tenant: string; key: string; used: number; since: number };
+  approvals: {
+    id: string;
+    tenant: string;
+    sandbox: string;
+    fingerprint: string;
+    question: string;
+    state: 'pending' | 'approved' | 'denied' | 'used';
+    actor: string | null;
+    note: string | null;
+    created_at: string;
+    expires_at: string;
+  };
   /** A chain belongs to a writer, which serves every tenant. The records in it carry theirs. */
   audit_chains: { id: string; opened_at: string };
 }
@@ -102,6 +119,29 @@ const MIGRATIONS: readonly Migration[] = [
     `create table decoy_keys (tenant text primary key, private_key text not null)`,
   ),
   statements('alter table certificate_authorities add column generation integer not null default 0'),
+  statements(
+    `create table overlays (tenant text primary key, revision integer not null, guardrails text)`,
+    `create table grants (id text primary key, tenant text not null, body text not null, expires_at text not null)`,
+    `create table revocations (
+      tenant text not null, sandbox text not null, reason text not null, primary key (tenant, sandbox))`,
+    `create table usage (
+      tenant text not null,
+      key text not null,
+      used double precision not null,
+      since double precision not null,
+      primary key (tenant, key))`,
+    `create table approvals (
+      id text primary key,
+      tenant text not null,
+      sandbox text not null,
+      fingerprint text not null,
+      question text not null,
+      state text not null,
+      actor text,
+      note text,
+      created_at text not null,
+      expires_at text not null)`,
+  ),
 ];
 
 export function openStore(database: Database): Promise<Store> {

@@ -9,7 +9,7 @@ export function serveDns(socket: Socket, sandbox: SandboxContext): void {
   socket.on('error', () => {});
   socket.on('message', (datagram, { address, port }) => {
     // A raw socket can claim port 0, and `send` would throw.
-    const reply = port === 0 ? undefined : answerQuery(datagram, sandbox.policy.opaque);
+    const reply = port === 0 ? undefined : answerQuery(datagram, sandbox.inForce.current.opaque);
     if (!reply || !isAnswer(reply)) sandbox.ledger.refusal(newFacts(sandbox, { port: 53 }), MALFORMED);
     if (reply) socket.send(reply, port, address);
   });

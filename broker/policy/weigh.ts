@@ -48,7 +48,7 @@ export function weigh(matter: Case): Finding {
       return { kind: 'ambiguous', cause: index === 0 ? 'Only part of this request may have the credential.' : misread };
     }
   }
-  const rank = (rule: Rule): number => (rule.verdict === 'ask' ? 3 : rule.answers ? 2 : rule.credential ? 1 : 0);
+  const rank = (rule: Rule): number => [rule.credential, rule.answers, rule.verdict === 'ask'].findLastIndex(Boolean);
   return {
     kind: 'passed',
     rule: matches.reduce((best, rule) => (rank(rule) > rank(best) ? rule : best)),

@@ -66,7 +66,7 @@ export class Acceptor {
       else this.#front.serve(socket, { proxyToken });
       return;
     }
-    const rawHost = rawHostAt(this.#sandbox.policy, localAddress);
+    const rawHost = rawHostAt(this.#sandbox.inForce.current, localAddress);
     const isMadeUp = localAddress === SYNTHETIC_ADDRESS || (rawHost !== undefined && rawHost !== localAddress);
     void this.#admit(
       socket,
@@ -106,7 +106,7 @@ export class Acceptor {
 
   async #admitTls(socket: Socket, dialled: Dialled): Promise<void> {
     takeHandshake(this.#sandbox);
-    if (this.#sandbox.policy.opaque.some(({ kind, port }) => kind === 'tls' && port === dialled.port)) {
+    if (this.#sandbox.inForce.current.opaque.some(({ kind, port }) => kind === 'tls' && port === dialled.port)) {
       const name = await peekServerName(socket);
       if (name === (dialled.host ?? name) && (await this.#passThrough(socket, 'tls', name, dialled.port))) return;
     }
@@ -117,7 +117,7 @@ export class Acceptor {
 
   /** Resolves with false at once unless the policy lets this host through, and else when the connection is over. */
   async #passThrough(socket: Socket, kind: Opaque['kind'], host: string | undefined, port: number): Promise<boolean> {
-    const opaque = host === undefined ? undefined : opaqueFor(this.#sandbox.policy, kind, host, port);
+    const opaque = host === undefined ? undefined : opaqueFor(this.#sandbox.inForce.current, kind, host, port);
     if (!opaque || host === undefined) return false;
     const passing = passThrough(this.#sandbox, socket, opaque, host);
     const over = passing.catch(() => {}).finally(() => this.#passing.delete(over));

@@ -27,6 +27,9 @@ const REQUEST_TARGET = /^(?:(https?):\/\/([^/?#]*))?(\/[^?#]*)?(?:\?([^#]*))?$/i
 const OVERRIDE =
   /^x[-_](http[-_]method([-_]override)?|method[-_]override|(original|rewrite)[-_]url|forwarded[-_]host)$/;
 
+/** Those of Rails, Laravel and Express, of Google, and of Salesforce. */
+const OVERRIDE_PARAMETER = /^(_method|\$httpMethod|\$httpHeaders|_HttpMethod|x-http-method-override)$/i;
+
 export function canonicalise(request: GuestRequest, route: Route, canUpgrade: boolean): CanonicalRequest {
   if ('proxyToken' in route) checkProxyToken(request.headers, route.proxyToken);
   const { method, version, headers, body } = request;
@@ -45,6 +48,12 @@ export function canonicalise(request: GuestRequest, route: Route, canUpgrade: bo
   const fromUrl = scheme === undefined ? undefined : originOf(scheme.toLowerCase() as Scheme, authority ?? '');
   const origin = agreedOrigin(route, fromUrl, valuesOf(headers, 'host'));
   checkSupported(request, canUpgrade);
+  if (
+    query &&
+    [...new URLSearchParams(query.replaceAll(';', '&')).keys()].some((name) => OVERRIDE_PARAMETER.test(name))
+  ) {
+    throw new Refusal('unsupported_request', 'A query parameter could change the method. Send the method itself.');
+  }
   const has = (name: string): boolean => valuesOf(headers, name).length > 0;
   return {
     target: { method, ...origin, path },

@@ -1,94 +1,145 @@
-// Everything that can refuse a request: canonicalise → decide → screen keys → lease.
+// Everything that can refuse a request: canonicalise → judge → screen keys → ask → lease → count.
 import type { RequestFacts } from '../audit/record.ts';
-import { type RequestHead, valuesOf } from '../credentials/message.ts';
+import type { RequestHead } from '../credentials/message.ts';
 import { minterFor } from '../credentials/minters.ts';
 import { signsBody } from '../credentials/sigv4.ts';
-import { credentialsFor, decide } from '../policy/decide.ts';
-import type { Credential } from '../policy/model.ts';
+import { type Allowed, credentialsFor } from '../policy/decide.ts';
+import { toolFilter } from '../policy/listed-tools.ts';
+import type { Credential, Request } from '../policy/model.ts';
+import { TOOL_LIST } from '../policy/operations/mcp.ts';
 import { type CanonicalRequest, canonicalise, type Route } from './canonicalise.ts';
 import { requireAuditBudget, type SandboxContext } from './context.ts';
 import type { GuestReply, GuestRequest } from './downstream.ts';
 import { echoesOf } from './echoes.ts';
 import { screenKeys } from './foreign-keys.ts';
-import { type Provision, leaseAll, missingSecret, provide, signingScope } from './inject.ts';
-import { mayHoldKey, tooLarge } from './inspect.ts';
+import { leaseAll, missingSecret, provide, type Provision, signingScope } from './inject.ts';
+import { mayHoldKey } from './inspect.ts';
+import { judge } from './judge.ts';
 import { MAX_INSPECTED_BYTES, MAX_KEYED_BODY_BYTES } from './limits.ts';
 import { Refusal, unlessAborted } from './refusal.ts';
 import type { ReplyGuard } from './relay.ts';
+import { RequestBody } from './request-body.ts';
 import { askForScannable } from './scannable.ts';
 import { Scrubber } from './scrub.ts';
+import { SELF_SERVICE_HOST, selfService } from './self-service.ts';
 
 export interface Incoming {
   readonly request: GuestRequest;
   readonly reply: GuestReply;
   readonly route: Route;
-  /** Aborted with a `Refusal` when the guest's connection fails. */
+  /** Aborted with a `Refusal` when the request must end. */
   readonly signal: AbortSignal;
+}
+
+/** A request on its way. The stages fill in what they learn, so that a refusal is recorded with all that was known. */
+export interface Passage extends Incoming {
+  readonly facts: RequestFacts;
+  read?: { readonly head: RequestHead; readonly body: RequestBody };
+  onEnd?: () => void;
+  abort(refusal: Refusal): void;
 }
 
 /** A request that may be sent. Its head holds no secret yet. */
 export interface Cleared extends CanonicalRequest {
   readonly provision?: Provision | undefined;
-  readonly guard?: ReplyGuard;
+  readonly guard?: ReplyGuard | undefined;
+  /** For the reply to MCP's `tools/list`. */
+  readonly isListed?: ((tool: string) => boolean) | undefined;
   /** The broker's own reply, in which case nothing is sent. */
   readonly answer?: { status: number; json: object } | undefined;
 }
 
-/** Fills in `facts` as it learns them, so that a refusal is recorded with all that was known. */
-export async function clear(sandbox: SandboxContext, incoming: Incoming, facts: RequestFacts): Promise<Cleared> {
-  const { policy, leases } = sandbox;
-  const request = canonicalise(incoming.request, incoming.route, incoming.reply.switchProtocols !== undefined);
-  const { target } = request;
-  const decision = decide(policy, { ...target, ...request.head });
-  Object.assign(facts, target, { verdict: decision.verdict, rule: decision.rule?.label ?? null });
-  if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
-  if (decision.verdict === 'ask') throw new Refusal('denied_by_rule', 'Nobody can be asked.');
+export async function clear(sandbox: SandboxContext, passage: Passage): Promise<Cleared> {
+  const { facts, signal } = passage;
+  const canonical = canonicalise(passage.request, passage.route, passage.reply.switchProtocols !== undefined);
+  const { target } = canonical;
+  const request: Request = { ...target, ...canonical.head };
+  const body = new RequestBody(sandbox.inspection, passage, canonical);
+  passage.read = { head: request, body };
+  Object.assign(facts, target);
+  if (target.host === SELF_SERVICE_HOST) {
+    requireAuditBudget(sandbox);
+    Object.assign(facts, { verdict: 'allow', rule: SELF_SERVICE_HOST });
+    return { ...canonical, answer: selfService(sandbox, target) };
+  }
+
+  const { policy, decision } = await judge(sandbox, passage, request, body);
   requireAuditBudget(sandbox);
-  if (decision.rule.answers) return { ...request, answer: await tokenAnswer(sandbox, decision.rule.answers) };
+  if (decision.rule.answers) return { ...canonical, answer: await tokenAnswer(sandbox, decision.rule.answers) };
+  // An approval is bound to the body, of which a push's commands are enough.
+  if (decision.verdict === 'ask' && body.known === undefined) await body.readWhole(MAX_INSPECTED_BYTES);
 
   const credentials = credentialsFor(policy, target.host);
-  if (credentials.length === 0) return request;
-  const { permits } = decision;
-  const scope = signingScope(request.head, decision.credential, target.host);
-  let { head } = request;
-  if (incoming.request.body && mayHoldKey(head, credentials))
-    head = await withBody(sandbox, incoming, request, MAX_KEYED_BODY_BYTES);
-  else if (scope && signsBody(head, scope)) head = await withBody(sandbox, incoming, request, MAX_INSPECTED_BYTES);
-  const placeholders = Object.values(await unlessAborted(leases.placeholders(), incoming.signal));
-  const screened = screenKeys(head, { credentials, credential: decision.credential, permits, placeholders });
-
-  const credential = screened.hasOwnKey ? undefined : decision.credential;
-  // All of the host's secrets are needed: one request can read back what another sent.
-  const leased = await unlessAborted(leaseAll(leases, credentials, credential), incoming.signal);
-  const secret = leased.find((each) => each.credential === credential)?.secret;
-  const provision =
-    credential &&
-    (await unlessAborted(provide(leases, { credential, secret }, { head, target, scope }), incoming.signal));
-  const isStrict = credentials.some(({ inject }) => inject.length > 0);
-  const scrubber = new Scrubber(leased.map(echoesOf));
-  const guard = { scrubber: isStrict ? scrubber : scrubber.keepLengths(), permits, isStrict };
+  const screened =
+    credentials.length > 0
+      ? await unlessAborted(screen(sandbox, request, body, credentials, decision), signal)
+      : undefined;
+  if (decision.verdict === 'ask') {
+    await sandbox.waitingRoom.hold(
+      { ...request, body: body.known },
+      decision,
+      signal,
+      (approval) => (facts.approval = approval),
+    );
+  }
+  const { head = { ...canonical.head, body: body.whole }, ...keys } = screened
+    ? await unlessAborted(screened.lease(), signal)
+    : {};
+  await count(sandbox, decision);
+  const listsTools = decision.operations.some(({ protocol, text }) => protocol === 'mcp' && text === TOOL_LIST);
   return {
-    ...request,
-    head: askForScannable(screened.head, isStrict ? permits : [...permits, 'ranges']),
-    provision,
-    guard,
+    ...canonical,
+    ...keys,
+    head,
+    isListed: listsTools ? toolFilter(policy, { ...request, body: body.known }) : undefined,
   };
+}
+
+/** For a host that has credentials. Nothing is leased until a person, if one is asked, has agreed. */
+async function screen(
+  { leases }: SandboxContext,
+  request: Request,
+  body: RequestBody,
+  credentials: readonly Credential[],
+  { credential: wanted, permits }: Allowed,
+): Promise<{ lease(): Promise<Pick<Cleared, 'head' | 'provision' | 'guard'>> }> {
+  const scope = signingScope(request, wanted, request.host);
+  if (body.exists && mayHoldKey(request, credentials)) await body.readWhole(MAX_KEYED_BODY_BYTES);
+  if (scope && signsBody(request, scope)) await body.readWhole(MAX_INSPECTED_BYTES);
+  const presented = { ...request, body: body.whole };
+  const placeholders = Object.values(await leases.placeholders());
+  const { head, hasOwnKey } = screenKeys(presented, { credentials, credential: wanted, permits, placeholders });
+  const credential = hasOwnKey ? undefined : wanted;
+  return {
+    async lease() {
+      // All of the host's secrets are needed: one request can read back what another sent.
+      const leased = await leaseAll(leases, credentials, credential);
+      const secret = leased.find((each) => each.credential === credential)?.secret;
+      const isStrict = credentials.some(({ inject }) => inject.length > 0);
+      const scrubber = new Scrubber(leased.map(echoesOf));
+      return {
+        head: askForScannable(head, isStrict ? permits : [...permits, 'ranges']),
+        provision:
+          credential && (await provide(leases, { credential, secret }, { head: presented, target: request, scope })),
+        guard: { scrubber: isStrict ? scrubber : scrubber.keepLengths(), permits, isStrict },
+      };
+    },
+  };
+}
+
+async function count({ reserve }: SandboxContext, { limits }: Allowed): Promise<void> {
+  const excess = limits.length > 0 ? await reserve(limits) : undefined;
+  if (!excess) return;
+  const { label, retryAfterSeconds } = excess;
+  throw new Refusal(
+    'rate_limited',
+    `This request is over ${label}. Try again in ${retryAfterSeconds} s.`,
+    retryAfterSeconds,
+  );
 }
 
 async function tokenAnswer({ leases }: SandboxContext, { mint, secret }: Credential): Promise<Cleared['answer']> {
   const placeholder = (await leases.placeholders())[secret];
   if (mint && placeholder !== undefined) return minterFor(mint).endpoint?.answer(placeholder);
   throw missingSecret(secret);
-}
-
-async function withBody(
-  { inspection }: SandboxContext,
-  { request: { body }, reply, signal }: Incoming,
-  { head, expectsContinue }: CanonicalRequest,
-  maxBytes: number,
-): Promise<RequestHead> {
-  if (!body) return head;
-  if (Number(valuesOf(head.headers, 'content-length')[0]) > maxBytes) throw tooLarge(maxBytes);
-  if (expectsContinue) reply.sendContinue();
-  return { ...head, body: await inspection.read(body, maxBytes, signal) };
 }

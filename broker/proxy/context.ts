@@ -4,9 +4,12 @@ import type { Duplex } from 'node:stream';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
 import type { Ledger } from '../audit/ledger.ts';
 import type { RequestFacts } from '../audit/record.ts';
-import type { Policy, Scheme } from '../policy/model.ts';
+import type { Excess } from '../authority/usage.ts';
+import type { Limit, Scheme } from '../policy/model.ts';
 import type { Leaves, Trust } from '../tls/leaves.ts';
 import type { TokenBucket } from '../token-bucket.ts';
+import type { WaitingRoom } from './approval.ts';
+import type { PolicyInForce } from './in-force.ts';
 import type { Inspection } from './inspect.ts';
 import type { Leases } from './leases.ts';
 import { Refusal } from './refusal.ts';
@@ -14,10 +17,11 @@ import type { Upstream } from './upstream.ts';
 
 export interface SandboxContext {
   readonly trust: Trust;
-  /** Replaced by `setPolicy`. A request reads it once. */
-  policy: Policy;
+  readonly inForce: PolicyInForce;
   readonly ledger: Ledger;
   readonly leases: Leases;
+  readonly waitingRoom: WaitingRoom;
+  readonly reserve: (limits: readonly Limit[]) => Promise<Excess | undefined>;
   readonly inspection: Inspection;
   readonly leaves: Leaves;
   readonly upstream: Upstream;
@@ -35,7 +39,7 @@ export interface Destination {
   readonly port: number;
 }
 
-export function newFacts({ policy }: SandboxContext, known: Partial<Destination>): RequestFacts {
+export function newFacts({ inForce: { current: policy } }: SandboxContext, known: Partial<Destination>): RequestFacts {
   return {
     requestId: randomUUID(),
     policy: policy.name,

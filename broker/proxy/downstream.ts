@@ -18,7 +18,7 @@ export interface GuestReply {
   readonly status: number | undefined;
   sendContinue(): void;
   /** A whole reply at once. */
-  send(status: number, headers: readonly Header[], body?: string): void;
+  send(status: number, headers: readonly Header[], body?: string | Buffer): void;
   /** Sends the head now, as an event stream needs. */
   begin(status: number, headers: readonly Header[]): void;
   /** Returns a promise if the guest has fallen behind. */

@@ -1,72 +1,87 @@
 // The stages of a request: clear → audit → inject → forward → scrub → audit.
 import { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import type { Outcome } from '../audit/record.ts';
 import { type RequestHead, withHeader } from '../credentials/message.ts';
-import { clear, type Cleared, type Incoming } from './clear.ts';
+import { clear, type Cleared, type Incoming, type Passage } from './clear.ts';
 import { newFacts, type SandboxContext, toRefusal } from './context.ts';
-import type { GuestReply } from './downstream.ts';
-import { type Refusal, sendJson, sendRefusal } from './refusal.ts';
+import { replyFor } from './dialects.ts';
+import { filterTools } from './filter-tools.ts';
+import { jsonReply, type Refusal, sendWhole, unlessAborted } from './refusal.ts';
 import { relay } from './relay.ts';
+import { makeScannable } from './scannable.ts';
 
 /** HTTP/2 would carry a method of any length into the log. */
 const MAX_METHOD_CHARACTERS = 32;
 
 /** Answers one request, and leaves exactly one audit entry for it. */
 export async function exchange(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
-  const { body } = incoming.request;
-  try {
-    await answer(sandbox, incoming);
-  } finally {
-    // What is left of the body must not stand in the way of the connection's next request.
-    if (body) sandbox.inspection.release(body.resume());
-  }
-}
-
-async function answer(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
-  const { request, reply, route } = incoming;
+  const { request, route, signal } = incoming;
   const facts = newFacts(sandbox, 'port' in route ? route : {});
   facts.method = request.method.slice(0, MAX_METHOD_CHARACTERS) || null;
   facts.path = /^\/[^?#]*/.exec(request.url)?.[0] ?? null;
+  // A change of policy ends this request alone, and its connection's failure ends it too.
+  const ended = new AbortController();
+  const passage: Passage = { ...incoming, facts, signal: ended.signal, abort: (refusal) => ended.abort(refusal) };
+  const follow = (): void => ended.abort(signal.reason);
+  if (signal.aborted) follow();
+  signal.addEventListener('abort', follow);
+  try {
+    await answer(sandbox, passage);
+  } finally {
+    signal.removeEventListener('abort', follow);
+    passage.onEnd?.();
+    // What is left of the body must not stand in the way of the connection's next request.
+    if (request.body) sandbox.inspection.release(request.body.resume());
+  }
+}
+
+async function answer(sandbox: SandboxContext, passage: Passage): Promise<void> {
+  const { facts, reply } = passage;
   let cleared: Cleared;
   try {
-    cleared = await clear(sandbox, incoming, facts);
-    incoming.signal.throwIfAborted();
+    cleared = await clear(sandbox, passage);
+    passage.signal.throwIfAborted();
     const { secret } = cleared.provision ?? {};
     sandbox.ledger.start({ ...facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
   } catch (error) {
     const refusal = toRefusal(sandbox, error);
-    if (refusal.isDenial) facts.verdict = 'deny';
-    sandbox.ledger.refusal(facts, outcomeOf(refusal, reply));
-    sendRefusal(reply, refusal, facts);
-    return;
+    // A request that was still held when its client left was never allowed.
+    if (refusal.isDenial || (facts.approval && !facts.approval.by)) facts.verdict = 'deny';
+    return refuse(passage, refusal, (outcome) => sandbox.ledger.refusal(facts, outcome));
   }
 
   const startedAt = performance.now();
-  const refusal = await send(sandbox, incoming, cleared).then(
-    () => undefined,
-    (error: unknown) => toRefusal(sandbox, error),
+  const record = (outcome: Outcome): void =>
+    sandbox.ledger.end(facts.requestId, {
+      ...outcome,
+      // Any other failure may come after the origin has seen the request.
+      ...(outcome.error === 'address_refused' && { verdict: 'deny' }),
+      durationMs: Math.round(performance.now() - startedAt),
+      scrubbed: cleared.guard?.scrubber.count || undefined,
+    });
+  await send(sandbox, passage, cleared).then(
+    () => record({ status: reply.status ?? null }),
+    (error: unknown) => refuse(passage, toRefusal(sandbox, error), record),
   );
-  sandbox.ledger.end(facts.requestId, {
-    ...(refusal ? outcomeOf(refusal, reply) : { status: reply.status ?? null }),
-    // Any other failure may come after the origin has seen the request.
-    ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
-    durationMs: Math.round(performance.now() - startedAt),
-    scrubbed: cleared.guard?.scrubber.count || undefined,
-  });
-  if (refusal) sendRefusal(reply, refusal, facts);
 }
 
-async function send(sandbox: SandboxContext, { request, reply, signal }: Incoming, cleared: Cleared): Promise<void> {
-  const { target, provision, guard, wantsHttp2 } = cleared;
-  if (cleared.answer) return sendJson(reply, cleared.answer.status, cleared.answer.json);
-  if (cleared.expectsContinue && cleared.head.body === undefined) reply.sendContinue();
+async function send(
+  sandbox: SandboxContext,
+  { request, reply, signal, read }: Passage,
+  cleared: Cleared,
+): Promise<void> {
+  const { target, provision, guard, wantsHttp2, isListed } = cleared;
+  if (cleared.answer) return sendWhole(reply, jsonReply(cleared.answer.status, cleared.answer.json));
+  read?.body.invite();
   const { head, body } = framed((await provision?.fill(cleared.head)) ?? cleared.head, request.body);
   const isWebSocket = reply.switchProtocols !== undefined;
   const identity = provision?.identity;
-  const received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, identity, signal });
+  let received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, identity, signal });
   if (received.status === 401 && provision?.credential.mint) {
     sandbox.leases.doubt(provision.credential.source).catch(sandbox.report);
   }
+  if (isListed && received.status === 200) received = filterTools(makeScannable(received, []), isListed);
   await relay(received, { reply, method: target.method, guard, signal });
 }
 
@@ -77,6 +92,16 @@ function framed(head: RequestHead, stream: Readable | undefined): { head: Reques
   return { head: { ...head, headers }, body: Readable.from([Buffer.from(head.body, 'latin1')]) };
 }
 
-function outcomeOf(refusal: Refusal, reply: GuestReply): Outcome & { error: string; reason: string } {
-  return { status: reply.status ?? refusal.status, error: refusal.error, reason: refusal.message };
+/** The record comes first, so that whoever sees the refusal finds its entry. */
+async function refuse(
+  { request, reply, read, facts, signal }: Passage,
+  refusal: Refusal,
+  record: (outcome: Outcome & { error: string; reason: string }) => void,
+): Promise<void> {
+  const canReply = refusal.status !== null && reply.status === undefined;
+  const whole = canReply ? replyFor(read && { ...read.head, body: read.body.known }, refusal, facts) : undefined;
+  record({ status: whole?.status ?? reply.status ?? null, error: refusal.error, reason: refusal.message });
+  if (!whole) return reply.abort();
+  if (whole.awaitsUpload && request.body) await unlessAborted(finished(request.body.resume()), signal).catch(() => {});
+  sendWhole(reply, whole);
 }

@@ -18,7 +18,7 @@ export class Http1Reply implements GuestReply {
     this.#response.writeContinue();
   }
 
-  send(status: number, headers: readonly Header[], body?: string): void {
+  send(status: number, headers: readonly Header[], body?: string | Buffer): void {
     this.#writeHead(status, headers).end(body);
   }
 

@@ -21,7 +21,7 @@ export class Http2Reply implements GuestReply {
     if (this.#isOpen) this.#stream.additionalHeaders({ ':status': 100 });
   }
 
-  send(status: number, headers: readonly Header[], body?: string): void {
+  send(status: number, headers: readonly Header[], body?: string | Buffer): void {
     if (!this.#isOpen) return;
     // gRPC's status-only reply is a head that also ends the stream.
     this.#stream.respond({ ...toHttp2Fields(headers), ':status': status }, { endStream: body === undefined });

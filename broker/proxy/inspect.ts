@@ -1,4 +1,4 @@
-// Reading a request's body, where a key may be in it or a signature covers it. Every other body is streamed.
+// Reading a request's body, where a rule, a key's slot or a signature needs it. Every other body is streamed.
 import type { Readable } from 'node:stream';
 import { injectorFor } from '../credentials/kinds.ts';
 import { type RequestHead, tokensOf } from '../credentials/message.ts';
@@ -23,12 +23,16 @@ export class Inspection {
   readonly #held = new Map<Readable, number>();
   #total = 0;
 
-  /** The body, one byte a character. It counts against the sandbox's share until `release`. */
-  read(body: Readable, maxBytes: number, signal: AbortSignal): Promise<string> {
-    const whole = new Promise<string>((resolve, reject) => {
+  /**
+   * The body, one byte a character. Past `maxBytes` it stops, and puts back what it took.
+   * That counts against the sandbox's share until `release`.
+   */
+  read(body: Readable, maxBytes: number, signal: AbortSignal): Promise<{ text: string; isWhole: boolean }> {
+    this.release(body);
+    const reading = new Promise<{ text: string; isWhole: boolean }>((resolve, reject) => {
       let text = '';
       const take = (chunk: Buffer): void => {
-        const refusal = text.length + chunk.length > maxBytes ? tooLarge(maxBytes) : this.#objection(chunk.length);
+        const refusal = this.#objection(chunk.length);
         if (refusal || !this.#held.has(body)) {
           body.off('data', take);
           return reject(refusal);
@@ -36,11 +40,17 @@ export class Inspection {
         text += chunk.toString('latin1');
         this.#held.set(body, text.length);
         this.#total += chunk.length;
+        if (text.length <= maxBytes) return;
+        body.off('data', take).pause().unshift(Buffer.from(text, 'latin1'));
+        resolve({ text, isWhole: false });
       };
       this.#held.set(body, 0);
-      body.on('data', take).once('end', () => resolve(text));
+      body
+        .on('data', take)
+        .once('end', () => resolve({ text, isWhole: true }))
+        .resume();
     });
-    return unlessAborted(whole, signal);
+    return unlessAborted(reading, signal);
   }
 
   /** Harmless for a body that was not read. */

@@ -7,10 +7,12 @@ export const MAX_PATH_BYTES = 8192;
 export const MAX_PIPELINED = 128;
 /** Requests at once on an HTTP/2 connection. */
 export const MAX_STREAMS = 256;
-/** Bodies that are read whole: one that could hold a key, one that is signed, and all of a sandbox's at once. */
+/** Bodies that are read whole: one that could hold a key, one that is judged or signed, and all of a sandbox's at once. */
 export const MAX_KEYED_BODY_BYTES = 1024 * 1024;
 export const MAX_INSPECTED_BYTES = 16 * 1024 * 1024;
 export const MAX_INSPECTED_BYTES_AT_ONCE = 64 * 1024 * 1024;
+/** The start of a push, which lists its refs. The pack behind it is streamed. */
+export const MAX_GIT_COMMAND_BYTES = 256 * 1024;
 /** A WebSocket message that must be scrubbed is held whole. */
 export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 /** A reply that must be decoded may grow by this ratio, or to this size if that is more. */

@@ -4,6 +4,7 @@ import { Duplex } from 'node:stream';
 import { createSecureContext, TLSSocket } from 'node:tls';
 import { canonicalHost } from '../policy/host.ts';
 import type { Opaque } from '../policy/model.ts';
+import { opaqueFor } from '../policy/opaque.ts';
 import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from './limits.ts';
 import { CLOSED, Refusal } from './refusal.ts';
@@ -58,12 +59,18 @@ export async function passThrough(
   sandbox.ledger.start(facts);
   const startedAt = performance.now();
   let refusal: Refusal | undefined;
+  const ended = new AbortController();
+  const unwatch = sandbox.inForce.watch(sandbox.inForce.current, (policy) => {
+    if (!opaqueFor(policy, kind, host, port))
+      ended.abort(new Refusal('policy_changed', 'The policy no longer allows this connection.'));
+  });
   try {
-    await splice(socket, await dialWhileOpen(sandbox, socket, host, port));
+    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), ended.signal);
   } catch (error) {
     refusal = toRefusal(sandbox, error);
     socket.destroy();
   }
+  unwatch();
   sandbox.ledger.end(facts.requestId, {
     status: null,
     ...(refusal && { error: refusal.error, reason: refusal.message }),

@@ -11,6 +11,9 @@ const STATUS_BY_ERROR = {
   ambiguous_path: 403,
   unreadable_request: 403,
   revoked: 403,
+  policy_changed: 403,
+  approval_denied: 403,
+  approval_timeout: 403,
   invalid_host: 403,
   host_mismatch: 403,
   unsupported_request: 403,
@@ -21,6 +24,8 @@ const STATUS_BY_ERROR = {
   proxy_token_required: 407,
   request_too_large: 431,
   body_too_large: 413,
+  rate_limited: 429,
+  too_many_approvals: 429,
   audit_budget: 429,
   inspection_budget: 429,
   internal: 500,
@@ -46,20 +51,17 @@ const STATUS_BY_ERROR = {
   connection_closed: null,
 } as const;
 
-const EXTRA_HEADERS: Readonly<Record<number, Record<string, string>>> = {
-  407: { 'proxy-authenticate': 'Basic realm="outkey"', connection: 'close' },
-  429: { 'retry-after': '1' },
-};
-
 export type RefusalCode = keyof typeof STATUS_BY_ERROR;
 
 /** The message goes to the guest and into the audit log, so it never quotes a header, a query or an origin. */
 export class Refusal extends Error {
   override readonly name = 'Refusal';
   readonly error: RefusalCode;
+  readonly retryAfterSeconds: number;
 
-  constructor(error: RefusalCode, reason: string) {
+  constructor(error: RefusalCode, reason: string, retryAfterSeconds = 1) {
     super(reason);
+    this.retryAfterSeconds = retryAfterSeconds;
     this.error = error;
   }
 
@@ -88,19 +90,41 @@ export function unlessAborted<Value>(promise: Promise<Value>, signal: AbortSigna
   });
 }
 
-interface Reference {
+export interface Reference {
   readonly rule: string | null;
   readonly requestId: string;
 }
 
-export function sendRefusal(reply: GuestReply, refusal: Refusal, reference: Reference): void {
-  if (refusal.status === null || reply.status !== undefined) return reply.abort();
-  sendJson(reply, refusal.status, bodyOf(refusal, reference));
+/** One that the broker makes itself. */
+export interface WholeReply {
+  readonly status: number;
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body?: string | Buffer | undefined;
+  /** The client hangs if it is answered before it has sent all. */
+  readonly awaitsUpload?: boolean;
 }
 
-export function sendJson(reply: GuestReply, status: number, json: object): void {
-  const { headers, body } = render(status, json);
-  reply.send(status, fromRawHeaders(Object.entries(headers).flat()), body);
+export function jsonReply(status: number, json: object): WholeReply & { body: string } {
+  const ascii = JSON.stringify(json).replace(
+    /[^ -~]/g,
+    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+  return { status, headers: { 'content-type': 'application/json' }, body: `${ascii}\n` };
+}
+
+export function refusalReply(refusal: Refusal, { rule, requestId }: Reference): WholeReply & { body: string } {
+  const reply = jsonReply(refusal.status ?? 500, { error: refusal.error, reason: refusal.message, rule, requestId });
+  const headers = {
+    ...reply.headers,
+    ...(reply.status === 407 && { 'proxy-authenticate': 'Basic realm="outkey"', connection: 'close' }),
+    ...(reply.status === 429 && { 'retry-after': String(refusal.retryAfterSeconds) }),
+  };
+  return { ...reply, headers };
+}
+
+export function sendWhole(reply: GuestReply, { status, headers, body }: WholeReply): void {
+  const fields = { ...headers, 'content-length': String(Buffer.byteLength(body ?? '')) };
+  reply.send(status, fromRawHeaders(Object.entries(fields).flat()), body);
 }
 
 /** For a connection that the HTTP server has given up or let go of. It is the last thing sent. */
@@ -109,24 +133,11 @@ export function closeWithRefusal(socket: Duplex, refusal: Refusal, reference: Re
     socket.destroy();
     return;
   }
-  const { headers, body } = render(refusal.status, bodyOf(refusal, reference));
-  const fields = Object.entries({ ...headers, connection: 'close' }).map(([name, value]) => `${name}: ${value}\r\n`);
-  socket.end(`HTTP/1.1 ${refusal.status} ${STATUS_CODES[refusal.status]}\r\n${fields.join('')}\r\n${body}`);
+  const { status, headers, body } = refusalReply(refusal, reference);
+  const all = { ...headers, 'content-length': body.length, connection: 'close' };
+  const fields = Object.entries(all).map(([name, value]) => `${name}: ${value}\r\n`);
+  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${fields.join('')}\r\n${body}`);
   // Closing over unread bytes would reset the connection, and the reply with it.
   socket.resume();
   setTimeout(() => socket.destroy(), LINGER_MS).unref();
-}
-
-function bodyOf(refusal: Refusal, { rule, requestId }: Reference): object {
-  return { error: refusal.error, reason: refusal.message, rule, requestId };
-}
-
-function render(status: number, json: object): { headers: Record<string, string>; body: string } {
-  const ascii = JSON.stringify(json).replace(
-    /[^ -~]/g,
-    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
-  const body = `${ascii}\n`;
-  const headers = { 'content-type': 'application/json', 'content-length': String(body.length) };
-  return { headers: { ...headers, ...EXTRA_HEADERS[status] }, body };
 }

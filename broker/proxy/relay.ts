@@ -58,14 +58,14 @@ async function relayMessage(received: Reply, { reply, method, guard, signal }: R
   reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
 }
 
-async function relayWebSocket({ headers }: Reply, origin: Duplex, { reply, guard }: Recipient): Promise<void> {
+async function relayWebSocket({ headers }: Reply, origin: Duplex, { reply, guard, signal }: Recipient): Promise<void> {
   if (!reply.switchProtocols || tokensOf(headers, 'upgrade').join() !== 'websocket') {
     throw new Refusal('upstream_failed', 'The origin switched to a protocol that was not asked for.');
   }
   if (guard && valuesOf(headers, 'sec-websocket-extensions').length > 0) {
     throw new Refusal('unscannable_reply', 'The origin chose a WebSocket extension, which could hide a secret.');
   }
-  await splice(reply.switchProtocols(fieldsFor(headers, guard)), origin, guard && scrubFrames(guard.scrubber));
+  await splice(reply.switchProtocols(fieldsFor(headers, guard)), origin, signal, guard && scrubFrames(guard.scrubber));
 }
 
 function carriesBody({ status, headers, isEmpty, isHttp2 }: Reply, method: string): boolean {

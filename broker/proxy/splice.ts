@@ -1,13 +1,13 @@
 import type { Duplex, Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { LINGER_MS } from './limits.ts';
-import { Refusal } from './refusal.ts';
+import { CLOSED, Refusal } from './refusal.ts';
 
 /**
  * Joins two connections until both directions have ended, or either fails. A side that hangs up is no fault, so it
- * throws only what `filter`, which sees what the origin sends, refuses.
+ * throws only what `filter`, which sees what the origin sends, refuses, or `signal`'s reason if it cut them short.
  */
-export async function splice(guest: Duplex, origin: Duplex, filter?: Transform): Promise<void> {
+export async function splice(guest: Duplex, origin: Duplex, signal: AbortSignal, filter?: Transform): Promise<void> {
   guest.allowHalfOpen = origin.allowHalfOpen = true;
   // Two pipelines listen to each side, which is enough for Node to warn of a leak.
   for (const side of [guest, origin]) side.setMaxListeners(side.getMaxListeners() * 2);
@@ -15,12 +15,23 @@ export async function splice(guest: Duplex, origin: Duplex, filter?: Transform):
   let linger: NodeJS.Timeout | undefined;
   const onGone = (): void => void (linger = setTimeout(() => origin.destroy(), LINGER_MS));
   guest.once('close', onGone);
+  let cause: unknown;
+  const cut = (): void => {
+    // A guest that has hung up is left to the pipelines, which still deliver its last bytes.
+    if (signal.reason === CLOSED) return;
+    cause = signal.reason;
+    for (const side of [guest, origin]) side.destroy();
+  };
+  if (signal.aborted) cut();
+  signal.addEventListener('abort', cut);
   try {
     await Promise.all([pipeline(guest, origin), filter ? pipeline(origin, filter, guest) : pipeline(origin, guest)]);
   } catch {
+    if (cause) throw cause;
     if (filter?.errored instanceof Refusal) throw filter.errored;
   } finally {
     clearTimeout(linger);
+    signal.removeEventListener('abort', cut);
     guest.off('close', onGone).destroy();
     origin.destroy();
   }

@@ -1,6 +1,8 @@
 import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { Subject } from '../audit/record.ts';
+import type { Standing } from '../authority/overlays.ts';
+import { type Overlay, overlay } from '../policy/layers.ts';
 import type { Policy } from '../policy/model.ts';
 import type { Trust } from '../tls/leaves.ts';
 import type { WorkerProcess } from './process.ts';
@@ -8,6 +10,8 @@ import type { WorkerSlot } from './slot.ts';
 
 export interface AttachOptions extends Subject, Trust {
   readonly policy: Policy;
+  /** Without one, it has no ancestors and is not narrowed. */
+  readonly standing?: Standing;
   /** Called again for each worker that takes the sandbox over. The pool closes what it returns. */
   readonly openSockets?: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
   /** Makes `tcp` an HTTP proxy that asks for this token. Without one, `tcp` is a transparent listener. */
@@ -23,19 +27,30 @@ export class Attachment {
   readonly root: string | undefined;
   readonly subject: Subject;
   readonly admit: AttachOptions['admit'];
+  /** With its overlay. */
   policy: Policy;
+  #base: Policy;
+  #standing: Standing;
+  /** Tells whether `policy` is still what its parts come to. */
+  #signature: string;
+  #delivery: Promise<void> = Promise.resolve();
+  readonly #overlayOf: (standing: Standing) => Overlay;
   readonly #options: AttachOptions;
   #holder: WorkerProcess | undefined;
   #isDetached = false;
   #lastOperation: Promise<unknown> = Promise.resolve();
 
-  constructor(slot: WorkerSlot, options: AttachOptions) {
+  constructor(slot: WorkerSlot, options: AttachOptions, overlayOf: (standing: Standing) => Overlay) {
     this.slot = slot;
     this.tenant = options.tenant;
     this.root = options.root;
     this.subject = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm };
     this.admit = options.admit;
-    this.policy = options.policy;
+    this.#overlayOf = overlayOf;
+    this.#base = options.policy;
+    this.#standing = options.standing ?? { lineage: [options.sandbox], narrowing: [] };
+    this.policy = overlay(this.#base, overlayOf(this.#standing));
+    this.#signature = signatureOf(this.#base, overlayOf(this.#standing));
     this.#options = options;
   }
 
@@ -63,8 +78,19 @@ export class Attachment {
     });
   }
 
-  setPolicy(policy: Policy): Promise<void> {
-    this.policy = policy;
+  /** Resolves once the worker has the policy as it now is, whoever sent it. */
+  update(base = this.#base, standing = this.#standing): Promise<void> {
+    const laid = this.#overlayOf(standing);
+    const signature = signatureOf(base, laid);
+    if (signature === this.#signature) return this.#delivery;
+    [this.#base, this.#standing, this.#signature, this.policy] = [base, standing, signature, overlay(base, laid)];
+    this.#delivery = this.#deliver(this.policy);
+    // The next update then tries again.
+    this.#delivery.catch(() => (this.#signature = ''));
+    return this.#delivery;
+  }
+
+  #deliver(policy: Policy): Promise<void> {
     return this.#inTurn(async () => {
       const holder = this.#holder;
       await holder?.call('setPolicy', { sandbox: this.#options.sandbox, policy }).catch((error: unknown) => {
@@ -91,4 +117,8 @@ export class Attachment {
     this.#lastOperation = result.catch(() => {});
     return result;
   }
+}
+
+function signatureOf(base: Policy, { layers, grants, revoked }: Overlay): string {
+  return JSON.stringify([base.hash, layers.map(({ hash }) => hash), grants.map(({ id }) => id), revoked]);
 }

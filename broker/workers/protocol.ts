@@ -3,8 +3,10 @@ import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { BrokerLimits, UpstreamConfig } from '../../core/config.ts';
 import type { Subject } from '../audit/record.ts';
+import type { Answer, Question } from '../authority/approvals.ts';
 import type { Lease } from '../authority/authority.ts';
-import type { Policy } from '../policy/model.ts';
+import type { Excess } from '../authority/usage.ts';
+import type { Limit, Policy } from '../policy/model.ts';
 import type { Purpose } from '../proxy/leases.ts';
 import type { Identity } from '../tls/certificates.ts';
 import type { Trust } from '../tls/leaves.ts';
@@ -39,6 +41,9 @@ export type ParentCalls = {
   doubt(token: { sandbox: string; source: string }): void;
   /** `sandbox` owns the listener on which the token was shown. */
   admit(shown: { sandbox: string; token: string }): string;
+  reserve(request: { sandbox: string; limits: readonly Limit[] }): Excess | undefined;
+  ask(request: { sandbox: string; fingerprint: string; question: Question }): string | undefined;
+  claim(approval: { sandbox: string; id: string }): Answer;
   placeholders(sandbox: string): Record<string, string>;
   issuer(trust: Trust): Identity;
 };

@@ -7,8 +7,10 @@ import { AuditWriter } from '../audit/writer.ts';
 import { serveDns } from '../dns/serve.ts';
 import type { Policy } from '../policy/model.ts';
 import { Acceptor } from '../proxy/accept.ts';
+import { WaitingRoom } from '../proxy/approval.ts';
 import type { SandboxContext } from '../proxy/context.ts';
 import { createDialer, type Dialer } from '../proxy/dial.ts';
+import { PolicyInForce } from '../proxy/in-force.ts';
 import { Inspection } from '../proxy/inspect.ts';
 import { Leases } from '../proxy/leases.ts';
 import { Upstream } from '../proxy/upstream.ts';
@@ -44,11 +46,17 @@ export class Worker {
 
   attach({ policy, proxyToken, root, ...subject }: Assignment, listener: Server | undefined): void {
     const limits = this.#limits;
+    const { sandbox } = subject;
     const context: SandboxContext = {
       trust: { tenant: subject.tenant, root },
-      policy,
+      inForce: new PolicyInForce(policy),
       ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
-      leases: this.#leasesFor(subject.sandbox),
+      leases: this.#leasesFor(sandbox),
+      waitingRoom: new WaitingRoom({
+        ask: (fingerprint, question) => this.#parent.call('ask', { sandbox, fingerprint, question }),
+        claim: (id) => this.#parent.call('claim', { sandbox, id }),
+      }),
+      reserve: (counted) => this.#parent.call('reserve', { sandbox, limits: counted }),
       inspection: new Inspection(),
       leaves: this.#leaves,
       upstream: new Upstream(this.#dialer, 2 * limits.connections),
@@ -57,9 +65,9 @@ export class Worker {
       report: this.#report,
     };
     const holderOf = async (token: string): Promise<Acceptor> =>
-      this.#served(await this.#parent.call('admit', { sandbox: subject.sandbox, token })).acceptor;
+      this.#served(await this.#parent.call('admit', { sandbox, token })).acceptor;
     const acceptor = new Acceptor(context, listener, { maxConnections: limits.connections, proxyToken, holderOf });
-    this.#sandboxes.set(subject.sandbox, { context, acceptor });
+    this.#sandboxes.set(sandbox, { context, acceptor });
   }
 
   serveDns(sandbox: string, socket: DatagramSocket): void {
@@ -69,7 +77,7 @@ export class Worker {
   }
 
   setPolicy(sandbox: string, policy: Policy): void {
-    this.#served(sandbox).context.policy = policy;
+    this.#served(sandbox).context.inForce.replace(policy);
   }
 
   async detach(sandbox: string): Promise<void> {

@@ -10,6 +10,7 @@ const SLOW_START_MS = 2500;
 
 export interface CreateFlags {
   policy?: string;
+  narrow?: string;
   from?: string;
   cpus?: number;
   memory?: number;
@@ -24,6 +25,7 @@ export interface CreateFlags {
 export function withCreateFlags(command: Command): Command {
   return command
     .option('--policy <file|name>', 'a policy file, or the name of an applied policy (default: no network)')
+    .option('--narrow <file>', 'rules that take from what the policy allows, for this sandbox and its branches')
     .option('--from <checkpoint>', "start from a checkpoint, given by its id, with its sandbox's settings")
     .option('--cpus <count>', 'how many CPUs it has', wholeNumber)
     .option('--memory <size>', 'how much memory it has, such as 2G', size)
@@ -33,10 +35,11 @@ export function withCreateFlags(command: Command): Command {
 }
 
 export function createRequest(flags: CreateFlags): CreateRequest {
-  const { policy, from, cpus, maxProcesses } = flags;
+  const { policy, narrow, from, cpus, maxProcesses } = flags;
   const isFile = policy !== undefined && (existsSync(policy) || /\/|\.(ya?ml|json)$/i.test(policy));
   return {
     policy: isFile ? { text: readPolicyFile(policy), file: policy } : policy,
+    narrow: narrow === undefined ? undefined : { text: readPolicyFile(narrow), file: narrow },
     from,
     cpus,
     memoryMiB: flags.memory,

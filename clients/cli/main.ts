@@ -2,6 +2,8 @@
 // Command files only declare their flags. They import what does the work when they run, to keep start-up short.
 import { Command } from 'commander';
 import { codeOf } from '../../core/errors.ts';
+import { registerAccessCommands } from './commands/access.ts';
+import { registerApprovalCommands } from './commands/approvals.ts';
 import { registerAuditCommands } from './commands/audit.ts';
 import { registerBrokerCommands } from './commands/broker.ts';
 import { registerCaCommands } from './commands/ca.ts';
@@ -28,6 +30,8 @@ registerSecretCommands(program);
 registerKeyCommands(program);
 registerCaCommands(program);
 registerPolicyCommands(program);
+registerAccessCommands(program);
+registerApprovalCommands(program);
 registerAuditCommands(program);
 registerBrokerCommands(program);
 

@@ -28,6 +28,7 @@ const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(
 export const createBody = z
   .strictObject({
     policy: z.union([z.string().max(256), policyBody]),
+    narrow: policyBody,
     from: id,
     cpus: within(cpus),
     memoryMiB: within(memoryMiB),
@@ -40,6 +41,15 @@ export const createBody = z
   })
   .partial();
 export type CreateRequest = z.input<typeof createBody>;
+
+const reason = z.string().trim().min(1).max(1000);
+export const grantBody = z.strictObject({
+  rule: z.record(z.string(), z.unknown()),
+  seconds: within([1, 30 * 86_400]),
+  reason,
+});
+export const revokeBody = z.strictObject({ reason });
+export const answerBody = z.strictObject({ note: reason.optional() });
 
 export const resumeBody = z.strictObject({ fromDisk: z.boolean().optional() });
 export const branchBody = z.strictObject({ count: within([1, 100]).default(1) });

@@ -7,11 +7,11 @@ import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/services.ts';
 import { checkpointRoutes } from './checkpoints.ts';
 import { fileRoutes } from './files.ts';
+import { governanceRoutes } from './governance.ts';
 import { BYTES, errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
 import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
-import { policyBody } from './schemas.ts';
 
 /** Whoever can open the socket owns the home. */
 const LOCAL_ADMIN: Actor = { tenant: DEFAULT_TENANT, name: 'local' };
@@ -52,10 +52,7 @@ export function createApi({ log, sandboxes, ports, shutDown }: ApiDependencies):
     reply.raw.once('close', shutDown);
     return reply.code(202).send({ pid: process.pid });
   });
-  api.post('/v1/policies', { schema: { body: policyBody } }, async ({ actor, body }) => {
-    const { name, hash } = await sandboxes.applyPolicy(actor, body);
-    return { name, hash };
-  });
+  governanceRoutes(api, sandboxes);
   sandboxRoutes(api, sandboxes);
   checkpointRoutes(api, sandboxes);
   processRoutes(api, sandboxes);

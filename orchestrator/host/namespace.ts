@@ -3,6 +3,7 @@ import { createSocket, type Socket as DatagramSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import { createServer, Socket, type Server } from 'node:net';
+import { SYNTHETIC_ADDRESS } from '../../broker/dns/answer.ts';
 import { text } from 'node:stream/consumers';
 import { OutkeyError } from '../../core/errors.ts';
 import { SEARCH_PATH } from '../../core/program.ts';
@@ -15,10 +16,13 @@ const DNS_PORT = 53;
 const AGENT_RECEIVE_BYTES = 256 * 1024;
 
 // Whatever address the guest dials is local here, and all TCP goes to one listener. Nothing leads out.
+// UDP gets "port unreachable", which the kernel sends only from an address of its own.
 const SET_UP = `
 [ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
+echo 0 >/proc/sys/net/ipv4/icmp_ratelimit
 ip -batch - <<END
 link set lo up
+address add ${SYNTHETIC_ADDRESS}/32 dev lo
 tuntap add ${LINK.tap} mode tap vnet_hdr user $1
 link set ${LINK.tap} address ${LINK.gatewayMac} up
 address add ${LINK.gateway}/30 dev ${LINK.tap}

@@ -29,6 +29,7 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
     const template = await templates.ensure(actor.tenant, shape);
     const defaults = {
       maxProcesses: config.sandbox.maxProcesses,
+      narrowing: '[]',
       idleSeconds: null,
       expiresAt: null,
       checkpointSeconds: null,
@@ -98,7 +99,13 @@ async function createFromSnapshot(
   return bringUp(sandboxes, count, template.shape, async (ids, enter) => {
     // Once the children's records hold the snapshot, the parent is free to move on or to go.
     const { children, snapshot } = await parent.serially(async () => {
-      const inherited = { ...settingsOf(parent.record), ...changes, parent: parent.id, snapshot: await pick() };
+      const inherited = {
+        ...settingsOf(parent.record),
+        ...changes,
+        parent: parent.id,
+        ancestors: JSON.stringify(parent.standing.lineage),
+        snapshot: await pick(),
+      };
       return { ...inherited, children: await enter(ids.map((id) => newRecord(services, actor, id, inherited))) };
     });
     await services.scratch.lend(async (folder) => {

@@ -1,4 +1,6 @@
 import { EventEmitter } from 'node:events';
+import type { Standing } from '../../broker/authority/overlays.ts';
+import { type Overlay, overlay, parseLayer } from '../../broker/policy/layers.ts';
 import type { Policy } from '../../broker/policy/model.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import type { OutkeyError } from '../../core/errors.ts';
@@ -37,6 +39,7 @@ export class Sandbox extends EventEmitter<Events> {
   #brokered = false;
   #timeline: Timeline = {};
   #ownPolicy: Policy | undefined;
+  #standing: Standing | undefined;
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(services: Services, record: SandboxRecord) {
@@ -109,7 +112,30 @@ export class Sandbox extends EventEmitter<Events> {
     return this.services.templates.get(this.#record.template);
   }
 
-  /** The policy in force today. */
+  /** For what is no step of the lifecycle. */
+  async amend(changes: Pick<SandboxRecord, 'narrowing'>): Promise<void> {
+    await this.services.store.updateSandboxes([{ id: this.id, changes }]);
+    this.#standing = undefined;
+    this.#apply(changes);
+  }
+
+  get standing(): Standing {
+    const { id, ancestors, narrowing } = this.#record;
+    return (this.#standing ??= {
+      lineage: [...(JSON.parse(ancestors) as string[]), id],
+      narrowing: (JSON.parse(narrowing) as string[]).map((text) => parseLayer('narrowing', text, 'narrowing')),
+    });
+  }
+
+  async overlay(): Promise<Overlay> {
+    return (await this.services.authority.overlays.load(this.#record.tenant))(this.standing);
+  }
+
+  async effectivePolicy(): Promise<Policy> {
+    return overlay(await this.policy(), await this.overlay());
+  }
+
+  /** Its own policy, as that is today. */
   async policy(): Promise<Policy> {
     const { tenant, policyName, policyText } = this.#record;
     if (policyText === null) return this.services.authority.policies.get(tenant, policyName);
@@ -119,7 +145,7 @@ export class Sandbox extends EventEmitter<Events> {
   /** Takes no turn, since a policy must not wait behind a slow operation. */
   async reloadPolicy(): Promise<void> {
     const policy = await this.policy();
-    if (this.#brokered) await this.services.broker.setPolicy(this.id, policy);
+    if (this.#brokered) await this.services.broker.setPolicy(this.id, policy, this.standing);
   }
 
   /** What every command finds in its environment. */
@@ -140,11 +166,12 @@ export class Sandbox extends EventEmitter<Events> {
       root: (await this.template()).trustedRoot,
       vmm: this.services.machines.vmm.name,
       policy,
+      standing: this.standing,
       openSockets: () => machine.spec.namespace.openBrokerSockets(),
     });
     this.#brokered = true;
     // Another may have been applied meanwhile.
-    if ((await this.policy()).hash !== policy.hash) await this.reloadPolicy();
+    await this.reloadPolicy();
   }
 
   /** Ends the machine, if there is one. Calls to its agent fail with `reason`. */

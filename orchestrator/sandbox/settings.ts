@@ -2,6 +2,7 @@
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
 import type { Shape } from '../vmm/vmm.ts';
+import { withNarrowing } from './access.ts';
 import type { Actor, Services } from './services.ts';
 
 export interface PolicyText {
@@ -13,6 +14,8 @@ export interface PolicyText {
 export interface CreateOptions extends Partial<Shape> {
   /** The name of an applied policy, or a policy's text. Without one, every request is refused. */
   policy?: string | PolicyText;
+  /** Takes from what the policy allows. */
+  narrow?: PolicyText;
   /** A checkpoint's id. Its sandbox gives the size, and the settings that are not given here. */
   from?: string;
   maxProcesses?: number;
@@ -35,15 +38,35 @@ export async function choosePolicy(
 }
 
 export function settingsOf(record: SandboxRecord): Settings {
-  const { policyName, policyText, template, maxProcesses, idleSeconds, expiresAt, checkpointSeconds, keepCheckpoints } =
-    record;
-  return { policyName, policyText, template, maxProcesses, idleSeconds, expiresAt, checkpointSeconds, keepCheckpoints };
+  const {
+    policyName,
+    policyText,
+    narrowing,
+    template,
+    maxProcesses,
+    idleSeconds,
+    expiresAt,
+    checkpointSeconds,
+    keepCheckpoints,
+  } = record;
+  return {
+    policyName,
+    policyText,
+    narrowing,
+    template,
+    maxProcesses,
+    idleSeconds,
+    expiresAt,
+    checkpointSeconds,
+    keepCheckpoints,
+  };
 }
 
 export function withOptions(settings: Settings, options: CreateOptions): Settings {
   const { lifetimeSeconds } = options;
   return {
     ...settings,
+    narrowing: withNarrowing(settings.narrowing, options.narrow),
     maxProcesses: options.maxProcesses ?? settings.maxProcesses,
     idleSeconds: options.idleSeconds ?? settings.idleSeconds,
     expiresAt: lifetimeSeconds ? new Date(Date.now() + lifetimeSeconds * 1000).toISOString() : settings.expiresAt,
@@ -66,6 +89,7 @@ export function newRecord(
     epoch: 0,
     ephemeral: 0,
     parent: null,
+    ancestors: '[]',
     machine: null,
     snapshot: null,
     notice: null,

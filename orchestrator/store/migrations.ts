@@ -51,4 +51,8 @@ export const MIGRATIONS: Migration[] = [
       token_hash text not null,
       primary key (sandbox, port))`,
   ),
+  statements(
+    `alter table sandboxes add column ancestors text not null default '[]'`,
+    `alter table sandboxes add column narrowing text not null default '[]'`,
+  ),
 ];

@@ -5,6 +5,8 @@ export interface Settings {
   policyName: string;
   /** The policy as it was at creation, or null to follow the one applied under `policyName`. */
   policyText: string | null;
+  /** A JSON list of the texts that narrow the policy. */
+  narrowing: string;
   template: string;
   maxProcesses: number;
   idleSeconds: number | null;
@@ -27,6 +29,8 @@ export interface SandboxRecord extends Settings {
   ephemeral: number;
   /** The sandbox that it was branched from, which may be gone. */
   parent: string | null;
+  /** A JSON list of ids, which ends with the parent's. */
+  ancestors: string;
   machine: string | null;
   /** Its latest snapshot: what it resumes from, and what it comes back to if its VMM dies. */
   snapshot: string | null;

@@ -1,0 +1,60 @@
+// Puts a request before the policy, and before each later policy for as long as it lasts.
+import { type Allowed, decide, type Decision, describeOperation, readingFor } from '../policy/decide.ts';
+import type { Policy, Request } from '../policy/model.ts';
+import type { Passage } from './clear.ts';
+import type { SandboxContext } from './context.ts';
+import { MAX_GIT_COMMAND_BYTES, MAX_INSPECTED_BYTES } from './limits.ts';
+import { Refusal } from './refusal.ts';
+import type { RequestBody } from './request-body.ts';
+
+const MAX_RECORDED_OPERATIONS = 20;
+
+export interface Judged {
+  readonly policy: Policy;
+  readonly decision: Allowed;
+}
+
+export async function judge(
+  { inForce }: SandboxContext,
+  passage: Passage,
+  head: Request,
+  body: RequestBody,
+): Promise<Judged> {
+  const policy = inForce.current;
+  const reading = policy.revoked === undefined ? readingFor(policy, head) : 'nothing';
+  if (reading === 'body') await body.readWhole(MAX_INSPECTED_BYTES);
+  if (reading === 'git commands') await body.readStart(MAX_GIT_COMMAND_BYTES);
+  const decision = decide(policy, { ...head, body: body.known });
+  Object.assign(passage.facts, factsOf(policy, decision));
+  if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
+
+  const review = (next: Policy): void => {
+    const needs = readingFor(next, head);
+    const isKnown = needs === 'nothing' || body.isKnownWhole || (needs === 'git commands' && body.known !== undefined);
+    const later = isKnown ? decide(next, { ...head, body: body.known }) : undefined;
+    if (later && isNoStricter(later, decision)) return;
+    if (later?.verdict === 'deny') passage.abort(new Refusal(later.error, later.reason));
+    else
+      passage.abort(
+        new Refusal('policy_changed', 'The policy changed while this request was under way. Send it again.'),
+      );
+  };
+  passage.onEnd = inForce.watch(policy, review);
+  return { policy, decision };
+}
+
+function isNoStricter(later: Decision, first: Allowed): boolean {
+  if (later.verdict === 'deny' || (later.verdict === 'ask' && first.verdict === 'allow')) return false;
+  return !first.credential || later.credential?.source === first.credential.source;
+}
+
+function factsOf({ name, hash }: Policy, { verdict, rule, layer, operations }: Decision): Partial<Passage['facts']> {
+  return {
+    policy: name,
+    policyHash: hash,
+    verdict: verdict === 'deny' ? 'deny' : 'allow',
+    rule: rule?.label ?? null,
+    layer: layer?.kind,
+    operations: operations.length > 0 ? operations.slice(0, MAX_RECORDED_OPERATIONS).map(describeOperation) : undefined,
+  };
+}

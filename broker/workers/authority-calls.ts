@@ -1,0 +1,57 @@
+// What a worker may ask of the authority. It is told only what the policies of its own sandboxes call for.
+import { OutkeyError } from '../../core/errors.ts';
+import type { TokenOrder } from '../authority/tokens.ts';
+import type { PoolOptions } from '../pool.ts';
+import type { Attachment } from './attachment.ts';
+import type { AuthorityHandlers } from './process.ts';
+
+/** `served` finds one of this worker's attachments, and `servedAll` lists them. */
+export function authorityCalls(
+  { authority, log }: PoolOptions,
+  served: (sandbox: string) => Attachment | undefined,
+  servedAll: () => Attachment[],
+): AuthorityHandlers {
+  const own = (sandbox: string): Attachment => served(sandbox) ?? notEntitled();
+  const orderFor = (sandbox: string, source: string): TokenOrder | undefined => {
+    const { subject, policy } = own(sandbox);
+    if (policy.revoked !== undefined) notEntitled();
+    if (policy.credentials.some(({ certificate }) => certificate === source)) return undefined;
+    const { mint, ...credential } = policy.credentials.find((each) => each.source === source) ?? notEntitled();
+    return mint && { subject, policy, credential: { ...credential, mint } };
+  };
+  return {
+    async lease({ sandbox, source, purpose }) {
+      const order = orderFor(sandbox, source);
+      const lease = await (order
+        ? authority.leaseToken(order, { mayMint: purpose === 'send' })
+        : authority.leaseSecret(own(sandbox).tenant, source));
+      return lease && { ...lease, value: lease.value.reveal(), retired: lease.retired?.reveal() };
+    },
+    async doubt({ sandbox, source }) {
+      const order = orderFor(sandbox, source);
+      if (order) await authority.tokens.doubt(order);
+    },
+    placeholders: (sandbox) => authority.secrets.placeholders(own(sandbox).tenant),
+    issuer({ tenant, root }) {
+      if (!servedAll().some((each) => each.tenant === tenant && each.root === root)) notEntitled();
+      return authority.issuer(tenant, root);
+    },
+    admit: ({ sandbox, token }) => own(sandbox).admit?.(token) ?? notEntitled(),
+    reserve: ({ sandbox, limits }) => authority.reserve(own(sandbox).tenant, limits),
+    async ask({ sandbox, fingerprint, question }) {
+      const { tenant } = own(sandbox);
+      const opened = await authority.approvals.open({ tenant, sandbox }, fingerprint, question);
+      if (opened?.isNew) {
+        authority
+          .announce(tenant, opened.approval)
+          .catch((error: unknown) => log.error({ err: error }, 'the approval webhook failed'));
+      }
+      return opened?.approval.id;
+    },
+    claim: ({ sandbox, id }) => authority.approvals.claim({ tenant: own(sandbox).tenant, sandbox, id }),
+  };
+}
+
+function notEntitled(): never {
+  throw new OutkeyError('unavailable', 'The sandbox or its policy changed during the request.', 'Try again.');
+}

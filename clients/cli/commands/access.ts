@@ -1,0 +1,113 @@
+import type { Command } from 'commander';
+import { readPolicyFile } from '../../../broker/policy/file.ts';
+import type { Grant } from '../../../broker/policy/layers.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
+import { inHome } from '../in-home.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
+import { duration } from '../values.ts';
+
+const WORKLOAD_ID = /^[\w.-]{1,64}-[\da-f]{12}$/;
+
+export function registerAccessCommands(program: Command): void {
+  program
+    .command('guardrails')
+    .description('set the rules that no policy can override, or print them')
+    .argument('[file]')
+    .option('--remove', 'remove them')
+    .action(guardrails);
+  program
+    .command('narrow')
+    .description("take from what a sandbox's policy allows, for good")
+    .arguments('<id> <file>')
+    .action(async (id: string, file: string) => {
+      await call('POST', `${pathOf(id)}/narrow`, { text: readPolicyFile(file), file });
+    });
+  program
+    .command('grant')
+    .description('allow a sandbox and its branches one more thing, for a while')
+    .argument('<id>')
+    .argument('<rule>', 'such as "POST https://api.example.com/v1/jobs", or a whole rule in braces')
+    .requiredOption('--for <time>', 'how long, such as 30m', duration)
+    .requiredOption('--reason <text>', 'why, for the audit log')
+    .option('--credential <name>', "one of the policy's credentials to add")
+    .action(grant);
+  program
+    .command('grants')
+    .description("list a sandbox's grants")
+    .argument('<id>')
+    .option('--json', 'print JSON Lines')
+    .action(listGrants);
+  program
+    .command('revoke')
+    .description('cut off a sandbox with its branches, a workload or a grant')
+    .argument('<id>')
+    .option('--reason <text>', 'what its refusals say', 'no reason was given.')
+    .option('--undo', 'give a sandbox or workload its access back')
+    .action(revoke);
+}
+
+async function guardrails(file: string | undefined, { remove }: { remove?: boolean }): Promise<void> {
+  if (file === undefined && !remove) {
+    const text = await inHome(({ overlays }) => overlays.guardrails(DEFAULT_TENANT));
+    if (text === undefined) progress('There are no guardrails.');
+    else for (const line of text.trimEnd().split(/\r?\n/)) printLine(line);
+    return;
+  }
+  if (file !== undefined && remove)
+    throw new OutkeyError('invalid_input', '--remove takes no file.', 'Leave one of the two out.');
+  const source = file === undefined ? undefined : { text: readPolicyFile(file), file };
+  const { findDaemon } = await import('../daemon.ts');
+  const daemon = await findDaemon(locateHome());
+  if (daemon) await daemon.call(source ? 'PUT' : 'DELETE', '/v1/guardrails', { json: source });
+  else await inHome(({ overlays }) => overlays.setGuardrails(DEFAULT_TENANT, source));
+  progress(source ? 'The guardrails are in force.' : 'The guardrails are removed.');
+}
+
+async function grant(
+  id: string,
+  text: string,
+  options: { for: number; reason: string; credential?: string },
+): Promise<void> {
+  const [{ YamlSource }, { z }] = await Promise.all([import('../../../core/yaml.ts'), import('zod')]);
+  const written = text.trim().startsWith('{')
+    ? new YamlSource(text, 'the rule', 'invalid_input').read(z.looseObject({}))
+    : { allow: text };
+  const rule = { credential: options.credential, ...written };
+  const granted = await call<Grant>('POST', `${pathOf(id)}/grants`, {
+    rule,
+    seconds: options.for,
+    reason: options.reason,
+  });
+  printLine(granted.id);
+  progress(`Granted until ${granted.expiresAt}. Deny and ask rules, narrowing and guardrails still hold.`);
+}
+
+async function listGrants(id: string, { json }: { json?: boolean }): Promise<void> {
+  const { grants } = await call<{ grants: Grant[] }>('GET', `${pathOf(id)}/grants`);
+  if (json) return grants.forEach(printJson);
+  printTable(
+    ['ID', 'SANDBOX', 'RULE', 'UNTIL', 'BY', 'REASON'],
+    grants.map((each) => [each.id, each.sandbox, JSON.stringify(each.rule), each.expiresAt, each.actor, each.reason]),
+  );
+}
+
+async function revoke(id: string, { reason, undo }: { reason: string; undo?: boolean }): Promise<void> {
+  if (WORKLOAD_ID.test(id)) {
+    // No daemon knows a workload. Its brokers read the store every second.
+    await inHome(({ overlays }) =>
+      undo ? overlays.restore(DEFAULT_TENANT, id) : overlays.revoke(DEFAULT_TENANT, id, reason),
+    );
+  } else if (undo) await call('DELETE', `${pathOf(id)}/revoke`);
+  else if (id.startsWith('grant-')) await call('DELETE', `/v1/grants/${encodeURIComponent(id)}`);
+  else (await call<{ sandboxes: string[] }>('POST', `${pathOf(id)}/revoke`, { reason })).sandboxes.forEach(printLine);
+}
+
+async function call<Result>(method: 'GET' | 'POST' | 'DELETE', path: string, json?: object): Promise<Result> {
+  const { ensureDaemon } = await import('../daemon.ts');
+  return (await ensureDaemon()).call<Result>(method, path, { json });
+}
+
+function pathOf(id: string): string {
+  return `/v1/sandboxes/${encodeURIComponent(id)}`;
+}

@@ -1,0 +1,72 @@
+import type { Command } from 'commander';
+import type { Approval } from '../../../broker/authority/approvals.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { inHome, localActor } from '../in-home.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
+
+const MAX_NOTE_CHARACTERS = 1000;
+
+export function registerApprovalCommands(program: Command): void {
+  program
+    .command('approvals')
+    .description('list the requests that wait for a person, or show one in full')
+    .argument('[id]')
+    .option('--json', 'print JSON Lines')
+    .action(list);
+  for (const [verb, state] of [
+    ['approve', 'approved'],
+    ['deny', 'denied'],
+  ] as const) {
+    program
+      .command(verb)
+      .description(verb === 'approve' ? 'let one waiting request through, once' : 'refuse a waiting request')
+      .argument('<id>')
+      .option('--reason <text>', verb === 'approve' ? 'why, for the audit log' : 'what the agent is told')
+      .action((id: string, { reason }: { reason?: string }) => answer(id, state, reason));
+  }
+}
+
+async function list(id: string | undefined, { json }: { json?: boolean }): Promise<void> {
+  const pending = await inHome(({ approvals }) => approvals.pending(DEFAULT_TENANT));
+  const chosen = pending.filter((each) => each.id === (id ?? each.id));
+  if (id !== undefined && chosen.length === 0)
+    throw new OutkeyError('not_found', `No request is waiting as ${id}.`, 'See `outkey approvals`.');
+  if (json) return chosen.forEach(printJson);
+  if (id !== undefined) return chosen.forEach(show);
+  const left = ({ expiresAt }: Approval): string => `${Math.ceil((Date.parse(expiresAt) - Date.now()) / 1000)} s`;
+  const rows = chosen.map((each) => [
+    each.id,
+    each.sandbox,
+    left(each),
+    each.secret ?? '-',
+    summary(each).slice(0, 160),
+  ]);
+  printTable(['ID', 'SANDBOX', 'LEFT', 'SECRET', 'REQUEST'], rows);
+  if (rows.length > 0) progress('See the headers and body of one with `outkey approvals ID`.');
+}
+
+function show(approval: Approval): void {
+  const { sandbox, rule, reason, secret, headers, body, isBodyCut } = approval;
+  printLine(
+    `${sandbox} asks, under the rule "${rule}"${secret ? `, with the secret ${secret}` : ''}. ${reason ?? ''}`.trim(),
+  );
+  // The bar keeps a guest's lines from passing for ours.
+  const lines = [summary(approval), ...headers.map(([name, value]) => `${name}: ${value}`), '', ...body.split('\n')];
+  for (const line of lines) printLine(`| ${line}`);
+  if (isBodyCut) printLine('The body goes on beyond what is shown, and an approval covers all of it.');
+}
+
+async function answer(id: string, state: 'approved' | 'denied', note: string | undefined): Promise<void> {
+  if ((note?.length ?? 0) > MAX_NOTE_CHARACTERS) {
+    throw new OutkeyError('too_large', `The reason is longer than ${MAX_NOTE_CHARACTERS} characters.`, 'Shorten it.');
+  }
+  const approval = await inHome(({ approvals }) =>
+    approvals.answer(DEFAULT_TENANT, id, { state, actor: localActor(), note }),
+  );
+  progress(`${state === 'approved' ? 'Approved' : 'Denied'}: ${summary(approval).replaceAll('\n', ' ')}`);
+}
+
+function summary({ method, url, operations }: Approval): string {
+  return `${method} ${url}${operations.length > 0 ? ` (${operations.join(', ')})` : ''}`;
+}
