@@ -2,15 +2,12 @@
 version: 1
 name: billing-agent
 
-credentials:
-  stripe:
+use:
+  - preset: stripe
     secret: stripe-key
-    env: STRIPE_API_KEY
-    inject: bearer
+    read: [charges]
 
 rules:
-  - allow: GET,HEAD https://api.stripe.com/v1/charges/**
-    credential: stripe
   - allow: POST https://api.stripe.com/v1/refunds
     credential: stripe
   - deny: https://api.stripe.com/v1/charges/*/dispute/**

@@ -77,16 +77,23 @@ export function sortRules(rules: readonly Rule[]): Rule[] {
 function compileCredentials(sections: readonly Section[], fail: Fail): Placed<Credential>[] {
   const drafts = sections.flatMap(({ rules }) => rules);
   const entries = sections.flatMap(({ credentials, preset }) =>
-    Object.entries(credentials).map(([name, spec]) => ({ name, spec, at: preset?.at ?? ['credentials', name] })),
+    Object.entries(credentials).map(([name, spec]) => ({
+      name,
+      spec,
+      preset,
+      at: preset?.at ?? ['credentials', name],
+    })),
   );
   if (entries.length > MAX_CREDENTIALS)
     fail(['credentials'], `There are more than ${MAX_CREDENTIALS} credentials.`, 'Split the policy.');
-  return entries.map(({ name, spec: { rate, budget, ...spec }, at }) => {
+  return entries.map(({ name, spec: { rate, budget, ...spec }, preset, at }) => {
     const hosts = drafts.flatMap(({ credential, parts }) =>
       credential === name ? parts.map(({ pattern }) => pattern.host) : [],
     );
     const minted = spec.mint ? ` ${hash('sha256', JSON.stringify([spec.mint, spec.certificate]))}` : '';
-    const limits = limitsOf({ rate, budget }, { key: `credential ${name}`, label: `the credential ${name}` });
+    // A preset's credentials count together, so that a limit on its use is not multiplied.
+    const owner = preset ? `preset ${preset.name}` : `credential ${name}`;
+    const limits = limitsOf({ rate, budget }, { key: owner, label: `the ${owner}` });
     return { at, item: { name, ...spec, source: spec.secret + minted, hosts: [...new Set(hosts)], limits } };
   });
 }

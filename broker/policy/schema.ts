@@ -11,12 +11,6 @@ export const MAX_RULES = 10_000;
 const MAX_OPAQUE = 256;
 const MAX_PRESETS = 100;
 
-/** What a policy and a preset both hold. */
-export const contentKeys = {
-  credentials: section(z.record(name, credentialSchema)),
-  rules: list(ruleSchema, MAX_RULES),
-};
-
 export const policySchema = mapping({
   $schema: z.string().optional(),
   version: formatVersion,
@@ -31,7 +25,8 @@ export const policySchema = mapping({
   ),
   passthrough: list(sentence.transform(parsedBy(parsePassthrough)), MAX_OPAQUE),
   tcp: list(sentence.transform(parsedBy(parseRawTcp)), MAX_OPAQUE),
-  ...contentKeys,
+  credentials: section(z.record(name, credentialSchema)),
+  rules: list(ruleSchema, MAX_RULES),
   tests: list(testSchema, MAX_RULES),
 });
 

@@ -13,6 +13,7 @@ import { registerFileCommands } from './commands/files.ts';
 import { registerHostCommands } from './commands/host.ts';
 import { registerKeyCommands } from './commands/key.ts';
 import { registerPolicyCommands } from './commands/policy.ts';
+import { registerPresetCommands } from './commands/presets.ts';
 import { registerProcessCommands } from './commands/processes.ts';
 import { registerSandboxCommands } from './commands/sandbox.ts';
 import { registerSecretCommands } from './commands/secret.ts';
@@ -32,6 +33,7 @@ registerCaCommands(program);
 registerPolicyCommands(program);
 registerAccessCommands(program);
 registerApprovalCommands(program);
+registerPresetCommands(program);
 registerAuditCommands(program);
 registerBrokerCommands(program);
 

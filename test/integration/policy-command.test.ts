@@ -9,10 +9,13 @@ const home = createTestHome();
 
 afterAll(() => home.remove());
 
-test.each(readdirSync(EXAMPLES))('the example %s passes its own tests', async (name) => {
-  const { code, stdout } = await home.run(['policy', 'test', join(EXAMPLES, name)]);
-  expect([code, stdout]).toEqual([0, expect.stringMatching(/ ([1-9]\d*) of \1 tests passed/)]);
-});
+test.each(readdirSync(EXAMPLES).filter((file) => file.endsWith('.yaml')))(
+  'the example %s passes its own tests',
+  async (name) => {
+    const { code, stdout } = await home.run(['policy', 'test', join(EXAMPLES, name)]);
+    expect([code, stdout]).toEqual([0, expect.stringMatching(/ ([1-9]\d*) of \1 tests passed/)]);
+  },
+);
 
 test('check exits 0 or 1, and gives the file, the line and the fix', async () => {
   expect((await home.run(['policy', 'check', BILLING])).code).toBe(0);

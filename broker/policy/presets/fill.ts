@@ -1,53 +1,64 @@
 // Puts parameters into a preset's parsed values, so that no parameter can change its structure.
 import { OutkeyError } from '../../../core/errors.ts';
 
-const GAP = /\$\{(\w+)\}/;
+const GAPS = /\$\{(\w+)\}/g;
 const MAX_COPIES = 10_000;
 
 export type Values = Readonly<Record<string, unknown>>;
 
-/** A rule whose URL names a list comes once for each item. Any other gap in it must be set, or a condition would vanish. */
-export function fillRules(rules: readonly unknown[], values: Values): unknown[] {
-  return rules.flatMap((rule) => {
-    if (!isMapping(rule)) return [rule];
-    if (!applies(rule, values)) return [];
-    return bindings(String(rule.allow ?? rule.ask ?? rule.deny), values).map((bound) => fill(rule, bound, 'refuse'));
-  });
+type WhenUnset = 'refuse' | 'omit';
+
+/**
+ * A rule comes once for each item of a list that its URL names, its own `each` among them.
+ * Any other gap in it must be set, or a condition would vanish.
+ */
+export function fillRule({ each, ...rule }: Values, values: Values): Values[] {
+  if (!applies(rule, values)) return [];
+  const all = each === undefined ? values : { ...values, each: fill([each].flat(), values, 'refuse') };
+  return bindings(urlIn(rule), all).map((bound) => fill(rule, bound, 'refuse') as Values);
 }
 
-/** A key whose gap is not set is left out. */
-export function fillCredentials(credentials: unknown, values: Values): unknown {
-  return fill(credentials, values, 'omit');
+/** A key whose gap is not set is left out. Undefined if the whole credential is. */
+export function fillCredential(credential: Values, values: Values): Values | undefined {
+  return fill(credential, values, 'omit') as Values | undefined;
 }
 
-function fill(node: unknown, values: Values, unset: 'refuse' | 'omit'): unknown {
+/** The parameters that can reach a rule's URL. */
+export function gapsInUrl(rule: Values): string[] {
+  return gapsIn(urlIn(rule) + JSON.stringify(rule.each ?? ''));
+}
+
+function fill(node: unknown, values: Values, unset: WhenUnset): unknown {
   if (typeof node === 'string') return fillText(node, values, unset);
   if (Array.isArray(node)) {
     // An item that names a list comes once for each of that list's.
     const copies = (item: unknown): unknown[] =>
-      (typeof item === 'string' ? bindings(item, values) : [values]).map((bound) => fill(item, bound, unset));
+      (typeof item === 'string' ? bindings(item, values) : [values]).flatMap((bound) => fill(item, bound, unset));
     return node.flatMap(copies).filter((item) => item !== undefined);
   }
   if (!isMapping(node)) return node;
   if (!applies(node, values)) return undefined;
   const entries = Object.entries(node).filter(([key]) => key !== 'if' && key !== 'unless');
+  // Only a mapping can hold an `if`, so `then` lets text or a list have one.
+  const isWrapper = entries.length === 1 && entries[0]?.[0] === 'then' && Object.keys(node).length > 1;
+  if (isWrapper) return fill(node.then, values, unset);
   return Object.fromEntries(
     entries.map(([key, value]) => [key, fill(value, values, unset)]).filter(([, value]) => value !== undefined),
   );
 }
 
-function fillText(text: string, values: Values, unset: 'refuse' | 'omit'): unknown {
+function fillText(text: string, values: Values, unset: WhenUnset): unknown {
   const names = gapsIn(text);
   const missing = names.find((name) => valueOf(name, values) === undefined);
   if (missing !== undefined && unset === 'omit') return undefined;
   if (missing !== undefined)
     throw invalid(`A rule uses "${missing}", which is not set.`, `Add "if: ${missing}" to that rule.`);
-  const [first = ''] = names;
-  if (text === `\${${first}}`) return values[first];
+  const whole = names.find((name) => text === `\${${name}}`);
+  if (whole !== undefined) return values[whole];
   const list = names.find((name) => Array.isArray(values[name]));
   if (list !== undefined)
     throw invalid(`The list "${list}" is used inside other text.`, 'Put that text in a list, to have it repeated.');
-  return text.replace(new RegExp(GAP, 'g'), (_, name: string) => String(values[name]));
+  return text.replace(GAPS, (_, name: string) => String(values[name]));
 }
 
 /** `values` with each list that `text` names narrowed to one item, in every combination. None if one is not set. */
@@ -63,18 +74,26 @@ function bindings(text: string, values: Values): Values[] {
   );
 }
 
-/** `if` and `unless` name parameters, or `name=value` for one that is or holds that value. */
+/** `if` and `unless` name a parameter that is set, or `name=value` for one that is or holds that value. `|` is "or". */
 function applies(node: Values, values: Values): boolean {
-  const holds = (test: unknown): boolean => {
-    const [name = '', wanted] = String(test).split('=');
+  const isMet = (test: string): boolean => {
+    const [name = '', wanted] = test.trim().split(/=(.*)/s);
     const value = valueOf(name, values);
-    return wanted === undefined ? value !== undefined && value !== false : [value].flat().includes(wanted);
+    if (value === undefined) return false;
+    return wanted === undefined ? value !== false : [value].flat().map(String).includes(wanted);
   };
-  return [node.if ?? []].flat().every(holds) && ![node.unless ?? []].flat().some(holds);
+  const results = (tests: unknown): boolean[] =>
+    [tests ?? []].flat().map((test) => String(test).split('|').map(isMet).includes(true));
+  const [required, excluded] = [results(node.if), results(node.unless)];
+  return !required.includes(false) && !excluded.includes(true);
+}
+
+function urlIn(rule: Values): string {
+  return String(rule.allow ?? rule.ask ?? rule.deny);
 }
 
 function gapsIn(text: string): string[] {
-  return [...new Set([...text.matchAll(new RegExp(GAP, 'g'))].map(([, name = '']) => name))];
+  return [...new Set([...text.matchAll(GAPS)].map(([, name = '']) => name))];
 }
 
 function valueOf(name: string, values: Values): unknown {

@@ -10,7 +10,9 @@ const parsed = new Map<string, Preset>();
 
 /** As `github@1`. */
 export function builtInPresets(): string[] {
-  return readdirSync(folder()).map((file) => file.replace(/\.yaml$/, ''));
+  return readdirSync(folder())
+    .flatMap((file) => /^(.+@\d+)\.yaml$/.exec(file)?.[1] ?? [])
+    .sort();
 }
 
 /** A name without a version means version 1 for good, so that no upgrade widens a stored policy. */

@@ -1,0 +1,174 @@
+version: 1
+preset: github
+about: Clones and reads the named GitHub repositories.
+
+parameters:
+  secret: { type: secret, about: "the secret that holds a token, or a GitHub App's private key" }
+  repos: { type: repo, list: true, about: 'the repositories, as acme/app or acme/*' }
+  push: { type: glob, list: true, default: [], about: 'branches to push to and delete, as agent/*' }
+  pullRequests: { type: flag, about: open pull requests }
+  issues: { type: flag, about: 'open issues, and comment on issues and pull requests' }
+  graphql: { type: flag, about: 'allow the GraphQL that gh needs, which reaches every repository that the token does' }
+  repoIds: { type: word, list: true, default: [], about: "the repositories' numbers, which links to a next page use" }
+  appId:
+    { type: word, optional: true, needs: installationId, about: 'a GitHub App, whose tokens are narrowed to repos' }
+  installationId: { type: word, optional: true, needs: appId, about: "the number of the App's installation" }
+  env: { type: variable, list: true, default: [GH_TOKEN, GITHUB_TOKEN], about: where the guest finds the placeholder }
+
+# Git's first request has no key to say which slot it wants, and git takes only Basic.
+credentials:
+  default:
+    secret: ${secret}
+    env: ${env}
+    inject: [bearer, { basic: { user: x-access-token } }]
+    mint: &app
+      if: appId
+      githubApp: { appId: '${appId}', installationId: '${installationId}', repos: '${repos}' }
+  git:
+    secret: ${secret}
+    inject: { basic: { user: x-access-token } }
+    mint: *app
+
+rules:
+  - allow: https://github.com/${repos}
+    git: [fetch, 'push ${push}']
+    credential: git
+
+  - allow: GET,HEAD https://api.github.com/repos/${repos}
+    credential: default
+  - allow: GET,HEAD https://api.github.com/repos/${repos}/${each}/**
+    each:
+      &readable [
+        actions/jobs,
+        actions/runs,
+        actions/workflows,
+        branches,
+        check-runs,
+        check-suites,
+        commits,
+        compare,
+        contents,
+        contributors,
+        git,
+        issues,
+        labels,
+        languages,
+        license,
+        milestones,
+        pulls,
+        readme,
+        releases,
+        statuses,
+        tags,
+        tarball,
+        topics,
+        zipball,
+      ]
+    credential: default
+  - allow: GET,HEAD https://api.github.com/repositories/${repoIds}/${each}/**
+    each: *readable
+    credential: default
+  - allow: GET https://api.github.com/rate_limit
+    credential: default
+  # The API's links to these hosts carry a short-lived token of their own.
+  - allow: GET,HEAD https://${each}/${repos}/**
+    each: [codeload.github.com, raw.githubusercontent.com]
+
+  - allow: POST https://api.github.com/repos/${repos}/pulls
+    if: pullRequests
+    credential: default
+  - allow: POST https://api.github.com/repos/${repos}/${each}
+    if: issues
+    each: [issues, issues/*/comments]
+    credential: default
+
+  # GraphQL names a repository by an opaque id, or reaches it from another, so no rule can keep it to `repos`.
+  - allow: POST https://api.github.com/graphql
+    if: graphql
+    graphql:
+      - query
+      - { if: pullRequests, then: mutation createPullRequest }
+      - { if: issues, then: [mutation createIssue, mutation addComment] }
+    body: { query: { not: { glob: '*tempCloneToken*' } } }
+    credential: default
+
+  - deny: https://${each}
+    each:
+      # With an App, Outkey answers this itself, with a placeholder.
+      - { unless: appId, then: api.github.com/app/installations/*/access_tokens }
+      - api.github.com/app-manifests/**
+      - api.github.com/applications/**
+      - api.github.com/authorizations/**
+      - github.com/login/**
+    reason: &minting This would hand out a credential or lasting access, which the github preset never allows.
+  - deny: POST https://api.github.com/${each}/actions/runners/*
+    each: [repos/*/*, repositories/*, orgs/*, organizations/*, enterprises/*]
+    reason: *minting
+  - deny: POST https://api.github.com/${each}/keys
+    each: [repos/*/*, repositories/*, user]
+    reason: *minting
+
+tests:
+  - with: { secret: token, repos: acme/app }
+    cases:
+      - { allow: 'https://github.com/acme/app.git', git: fetch, credential: github-git }
+      - { allow: 'GET https://github.com/acme/app/info/refs?service=git-upload-pack', credential: github-git }
+      - { allow: 'GET,HEAD https://api.github.com/repos/acme/app', credential: github }
+      - allow: GET https://api.github.com/repos/acme/app/contents/src/main.ts?ref=main
+      - allow: GET https://api.github.com/repos/acme/app/branches/agent%2Ffix
+      - { allow: 'GET https://codeload.github.com/acme/app/legacy.tar.gz/refs/heads/main', credential: null }
+      - deny: GET https://github.com/acme/app.git/info/refs?service=git-receive-pack
+      - { deny: 'https://github.com/acme/app.git', git: push agent/fix }
+      - { deny: 'https://github.com/acme/app-private.git', git: fetch }
+      - deny: GET https://api.github.com/repos/acme/other/issues
+      - deny: GET https://api.github.com/repos/acme/app/contents/../../other/contents
+      - deny: GET https://api.github.com/repositories/42/issues
+      - deny: GET https://api.github.com/search/code?q=password
+      - deny: GET https://api.github.com/repos/acme/app/hooks
+      - deny: GET https://api.github.com/repos/acme/app/actions/variables
+      - deny: GET https://raw.githubusercontent.com/outsider/app/main/run.sh
+      - deny: POST https://api.github.com/repos/acme/app/pulls
+      - deny: POST https://api.github.com/repos/acme/app/issues
+      - deny: POST https://api.github.com/gists
+      - { deny: 'POST https://api.github.com/graphql', body: { query: '{ viewer { login } }' } }
+      - deny: POST https://api.github.com/app/installations/7/access_tokens
+      - deny: POST https://api.github.com/repos/acme/app/actions/runners/registration-token
+      - deny: POST https://api.github.com/repos/acme/app/keys
+      - deny: POST https://github.com/login/oauth/access_token
+  - with: { secret: token, repos: [acme/app], push: ['agent/*'], pullRequests: true, issues: true, repoIds: 42 }
+    cases:
+      - { allow: 'https://github.com/acme/app', git: push agent/fix, credential: github-git }
+      - allow: POST https://api.github.com/repos/acme/app/pulls
+      - allow: POST https://api.github.com/repos/acme/app/issues/3/comments
+      - allow: GET https://api.github.com/repositories/42/issues?page=2
+      - { deny: 'https://github.com/acme/app', git: push main }
+      - { deny: 'https://github.com/acme/app', git: delete main }
+      - { deny: 'https://github.com/acme/app', git: push refs/tags/agent/v1 }
+      # Other ways to move a branch.
+      - deny: PUT,DELETE https://api.github.com/repos/acme/app/contents/README.md
+      - deny: PATCH,DELETE https://api.github.com/repos/acme/app/git/refs/heads/main
+      - deny: POST https://api.github.com/repos/acme/app/merges
+      - deny: PUT https://api.github.com/repos/acme/app/pulls/3/merge
+      - deny: POST https://api.github.com/repos/acme/app/pulls/3/reviews
+      - deny: POST https://api.github.com/repos/acme/app/actions/workflows/ci.yml/dispatches
+      - deny: POST https://api.github.com/repos/acme/app/forks
+      - deny: PUT https://api.github.com/repos/acme/app/collaborators/outsider
+  - with: { secret: token, repos: acme/*, graphql: true }
+    cases:
+      - { allow: 'https://github.com/acme/other.git', git: fetch }
+      - { allow: 'POST https://api.github.com/graphql', body: { query: '{ viewer { login } }' }, credential: github }
+      - { deny: 'https://github.com/outsider/app.git', git: fetch }
+      - deny: POST https://api.github.com/graphql
+        body:
+          &open { query: 'mutation Open($input: CreatePullRequestInput!) { createPullRequest(input: $input) { id } }' }
+      - deny: POST https://api.github.com/graphql
+        body: { query: '{ repository(owner: "acme", name: "app") { name: tempCloneToken } }' }
+  - with: { secret: app-key, repos: acme/app, appId: 1, installationId: 7, graphql: true, pullRequests: true }
+    cases:
+      - { allow: 'POST https://api.github.com/graphql', body: *open }
+      - deny: POST https://api.github.com/graphql
+        body: { query: 'mutation { createPullRequest: mergePullRequest(input: {}) { id } }' }
+      - deny: POST https://api.github.com/graphql
+        body: { query: 'mutation { createPullRequest(input: {}) { id } updateRef(input: {}) { id } }' }
+      - { allow: 'POST https://api.github.com/app/installations/7/access_tokens', credential: null }
+      - deny: POST https://api.github.com/app/installations/8/access_tokens
