@@ -125,7 +125,8 @@ function conclude(policy: Policy, target: Target, hearings: readonly Hearing[]):
     operations,
     credential,
     permits: own.permits,
-    limits: [...new Map(limits.map((limit) => [limit.key, limit])).values()],
+    // Of those that share a counter, the lowest holds.
+    limits: [...new Map(limits.sort((a, b) => b.count - a.count).map((limit) => [limit.key, limit])).values()],
   };
 }
 

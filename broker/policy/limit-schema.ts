@@ -21,7 +21,8 @@ export function limitsOf(
   return (['rate', 'budget'] as const).flatMap((kind) => {
     if (!spec[kind]) return [];
     const { count, periodMs, text } = spec[kind];
-    return { kind, count, periodMs, key: `${kind} ${owner.key}`, label: `the ${kind} of ${text} on ${owner.label}` };
+    const key = `${kind} ${periodMs} ${owner.key}`;
+    return { kind, count, periodMs, key, label: `the ${kind} of ${text} on ${owner.label}` };
   });
 }
 
