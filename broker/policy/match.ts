@@ -30,7 +30,7 @@ export function patternsOverlap(a: Pattern, b: Pattern): boolean {
   );
 }
 
-function pathsOverlap(a: PathPattern, b: PathPattern): boolean {
+export function pathsOverlap(a: PathPattern, b: PathPattern): boolean {
   if (a.segments.length > b.segments.length) return pathsOverlap(b, a);
   if (a.segments.length < b.segments.length && !a.subtree) return false;
   return a.segments.every((left, index) => {

@@ -11,6 +11,7 @@ import { registerCheckpointCommands } from './commands/checkpoints.ts';
 import { registerExecCommands } from './commands/exec.ts';
 import { registerFileCommands } from './commands/files.ts';
 import { registerHostCommands } from './commands/host.ts';
+import { registerInitCommand } from './commands/init.ts';
 import { registerKeyCommands } from './commands/key.ts';
 import { registerPolicyCommands } from './commands/policy.ts';
 import { registerPresetCommands } from './commands/presets.ts';
@@ -22,6 +23,7 @@ import { reportFailure } from './output.ts';
 const program = new Command('outkey').description("Runs an AI agent's code in a microVM that holds no credentials.");
 
 registerHostCommands(program);
+registerInitCommand(program);
 registerExecCommands(program);
 registerSandboxCommands(program);
 registerCheckpointCommands(program);

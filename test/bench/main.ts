@@ -2,10 +2,11 @@
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import { printJson, printTable, progress } from '../../clients/cli/output.ts';
+import { decisions } from './decisions.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { start } from './start.ts';
 
-const BENCHMARKS = { start, lifecycle, scaling };
+const BENCHMARKS = { start, lifecycle, scaling, decisions };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));

@@ -1,0 +1,27 @@
+import { getDomain } from 'tldts';
+
+/** Customers get names below these, though the Public Suffix List has only some of their subdomains, or none. */
+const HOSTING = [
+  'amazonaws.com',
+  'amazonaws.com.cn',
+  'on.aws',
+  'azure.com',
+  'windows.net',
+  'googleusercontent.com',
+  'run.app',
+  'atlassian.net',
+  'okta.com',
+  'sharepoint.com',
+  'zendesk.com',
+];
+
+/** Whether a stranger could get a name that a host pattern matches. */
+export function isSharedDomain(pattern: string): boolean {
+  const labels = pattern.split('.');
+  const wildcard = labels.lastIndexOf('*');
+  if (wildcard === -1) return false;
+  const fixed = labels.slice(wildcard + 1).join('.');
+  if (HOSTING.some((domain) => `.${fixed}`.endsWith(`.${domain}`))) return true;
+  const owned = getDomain(pattern.replaceAll('*', 'wildcard'), { allowPrivateDomains: true });
+  return owned === null || owned.length > fixed.length;
+}

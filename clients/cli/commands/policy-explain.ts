@@ -1,0 +1,74 @@
+import { existsSync } from 'node:fs';
+import type { Command } from 'commander';
+import type { Explanation } from '../../../broker/policy/explain.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { readSmallFile } from '../../../core/yaml-file.ts';
+import { printJson, printLine } from '../output.ts';
+import { loadPolicy } from '../policy-files.ts';
+
+interface Flags {
+  body?: string;
+  header?: string[];
+  git?: string;
+  json?: boolean;
+}
+
+export function registerExplainCommand(policy: Command): void {
+  policy
+    .command('explain')
+    .description('say what a policy does with one request')
+    .usage('[options] <file> <method> <url>')
+    .arguments('<file> <request...>')
+    .option('--body <file>', "the request's body, of up to 1 MiB")
+    .option('-H, --header <header>', 'such as "stripe-account: acct_1"', (one, all: string[] = []) => [...all, one])
+    .option('--git <operation>', 'fetch, "push REF" or "delete REF", with a repository\'s URL and no method')
+    .option('--json', 'print one JSON object')
+    .action(explainRequest);
+}
+
+async function explainRequest(file: string, words: string[], { body, header = [], git, json }: Flags): Promise<void> {
+  const policy = await loadPolicy(file);
+  const { fromRawHeaders } = await import('../../../broker/credentials/message.ts');
+  const { requestsOf } = await import('../../../broker/policy/examples.ts');
+  const { explain } = await import('../../../broker/policy/explain.ts');
+  if (git !== undefined && body !== undefined) throw invalid('--git makes its own body.', 'Leave out --body.');
+  const headers = fromRawHeaders(header.flatMap(parseHeader));
+  const type = headers.find(({ name }) => name === 'content-type');
+  const [request, other] = requestsOf({
+    text: git === undefined ? words.join(' ') : (words.at(-1) ?? '').replace(/\/$/, ''),
+    body: body === undefined ? undefined : readBody(body),
+    git,
+  });
+  if (!request || other) throw invalid('A request has one method.', 'Name only one.');
+  // They are added here since a header may be given twice, which a mapping cannot hold.
+  const explanation = explain(policy, { ...request, headers: [...(type ? [] : request.headers), ...headers] });
+  if (json) return printJson(explanation);
+  const { reason, from, operations = [], limits = [] } = explanation;
+  printLine(summarise(explanation));
+  if (reason) printLine(reason);
+  if (from) printLine(`from: ${from}`);
+  for (const operation of operations) printLine(`operation: ${operation}`);
+  for (const limit of limits) printLine(`limit: ${limit}`);
+}
+
+function readBody(path: string): Buffer {
+  if (existsSync(path)) return readSmallFile(path, 'invalid_input');
+  throw invalid('The file of --body does not exist.', "Give --body the path of a file that holds the request's body.");
+}
+
+/** Its value may be a key, so the error does not quote it. */
+function parseHeader(text: string): string[] {
+  const [, name, value = ''] = /^([\w!#$%&'*+.^`|~-]+):(.*)$/.exec(text) ?? [];
+  if (name !== undefined) return [name, Buffer.from(value.trim()).toString('latin1')];
+  throw invalid('A --header is not a name, a colon and a value.', 'Write it like "stripe-account: acct_1".');
+}
+
+export function summarise({ verdict, rule, line, credential }: Explanation): string {
+  const decidedBy = rule === null ? '' : ` by "${rule}"${line === null ? '' : ` (line ${line})`}`;
+  if (verdict === 'deny') return `deny${decidedBy}`;
+  return `${verdict}${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
+}
+
+function invalid(message: string, fix: string): OutkeyError {
+  return new OutkeyError('invalid_input', message, fix);
+}

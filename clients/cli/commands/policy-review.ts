@@ -1,0 +1,76 @@
+// The commands that show a policy to whoever reviews it.
+import { existsSync } from 'node:fs';
+import { type Command, Option } from 'commander';
+import type { Policy } from '../../../broker/policy/model.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { printable } from '../../../core/text.ts';
+import { printJson, printLine, reportFailure } from '../output.ts';
+import { loadPolicy } from '../policy-files.ts';
+
+/** As in diff(1), where 1 means that there are differences. */
+const EXIT_TROUBLE = 2;
+
+export function registerReviewCommands(policy: Command): void {
+  policy
+    .command('diff')
+    .description('say what changes between two policies; exit 1 if anything does, and 2 on trouble')
+    .arguments('<old> <new>')
+    .addOption(new Option('--markdown', 'print Markdown, for a pull request').conflicts('json'))
+    .option('--json', 'print JSON Lines')
+    .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT_TROUBLE))
+    .action((old: string, next: string, flags: DiffFlags) =>
+      diff(old, next, flags).catch((error: unknown) => {
+        reportFailure(error);
+        process.exitCode = EXIT_TROUBLE;
+      }),
+    );
+  policy
+    .command('show')
+    .description('print a policy file, or an applied policy')
+    .argument('<file|name>')
+    .option('--effective', 'write its presets out as plain rules')
+    .option('--json', 'print one JSON object')
+    .action(show);
+  policy.command('schema').description('print the JSON Schema of policy files, for editors').action(schema);
+}
+
+interface DiffFlags {
+  markdown?: boolean;
+  json?: boolean;
+}
+
+async function diff(old: string, next: string, { markdown, json }: DiffFlags): Promise<void> {
+  const { diffPolicies } = await import('../../../broker/policy/tools/diff.ts');
+  const { diffAsMarkdown, diffAsText } = await import('../../../broker/policy/tools/diff-report.ts');
+  const changes = diffPolicies(await findPolicy(old), await findPolicy(next));
+  if (json) for (const change of changes) printJson(change);
+  else for (const line of (markdown ? diffAsMarkdown : diffAsText)(changes)) printLine(line);
+  if (changes.length > 0) process.exitCode = 1;
+}
+
+async function show(reference: string, { effective, json }: { effective?: boolean; json?: boolean }): Promise<void> {
+  const policy = await findPolicy(reference);
+  if (effective) {
+    const { effectivePolicy } = await import('../../../broker/policy/tools/effective.ts');
+    const { toYaml } = await import('../../../broker/policy/tools/yaml-text.ts');
+    const plain = effectivePolicy(policy);
+    return json ? printJson(plain) : printText(toYaml(plain));
+  }
+  const { describePolicy } = await import('../../../broker/policy/tools/describe.ts');
+  return json ? printJson(describePolicy(policy)) : printText(policy.text.trimEnd());
+}
+
+async function schema(): Promise<void> {
+  const { policyJsonSchema } = await import('../../../broker/policy/tools/json-schema.ts');
+  printText(JSON.stringify(policyJsonSchema(), null, 2));
+}
+
+async function findPolicy(reference: string): Promise<Policy> {
+  if (existsSync(reference) || /\/|\.(ya?ml|json)$/i.test(reference)) return loadPolicy(reference);
+  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
+  return withAuthority(({ authority }) => authority.policies.get(DEFAULT_TENANT, reference));
+}
+
+function printText(text: string): void {
+  process.stdout.write(`${text.replace(/\r\n?/g, '\n').replace(/[^\n\t]+/g, printable)}\n`);
+}
