@@ -102,6 +102,9 @@ async function refuse(
   const whole = canReply ? replyFor(read && { ...read.head, body: read.body.known }, refusal, facts) : undefined;
   record({ status: whole?.status ?? reply.status ?? null, error: refusal.error, reason: refusal.message });
   if (!whole) return reply.abort();
-  if (whole.awaitsUpload && request.body) await unlessAborted(finished(request.body.resume()), signal).catch(() => {});
+  if (whole.awaitsUpload && request.body) {
+    // In HTTP/2 the reply is the same stream's other half, which cannot finish first.
+    await unlessAborted(finished(request.body.resume(), { writable: false }), signal).catch(() => {});
+  }
   sendWhole(reply, whole);
 }
