@@ -3,8 +3,10 @@ import type { Logger } from 'pino';
 import type { Config } from '../core/config.ts';
 import { OutkeyError } from '../core/errors.ts';
 import type { Home } from '../core/home.ts';
+import type { Counts } from './audit/tally.ts';
 import type { Authority } from './authority/authority.ts';
 import type { Standing } from './authority/overlays.ts';
+import { keepHouse } from './housekeeping.ts';
 import type { Policy } from './policy/model.ts';
 import { Attachment, type AttachOptions } from './workers/attachment.ts';
 import { authorityCalls } from './workers/authority-calls.ts';
@@ -26,6 +28,7 @@ export class BrokerPool {
   readonly #options: PoolOptions;
   readonly #slots: WorkerSlot[];
   readonly #attachments = new Map<string, Attachment>();
+  readonly #closing = new AbortController();
   readonly #timer: NodeJS.Timeout;
 
   static async start(options: PoolOptions): Promise<BrokerPool> {
@@ -36,11 +39,13 @@ export class BrokerPool {
       await pool.close();
       throw error;
     }
+    keepHouse(options, pool.#closing.signal);
     return pool;
   }
 
   private constructor(options: PoolOptions) {
     this.#options = options;
+    options.authority.journal.report = (error) => options.log.error({ err: error }, 'audit log not written or signed');
     const complain = (error: unknown): void => options.log.error({ err: error }, 'overlays not refreshed');
     this.#timer = setInterval(() => this.refresh().catch(complain), REFRESH_MS).unref();
     this.#slots = Array.from({ length: options.config.broker.workers }, () => {
@@ -92,16 +97,23 @@ export class BrokerPool {
     if (this.#attachments.get(sandbox) === attachment) this.#attachments.delete(sandbox);
   }
 
+  /** From each worker that answers. */
+  async takeTallies(): Promise<Counts[]> {
+    const answers = await Promise.allSettled(
+      this.#slots.map(async (slot) => (await slot.current).call('takeTally', null)),
+    );
+    return answers.flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []));
+  }
+
   async close(): Promise<void> {
+    this.#closing.abort();
     clearInterval(this.#timer);
     this.#attachments.clear();
     await Promise.all(this.#slots.map((slot) => slot.close()));
   }
 
-  async #startWorker(slot: () => WorkerSlot): Promise<WorkerProcess> {
-    const { home, config, authority, log } = this.#options;
-    const auditChain = await authority.journal.registerChain();
-    const settings = { auditFolder: home.audit, auditChain, upstream: config.upstream, limits: config.broker.limits };
+  #startWorker(slot: () => WorkerSlot): Promise<WorkerProcess> {
+    const { config, authority, log } = this.#options;
     const ifServed = (each: Attachment | undefined): Attachment | undefined =>
       each?.slot === slot() ? each : undefined;
     const calls = authorityCalls(
@@ -109,7 +121,10 @@ export class BrokerPool {
       (sandbox) => ifServed(this.#attachments.get(sandbox)),
       () => [...this.#attachments.values()].filter(ifServed),
     );
-    return WorkerProcess.start(settings, calls, log);
+    return WorkerProcess.start({ upstream: config.upstream, limits: config.broker.limits }, calls, {
+      journal: authority.journal,
+      log,
+    });
   }
 
   #reattachAll(slot: WorkerSlot): void {

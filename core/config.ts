@@ -39,6 +39,14 @@ export interface Config {
     /** `secret` names the key that signs its calls. */
     readonly webhook?: { readonly url: string; readonly secret: string } | undefined;
   };
+  readonly audit: {
+    readonly rotateMiB: number;
+    /** Without it, the log is kept for good. */
+    readonly retainDays?: number | undefined;
+    /** `secret` names the value of `header`. */
+    readonly otlp?: { readonly url: string; readonly header: string; readonly secret?: string | undefined } | undefined;
+  };
+  readonly metrics: { readonly listen?: Endpoint | undefined };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
   readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
@@ -103,7 +111,18 @@ function configSchema(home: Home): z.ZodType<Config> {
     certificatesPerMinute: integer(1, 1_000_000).default(1000),
     auditKiBPerMinute: integer(1, 16_777_216).default(65_536),
   });
-  const webhook = mapping({ url: z.url({ protocol: /^https?$/, error: 'Write a URL.' }), secret: z.string() });
+  const url = z.url({ protocol: /^https?$/, error: 'Write a URL.' });
+  const webhook = mapping({ url, secret: z.string() });
+  const header = z
+    .string()
+    .regex(/^[\w-]{1,64}$/, 'Give the name of a header.')
+    .default('authorization');
+  const audit = mapping({
+    rotateMiB: integer(1, 4096).default(64),
+    // A chain may have a writer for a day.
+    retainDays: integer(2, 36_500).optional(),
+    otlp: mapping({ url, header, secret: z.string().optional() }).optional(),
+  });
   const workers = integer(1, 64).default(Math.min(4, Math.ceil(availableParallelism() / 2)));
   const sandbox = mapping({
     cpus: integer(...SANDBOX_RANGES.cpus).default(1),
@@ -128,6 +147,8 @@ function configSchema(home: Home): z.ZodType<Config> {
     sources: section(sources),
     broker: section(mapping({ workers, limits: section(limits) })),
     approvals: section(mapping({ timeoutSeconds: integer(1, 600).default(90), webhook: webhook.optional() })),
+    audit: section(audit),
+    metrics: section(mapping({ listen: z.string().transform(parsedBy(parseListen)).optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),
     pool: section(mapping({ size: integer(0, 100).default(2) })),
@@ -148,6 +169,12 @@ function parseEndpoint(text: string): Endpoint {
 function parseProxy(text: string): string {
   if (/^https?:\/\/[^/?#]+\/?$/i.test(text) && URL.canParse(text)) return text;
   throw invalid('The proxy is not a URL without a path.', 'Write it like http://user:password@proxy.example.com:3128.');
+}
+
+function parseListen(text: string): Endpoint {
+  const endpoint = parseEndpoint(text);
+  if (endpoint.port !== undefined) return endpoint;
+  throw invalid(`"${text}" has no port.`, 'Write it like 127.0.0.1:9464.');
 }
 
 function parseDomain(text: string): string {

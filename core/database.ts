@@ -1,4 +1,4 @@
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, existsSync, openSync } from 'node:fs';
 import { Kysely, sql, SqliteDialect, type SqliteDatabase } from 'kysely';
 import Sqlite from 'libsql';
 import { messageOf, OutkeyError } from './errors.ts';
@@ -16,11 +16,7 @@ export type Database = Kysely<unknown>;
 export function openDatabase(home: Home): Database {
   createHome(home);
   try {
-    // SQLite gives its journals the mode of the main file.
-    closeSync(openSync(home.database, 'a', 0o600));
-    const sqlite = new Sqlite(home.database);
-    sqlite.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
-    enableWal(sqlite);
+    const sqlite = openSqlite(home.database);
     sqlite.exec('PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON');
     return new Kysely({ dialect: new SqliteDialect({ database: adapt(sqlite) }) });
   } catch (cause) {
@@ -31,6 +27,15 @@ export function openDatabase(home: Home): Database {
       { cause },
     );
   }
+}
+
+export function openSqlite(path: string): Sqlite.Database {
+  // SQLite gives its journals the mode of the main file. Closing any descriptor of it would drop this process's locks.
+  if (!existsSync(path)) closeSync(openSync(path, 'a', 0o600));
+  const sqlite = new Sqlite(path);
+  sqlite.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
+  enableWal(sqlite);
+  return sqlite;
 }
 
 export function statements(...texts: string[]): Migration {

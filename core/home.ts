@@ -12,6 +12,8 @@ export interface Home {
   readonly config: string;
   readonly database: string;
   readonly audit: string;
+  /** Derived from the log. */
+  readonly auditIndex: string;
   /** The default key of the local KMS. */
   readonly masterKey: string;
   /** Wraps the short-lived intermediate CA, which must stay usable while the KMS is down. */
@@ -35,6 +37,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     config: join(root, 'config.yaml'),
     database: join(root, 'state.db'),
     audit: join(root, 'audit'),
+    auditIndex: join(root, 'audit-index.db'),
     masterKey: join(root, 'master.key'),
     issuerKey: join(root, 'issuer.key'),
     caFile: join(root, 'ca.pem'),

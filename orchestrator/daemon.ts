@@ -11,6 +11,7 @@ import { requireImage } from '../guest-image/image.ts';
 import { createApi } from './api/server.ts';
 import { Ballast } from './host/ballast.ts';
 import { requireHost } from './host/requirements.ts';
+import { Metrics } from './metrics.ts';
 import { Ports } from './ports/ports.ts';
 import { recover } from './sandbox/recovery.ts';
 import { Sandboxes } from './sandbox/sandboxes.ts';
@@ -48,7 +49,9 @@ export async function startDaemon(home: Home): Promise<Daemon> {
 
   let shutDown = (): void => {};
   const stopRequested = new Promise<void>((resolve) => (shutDown = resolve));
-  const api = createApi({ log, sandboxes, ports, shutDown });
+  const metrics = new Metrics(sandboxes);
+  const scrapes = config.metrics.listen && (await metrics.listen(config.metrics.listen));
+  const api = createApi({ log, sandboxes, ports, metrics, shutDown });
   await rm(home.apiSocket, { force: true });
   // The socket's mode is the authentication. The umask already keeps others from connecting.
   await api.listen({ path: home.apiSocket });
@@ -59,6 +62,8 @@ export async function startDaemon(home: Home): Promise<Daemon> {
     async stop() {
       stopTimers();
       ports.stop();
+      scrapes?.close().closeAllConnections();
+      services.audit.close();
       await api.close();
       await Promise.all([sandboxes.settled(), services.pool.close()]);
       await services.broker.close();

@@ -1,10 +1,14 @@
+import { randomUUID } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import { TokenBucket } from '../token-bucket.ts';
 import type { AuditEvent, Outcome, RequestFacts, Subject } from './record.ts';
+import type { Tally } from './tally.ts';
 import type { AuditWriter } from './writer.ts';
 
 const MINUTE_MS = 60_000;
 const COUNT_INTERVAL_MS = 5000;
 const REFUSALS_SHARE = 1 / 16;
+const NAME_REPEAT_MS = 300_000;
 const MAX_TEXT_LENGTH = 2048;
 const MAX_RECENT_REFUSALS = 50;
 
@@ -17,16 +21,26 @@ export class Ledger {
   readonly #onLoss: (error: unknown) => void;
   readonly #requestBytes: TokenBucket;
   readonly #refusalBytes: TokenBucket;
+  readonly #nameBytes: TokenBucket;
+  readonly #tally: Tally;
+  #names: LRUCache<string, true> | undefined;
   #counts: Record<string, number> = {};
   #countTimer: NodeJS.Timeout | undefined;
 
   /** `onLoss` hears of records that could not be written when there was nothing left to refuse. */
-  constructor(writer: AuditWriter, subject: Subject, bytesPerMinute: number, onLoss: (error: unknown) => void) {
+  constructor(
+    { writer, tally }: { writer: AuditWriter; tally: Tally },
+    subject: Subject,
+    bytesPerMinute: number,
+    onLoss: (error: unknown) => void,
+  ) {
     this.#writer = writer;
+    this.#tally = tally;
     this.#subject = subject;
     this.#onLoss = onLoss;
     this.#requestBytes = new TokenBucket(bytesPerMinute, MINUTE_MS);
     this.#refusalBytes = new TokenBucket(bytesPerMinute * REFUSALS_SHARE, MINUTE_MS);
+    this.#nameBytes = new TokenBucket(bytesPerMinute * REFUSALS_SHARE, MINUTE_MS);
   }
 
   get isOverBudget(): boolean {
@@ -35,10 +49,12 @@ export class Ledger {
 
   /** Throws `audit_unavailable` if the record was not written. */
   start(facts: RequestFacts): void {
+    this.#tally.noteFindings(facts.findings);
     this.#requestBytes.spend(this.#writer.append(this.#subject, { type: 'start', ...facts, path: clip(facts.path) }));
   }
 
   end(requestId: string, outcome: Outcome): void {
+    this.#tally.note(outcome);
     this.#requestBytes.spend(this.#tryAppend({ type: 'end', requestId, ...outcome }));
   }
 
@@ -53,11 +69,19 @@ export class Ledger {
     const { requestId, method, host, path, operations, rule, error, reason } = event;
     const told = { time: new Date().toISOString(), requestId, method, host, path, operations, rule, error, reason };
     if (this.recentRefusals.push(told) > MAX_RECENT_REFUSALS) this.recentRefusals.shift();
+    this.#tally.note(event);
     const bytes = this.#refusalBytes.isEmpty ? 0 : this.#tryAppend(event);
     this.#refusalBytes.spend(bytes);
-    if (bytes > 0) return;
-    this.#counts[outcome.error] = (this.#counts[outcome.error] ?? 0) + 1;
-    this.#countTimer ??= setTimeout(() => this.flush(), COUNT_INTERVAL_MS);
+    if (bytes === 0) this.#count(outcome.error);
+  }
+
+  /** A name that the guest looked up. It is recorded again only when the answer's time to live has passed. */
+  name(host: string): void {
+    this.#names ??= new LRUCache({ max: 256, ttl: NAME_REPEAT_MS });
+    if (this.#names.has(host)) return;
+    this.#names.set(host, true);
+    if (this.#nameBytes.isEmpty) this.#count('dns_query');
+    else this.#nameBytes.spend(this.#tryAppend({ type: 'dns', requestId: randomUUID(), host }));
   }
 
   /** Writes the refusals that so far are only counted. */
@@ -65,7 +89,13 @@ export class Ledger {
     clearTimeout(this.#countTimer);
     this.#countTimer = undefined;
     if (Object.keys(this.#counts).length === 0) return;
-    if (this.#tryAppend({ type: 'suppressed', verdict: 'deny', counts: this.#counts }) > 0) this.#counts = {};
+    if (this.#tryAppend({ type: 'suppressed', requestId: randomUUID(), verdict: 'deny', counts: this.#counts }) > 0)
+      this.#counts = {};
+  }
+
+  #count(cause: string): void {
+    this.#counts[cause] = (this.#counts[cause] ?? 0) + 1;
+    this.#countTimer ??= setTimeout(() => this.flush(), COUNT_INTERVAL_MS);
   }
 
   #tryAppend(event: AuditEvent): number {

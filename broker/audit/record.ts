@@ -5,10 +5,13 @@ export const AUDIT_VERSION = 1;
 /** Whose traffic a record is about. It comes from the socket, never from the guest. */
 export interface Subject {
   readonly tenant: string;
-  readonly sandbox: string;
+  /** Null for an administrative act that concerns none. */
+  readonly sandbox: string | null;
   /** Null when the broker runs alone. */
   readonly vmm: string | null;
 }
+
+export type Finding = 'foreign_key' | 'echoed_secret' | 'misplaced_placeholder';
 
 /** What is known of a request when it is judged. What could not be read is null. */
 export interface RequestFacts {
@@ -28,6 +31,7 @@ export interface RequestFacts {
   operations?: string[] | undefined;
   /** `by` is missing if nobody answered. */
   approval?: { id: string; by?: string };
+  findings?: Finding[] | undefined;
   secret: string | null;
   secretVersion: number | null;
 }
@@ -39,9 +43,30 @@ export interface Outcome {
   reason?: string;
   /** Overrides the start's, when the address guard refuses what the policy allowed. */
   verdict?: 'allow' | 'deny';
+  /** Of bodies and streams, without heads. */
+  bytesSent?: number;
+  bytesReceived?: number;
+  firstByteMs?: number | undefined;
   durationMs?: number;
+  vendorRequestId?: string | undefined;
+  findings?: Finding[] | undefined;
+  /** Those that were seen in passing, where no rule looked for any. */
+  operations?: string[] | undefined;
   /** How many echoes of a secret were replaced. */
   scrubbed?: number;
+}
+
+/** Something that a person, a program or Outkey itself did. */
+export interface Act {
+  kind: 'lifecycle' | 'admin';
+  /** Such as "sandbox.pause" or "secret.set". */
+  action: string;
+  actor: string;
+  /** The name or id of what it was done to, if that is not the sandbox. */
+  target?: string | undefined;
+  details?: Record<string, string | number | boolean | undefined> | undefined;
+  /** The sandbox's, ending with its parent. */
+  ancestors?: string[] | undefined;
 }
 
 export type AuditEvent =
@@ -51,7 +76,9 @@ export type AuditEvent =
   /** A request or connection that the broker answered itself. */
   | ({ type: 'refusal' } & RequestFacts & Outcome)
   /** Refusals past the sandbox's audit budget, counted by their error. */
-  | { type: 'suppressed'; verdict: 'deny'; counts: Record<string, number> };
+  | { type: 'suppressed'; requestId: string; verdict: 'deny'; counts: Record<string, number> }
+  | { type: 'dns'; requestId: string; host: string }
+  | ({ type: 'act'; requestId: string } & Act);
 
-/** One line of a chain, less its last field, `hash`: the SHA-256 of the line as it is without that field. */
-export type AuditRecord = { v: number; seq: number; prev: string; time: string } & Subject & AuditEvent;
+/** One line of a chain. Its last field, `hash`, is the SHA-256 of the line as it is without that field. */
+export type AuditRecord = { v: number; seq: number; prev: string; time: string; hash: string } & Subject & AuditEvent;

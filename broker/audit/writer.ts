@@ -1,67 +1,91 @@
-import { createHash } from 'node:crypto';
-import { closeSync, fdatasync, fdatasyncSync, fsyncSync, ftruncateSync, mkdirSync, openSync, writeSync } from 'node:fs';
-import { join } from 'node:path';
+import { hash } from 'node:crypto';
+import { closeSync, constants, fdatasync, fdatasyncSync, ftruncateSync, openSync, writeSync } from 'node:fs';
 import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
-import { AUDIT_VERSION, type AuditEvent, type AuditRecord, type Subject } from './record.ts';
+import { fileOf } from './files.ts';
+import { AUDIT_VERSION, type AuditEvent, type Subject } from './record.ts';
 
 const SYNC_DELAY_MS = 50;
 
-/** Appends to one hash chain, in a file that no other writer shares. */
-export class AuditWriter {
-  readonly #fd: number;
-  #size = 0;
-  #seq = 0;
+/** How far a chain has come. */
+export interface Head {
+  readonly records: number;
   /** The first record links to the chain's id, so that a file cannot pass for another. */
-  #prev: string;
+  readonly hash: string;
+  readonly bytes: number;
+}
+
+/** Appends to one hash chain at a time, in a file that the journal has made and no other writer shares. */
+export class AuditWriter {
+  /** Held open, since a worker may no longer walk the path to it when it needs the next file. */
+  readonly #folder: number;
+  #fd: number;
+  #head: Head;
+  #durable: Head;
   #syncTimer: NodeJS.Timeout | undefined;
   /** Set once the file can no longer be trusted to hold what was written. */
   #broken: unknown;
 
   constructor(folder: string, chain: string) {
-    this.#prev = chain;
-    try {
-      mkdirSync(folder, { recursive: true, mode: 0o700 });
-      this.#fd = openSync(join(folder, `${chain}.jsonl`), 'ax', 0o600);
-      const directory = openSync(folder, 'r');
-      fsyncSync(directory);
-      closeSync(directory);
-    } catch (cause) {
-      const message = `Cannot start an audit log in ${folder}: ${messageOf(cause)}.`;
-      throw new OutkeyError('audit_unavailable', message, 'Make it a folder that you can write.', { cause });
-    }
+    this.#folder = openSync(folder, 'r');
+    this.#fd = this.#open(chain);
+    this.#durable = this.#head = { records: 0, hash: chain, bytes: 0 };
+  }
+
+  /** Only this may be signed, or a power cut would look like a cut tail. */
+  get durable(): Head {
+    return this.#durable;
   }
 
   /** Returns the record's size once the kernel has all of it. Otherwise it throws, and leaves no part behind. */
   append(subject: Subject, event: AuditEvent): number {
     if (this.#broken) throw unavailable(this.#broken);
-    const time = new Date().toISOString();
-    const record: AuditRecord = { v: AUDIT_VERSION, seq: this.#seq, prev: this.#prev, time, ...subject, ...event };
-    const json = JSON.stringify(record);
-    const hash = createHash('sha256').update(json).digest('hex');
-    const line = Buffer.from(`${json.slice(0, -1)},"hash":"${hash}"}\n`);
+    const { records: seq, hash: prev, bytes } = this.#head;
+    const json = JSON.stringify({ v: AUDIT_VERSION, seq, prev, time: new Date().toISOString(), ...subject, ...event });
+    const digest = hash('sha256', json);
+    const line = Buffer.from(`${json.slice(0, -1)},"hash":"${digest}"}\n`);
     try {
       for (let written = 0; written < line.length;) written += writeSync(this.#fd, line, written);
     } catch (cause) {
       this.#dropPartialLine();
       throw unavailable(cause);
     }
-    this.#size += line.length;
-    this.#seq += 1;
-    this.#prev = hash;
+    this.#head = { records: seq + 1, hash: digest, bytes: bytes + line.length };
     this.#syncTimer ??= setTimeout(() => this.#sync(), SYNC_DELAY_MS);
     return line.length;
   }
 
-  close(): void {
-    clearTimeout(this.#syncTimer);
+  /** Goes on in another chain, and gives the last head of this one. */
+  rotate(chain: string): Head {
+    const last = this.#flush();
+    const [old, next] = [this.#fd, this.#open(chain)];
+    this.#fd = next;
+    this.#durable = this.#head = { records: 0, hash: chain, bytes: 0 };
+    closeSync(old);
+    return last;
+  }
+
+  close(): Head {
+    const last = this.#flush();
     this.#broken = new Error('it is closed');
+    for (const fd of [this.#fd, this.#folder]) closeSync(fd);
+    return last;
+  }
+
+  #open(chain: string): number {
+    return openSync(fileOf(`/proc/self/fd/${this.#folder}`, chain), constants.O_WRONLY | constants.O_APPEND);
+  }
+
+  #flush(): Head {
+    if (this.#broken) throw unavailable(this.#broken);
+    clearTimeout(this.#syncTimer);
+    this.#syncTimer = undefined;
     fdatasyncSync(this.#fd);
-    closeSync(this.#fd);
+    return this.#head;
   }
 
   #dropPartialLine(): void {
     try {
-      ftruncateSync(this.#fd, this.#size);
+      ftruncateSync(this.#fd, this.#head.bytes);
     } catch (error) {
       this.#broken = error;
     }
@@ -69,7 +93,13 @@ export class AuditWriter {
 
   #sync(): void {
     this.#syncTimer = undefined;
-    fdatasync(this.#fd, (error) => (this.#broken ??= error));
+    const [fd, head] = [this.#fd, this.#head];
+    fdatasync(fd, (error) => {
+      // A rotation has synced that file itself.
+      if (fd !== this.#fd) return;
+      this.#broken ??= error;
+      if (!this.#broken && head.records > this.#durable.records) this.#durable = head;
+    });
   }
 }
 

@@ -1,7 +1,6 @@
 import type { Config } from '../../core/config.ts';
 import type { Database } from '../../core/database.ts';
-import { OutkeyError } from '../../core/errors.ts';
-import type { Home } from '../../core/home.ts';
+import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
 import type { Kms } from '../../core/kms/kms.ts';
 import { LocalKms } from '../../core/kms/local.ts';
 import { openKms } from '../../core/kms/open.ts';
@@ -9,14 +8,15 @@ import type { Secret } from '../../core/secret.ts';
 import type { GuestValues } from '../credentials/minter.ts';
 import { secretsOf } from '../credentials/minters.ts';
 import type { Limit, Policy } from '../policy/model.ts';
-import type { Dialer } from '../proxy/dial.ts';
 import { Sources } from '../sources/sources.ts';
 import type { Identity } from '../tls/certificates.ts';
-import { type Approval, Approvals } from './approvals.ts';
+import { Approvals } from './approvals.ts';
 import { CertificateAuthorities } from './ca.ts';
+import { Chains } from './chains.ts';
 import { guestValuesOf } from './guest-values.ts';
 import { Journal } from './journal.ts';
 import { Keys } from './keys.ts';
+import { Outbound } from './outbound.ts';
 import { Overlays } from './overlays.ts';
 import { Policies } from './policies.ts';
 import { checkSecrets } from './sealed-hosts.ts';
@@ -46,10 +46,9 @@ export class Authority {
   readonly overlays: Overlays;
   readonly approvals: Approvals;
   readonly journal: Journal;
-  readonly #config: Config;
+  readonly outbound: Outbound;
   readonly authorities: CertificateAuthorities;
   readonly #store: Store;
-  #dial: Dialer | undefined;
 
   /** Succeeds while the KMS is down. The caller keeps ownership of `database`. */
   static async open({
@@ -72,21 +71,18 @@ export class Authority {
     this.authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
     this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
-    this.#config = config;
     this.overlays = new Overlays(store);
     this.approvals = new Approvals(store, config.approvals.timeoutSeconds);
-    this.journal = new Journal(store, home.audit);
+    this.journal = new Journal(
+      new Chains(store, home.audit, () => this.signingKey(DEFAULT_TENANT, 'audit')),
+      config.audit.rotateMiB,
+    );
+    this.outbound = new Outbound({ store, config, secrets: this.secrets, journal: this.journal });
     this.tokens = new Tokens({
       store,
       stored: new TokenStore(store, this.keys),
       secrets: this.secrets,
-      callIssuer: async (order, secrets) =>
-        (await import('./issuer-call.ts')).callIssuer(
-          order,
-          secrets,
-          await this.#dialer(),
-          await this.journal.writer(),
-        ),
+      callIssuer: (order, secrets) => this.outbound.callIssuer(order, secrets),
     });
   }
 
@@ -139,26 +135,12 @@ export class Authority {
     };
   }
 
-  signingKey(tenant: string, purpose: 'workloads'): Promise<Buffer> {
+  signingKey(tenant: string, purpose: 'workloads' | 'audit'): Promise<Buffer> {
     return signingKey(this.#store, this.keys, { tenant, purpose });
   }
 
   reserve(tenant: string, limits: readonly Limit[]): Promise<Excess | undefined> {
     return reserve(this.#store, tenant, limits);
-  }
-
-  /** Calls the approval webhook, if there is one. */
-  async announce(tenant: string, approval: Approval): Promise<void> {
-    const { webhook } = this.#config.approvals;
-    if (!webhook) return;
-    const key = await this.secrets.open(tenant, webhook.secret);
-    if (!key) throw new OutkeyError('missing_secret', `The secret "${webhook.secret}" is not set.`, 'Set it.');
-    await (await import('./webhook.ts')).announce(approval, webhook.url, key.value, await this.#dialer());
-  }
-
-  /** Loaded late, since most commands send nothing. */
-  async #dialer(): Promise<Dialer> {
-    return (this.#dial ??= (await import('../proxy/dial.ts')).createDialer(this.#config.upstream));
   }
 
   async #secretsOf(tenant: string): Promise<Map<string, SecretInfo>> {

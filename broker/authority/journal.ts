@@ -1,34 +1,52 @@
-import { randomBytes } from 'node:crypto';
+import { randomUUID } from 'node:crypto';
+import type { Act, Subject } from '../audit/record.ts';
 import { AuditWriter } from '../audit/writer.ts';
-import type { Store } from './tables.ts';
+import type { ChainId, Chains } from './chains.ts';
+import { Keeper, type Scribe } from './keeper.ts';
 
-/** The audit log's chains, and this process's own among them. */
+/** This process's part in the audit log: a chain of its own, and the signing of its workers'. */
 export class Journal {
-  readonly #store: Store;
-  readonly #folder: string;
-  #writer: Promise<AuditWriter> | undefined;
+  readonly chains: Chains;
+  /** Hears of an act that could not be recorded, and of a chain that could not be signed. */
+  report: (error: unknown) => void = () => {};
+  readonly #maxBytes: number;
+  #own: Promise<{ writer: AuditWriter; keeper: Keeper }> | undefined;
 
-  constructor(store: Store, folder: string) {
-    this.#store = store;
-    this.#folder = folder;
+  constructor(chains: Chains, rotateMiB: number) {
+    this.chains = chains;
+    this.#maxBytes = rotateMiB * 2 ** 20;
   }
 
-  /** Records that a chain exists before its file does, so that a deleted file shows. */
-  async registerChain(): Promise<string> {
-    const now = new Date().toISOString();
-    const id = `${now.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
-    await this.#store.insertInto('audit_chains').values({ id, opened_at: now }).execute();
-    return id;
+  keep(id: ChainId, scribe: Scribe): Keeper {
+    return new Keeper(this.chains, id, scribe, { maxBytes: this.#maxBytes, report: (error) => this.report(error) });
   }
 
   /** Opened at first use. */
-  writer(): Promise<AuditWriter> {
-    this.#writer ??= this.registerChain().then((chain) => new AuditWriter(this.#folder, chain));
-    this.#writer.catch(() => (this.#writer = undefined));
-    return this.#writer;
+  async writer(): Promise<AuditWriter> {
+    this.#own ??= this.chains.register().then((id) => {
+      const writer = new AuditWriter(this.chains.folder, id.chain);
+      return { writer, keeper: this.keep(id, { head: () => writer.durable, rotate: (chain) => writer.rotate(chain) }) };
+    });
+    this.#own.catch(() => (this.#own = undefined));
+    return (await this.#own).writer;
+  }
+
+  /** It never fails, since a full disk must not keep anyone from revoking or removing. */
+  async record({
+    tenant,
+    sandbox = null,
+    vmm = null,
+    ...act
+  }: Act & Pick<Subject, 'tenant'> & Partial<Subject>): Promise<void> {
+    try {
+      (await this.writer()).append({ tenant, sandbox, vmm }, { type: 'act', requestId: randomUUID(), ...act });
+    } catch (error) {
+      this.report(error);
+    }
   }
 
   async close(): Promise<void> {
-    (await this.#writer?.catch(() => undefined))?.close();
+    const own = await this.#own?.catch(() => undefined);
+    await own?.keeper.close(() => own.writer.close()).catch(this.report);
   }
 }

@@ -61,9 +61,9 @@ export class Overlays {
     return row?.guardrails ?? undefined;
   }
 
-  /** Without a source it removes them. Faulty ones leave the old in force. */
-  async setGuardrails(tenant: string, source: { text: string; file: string } | undefined): Promise<void> {
-    if (source) checkGuardrails(source.text, source.file);
+  /** Without a source it removes them. Faulty ones leave the old in force. Gives the hash of their text. */
+  async setGuardrails(tenant: string, source: { text: string; file: string } | undefined): Promise<string | undefined> {
+    const hash = source && checkGuardrails(source.text, source.file);
     await this.#change(tenant, (tx) =>
       tx
         .updateTable('overlays')
@@ -71,6 +71,7 @@ export class Overlays {
         .where('tenant', '=', tenant)
         .execute(),
     );
+    return hash;
   }
 
   /** `policy` is the sandbox's own, which the grant must fit. */
@@ -154,10 +155,10 @@ export class Overlays {
   }
 }
 
-function checkGuardrails(text: string, file: string): void {
-  parseLayer('guardrails', text, file);
+function checkGuardrails(text: string, file: string): string {
+  const { hash } = parseLayer('guardrails', text, file);
   const [failure] = failingTests(parsePolicy(text, file));
-  if (!failure) return;
+  if (!failure) return hash;
   throw new OutkeyError(
     'invalid_policy',
     `${file}:${failure.test.line}: The guardrails fail this test of their own.`,

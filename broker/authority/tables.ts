@@ -1,4 +1,4 @@
-import type { Kysely } from 'kysely';
+import type { Generated, Kysely } from 'kysely';
 import { type Database, migrate, type Migration, statements } from '../../core/database.ts';
 
 export interface Tables {
@@ -52,7 +52,13 @@ export interface Tables {
     expires_at: string;
   };
   /** A chain belongs to a writer, which serves every tenant. The records in it carry theirs. */
-  audit_chains: { id: string; opened_at: string };
+  audit_chains: {
+    id: string;
+    number: number;
+    opened_at: string;
+    checkpoint: string | null;
+    shipped_bytes: Generated<number>;
+  };
 }
 
 export type Store = Kysely<Tables>;
@@ -141,6 +147,12 @@ const MIGRATIONS: readonly Migration[] = [
       note text,
       created_at text not null,
       expires_at text not null)`,
+  ),
+  statements(
+    `alter table audit_chains add column number integer`,
+    `alter table audit_chains add column checkpoint text`,
+    `alter table audit_chains add column shipped_bytes bigint not null default 0`,
+    `create unique index audit_chains_number on audit_chains (number)`,
   ),
 ];
 

@@ -16,7 +16,11 @@ const OPCODE_MASK = 0x7800;
 const ERROR_MASK = 0x000f;
 
 /** The reply to a datagram, or undefined if it is not a query. */
-export function answerQuery(datagram: Buffer, opaque: readonly Opaque[] = []): Buffer | undefined {
+export function answerQuery(
+  datagram: Buffer,
+  opaque: readonly Opaque[] = [],
+  heard?: (name: string) => void,
+): Buffer | undefined {
   if (datagram.length < HEADER_BYTES || datagram.length > MAX_QUERY_BYTES) return undefined;
   const id = datagram.readUInt16BE(0);
   const asked = datagram.readUInt16BE(2);
@@ -24,7 +28,9 @@ export function answerQuery(datagram: Buffer, opaque: readonly Opaque[] = []): B
   const flags = (asked & (OPCODE_MASK | dnsPacket.RECURSION_DESIRED)) | dnsPacket.RECURSION_AVAILABLE;
   if (asked & OPCODE_MASK) return dnsPacket.encode({ type: 'response', id, flags: flags | NOT_IMPLEMENTED });
   try {
-    return dnsPacket.encode({ type: 'response', id, flags, ...respondTo(dnsPacket.decode(datagram), opaque) });
+    const response = respondTo(dnsPacket.decode(datagram), opaque);
+    heard?.(response.questions?.[0]?.name.toLowerCase() ?? '');
+    return dnsPacket.encode({ type: 'response', id, flags, ...response });
   } catch {
     return dnsPacket.encode({ type: 'response', id, flags: flags | FORMAT_ERROR });
   }

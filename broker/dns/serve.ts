@@ -9,7 +9,10 @@ export function serveDns(socket: Socket, sandbox: SandboxContext): void {
   socket.on('error', () => {});
   socket.on('message', (datagram, { address, port }) => {
     // A raw socket can claim port 0, and `send` would throw.
-    const reply = port === 0 ? undefined : answerQuery(datagram, sandbox.inForce.current.opaque);
+    const reply =
+      port === 0
+        ? undefined
+        : answerQuery(datagram, sandbox.inForce.current.opaque, (name) => sandbox.ledger.name(name));
     if (!reply || !isAnswer(reply)) sandbox.ledger.refusal(newFacts(sandbox, { port: 53 }), MALFORMED);
     if (reply) socket.send(reply, port, address);
   });

@@ -1,6 +1,5 @@
 // Everything that can refuse a request: canonicalise → judge → screen keys → ask → lease → count.
 import type { RequestFacts } from '../audit/record.ts';
-import type { RequestHead } from '../credentials/message.ts';
 import { minterFor } from '../credentials/minters.ts';
 import { signsBody } from '../credentials/sigv4.ts';
 import { type Allowed, credentialsFor } from '../policy/decide.ts';
@@ -16,6 +15,7 @@ import { leaseAll, missingSecret, provide, type Provision, signingScope } from '
 import { mayHoldKey } from './inspect.ts';
 import { judge } from './judge.ts';
 import { MAX_INSPECTED_BYTES, MAX_KEYED_BODY_BYTES } from './limits.ts';
+import { misplacedPlaceholder } from './observe.ts';
 import { Refusal, unlessAborted } from './refusal.ts';
 import type { ReplyGuard } from './relay.ts';
 import { RequestBody } from './request-body.ts';
@@ -34,7 +34,7 @@ export interface Incoming {
 /** A request on its way. The stages fill in what they learn, so that a refusal is recorded with all that was known. */
 export interface Passage extends Incoming {
   readonly facts: RequestFacts;
-  read?: { readonly head: RequestHead; readonly body: RequestBody };
+  read?: { readonly head: Request; readonly body: RequestBody };
   onEnd?: () => void;
   abort(refusal: Refusal): void;
 }
@@ -63,6 +63,7 @@ export async function clear(sandbox: SandboxContext, passage: Passage): Promise<
     return { ...canonical, answer: selfService(sandbox, target) };
   }
 
+  facts.findings = await unlessAborted(misplacedPlaceholder(sandbox, request), signal);
   const { policy, decision } = await judge(sandbox, passage, request, body);
   requireAuditBudget(sandbox);
   if (decision.rule.answers) return { ...canonical, answer: await tokenAnswer(sandbox, decision.rule.answers) };

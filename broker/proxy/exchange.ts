@@ -7,6 +7,8 @@ import { clear, type Cleared, type Incoming, type Passage } from './clear.ts';
 import { newFacts, type SandboxContext, toRefusal } from './context.ts';
 import { replyFor } from './dialects.ts';
 import { filterTools } from './filter-tools.ts';
+import { Meter } from './meter.ts';
+import { MAX_OBSERVED_BYTES, observedOperations, protocolOf } from './observe.ts';
 import { jsonReply, type Refusal, sendWhole, unlessAborted } from './refusal.ts';
 import { relay } from './relay.ts';
 import { makeScannable } from './scannable.ts';
@@ -48,19 +50,26 @@ async function answer(sandbox: SandboxContext, passage: Passage): Promise<void> 
     const refusal = toRefusal(sandbox, error);
     // A request that was still held when its client left was never allowed.
     if (refusal.isDenial || (facts.approval && !facts.approval.by)) facts.verdict = 'deny';
+    if (refusal.error === 'foreign_key') facts.findings ??= ['foreign_key'];
+    if (passage.read) facts.operations ??= observedOperations({ ...passage.read.head, body: passage.read.body.known });
     return refuse(passage, refusal, (outcome) => sandbox.ledger.refusal(facts, outcome));
   }
 
-  const startedAt = performance.now();
-  const record = (outcome: Outcome): void =>
+  const unnamed = passage.read && !facts.operations && protocolOf(passage.read.head) ? passage.read : undefined;
+  const meter = new Meter(unnamed ? MAX_OBSERVED_BYTES : 0);
+  const record = (outcome: Outcome): void => {
+    const scrubbed = cleared.guard?.scrubber.count || undefined;
     sandbox.ledger.end(facts.requestId, {
       ...outcome,
       // Any other failure may come after the origin has seen the request.
       ...(outcome.error === 'address_refused' && { verdict: 'deny' }),
-      durationMs: Math.round(performance.now() - startedAt),
-      scrubbed: cleared.guard?.scrubber.count || undefined,
+      ...meter.figures,
+      ...(scrubbed && { scrubbed, findings: ['echoed_secret'] }),
+      // By the body as the guest sent it, which holds no secret.
+      operations: unnamed && observedOperations({ ...unnamed.head, body: unnamed.body.known ?? meter.kept }),
     });
-  await send(sandbox, passage, cleared).then(
+  };
+  await send(sandbox, passage, cleared, meter).then(
     () => record({ status: reply.status ?? null }),
     (error: unknown) => refuse(passage, toRefusal(sandbox, error), record),
   );
@@ -70,6 +79,7 @@ async function send(
   sandbox: SandboxContext,
   { request, reply, signal, read }: Passage,
   cleared: Cleared,
+  meter: Meter,
 ): Promise<void> {
   const { target, provision, guard, wantsHttp2, isListed } = cleared;
   if (cleared.answer) return sendWhole(reply, jsonReply(cleared.answer.status, cleared.answer.json));
@@ -77,12 +87,12 @@ async function send(
   const { head, body } = framed((await provision?.fill(cleared.head)) ?? cleared.head, request.body);
   const isWebSocket = reply.switchProtocols !== undefined;
   const identity = provision?.identity;
-  let received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, identity, signal });
+  let received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, identity, signal, meter });
   if (received.status === 401 && provision?.credential.mint) {
     sandbox.leases.doubt(provision.credential.source).catch(sandbox.report);
   }
   if (isListed && received.status === 200) received = filterTools(makeScannable(received, []), isListed);
-  await relay(received, { reply, method: target.method, guard, signal });
+  await relay(received, { reply, method: target.method, guard, signal, meter });
 }
 
 /** A body that was read is sent from memory, with the length that it has now. */

@@ -127,5 +127,6 @@ export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): P
       });
     });
     body?.pipe(stream);
+    if (outgoing.meter) body?.on('data', outgoing.meter.sent);
   });
 }

@@ -4,6 +4,7 @@ import { codeOf } from '../../core/errors.ts';
 import type { Secret } from '../../core/secret.ts';
 import { fromRawHeaders, type Header, type RequestHead, toRawHeaders } from '../credentials/message.ts';
 import type { Target } from '../policy/model.ts';
+import type { Meter } from './meter.ts';
 import { Refusal } from './refusal.ts';
 
 const REPLY_BUFFER_BYTES = 64 * 1024;
@@ -17,6 +18,7 @@ export interface Outgoing {
   /** A client certificate with its key. */
   readonly identity?: Secret | undefined;
   readonly signal: AbortSignal;
+  readonly meter?: Meter;
 }
 
 export interface Reply {
@@ -72,6 +74,7 @@ export function forward(upstream: Dispatcher, outgoing: Outgoing): Promise<Reply
         // Only now, so that a failed dial leaves the body whole for another protocol.
         const copy = options.body;
         if (body && copy) body.pipe(copy).once('close', () => body.unpipe(copy).resume());
+        if (outgoing.meter) body?.on('data', outgoing.meter.sent);
       },
       onRequestUpgrade({ rawHeaders }, status, _, socket) {
         controller = undefined;

@@ -4,10 +4,9 @@ import type { Policy, Request } from '../policy/model.ts';
 import type { Passage } from './clear.ts';
 import type { SandboxContext } from './context.ts';
 import { MAX_GIT_COMMAND_BYTES, MAX_INSPECTED_BYTES } from './limits.ts';
+import { MAX_RECORDED_OPERATIONS } from './observe.ts';
 import { Refusal } from './refusal.ts';
 import type { RequestBody } from './request-body.ts';
-
-const MAX_RECORDED_OPERATIONS = 20;
 
 export interface Judged {
   readonly policy: Policy;

@@ -7,6 +7,7 @@ import type { Opaque } from '../policy/model.ts';
 import { opaqueFor } from '../policy/opaque.ts';
 import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from './limits.ts';
+import { Meter } from './meter.ts';
 import { CLOSED, Refusal } from './refusal.ts';
 import { splice } from './splice.ts';
 
@@ -57,7 +58,7 @@ export async function passThrough(
   const facts = { ...newFacts(sandbox, { host, port }), scheme: kind, verdict: 'allow' as const, rule: label };
   requireAuditBudget(sandbox);
   sandbox.ledger.start(facts);
-  const startedAt = performance.now();
+  const meter = new Meter();
   let refusal: Refusal | undefined;
   const ended = new AbortController();
   const unwatch = sandbox.inForce.watch(sandbox.inForce.current, (policy) => {
@@ -65,7 +66,7 @@ export async function passThrough(
       ended.abort(new Refusal('policy_changed', 'The policy no longer allows this connection.'));
   });
   try {
-    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), ended.signal);
+    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), { signal: ended.signal, meter });
   } catch (error) {
     refusal = toRefusal(sandbox, error);
     socket.destroy();
@@ -75,7 +76,7 @@ export async function passThrough(
     status: null,
     ...(refusal && { error: refusal.error, reason: refusal.message }),
     ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
-    durationMs: Math.round(performance.now() - startedAt),
+    ...meter.figures,
   });
 }
 

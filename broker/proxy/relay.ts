@@ -4,6 +4,7 @@ import { endToEnd, type Header, tokensOf, valuesOf, without } from '../credentia
 import type { Permit } from '../policy/model.ts';
 import type { GuestReply } from './downstream.ts';
 import type { Reply } from './forward.ts';
+import type { Meter } from './meter.ts';
 import { Refusal } from './refusal.ts';
 import { makeScannable } from './scannable.ts';
 import { MESSAGE_STREAM, MessageScrubber } from './scrub-messages.ts';
@@ -24,6 +25,7 @@ interface Recipient {
   readonly method: string;
   readonly guard: ReplyGuard | undefined;
   readonly signal: AbortSignal;
+  readonly meter: Meter;
 }
 
 /** Streams a reply to the guest. The origin's status text is not passed on. */
@@ -40,32 +42,43 @@ export async function relay(received: Reply, to: Recipient): Promise<void> {
   }
 }
 
-async function relayMessage(received: Reply, { reply, method, guard, signal }: Recipient): Promise<void> {
+async function relayMessage(received: Reply, { reply, method, guard, signal, meter }: Recipient): Promise<void> {
   if (tokensOf(received.headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
     throw new Refusal('upstream_failed', 'The reply has a Transfer-Encoding other than chunked.');
   }
   if (!carriesBody(received, method)) {
     // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
     received.body.resume();
-    return reply.send(received.status, fieldsFor(received.headers, guard));
+    const fields = fieldsFor(received.headers, guard);
+    meter.replied(fields);
+    return reply.send(received.status, fields);
   }
   const { status, headers, body } = guard?.isStrict ? makeScannable(received, guard.permits) : received;
   const scrubber = guard && bodyScrubber(received, guard.scrubber);
   const fields = fieldsFor(headers, guard);
+  meter.replied(fields);
   reply.begin(status, guard?.scrubber.keepsLength === false ? without(fields, 'content-length') : fields);
-  for await (const chunk of body as AsyncIterable<Buffer>)
+  for await (const chunk of body as AsyncIterable<Buffer>) {
+    meter.received(chunk);
     await reply.write(scrubber ? scrubber.push(chunk) : chunk, signal);
+  }
   reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
 }
 
-async function relayWebSocket({ headers }: Reply, origin: Duplex, { reply, guard, signal }: Recipient): Promise<void> {
+async function relayWebSocket(
+  { headers }: Reply,
+  origin: Duplex,
+  { reply, guard, signal, meter }: Recipient,
+): Promise<void> {
   if (!reply.switchProtocols || tokensOf(headers, 'upgrade').join() !== 'websocket') {
     throw new Refusal('upstream_failed', 'The origin switched to a protocol that was not asked for.');
   }
   if (guard && valuesOf(headers, 'sec-websocket-extensions').length > 0) {
     throw new Refusal('unscannable_reply', 'The origin chose a WebSocket extension, which could hide a secret.');
   }
-  await splice(reply.switchProtocols(fieldsFor(headers, guard)), origin, signal, guard && scrubFrames(guard.scrubber));
+  const fields = fieldsFor(headers, guard);
+  meter.replied(fields);
+  await splice(reply.switchProtocols(fields), origin, { signal, meter, filter: guard && scrubFrames(guard.scrubber) });
 }
 
 function carriesBody({ status, headers, isEmpty, isHttp2 }: Reply, method: string): boolean {

@@ -1,13 +1,20 @@
 import type { Duplex, Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { LINGER_MS } from './limits.ts';
+import type { Meter } from './meter.ts';
 import { CLOSED, Refusal } from './refusal.ts';
+
+interface Joint {
+  readonly signal: AbortSignal;
+  readonly meter: Meter;
+  readonly filter?: Transform | undefined;
+}
 
 /**
  * Joins two connections until both directions have ended, or either fails. A side that hangs up is no fault, so it
  * throws only what `filter`, which sees what the origin sends, refuses, or `signal`'s reason if it cut them short.
  */
-export async function splice(guest: Duplex, origin: Duplex, signal: AbortSignal, filter?: Transform): Promise<void> {
+export async function splice(guest: Duplex, origin: Duplex, { signal, meter, filter }: Joint): Promise<void> {
   guest.allowHalfOpen = origin.allowHalfOpen = true;
   // Two pipelines listen to each side, which is enough for Node to warn of a leak.
   for (const side of [guest, origin]) side.setMaxListeners(side.getMaxListeners() * 2);
@@ -25,7 +32,10 @@ export async function splice(guest: Duplex, origin: Duplex, signal: AbortSignal,
   if (signal.aborted) cut();
   signal.addEventListener('abort', cut);
   try {
-    await Promise.all([pipeline(guest, origin), filter ? pipeline(origin, filter, guest) : pipeline(origin, guest)]);
+    const flows = [pipeline(guest, origin), filter ? pipeline(origin, filter, guest) : pipeline(origin, guest)];
+    guest.on('data', meter.sent);
+    origin.on('data', meter.received);
+    await Promise.all(flows);
   } catch {
     if (cause) throw cause;
     if (filter?.errored instanceof Refusal) throw filter.errored;

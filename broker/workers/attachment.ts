@@ -9,6 +9,7 @@ import type { WorkerProcess } from './process.ts';
 import type { WorkerSlot } from './slot.ts';
 
 export interface AttachOptions extends Subject, Trust {
+  readonly sandbox: string;
   readonly policy: Policy;
   /** Without one, it has no ancestors and is not narrowed. */
   readonly standing?: Standing;

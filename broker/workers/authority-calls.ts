@@ -42,7 +42,7 @@ export function authorityCalls(
       const { tenant } = own(sandbox);
       const opened = await authority.approvals.open({ tenant, sandbox }, fingerprint, question);
       if (opened?.isNew) {
-        authority
+        authority.outbound
           .announce(tenant, opened.approval)
           .catch((error: unknown) => log.error({ err: error }, 'the approval webhook failed'));
       }

@@ -1,7 +1,7 @@
 import { messageOf } from '../../core/errors.ts';
 
 /** In the range that Debian reserves and never assigns. Unlike `nobody`, it is shared with no other service. */
-const UNPRIVILEGED_ID = 65_533;
+export const UNPRIVILEGED_ID = 65_533;
 
 /** Does nothing unless this process is root's. Start it with UV_USE_IO_URING=0, or a ring would keep root's rights. */
 export async function dropPrivileges(): Promise<void> {

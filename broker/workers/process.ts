@@ -1,8 +1,13 @@
 import { type ChildProcess, fork } from 'node:child_process';
+import { chown } from 'node:fs/promises';
 import { createInterface } from 'node:readline';
 import type { Logger } from 'pino';
 import { patience } from '../../core/patience.ts';
+import { fileOf } from '../audit/files.ts';
+import type { Journal } from '../authority/journal.ts';
+import type { Keeper } from '../authority/keeper.ts';
 import { Channel, type Handlers } from './channel.ts';
+import { UNPRIVILEGED_ID } from './privileges.ts';
 import type { ParentCalls, WorkerCalls, WorkerSettings } from './protocol.ts';
 
 const START_DEADLINE_MS = patience(60_000);
@@ -25,8 +30,15 @@ export class WorkerProcess {
   readonly #child: ChildProcess;
   readonly #channel: Channel<WorkerCalls, ParentCalls>;
   readonly #log: Logger;
+  #keeper: Keeper | undefined;
 
-  static async start(settings: WorkerSettings, authority: AuthorityHandlers, log: Logger): Promise<WorkerProcess> {
+  static async start(
+    common: Omit<WorkerSettings, 'auditFolder' | 'auditChain'>,
+    authority: AuthorityHandlers,
+    { journal, log }: { journal: Journal; log: Logger },
+  ): Promise<WorkerProcess> {
+    const id = await journal.chains.register();
+    const settings = { ...common, auditFolder: journal.chains.folder, auditChain: id.chain };
     let onLoaded = (): void => {};
     const loaded = new Promise<void>((resolve) => (onLoaded = resolve));
     const worker = new WorkerProcess({ ...authority, loaded: onLoaded }, log);
@@ -37,6 +49,12 @@ export class WorkerProcess {
       await worker.stop();
       throw error;
     }
+    const keeper = journal.keep(id, {
+      head: () => worker.call('auditHead', null),
+      rotate: (chain) => lending(fileOf(settings.auditFolder, chain), () => worker.call('rotateAudit', chain)),
+    });
+    worker.#keeper = keeper;
+    void worker.exited.then(() => keeper.abandon());
     worker.#log.info('broker worker started');
     return worker;
   }
@@ -68,12 +86,20 @@ export class WorkerProcess {
     return this.#child.connected;
   }
 
-  call<Name extends keyof WorkerCalls>(method: Name, ...args: Parameters<WorkerCalls[Name]>): Promise<unknown> {
+  call<Name extends keyof WorkerCalls>(
+    method: Name,
+    ...args: Parameters<WorkerCalls[Name]>
+  ): Promise<ReturnType<WorkerCalls[Name]>> {
     return this.#within(CALL_DEADLINE_MS, this.#channel.call(method, ...args));
   }
 
   /** A worker takes the end of its channel as the order to finish its records and exit. */
   async stop(): Promise<void> {
+    const keeper = this.#keeper;
+    this.#keeper = undefined;
+    await keeper
+      ?.close(() => this.call('finish', null))
+      .catch((error: unknown) => this.#log.error({ err: error }, 'audit chain left open'));
     if (this.#child.connected) this.#child.disconnect();
     await this.#within(CALL_DEADLINE_MS, this.exited);
   }
@@ -85,4 +111,11 @@ export class WorkerProcess {
     }, deadlineMs);
     return work.finally(() => clearTimeout(timer));
   }
+}
+
+/** A worker that has given up root owns its next file just long enough to open it. */
+async function lending<Result>(file: string, open: () => Promise<Result>): Promise<Result> {
+  if (process.getuid?.() !== 0) return open();
+  await chown(file, UNPRIVILEGED_ID, -1);
+  return open().finally(() => chown(file, 0, -1));
 }

@@ -3,6 +3,8 @@ import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { BrokerLimits, UpstreamConfig } from '../../core/config.ts';
 import type { Subject } from '../audit/record.ts';
+import type { Counts } from '../audit/tally.ts';
+import type { Head } from '../audit/writer.ts';
 import type { Answer, Question } from '../authority/approvals.ts';
 import type { Lease } from '../authority/authority.ts';
 import type { Excess } from '../authority/usage.ts';
@@ -20,6 +22,7 @@ export interface WorkerSettings {
 
 export interface Assignment extends Subject, Trust {
   readonly policy: Policy;
+  readonly sandbox: string;
   readonly proxyToken: string | undefined;
 }
 
@@ -30,6 +33,11 @@ export type WorkerCalls = {
   serveDns(sandbox: string, socket: DatagramSocket): void;
   setPolicy(change: { sandbox: string; policy: Policy }): void;
   detach(sandbox: string): void;
+  auditHead(nothing: null): Head;
+  /** Each gives the last head of the chain that it closes. `finish` first detaches every sandbox. */
+  rotateAudit(chain: string): Head;
+  finish(nothing: null): Head;
+  takeTally(nothing: null): Counts;
 };
 
 type RevealedLease = Omit<Lease, 'value' | 'retired'> & { value: string; retired: string | undefined };

@@ -3,7 +3,8 @@ import type { Server } from 'node:net';
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { Ledger } from '../audit/ledger.ts';
-import { AuditWriter } from '../audit/writer.ts';
+import { Tally } from '../audit/tally.ts';
+import { AuditWriter, type Head } from '../audit/writer.ts';
 import { serveDns } from '../dns/serve.ts';
 import type { Policy } from '../policy/model.ts';
 import { Acceptor } from '../proxy/accept.ts';
@@ -27,19 +28,21 @@ interface Served {
 
 /** The sandboxes that one worker process serves, and the little that they share. */
 export class Worker {
+  readonly audit: AuditWriter;
+  readonly tally = new Tally();
   readonly #limits: WorkerSettings['limits'];
   readonly #parent: Channel<ParentCalls, WorkerCalls>;
   readonly #report: (error: unknown) => void;
-  readonly #audit: AuditWriter;
   readonly #dialer: Dialer;
   readonly #leaves: Leaves;
   readonly #sandboxes = new Map<string, Served>();
+  #closed: Promise<Head> | undefined;
 
   constructor(settings: WorkerSettings, parent: Channel<ParentCalls, WorkerCalls>, report: (error: unknown) => void) {
     this.#limits = settings.limits;
     this.#parent = parent;
     this.#report = report;
-    this.#audit = new AuditWriter(settings.auditFolder, settings.auditChain);
+    this.audit = new AuditWriter(settings.auditFolder, settings.auditChain);
     this.#dialer = createDialer(settings.upstream);
     this.#leaves = new Leaves((trust) => parent.call('issuer', trust));
   }
@@ -50,7 +53,12 @@ export class Worker {
     const context: SandboxContext = {
       trust: { tenant: subject.tenant, root },
       inForce: new PolicyInForce(policy),
-      ledger: new Ledger(this.#audit, subject, limits.auditKiBPerMinute * 1024, this.#report),
+      ledger: new Ledger(
+        { writer: this.audit, tally: this.tally },
+        subject,
+        limits.auditKiBPerMinute * 1024,
+        this.#report,
+      ),
       leases: this.#leasesFor(sandbox),
       waitingRoom: new WaitingRoom({
         ask: (fingerprint, question) => this.#parent.call('ask', { sandbox, fingerprint, question }),
@@ -90,9 +98,10 @@ export class Worker {
     served.context.ledger.flush();
   }
 
-  async close(): Promise<void> {
-    await Promise.all([...this.#sandboxes.keys()].map((sandbox) => this.detach(sandbox)));
-    this.#audit.close();
+  close(): Promise<Head> {
+    return (this.#closed ??= Promise.all([...this.#sandboxes.keys()].map((sandbox) => this.detach(sandbox))).then(() =>
+      this.audit.close(),
+    ));
   }
 
   #leasesFor(sandbox: string): Leases {

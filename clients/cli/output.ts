@@ -2,14 +2,32 @@
 import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { printable } from '../../core/text.ts';
 
+const BATCH_CHARACTERS = 64 * 1024;
+
 export function printLine(line: string): void {
   process.stdout.write(`${printable(line)}\n`);
 }
 
-/** One JSON Lines record. It escapes the controls that JSON allows raw but a terminal would obey. */
 export function printJson(value: unknown): void {
+  process.stdout.write(jsonLine(value));
+}
+
+/** One JSON Lines record. It escapes the controls that JSON allows raw but a terminal would obey. */
+export function jsonLine(value: unknown): string {
   const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
-  process.stdout.write(`${JSON.stringify(value).replace(/[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g, escape)}\n`);
+  return `${JSON.stringify(value).replace(/[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g, escape)}\n`;
+}
+
+/** For output of any length: it waits for a slow reader, and stops for one that has gone. The text goes out as it is. */
+export async function printAll(pieces: Iterable<string>): Promise<void> {
+  let batch = '';
+  const flush = (): Promise<unknown> => new Promise((resolve) => process.stdout.write(batch, resolve));
+  for (const piece of pieces) {
+    if ((batch += piece).length < BATCH_CHARACTERS) continue;
+    if (await flush()) return;
+    batch = '';
+  }
+  if (batch !== '') await flush();
 }
 
 export function printTable(header: readonly string[], rows: readonly (readonly string[])[]): void {

@@ -3,6 +3,7 @@ import { request, type IncomingMessage } from 'node:http';
 import type { Readable } from 'node:stream';
 import { codeOf, messageOf, OutkeyError, type ErrorCode } from '../../core/errors.ts';
 import type { ErrorBody } from '../../orchestrator/api/schemas.ts';
+import { localActor } from './actor.ts';
 
 type Method = 'GET' | 'POST' | 'PUT' | 'DELETE';
 
@@ -21,6 +22,7 @@ export class DaemonAbsent extends OutkeyError {
 
 export class Transport {
   readonly #socketPath: string;
+  readonly #actor = localActor();
 
   constructor(socketPath: string) {
     this.#socketPath = socketPath;
@@ -48,7 +50,7 @@ export class Transport {
   /** Resolves with a successful response, whose body the caller must read. */
   async open(method: Method, path: string, { json, bytes, signal }: CallOptions = {}): Promise<IncomingMessage> {
     const type = json ? 'application/json' : bytes && 'application/octet-stream';
-    const headers = type ? { 'content-type': type } : {};
+    const headers = { 'x-outkey-actor': this.#actor, ...(type && { 'content-type': type }) };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const outgoing = request({ socketPath: this.#socketPath, agent: false, method, path, headers, signal }, resolve);
       outgoing.on('error', (error) => reject(this.#explain(error)));

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { recordLifecycle } from '../sandbox/acts.ts';
 import { checkpoint, removeCheckpoint, rollBack } from '../sandbox/checkpoint.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Api } from './http.ts';
@@ -20,7 +21,9 @@ export function checkpointRoutes(api: Api, sandboxes: Sandboxes): void {
     { schema: { params: sandboxParams, body: checkpointBody, response: { 201: checkpointView } } },
     async ({ actor, params, body }, reply) => {
       const sandbox = sandboxes.get(actor, params.id);
-      return reply.code(201).send(await sandbox.serially(() => checkpoint(sandbox, 'manual', body.name)));
+      const taken = await sandbox.serially(() => checkpoint(sandbox, 'manual', body.name));
+      await recordLifecycle(sandbox, actor, 'checkpoint.take', { checkpoint: taken.id, name: body.name });
+      return reply.code(201).send(taken);
     },
   );
 
@@ -38,6 +41,7 @@ export function checkpointRoutes(api: Api, sandboxes: Sandboxes): void {
     async ({ actor, params }, reply) => {
       const sandbox = sandboxes.get(actor, params.id);
       await sandbox.serially(() => removeCheckpoint(sandbox, params.checkpoint));
+      await recordLifecycle(sandbox, actor, 'checkpoint.remove', { checkpoint: params.checkpoint });
       return reply.code(204).send();
     },
   );
@@ -46,6 +50,10 @@ export function checkpointRoutes(api: Api, sandboxes: Sandboxes): void {
     '/v1/sandboxes/:id/rollback',
     { schema: { params: sandboxParams, body: rollbackBody, response: { 200: sandboxView } } },
     ({ actor, params, body }) =>
-      change(sandboxes.get(actor, params.id), (sandbox) => rollBack(sandbox, body.checkpoint, body)),
+      change(
+        sandboxes.get(actor, params.id),
+        { actor, action: 'sandbox.rollback', details: { checkpoint: body.checkpoint } },
+        (sandbox) => rollBack(sandbox, body.checkpoint, body),
+      ),
   );
 }

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { download, fileSchema, listFiles, statFile, upload, watchFiles } from '../guest/files.ts';
+import { recordLifecycle } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { visit, visitStreaming, visitUntilDone } from '../sandbox/visit.ts';
 import { bodyBytes, callerLeft, streamBytes, streamLines, type Api } from './http.ts';
@@ -41,6 +42,7 @@ export function fileRoutes(api: Api, sandboxes: Sandboxes): void {
   ] as const) {
     api.get(`${FILES}/${route}`, { schema }, async (request, reply) => {
       const sandbox = sandboxes.get(request.actor, request.params.id);
+      await recordLifecycle(sandbox, request.actor, 'files.read', { path: request.query.path });
       const { diskMiB, memoryMiB } = (await sandbox.template()).shape;
       const maxBytes = (diskMiB + memoryMiB + ROOT_MIB) * MIB;
       await streamBytes(reply, (signal) =>
@@ -50,9 +52,9 @@ export function fileRoutes(api: Api, sandboxes: Sandboxes): void {
 
     api.put(`${FILES}/${route}`, { schema: { params, querystring: uploadQuery } }, async (request, reply) => {
       const [source, left] = [bodyBytes(request, reply), callerLeft(reply)];
-      await visit(sandboxes.get(request.actor, request.params.id), (agent) =>
-        upload(agent, { ...request.query, op: into }, source, left),
-      );
+      const sandbox = sandboxes.get(request.actor, request.params.id);
+      await recordLifecycle(sandbox, request.actor, 'files.write', { path: request.query.path });
+      await visit(sandbox, (agent) => upload(agent, { ...request.query, op: into }, source, left));
       return reply.code(204).send();
     });
   }

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Ports } from '../ports/ports.ts';
+import { recordLifecycle } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Api } from './http.ts';
 import { portBody, portParams as params } from './schemas.ts';
@@ -8,14 +9,17 @@ const PORT = '/v1/sandboxes/:id/ports/:port';
 const response = { 200: z.object({ port: z.int(), url: z.string(), token: z.string() }) };
 
 export function portRoutes(api: Api, sandboxes: Sandboxes, ports: Ports): void {
-  api.put(PORT, { schema: { params, body: portBody, response } }, (request) => {
+  api.put(PORT, { schema: { params, body: portBody, response } }, async (request) => {
     const sandbox = sandboxes.get(request.actor, request.params.id);
-    return sandbox.serially(() => ports.open(sandbox, request.params.port, request.body.listen));
+    const opened = await sandbox.serially(() => ports.open(sandbox, request.params.port, request.body.listen));
+    await recordLifecycle(sandbox, request.actor, 'port.open', { port: request.params.port });
+    return opened;
   });
 
   api.delete(PORT, { schema: { params } }, async (request, reply) => {
     const sandbox = sandboxes.get(request.actor, request.params.id);
     await sandbox.serially(() => ports.close(sandbox, request.params.port));
+    await recordLifecycle(sandbox, request.actor, 'port.close', { port: request.params.port });
     return reply.code(204).send();
   });
 }

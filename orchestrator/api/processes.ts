@@ -1,7 +1,10 @@
 import { z } from 'zod';
 import { processSchema } from '../guest/agent.ts';
+import { recordLifecycle } from '../sandbox/acts.ts';
 import { execute, feedInput, followOutput, signalCommand, startCommand } from '../sandbox/commands.ts';
+import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import type { Actor } from '../sandbox/services.ts';
 import { visitUntilDone } from '../sandbox/visit.ts';
 import { bodyBytes, callerLeft, streamLines, type Api } from './http.ts';
 import { execBody, execResult, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';
@@ -10,17 +13,31 @@ import { signalBody, startBody, startResult, terminalSize, type OutputLine } fro
 const PROCESSES = '/v1/sandboxes/:id/processes';
 
 export function processRoutes(api: Api, sandboxes: Sandboxes): void {
+  /** Only the program is recorded, since its arguments may hold anything. */
+  async function toRunIn(
+    actor: Actor,
+    id: string,
+    { command, user }: { command: string[]; user: string },
+  ): Promise<Sandbox> {
+    const sandbox = sandboxes.get(actor, id);
+    await recordLifecycle(sandbox, actor, 'sandbox.exec', { program: /^\S{0,128}/.exec(command[0] ?? '')?.[0], user });
+    return sandbox;
+  }
+
   api.post(
     '/v1/sandboxes/:id/exec',
     { schema: { params: sandboxParams, body: execBody, response: { 200: execResult } } },
-    ({ actor, params, body }, reply) => execute(sandboxes.get(actor, params.id), body, callerLeft(reply)),
+    async ({ actor, params, body }, reply) => {
+      const left = callerLeft(reply);
+      return execute(await toRunIn(actor, params.id, body), body, left);
+    },
   );
 
   api.post(
     PROCESSES,
     { schema: { params: sandboxParams, body: startBody, response: { 201: startResult } } },
     async (request, reply) => {
-      const sandbox = sandboxes.get(request.actor, request.params.id);
+      const sandbox = await toRunIn(request.actor, request.params.id, request.body);
       const started = await startCommand(sandbox, request.body);
       const { news: notice } = sandbox;
       sandbox.news = undefined;

@@ -1,11 +1,13 @@
 import { once } from 'node:events';
 import { z } from 'zod';
+import { recordLifecycle } from '../sandbox/acts.ts';
 import { branch, create } from '../sandbox/create.ts';
 import { pause } from '../sandbox/pause.ts';
 import { remove } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import type { Actor } from '../sandbox/services.ts';
 import { callerLeft, streamLines, type Api } from './http.ts';
 import { branchBody, createBody, resumeBody, sandboxParams, sandboxView, type SandboxView } from './schemas.ts';
 
@@ -20,7 +22,7 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
       const left = callerLeft(reply);
       const sandbox = await create(sandboxes, actor, body);
       // Nobody would ever learn its id.
-      if (left.aborted) await removeInTurn(sandbox);
+      if (left.aborted) await removeInTurn(sandbox, actor);
       return reply.code(201).send(await view(sandbox));
     },
   );
@@ -33,7 +35,7 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
         yield await view(sandbox);
         if (!left.aborted) await once(left, 'abort');
       } finally {
-        await removeInTurn(sandbox);
+        await removeInTurn(sandbox, actor);
       }
     }),
   );
@@ -43,16 +45,16 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
   api.get('/v1/sandboxes/:id', { schema: one }, ({ actor, params }) => view(sandboxes.get(actor, params.id)));
 
   api.delete('/v1/sandboxes/:id', { schema: { params: sandboxParams } }, async ({ actor, params }, reply) => {
-    await removeInTurn(sandboxes.get(actor, params.id));
+    await removeInTurn(sandboxes.get(actor, params.id), actor);
     return reply.code(204).send();
   });
 
   api.post('/v1/sandboxes/:id/pause', { schema: one }, ({ actor, params }) =>
-    change(sandboxes.get(actor, params.id), pause),
+    change(sandboxes.get(actor, params.id), { actor, action: 'sandbox.pause' }, pause),
   );
 
   api.post('/v1/sandboxes/:id/resume', { schema: { ...one, body: resumeBody } }, ({ actor, params, body }) =>
-    change(sandboxes.get(actor, params.id), (sandbox) => resume(sandbox, body)),
+    change(sandboxes.get(actor, params.id), { actor, action: 'sandbox.resume' }, (sandbox) => resume(sandbox, body)),
   );
 
   api.post(
@@ -61,19 +63,27 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
     async ({ actor, params, body }, reply) => {
       const left = callerLeft(reply);
       const children = await branch(sandboxes, actor, sandboxes.get(actor, params.id), body.count);
-      if (left.aborted) await Promise.all(children.map(removeInTurn));
+      if (left.aborted) await Promise.all(children.map((child) => removeInTurn(child, actor)));
       return reply.code(201).send(await views(children));
     },
   );
 }
 
-/** Runs an operation in the sandbox's turn, and shows the sandbox as that left it. */
-export function change(sandbox: Sandbox, operation: (sandbox: Sandbox) => Promise<void>): Promise<SandboxView> {
-  return sandbox.serially(() => operation(sandbox).then(() => view(sandbox)));
+/** Runs an operation in the sandbox's turn, records it, and shows the sandbox as that left it. */
+export function change(
+  sandbox: Sandbox,
+  { actor, action, details }: { actor: Actor; action: string; details?: Record<string, string> },
+  operation: (sandbox: Sandbox) => Promise<void>,
+): Promise<SandboxView> {
+  return sandbox.serially(async () => {
+    await operation(sandbox);
+    await recordLifecycle(sandbox, actor, action, details);
+    return view(sandbox);
+  });
 }
 
-function removeInTurn(sandbox: Sandbox): Promise<void> {
-  return sandbox.serially(() => remove(sandbox), { evenIfDeleting: true });
+function removeInTurn(sandbox: Sandbox, actor: Actor): Promise<void> {
+  return sandbox.serially(() => remove(sandbox, actor), { evenIfDeleting: true });
 }
 
 async function views(sandboxes: readonly Sandbox[]): Promise<{ sandboxes: SandboxView[] }> {

@@ -2,9 +2,11 @@ import Fastify, { type FastifyBaseLogger } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
+import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/services.ts';
+import { auditRoutes } from './audit.ts';
 import { checkpointRoutes } from './checkpoints.ts';
 import { fileRoutes } from './files.ts';
 import { governanceRoutes } from './governance.ts';
@@ -13,17 +15,15 @@ import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
 
-/** Whoever can open the socket owns the home. */
-const LOCAL_ADMIN: Actor = { tenant: DEFAULT_TENANT, name: 'local' };
-
 export interface ApiDependencies {
   log: FastifyBaseLogger;
   sandboxes: Sandboxes;
   ports: Ports;
+  metrics: Metrics;
   shutDown: () => void;
 }
 
-export function createApi({ log, sandboxes, ports, shutDown }: ApiDependencies): Api {
+export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDependencies): Api {
   const api = Fastify({
     loggerInstance: log,
     disableRequestLogging: true,
@@ -32,7 +32,14 @@ export function createApi({ log, sandboxes, ports, shutDown }: ApiDependencies):
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);
   api.setSerializerCompiler(serializerCompiler);
-  api.decorateRequest('actor', { getter: () => LOCAL_ADMIN });
+  api.decorateRequest('actor', {
+    getter() {
+      return localAdmin(this.headers['x-outkey-actor']);
+    },
+  });
+  api.addHook('onResponse', async ({ method, routeOptions }, { statusCode, elapsedTime }) =>
+    metrics.observeCall(routeOptions.url ? `${method} ${routeOptions.url}` : 'none', statusCode, elapsedTime / 1000),
+  );
 
   // A route that takes bytes reads them from the raw request, as they come.
   api.removeContentTypeParser('text/plain');
@@ -48,10 +55,15 @@ export function createApi({ log, sandboxes, ports, shutDown }: ApiDependencies):
   });
 
   api.get('/healthz', () => ({ status: 'ok', pid: process.pid, warm: sandboxes.services.pool.ready }));
+  api.get('/metrics', async (_request, reply) => {
+    const { type, text } = await metrics.render();
+    return reply.type(type).send(text);
+  });
   api.post('/v1/shutdown', (_request, reply) => {
     reply.raw.once('close', shutDown);
     return reply.code(202).send({ pid: process.pid });
   });
+  auditRoutes(api, sandboxes.services);
   governanceRoutes(api, sandboxes);
   sandboxRoutes(api, sandboxes);
   checkpointRoutes(api, sandboxes);
@@ -59,4 +71,9 @@ export function createApi({ log, sandboxes, ports, shutDown }: ApiDependencies):
   fileRoutes(api, sandboxes);
   portRoutes(api, sandboxes, ports);
   return api;
+}
+
+/** Whoever can open the socket owns the home, so their word on who they are is as good as any. */
+function localAdmin(claimed: unknown): Actor {
+  return { tenant: DEFAULT_TENANT, name: /^local:[\w.@:-]{1,64}$/.test(String(claimed)) ? String(claimed) : 'local' };
 }

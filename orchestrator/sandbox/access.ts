@@ -1,4 +1,4 @@
-// Changes to what one sandbox may reach. Each is in force when it resolves.
+// Changes to what one sandbox may reach. The broker's next refresh puts them in force.
 import { type Grant, parseLayer } from '../../broker/policy/layers.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -33,21 +33,18 @@ export async function grant(
   actor: Actor,
   { rule, seconds, reason }: Pick<Grant, 'rule' | 'reason'> & { seconds: number },
 ): Promise<Grant> {
-  const { authority, broker } = sandbox.services;
+  const { authority } = sandbox.services;
   const expiresAt = new Date(Date.now() + 1000 * seconds).toISOString();
   const wanted = { sandbox: sandbox.id, rule, reason, actor: actor.name, expiresAt };
-  const granted = await authority.overlays.grant(actor.tenant, await sandbox.policy(), wanted);
-  await broker.refresh();
-  return granted;
+  return authority.overlays.grant(actor.tenant, await sandbox.policy(), wanted);
 }
 
 /** `id` may be gone, and live on in its branches. Gives the ids of all that are cut off. */
 export async function revoke(sandboxes: Sandboxes, actor: Actor, id: string, reason: string): Promise<string[]> {
-  const { authority, broker } = sandboxes.services;
+  const { authority } = sandboxes.services;
   const family = (): string[] =>
     sandboxes.list(actor).flatMap((each) => (each.standing.lineage.includes(id) ? each.id : []));
   if (family().length === 0) throw noSuchSandbox(id);
   await authority.overlays.revoke(actor.tenant, id, reason);
-  await broker.refresh();
   return family();
 }

@@ -28,7 +28,7 @@ export async function bringUp(
     });
     return entered;
   } catch (error) {
-    await Promise.allSettled(entered.map(remove));
+    await Promise.allSettled(entered.map((sandbox) => remove(sandbox)));
     for (const id of ids) capacity.release(id);
     throw error;
   } finally {

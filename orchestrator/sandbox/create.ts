@@ -1,6 +1,7 @@
 // New sandboxes: from a template, from a checkpoint, or as branches of another.
 import { OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord } from '../store/schema.ts';
+import { recordLifecycle } from './acts.ts';
 import { bringUp } from './bring-up.ts';
 import { findCheckpoint, snapshotNow } from './checkpoint.ts';
 import { collectSnapshots } from './collect.ts';
@@ -41,6 +42,7 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
     );
     await start(entered, () => pool.take(template));
   });
+  await recordLifecycle(sandbox as Sandbox, actor, 'sandbox.create', { policy: policy.policyName });
   return sandbox as Sandbox;
 }
 
@@ -96,7 +98,7 @@ async function createFromSnapshot(
 ): Promise<Sandbox[]> {
   const { services } = sandboxes;
   const template = await parent.template();
-  return bringUp(sandboxes, count, template.shape, async (ids, enter) => {
+  const started = await bringUp(sandboxes, count, template.shape, async (ids, enter) => {
     // Once the children's records hold the snapshot, the parent is free to move on or to go.
     const { children, snapshot } = await parent.serially(async () => {
       const inherited = {
@@ -115,4 +117,7 @@ async function createFromSnapshot(
     });
     await collectSnapshots(services);
   });
+  for (const child of started)
+    await recordLifecycle(child, actor, 'sandbox.branch', { parent: parent.id, policy: child.record.policyName });
+  return started;
 }

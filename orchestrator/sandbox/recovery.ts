@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { collectSnapshots } from './collect.ts';
 import { remove } from './remove.ts';
-import { resume } from './resume.ts';
+import { wake } from './resume.ts';
 import { markCrashed, salvage } from './salvage.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
@@ -22,7 +22,7 @@ export function reviveWhenItDies(sandbox: Sandbox): void {
       if (sandbox.machine !== machine) return;
       if (sandbox.record.ephemeral) return remove(sandbox);
       await markCrashed(sandbox, reason);
-      await (deaths.length < MAX_DEATHS ? resume(sandbox) : salvage(sandbox));
+      await (deaths.length < MAX_DEATHS ? wake(sandbox, 'recovery') : salvage(sandbox));
     });
   });
 }
@@ -43,7 +43,8 @@ export async function recover(sandboxes: Sandboxes): Promise<void> {
   // After a reboot all of them are crashed, so take them one at a time. One that is asked for goes ahead.
   void settled.then(async () => {
     for (const sandbox of all) {
-      const revive = async (): Promise<void> => (sandbox.record.state === 'crashed' ? resume(sandbox) : undefined);
+      const revive = async (): Promise<void> =>
+        sandbox.record.state === 'crashed' ? wake(sandbox, 'recovery') : undefined;
       if (sandbox.record.state === 'crashed') await inBackground(sandbox, revive);
     }
   });

@@ -1,9 +1,10 @@
 import { OutkeyError } from '../../core/errors.ts';
+import { recordLifecycle, SYSTEM } from './acts.ts';
 import { collectSnapshots } from './collect.ts';
 import type { Sandbox } from './sandbox.ts';
 
 /** The caller holds the sandbox's turn. It can be called again after a failure. */
-export async function remove(sandbox: Sandbox): Promise<void> {
+export async function remove(sandbox: Sandbox, actor = SYSTEM): Promise<void> {
   const { services, machine, record } = sandbox;
   const reason = new OutkeyError('not_found', `Sandbox ${sandbox.id} was removed meanwhile.`, 'Create another.');
   await services.ballast.makeRoomFor(() => sandbox.advance('delete'));
@@ -13,6 +14,7 @@ export async function remove(sandbox: Sandbox): Promise<void> {
   await services.ballast.makeRoomFor(() => services.store.removeSandbox(sandbox.id));
   services.capacity.release(sandbox.id);
   sandbox.emit('removed');
+  if (record.state !== 'deleting') await recordLifecycle(sandbox, actor, 'sandbox.remove');
   if (record.snapshot) await collectSnapshots(services);
   await services.ballast.trim();
 }

@@ -1,5 +1,6 @@
 import { OutkeyError } from '../../core/errors.ts';
 import type { Unpacked } from '../snapshots/snapshots.ts';
+import { recordLifecycle, SYSTEM } from './acts.ts';
 import { newCheckpoint, pruneCheckpoints } from './retention.ts';
 import { salvage } from './salvage.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -28,6 +29,13 @@ export async function resume(sandbox: Sandbox, { fromDisk }: ResumeOptions = {})
   } finally {
     if (!sandbox.machine) services.capacity.release(sandbox.id);
   }
+}
+
+/** The same where nobody asked for it, which the audit log is told. */
+export async function wake(sandbox: Sandbox, cause: 'a call' | 'recovery'): Promise<void> {
+  const before = sandbox.machine;
+  await resume(sandbox);
+  if (sandbox.machine !== before) await recordLifecycle(sandbox, SYSTEM, 'sandbox.resume', { cause });
 }
 
 /** `unpacked` is the sandbox's latest snapshot, and is used up. */

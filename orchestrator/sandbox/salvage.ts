@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { OutkeyError } from '../../core/errors.ts';
 import { newCheckpoint, pruneCheckpoints } from './retention.ts';
+import { recordLifecycle, SYSTEM } from './acts.ts';
 import type { Sandbox } from './sandbox.ts';
 import { saveSnapshot } from './save.ts';
 
@@ -14,6 +15,7 @@ export async function markCrashed(sandbox: Sandbox, reason: string): Promise<voi
     'See what became of it with `outkey ls`.',
   );
   await sandbox.advance('crash', { notice });
+  await recordLifecycle(sandbox, SYSTEM, 'sandbox.crash', { reason });
   sandbox.endTimeline(error);
   await sandbox.disconnect(error, { keepDisk: true });
   sandbox.services.capacity.release(sandbox.id);

@@ -1,6 +1,7 @@
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
+import { AuditReader } from '../../broker/audit/reader.ts';
 import { Authority } from '../../broker/authority/authority.ts';
 import type { Root } from '../../broker/authority/ca.ts';
 import { BrokerPool } from '../../broker/pool.ts';
@@ -27,6 +28,7 @@ export interface Services {
   store: Store;
   authority: Authority;
   broker: BrokerPool;
+  audit: AuditReader;
   templates: Templates;
   machines: Machines;
   pool: WarmPool;
@@ -65,6 +67,7 @@ export async function openServices({ home, config, image, database, ballast, log
   const currentRoot = (tenant: string): Promise<Root> => authority.authorities.currentRoot(tenant);
   return {
     ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast },
+    audit: new AuditReader(home),
     templates: new Templates({ directory: folder('templates'), image, machines, currentRoot }),
     pool: new WarmPool(machines, config.pool.size, log),
     snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),

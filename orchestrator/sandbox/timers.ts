@@ -1,5 +1,6 @@
 // What happens to a sandbox with time: idle pauses, rolling checkpoints and the end of its lifetime.
 import type { Machine } from '../machines/machine.ts';
+import { recordLifecycle, SYSTEM } from './acts.ts';
 import { checkpoint } from './checkpoint.ts';
 import { pause } from './pause.ts';
 import { inBackground } from './recovery.ts';
@@ -34,11 +35,12 @@ export function startTimers(sandboxes: Sandboxes): () => void {
     if (!machine || record.state !== 'running') return undefined;
     const watch = watchOf(machine);
     if (record.idleSeconds !== null && idleMs(sandbox, machine, watch) >= record.idleSeconds * 1000)
-      return () => pause(sandbox);
+      return () => pause(sandbox).then(() => recordLifecycle(sandbox, SYSTEM, 'sandbox.pause', { cause: 'idle' }));
     if (record.checkpointSeconds === null || Date.now() - watch.lastCheckpointAt < record.checkpointSeconds * 1000)
       return undefined;
     return async () => {
-      await checkpoint(sandbox, 'rolling');
+      const { id } = await checkpoint(sandbox, 'rolling');
+      await recordLifecycle(sandbox, SYSTEM, 'checkpoint.take', { checkpoint: id });
       watch.lastCheckpointAt = Date.now();
     };
   }

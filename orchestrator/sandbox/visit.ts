@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Agent } from '../guest/agent.ts';
 import { Paused } from './pause.ts';
-import { resume } from './resume.ts';
+import { wake } from './resume.ts';
 import type { Sandbox, Timeline } from './sandbox.ts';
 
 export class Visit {
@@ -24,7 +24,7 @@ export class Visit {
     const running = agentOf(sandbox);
     if (running) return new Visit(sandbox, running);
     return sandbox.serially(async () => {
-      await resume(sandbox);
+      await wake(sandbox, 'a call');
       const agent = agentOf(sandbox);
       if (agent) return new Visit(sandbox, agent);
       throw new OutkeyError('conflict', `Sandbox ${sandbox.id} has no VM.`, 'See daemon.log in the home folder.');

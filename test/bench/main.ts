@@ -2,11 +2,12 @@
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import { printJson, printTable, progress } from '../../clients/cli/output.ts';
+import { audit } from './audit.ts';
 import { decisions } from './decisions.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { start } from './start.ts';
 
-const BENCHMARKS = { start, lifecycle, scaling, decisions };
+const BENCHMARKS = { start, lifecycle, scaling, decisions, audit };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));

@@ -10,7 +10,7 @@ import { API, KEY, PATIENTLY, policyWith, type Stage, startStage } from '../supp
 let stage: Stage;
 
 const isRunning = (pid: number) => existsSync(`/proc/${pid}/exe`);
-const chainFile = () => join(stage.home.audit, readdirSync(stage.home.audit)[0]);
+const chainFile = () => join(stage.home.audit, readdirSync(stage.home.audit).toSorted().at(-1));
 
 beforeEach(async () => void (stage = await startStage()));
 afterEach(() => stage.close());

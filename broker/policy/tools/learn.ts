@@ -1,6 +1,6 @@
 // Drafts a policy from what a run did.
 import { printable } from '../../../core/text.ts';
-import type { AuditEntry } from '../../audit/query.ts';
+import type { AuditEntry } from '../../audit/entry.ts';
 import { hostsOverlap, urlOf } from '../host.ts';
 import type { Policy, Rule } from '../model.ts';
 import { parsePolicy } from '../parse.ts';

@@ -1,5 +1,5 @@
 // What an audit entry tells of a request. Its text is a guest's.
-import type { AuditEntry } from '../../audit/query.ts';
+import type { AuditEntry } from '../../audit/entry.ts';
 import { SELF_SERVICE_HOST } from '../../proxy/self-service.ts';
 import type { Operation } from '../contents.ts';
 import type { Target, Verdict } from '../model.ts';

@@ -1,5 +1,5 @@
 // What a policy would make of the requests in the audit log, as far as the log can tell.
-import type { AuditEntry } from '../../audit/query.ts';
+import type { AuditEntry } from '../../audit/entry.ts';
 import type { Contents } from '../contents.ts';
 import { type Decision, decideOn } from '../decide.ts';
 import { NOTHING } from '../fields.ts';

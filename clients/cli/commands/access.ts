@@ -3,7 +3,7 @@ import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Grant } from '../../../broker/policy/layers.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
-import { inHome } from '../in-home.ts';
+import { administer, inHome } from '../in-home.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { duration } from '../values.ts';
 
@@ -60,7 +60,11 @@ async function guardrails(file: string | undefined, { remove }: { remove?: boole
   const { findDaemon } = await import('../daemon.ts');
   const daemon = await findDaemon(locateHome());
   if (daemon) await daemon.call(source ? 'PUT' : 'DELETE', '/v1/guardrails', { json: source });
-  else await inHome(({ overlays }) => overlays.setGuardrails(DEFAULT_TENANT, source));
+  else
+    await administer(
+      ({ overlays }) => overlays.setGuardrails(DEFAULT_TENANT, source),
+      (hash) => ({ action: source ? 'guardrails.set' : 'guardrails.remove', details: { hash } }),
+    );
   progress(source ? 'The guardrails are in force.' : 'The guardrails are removed.');
 }
 
@@ -95,8 +99,12 @@ async function listGrants(id: string, { json }: { json?: boolean }): Promise<voi
 async function revoke(id: string, { reason, undo }: { reason: string; undo?: boolean }): Promise<void> {
   if (WORKLOAD_ID.test(id)) {
     // No daemon knows a workload. Its brokers read the store every second.
-    await inHome(({ overlays }) =>
-      undo ? overlays.restore(DEFAULT_TENANT, id) : overlays.revoke(DEFAULT_TENANT, id, reason),
+    await administer(
+      ({ overlays }) => (undo ? overlays.restore(DEFAULT_TENANT, id) : overlays.revoke(DEFAULT_TENANT, id, reason)),
+      () => ({
+        sandbox: id,
+        ...(undo ? { action: 'access.restore' } : { action: 'access.revoke', details: { reason } }),
+      }),
     );
   } else if (undo) await call('DELETE', `${pathOf(id)}/revoke`);
   else if (id.startsWith('grant-')) await call('DELETE', `/v1/grants/${encodeURIComponent(id)}`);

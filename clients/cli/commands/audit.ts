@@ -1,44 +1,146 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
-import type { AuditEntry } from '../../../broker/audit/query.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { type AuditEntry, describeEntry } from '../../../broker/audit/entry.ts';
+import type { AuditLog } from '../../../broker/audit/log.ts';
+import type { Tally } from '../../../broker/audit/summary.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
-import { printJson, printTable } from '../output.ts';
+import { printable } from '../../../core/text.ts';
+import { type FilterFlags, filterOf, withAuditLog, withFilterFlags } from '../audit-filter.ts';
+import { jsonLine, printAll, printJson, printLine, printTable, progress } from '../output.ts';
+import { wholeNumber } from '../values.ts';
+import { registerEvidenceCommands } from './evidence.ts';
 
+const HEADER = ['TIME', 'ID', 'SANDBOX', 'VERDICT', 'STATUS', 'SECRET', 'REQUEST', 'WHY'];
 const MAX_REQUEST_WIDTH = 100;
+const ROWS_TO_MEASURE = 1000;
+const TOP = 10;
+const POLL_MS = 250;
+/** How long `tail` waits for a request's end before it shows the start alone. */
+const SETTLE_MS = 2000;
+
+type Flags = FilterFlags & { json?: boolean };
 
 export function registerAuditCommands(program: Command): void {
-  program
-    .command('audit')
-    .description('read the record of what sandboxes asked for')
-    .command('query')
-    .description('list requests and refusals, oldest first')
-    .option('--sandbox <id>', 'only those of one sandbox')
-    .option('--json', 'print JSON Lines')
-    .action(query);
+  const audit = program.command('audit').description('read and check the record of what sandboxes did');
+  const filtered = (name: string, description: string): Command =>
+    withFilterFlags(audit.command(name).description(description)).option('--json', 'print JSON Lines');
+  filtered('query', 'list entries, oldest first').action((flags: Flags) =>
+    withAuditLog((log) => printAll(render(log.entries(filterOf(flags)), flags, []))),
+  );
+  filtered('tail', 'list the newest entries')
+    .option('-n, --lines <count>', 'how many, up to 10,000', wholeNumber, 20)
+    .option('-f, --follow', 'and then each new one')
+    .action((flags) => withAuditLog((log) => tail(log, flags)));
+  filtered('summary', 'count entries by host, secret and sandbox, and list writes and denials').action(summary);
+  audit
+    .command('show')
+    .description('print all of one entry')
+    .argument('<id>', 'its id, or the start of it')
+    .option('--json', 'print one JSON object')
+    .action(show);
+  registerEvidenceCommands(audit);
+  audit.command('reindex').description('build the query index anew from the log').action(reindex);
 }
 
-async function query({ sandbox, json }: { sandbox?: string; json?: boolean }): Promise<void> {
-  const { queryAudit } = await import('../../../broker/audit/query.ts');
-  const { entries, unreadable } = await queryAudit(locateHome().audit, { tenant: DEFAULT_TENANT, sandbox });
-  if (json) for (const entry of entries) printJson(entry);
-  else printTable(['TIME', 'SANDBOX', 'VERDICT', 'STATUS', 'REQUEST', 'SECRET', 'WHY'], entries.map(toRow));
-  if (unreadable.length === 0) return;
-  throw new OutkeyError(
-    'corrupt_data',
-    `The list is incomplete: ${unreadable.length} line(s) could not be read, the first at ${unreadable[0]}.`,
-    'If a newer Outkey wrote them, upgrade. Otherwise the log was damaged or edited.',
-  );
+/** A table takes its widths from its first rows, so that it need not be held whole. Empty `widths` ask for a header. */
+function* render(entries: Iterable<AuditEntry>, { json }: Flags, widths: number[]): Generator<string, void> {
+  const pending = json || widths.length > 0 ? [] : [HEADER];
+  function* flush(): Generator<string, void> {
+    for (const row of pending)
+      for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);
+    for (const row of pending.splice(0))
+      yield `${row
+        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+        .join('  ')
+        .trimEnd()}\n`;
+  }
+  for (const entry of entries) {
+    if (json) yield jsonLine(entry);
+    else if (pending.push(toRow(entry).map(printable)) >= ROWS_TO_MEASURE) yield* flush();
+  }
+  yield* flush();
 }
 
 function toRow(entry: AuditEntry): string[] {
-  const { time, sandbox, verdict, status, secret, error, rule, counts } = entry;
-  const counted = counts && Object.entries(counts).map(([cause, total]) => `${total} more: ${cause}`);
-  const why = (counted ?? [error, rule]).filter(Boolean).join(', ');
-  return [time, sandbox, verdict, String(status ?? '-'), describeRequest(entry), secret ?? '-', why];
+  const {
+    time,
+    requestId,
+    sandbox,
+    verdict,
+    kind,
+    status,
+    secret,
+    error,
+    rule,
+    actor,
+    findings = [],
+    approval,
+  } = entry;
+  const what = describeEntry(entry);
+  const why = new Set([...findings, error, rule, approval?.by && `answered by ${approval.by}`, actor && `by ${actor}`]);
+  return [
+    ...[time, requestId.slice(0, 8), sandbox ?? '-', verdict ?? kind, String(status ?? '-'), secret ?? '-'],
+    what.length > MAX_REQUEST_WIDTH ? `${what.slice(0, MAX_REQUEST_WIDTH - 1)}…` : what,
+    [...why].filter(Boolean).join(', '),
+  ];
 }
 
-function describeRequest({ method, host, port, path }: AuditEntry): string {
-  const where = `${host ?? ''}${port && port !== 443 ? `:${port}` : ''}${path ?? ''}`;
-  const text = [method, where].filter(Boolean).join(' ') || '-';
-  return text.length > MAX_REQUEST_WIDTH ? `${text.slice(0, MAX_REQUEST_WIDTH - 1)}…` : text;
+async function tail(log: AuditLog, flags: Flags & { lines: number; follow?: boolean }): Promise<void> {
+  const filter = filterOf(flags);
+  const widths: number[] = [];
+  let seen = log.newest;
+  await printAll(render(log.page(filter, 'newest', Math.min(flags.lines, 10_000)).entries.reverse(), flags, widths));
+  for (; flags.follow && process.stdout.writable; log.refresh()) {
+    const arrivals = log.arrivals(filter, seen);
+    const waiting = arrivals.findIndex(
+      ({ entry, isUnderWay }) => isUnderWay && Date.now() - Date.parse(entry.time) < SETTLE_MS,
+    );
+    const ready = waiting === -1 ? arrivals : arrivals.slice(0, waiting);
+    await printAll(
+      render(
+        ready.map(({ entry }) => entry),
+        flags,
+        widths,
+      ),
+    );
+    seen = ready.at(-1)?.id ?? seen;
+    if (ready.length === 0) await sleep(POLL_MS);
+  }
+}
+
+function show(id: string, { json }: Flags): Promise<void> {
+  return withAuditLog((log) => {
+    const entry = log.find(DEFAULT_TENANT, id);
+    if (json) return printJson(entry);
+    for (const [field, value] of Object.entries(entry)) {
+      if (value !== null)
+        printLine(`${field.padEnd(16)}${typeof value === 'object' ? JSON.stringify(value) : String(value)}`);
+    }
+  });
+}
+
+function summary(flags: Flags): Promise<void> {
+  return withAuditLog((log) => {
+    const found = log.summary(filterOf(flags));
+    if (flags.json) return printJson(found);
+    const { requests, allowed, denied, writes, findings, unseen, bytesSent, bytesReceived } = found.totals;
+    printLine(`${requests} entries: ${allowed} allowed (${writes} may have changed something) and ${denied} denied.`);
+    printLine(
+      `${findings} with findings, and ${unseen} not seen into. ${bytesSent} bytes sent, ${bytesReceived} received.`,
+    );
+    const section = (title: string, tallies: readonly Tally[]): void => {
+      if (tallies.length === 0) return;
+      printLine('');
+      const rows = tallies.slice(0, TOP).map((each) => [`${each.requests}`, `${each.denied}`, each.lastAt, each.name]);
+      printTable(['COUNT', 'DENIED', 'LAST', title], rows);
+      if (tallies.length > TOP) printLine('… and more.');
+    };
+    const { sandboxes: SANDBOX, hosts: HOST, secrets: SECRET, writes: WRITE, denials: DENIAL } = found;
+    for (const [title, tallies] of Object.entries({ SANDBOX, HOST, SECRET, WRITE, DENIAL })) section(title, tallies);
+  });
+}
+
+async function reindex(): Promise<void> {
+  (await import('../../../broker/audit/index-db.ts')).removeIndexDb(locateHome().auditIndex);
+  await withAuditLog((log) => progress(`Indexed ${log.newest} entries.`));
 }

@@ -5,6 +5,7 @@ import type { Policy } from '../../../broker/policy/model.ts';
 import { NAME } from '../../../broker/policy/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { localActor } from '../../sdk/actor.ts';
 import { printJson, printLine, progress } from '../output.ts';
 import { duration } from '../values.ts';
 
@@ -46,6 +47,14 @@ async function issueToken(policy: string, options: { name: string; ttl?: number;
     const wanted = { name: options.name, policy, lifetimeSeconds: options.ttl ?? 3600 };
     const { id, token, expiresAt } = await issueWorkloadToken(await authority.signingKey(tenant, 'workloads'), wanted);
     const until = new Date(expiresAt).toISOString();
+    await authority.journal.record({
+      kind: 'admin',
+      tenant,
+      sandbox: id,
+      actor: localActor(),
+      action: 'token.issue',
+      details: { policy, until },
+    });
     if (options.json) return printJson({ id, token, expiresAt: until, env });
     printLine(token);
     progress(`This is ${id}, until ${until}. Use it as the password of the proxy's URL. --json adds its placeholders.`);

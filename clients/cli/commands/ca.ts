@@ -3,6 +3,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import type { Secret } from '../../../core/secret.ts';
 import { readHidden } from '../hidden-input.ts';
+import { administer, inHome } from '../in-home.ts';
 import { printLine, progress } from '../output.ts';
 
 const MAX_PASSWORD_BYTES = 1024;
@@ -28,15 +29,16 @@ async function importCa(file: string, options: { key?: string }, command: Comman
   const { readCaFiles } = await import('../../../broker/tls/ca-files.ts');
   const { companyCaOf } = await import('../../../broker/tls/company-ca.ts');
   const identity = companyCaOf(await readCaFiles(file, options.key, askPassword));
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  await withAuthority(({ authority }) => authority.authorities.import(DEFAULT_TENANT, identity));
+  await administer(
+    ({ authorities }) => authorities.import(DEFAULT_TENANT, identity),
+    () => ({ action: 'ca.import' }),
+  );
   progress(`Imported the CA. It is valid until ${new Date(identity.expiresAt).toISOString()}.`);
   progress('New sandboxes and brokers use it. Existing ones keep the root that they trust.');
 }
 
 async function show(): Promise<void> {
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  const certificate = await withAuthority(({ authority }) => authority.caCertificate(DEFAULT_TENANT));
+  const certificate = await inHome((authority) => authority.caCertificate(DEFAULT_TENANT));
   for (const line of certificate.trimEnd().split('\n')) printLine(line);
 }
 

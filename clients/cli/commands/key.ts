@@ -1,4 +1,6 @@
 import type { Command } from 'commander';
+import { locateHome } from '../../../core/home.ts';
+import { administer } from '../in-home.ts';
 import { progress } from '../output.ts';
 
 export function registerKeyCommands(program: Command): void {
@@ -10,10 +12,11 @@ export function registerKeyCommands(program: Command): void {
 }
 
 async function rotate(): Promise<void> {
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  await withAuthority(async ({ authority, config }) => {
-    const count = await authority.keys.rewrap();
-    progress(`Wrapped ${count} ${count === 1 ? 'key' : 'keys'} again, under the ${config.kms.provider} KMS.`);
-    if (config.previousKms) progress('You can now remove previousKms from config.yaml, and retire its key.');
-  });
+  const { kms, previousKms } = (await import('../../../core/config.ts')).loadConfig(locateHome());
+  const count = await administer(
+    ({ keys }) => keys.rewrap(),
+    () => ({ action: 'key.rotate', details: { kms: kms.provider } }),
+  );
+  progress(`Wrapped ${count} ${count === 1 ? 'key' : 'keys'} again, under the ${kms.provider} KMS.`);
+  if (previousKms) progress('You can now remove previousKms from config.yaml, and retire its key.');
 }

@@ -1,9 +1,10 @@
 // The commands that hold a policy against the audit log.
 import type { Command } from 'commander';
-import type { AuditEntry } from '../../../broker/audit/query.ts';
+import type { AuditEntry } from '../../../broker/audit/entry.ts';
 import type { Replayed } from '../../../broker/policy/tools/replay.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { withAuditLog } from '../audit-filter.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { count, loadPolicy } from '../policy-files.ts';
 
@@ -32,10 +33,7 @@ export function registerLogCommands(policy: Command): void {
 
 /** The only place where these commands read the log. */
 async function readEntries(sandbox: string | undefined): Promise<AuditEntry[]> {
-  const { queryAudit } = await import('../../../broker/audit/query.ts');
-  const { entries, unreadable } = await queryAudit(locateHome().audit, { tenant: DEFAULT_TENANT, sandbox });
-  if (unreadable.length > 0)
-    progress(`outkey: warning: ${count(unreadable.length, 'line')} could not be read, the first at ${unreadable[0]}.`);
+  const entries = await withAuditLog((log) => [...log.entries({ tenant: DEFAULT_TENANT, sandbox })]);
   if (entries.length > 0) return entries;
   throw new OutkeyError(
     'not_found',

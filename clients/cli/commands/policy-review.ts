@@ -2,8 +2,10 @@
 import { existsSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import type { Policy } from '../../../broker/policy/model.ts';
+import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
+import { inHome } from '../in-home.ts';
 import { printJson, printLine, reportFailure } from '../output.ts';
 import { loadPolicy } from '../policy-files.ts';
 
@@ -27,11 +29,18 @@ export function registerReviewCommands(policy: Command): void {
   policy
     .command('show')
     .description('print a policy file, or an applied policy')
-    .argument('<file|name>')
+    .argument('[file|name]')
+    .option('--sandbox <id>', 'instead, what is in force for a sandbox, with its grants and layers')
     .option('--effective', 'write its presets out as plain rules')
     .option('--json', 'print one JSON object')
     .action(show);
   policy.command('schema').description('print the JSON Schema of policy files, for editors').action(schema);
+}
+
+interface ShowFlags {
+  effective?: boolean;
+  json?: boolean;
+  sandbox?: string;
 }
 
 interface DiffFlags {
@@ -48,7 +57,17 @@ async function diff(old: string, next: string, { markdown, json }: DiffFlags): P
   if (changes.length > 0) process.exitCode = 1;
 }
 
-async function show(reference: string, { effective, json }: { effective?: boolean; json?: boolean }): Promise<void> {
+async function show(reference: string | undefined, { effective, json, sandbox }: ShowFlags): Promise<void> {
+  if (sandbox !== undefined && reference === undefined) {
+    const daemon = await (await import('../daemon.ts')).ensureDaemon();
+    const inForce = await daemon.call<object>('GET', `/v1/sandboxes/${encodeURIComponent(sandbox)}/policy`);
+    return json
+      ? printJson(inForce)
+      : printText((await import('../../../broker/policy/tools/yaml-text.ts')).toYaml(inForce));
+  }
+  if (reference === undefined || sandbox !== undefined) {
+    throw new OutkeyError('invalid_input', 'There must be one thing to show.', 'Give a file, a name or --sandbox ID.');
+  }
   const policy = await findPolicy(reference);
   if (effective) {
     const { effectivePolicy } = await import('../../../broker/policy/tools/effective.ts');
@@ -67,8 +86,7 @@ async function schema(): Promise<void> {
 
 async function findPolicy(reference: string): Promise<Policy> {
   if (existsSync(reference) || /\/|\.(ya?ml|json)$/i.test(reference)) return loadPolicy(reference);
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  return withAuthority(({ authority }) => authority.policies.get(DEFAULT_TENANT, reference));
+  return inHome((authority) => authority.policies.get(DEFAULT_TENANT, reference));
 }
 
 function printText(text: string): void {

@@ -3,6 +3,7 @@ import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Policy } from '../../../broker/policy/model.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
+import { administer } from '../in-home.ts';
 import { printLine, progress } from '../output.ts';
 import { count, loadPolicy } from '../policy-files.ts';
 import { registerExplainCommand, summarise } from './policy-explain.ts';
@@ -65,7 +66,9 @@ async function apply(file: string): Promise<void> {
   printLine(name);
 }
 
-async function store(text: string, file: string): Promise<Policy> {
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  return withAuthority(({ authority }) => authority.policies.apply(DEFAULT_TENANT, text, file));
+function store(text: string, file: string): Promise<Policy> {
+  return administer(
+    ({ policies }) => policies.apply(DEFAULT_TENANT, text, file),
+    ({ name, hash }) => ({ action: 'policy.apply', target: name, details: { hash } }),
+  );
 }

@@ -3,6 +3,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { Secret } from '../../../core/secret.ts';
 import { readHidden } from '../hidden-input.ts';
+import { administer, inHome } from '../in-home.ts';
 import { printJson, printTable, progress } from '../output.ts';
 
 export function registerSecretCommands(program: Command): void {
@@ -44,18 +45,22 @@ async function set(name: string, { host, from }: { host?: string[]; from?: strin
   checkSecretName(name);
   const wanted = { prompt: `Value of ${name}`, maxBytes: MAX_DOCUMENT_BYTES, tooLarge: secretTooLarge };
   const given = from ?? (await readHidden(wanted));
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  const { version, hosts } = await withAuthority(({ authority: { secrets } }) =>
-    given instanceof Secret
-      ? secrets.set(DEFAULT_TENANT, name, given, host)
-      : secrets.setSource(DEFAULT_TENANT, name, given, host),
+  const { version, hosts } = await administer(
+    ({ secrets }) =>
+      given instanceof Secret
+        ? secrets.set(DEFAULT_TENANT, name, given, host)
+        : secrets.setSource(DEFAULT_TENANT, name, given, host),
+    (stored) => ({
+      action: 'secret.set',
+      target: name,
+      details: { version: stored.version, hosts: stored.hosts.join() || undefined },
+    }),
   );
   progress(`Stored ${name}, version ${version}${hosts.length > 0 ? `, sealed to ${hosts.join(', ')}` : ''}.`);
 }
 
 async function list(options: { json?: boolean }): Promise<void> {
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  const secrets = await withAuthority(({ authority }) => authority.secrets.list(DEFAULT_TENANT));
+  const secrets = await inHome((authority) => authority.secrets.list(DEFAULT_TENANT));
   if (options.json) {
     for (const { name, version, hosts, source, updatedAt } of secrets) {
       printJson({ name, version, hosts, source, updatedAt });
@@ -73,7 +78,9 @@ async function list(options: { json?: boolean }): Promise<void> {
 }
 
 async function remove(name: string): Promise<void> {
-  const { withAuthority } = await import('../../../broker/authority/open-home.ts');
-  await withAuthority(({ authority }) => authority.secrets.remove(DEFAULT_TENANT, name));
+  await administer(
+    ({ secrets }) => secrets.remove(DEFAULT_TENANT, name),
+    () => ({ action: 'secret.remove', target: name }),
+  );
   progress(`Removed ${name}.`);
 }

@@ -1,0 +1,67 @@
+// The log as a reviewer reads it: one entry for each request, connection, name or act.
+import type { Act, AuditRecord, Outcome, RequestFacts, Subject } from './record.ts';
+
+export const KINDS = ['request', 'connection', 'suppressed', 'dns', 'lifecycle', 'admin'] as const;
+export type Kind = (typeof KINDS)[number];
+/** What a query lists unless it is told otherwise. */
+export const TRAFFIC: readonly Kind[] = ['request', 'connection', 'suppressed'];
+
+export type AuditEntry = Subject &
+  Partial<RequestFacts & Outcome & Omit<Act, 'kind'>> & {
+    kind: Kind;
+    requestId: string;
+    time: string;
+    counts?: Record<string, number>;
+  };
+
+const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE'];
+/** Operations that change nothing, though they are posted. A tool's call may change anything. */
+const READ =
+  /^(git (fetch|push)$|graphql (query|subscription) |mcp (?!tools\/call )|(aws|s3) (Get|List|Describe|Head|BatchGet|Query$|Scan$))/;
+
+/** `end` belongs to a request that was sent. */
+export function entryOf(first: AuditRecord, end?: AuditRecord): AuditEntry {
+  const {
+    v: _v,
+    seq: _seq,
+    prev: _prev,
+    hash: _hash,
+    type,
+    ...fields
+  } = { ...first, ...end, type: first.type, time: first.time };
+  if (type === 'act' || type === 'dns' || type === 'suppressed') return { kind: type, ...fields } as AuditEntry;
+  const entry = { status: null, ...fields } as AuditEntry;
+  const findings = [
+    ...new Set([first, end].flatMap((record) => (record && 'findings' in record && record.findings) || [])),
+  ];
+  return { ...entry, kind: entry.method ? 'request' : 'connection', ...(findings.length > 0 && { findings }) };
+}
+
+export function isWrite({ method, operations }: Pick<AuditEntry, 'method' | 'operations'>): boolean {
+  return operations
+    ? !operations.every((operation) => READ.test(operation))
+    : Boolean(method) && !SAFE_METHODS.includes(method ?? '');
+}
+
+/** Whether something passed, or was tried, of which the log cannot say what it was. */
+export function isUnseen({ kind, status }: Pick<AuditEntry, 'kind' | 'status'>): boolean {
+  return kind === 'connection' || kind === 'suppressed' || status === 101;
+}
+
+export function describeEntry(entry: AuditEntry): string {
+  const { method, host, port, path, operations, action, target, details, counts } = entry;
+  if (action)
+    return [action, target, ...Object.entries(details ?? {}).map(([key, value]) => `${key}=${value}`)]
+      .filter(Boolean)
+      .join(' ');
+  if (counts)
+    return Object.entries(counts)
+      .map(([cause, total]) => `${total} more: ${cause}`)
+      .join(', ');
+  const where = `${host ?? ''}${port && port !== 443 ? `:${port}` : ''}${path ?? ''}`;
+  return (
+    [entry.kind === 'dns' ? 'DNS' : method, where, operations && `(${operations.join(', ')})`]
+      .filter(Boolean)
+      .join(' ') || '-'
+  );
+}

@@ -1,0 +1,73 @@
+// Reading the log's files.
+import { closeSync, existsSync, openSync, readdirSync, readSync } from 'node:fs';
+import { join } from 'node:path';
+import { AUDIT_VERSION, type AuditRecord } from './record.ts';
+
+const CHUNK_BYTES = 1024 * 1024;
+const NEWLINE = 0x0a;
+
+export interface Line {
+  readonly text: string;
+  readonly offset: number;
+  /** With its newline. */
+  readonly bytes: number;
+  /** A last line without its newline is still being written, or was cut by a crash. Nothing was sent on its strength. */
+  readonly isTorn: boolean;
+}
+
+export function fileOf(folder: string, chain: string): string {
+  return join(folder, `${chain}.jsonl`);
+}
+
+/** The oldest first. */
+export function chainsIn(folder: string): string[] {
+  const names = existsSync(folder) ? readdirSync(folder) : [];
+  return names.flatMap((name) => /^(.+)\.jsonl$/.exec(name)?.[1] ?? []).sort();
+}
+
+/** It holds one chunk at a time. No record is longer than that, so a line that is comes in pieces. */
+export function* linesOf(file: string, from = 0): Generator<Line, void> {
+  const fd = openSync(file, 'r');
+  try {
+    const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+    for (let offset = from; ;) {
+      const filled = chunk.subarray(0, readSync(fd, chunk, 0, CHUNK_BYTES, offset));
+      if (filled.length === 0) return;
+      let start = 0;
+      for (let end = filled.indexOf(NEWLINE); end !== -1; end = filled.indexOf(NEWLINE, start)) {
+        yield {
+          text: filled.toString('utf8', start, end),
+          offset: offset + start,
+          bytes: end + 1 - start,
+          isTorn: false,
+        };
+        start = end + 1;
+      }
+      if (start === 0) {
+        const isTorn = filled.length < CHUNK_BYTES;
+        yield { text: filled.toString(), offset, bytes: filled.length, isTorn };
+        if (isTorn) return;
+      }
+      offset += start || filled.length;
+    }
+  } finally {
+    closeSync(fd);
+  }
+}
+
+export function readText(fd: number, offset: number, bytes: number): string {
+  const buffer = Buffer.allocUnsafe(bytes);
+  return buffer.toString('utf8', 0, readSync(fd, buffer, 0, bytes, offset));
+}
+
+/** Undefined unless it is a record of a version that this Outkey knows. */
+export function parseRecord(text: string): AuditRecord | undefined {
+  try {
+    const record = JSON.parse(text) as AuditRecord;
+    const isKnown =
+      record.v === AUDIT_VERSION && typeof record.requestId === 'string' && typeof record.tenant === 'string';
+    return isKnown && Number.isFinite(Date.parse(record.time)) ? record : undefined;
+  } catch {
+    return undefined;
+  }
+}

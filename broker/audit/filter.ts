@@ -1,0 +1,53 @@
+import { type Kind, TRAFFIC } from './entry.ts';
+
+export interface AuditFilter {
+  readonly tenant: string;
+  readonly sandbox?: string | undefined;
+  /** Also the branches of `sandbox`, and theirs. */
+  readonly descendants?: boolean | undefined;
+  readonly secret?: string | undefined;
+  /** `*` is any run of characters. */
+  readonly host?: string | undefined;
+  readonly verdict?: 'allow' | 'deny' | undefined;
+  readonly writes?: boolean | undefined;
+  readonly findings?: boolean | undefined;
+  readonly unseen?: boolean | undefined;
+  readonly kinds?: readonly Kind[] | undefined;
+  /** In milliseconds since 1970. `until` is not included. */
+  readonly since?: number | undefined;
+  readonly until?: number | undefined;
+}
+
+export interface Clause {
+  readonly sql: string;
+  readonly values: readonly (string | number)[];
+}
+
+/** Constants are written out, since only then does SQLite use a partial index. Nothing of the caller's is. */
+export function whereOf(filter: AuditFilter): Clause {
+  const { tenant, sandbox, secret, verdict, since, until, kinds = TRAFFIC } = filter;
+  const host = filter.host?.toLowerCase();
+  const family = 'sandbox in (select ? union select sandbox from lineage where ancestor = ?)';
+  const tests: [applies: unknown, sql: string, ...values: unknown[]][] = [
+    [true, 'tenant = ?', tenant],
+    [true, `kind in (${kinds.map(() => '?').join()})`, ...kinds],
+    [kinds.every((kind) => kind === 'lifecycle' || kind === 'admin'), "kind in ('lifecycle', 'admin')"],
+    [sandbox !== undefined && !filter.descendants, 'sandbox = ?', sandbox],
+    [sandbox !== undefined && filter.descendants, family, sandbox, sandbox],
+    [secret !== undefined, 'secret = ?', secret],
+    [host !== undefined && !host.includes('*'), 'host = ?', host],
+    [host?.includes('*'), 'host glob ?', host?.replace(/[[?]/g, '[$&]')],
+    [verdict === 'allow', "verdict = 'allow'"],
+    [verdict === 'deny', "verdict = 'deny'"],
+    [filter.writes, 'is_write = 1'],
+    [filter.findings, 'is_finding = 1'],
+    [filter.unseen, 'is_unseen = 1'],
+    [since !== undefined, 'time >= ?', since],
+    [until !== undefined, 'time < ?', until],
+  ];
+  const chosen = tests.filter(([applies]) => applies);
+  return {
+    sql: chosen.map(([, sql]) => sql).join(' and '),
+    values: chosen.flatMap(([, , ...values]) => values as Clause['values']),
+  };
+}

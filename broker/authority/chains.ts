@@ -1,0 +1,107 @@
+// The register of the audit log's chains, with each one's latest signed checkpoint. It is in the store, apart from the log.
+import { randomBytes } from 'node:crypto';
+import { closeSync, fsyncSync, mkdirSync, openSync, chmodSync, rmSync, statSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { type AuditKeys, type Checkpoint, checkpointSchema, keysFrom, readSigned, sign } from '../audit/checkpoint.ts';
+import { chainsIn, fileOf } from '../audit/files.ts';
+import { chainsOf, type Registered, verify } from '../audit/verify.ts';
+import type { Head } from '../audit/writer.ts';
+import type { Store } from './tables.ts';
+
+/** A broker must start while the KMS is down. Its chain is then signed once the KMS is back. */
+const KEY_WAIT_MS = 3000;
+
+export interface ChainId {
+  readonly chain: string;
+  readonly number: number;
+}
+
+export class Chains {
+  readonly folder: string;
+  readonly #store: Store;
+  readonly #seed: () => Promise<Buffer>;
+  #keys: Promise<AuditKeys> | undefined;
+
+  constructor(store: Store, folder: string, seed: () => Promise<Buffer>) {
+    this.#store = store;
+    this.folder = folder;
+    this.#seed = seed;
+  }
+
+  keys(): Promise<AuditKeys> {
+    this.#keys ??= this.#seed().then(keysFrom);
+    this.#keys.catch(() => (this.#keys = undefined));
+    return this.#keys;
+  }
+
+  /** Records that a chain exists, and then makes its file, so that a deleted file shows. */
+  async register(): Promise<ChainId> {
+    const keys = await Promise.race([
+      this.keys().catch(() => undefined),
+      sleep(KEY_WAIT_MS, undefined, { ref: false }),
+    ]);
+    const opened_at = new Date().toISOString();
+    const chain = `${opened_at.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
+    const id = await this.#store.transaction().execute(async (tx) => {
+      const { last } = await tx
+        .selectFrom('audit_chains')
+        .select(({ fn }) => fn.max('number').as('last'))
+        .executeTakeFirstOrThrow();
+      const number = (last ?? 0) + 1;
+      const checkpoint = keys ? await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys) : null;
+      await tx.insertInto('audit_chains').values({ id: chain, number, opened_at, checkpoint }).execute();
+      return { chain, number };
+    });
+    this.#createFile(chain);
+    return id;
+  }
+
+  async sign(id: ChainId, { records, hash }: Omit<Head, 'bytes'>, state: Checkpoint['state']): Promise<void> {
+    const checkpoint = await sign({ ...id, records, hash, state }, await this.keys());
+    await this.#store.updateTable('audit_chains').set({ checkpoint }).where('id', '=', id.chain).execute();
+  }
+
+  async list(): Promise<{ files: string[]; registered: Registered[] }> {
+    const files = chainsIn(this.folder);
+    return {
+      files,
+      registered: await this.#store.selectFrom('audit_chains').select(['id', 'checkpoint']).orderBy('number').execute(),
+    };
+  }
+
+  /** Deletes the chains that nothing was added to since `before`, and gives those that it kept as evidence. */
+  async retire(before: number, mayGo: (chain: string) => Promise<boolean>): Promise<string[]> {
+    const { publicKey } = await this.keys();
+    const suspect: string[] = [];
+    for (const row of (await this.list()).registered) {
+      const stat = statSync(fileOf(this.folder, row.id), { throwIfNoEntry: false });
+      if (!stat || stat.mtimeMs >= before || !(await mayGo(row.id))) continue;
+      const last = await readSigned(row.checkpoint ?? '', publicKey, checkpointSchema);
+      // Else an old date on a file would get a young chain deleted.
+      if (last && last.state !== 'retired' && Date.parse(last.time) >= before) continue;
+      const { problems } = await verify(chainsOf(this.folder, [row], []), publicKey);
+      if (!last || problems.some(({ chain }) => chain !== null)) suspect.push(row.id);
+      else {
+        await this.sign({ chain: last.chain, number: last.number }, last, 'retired');
+        rmSync(fileOf(this.folder, row.id), { force: true });
+      }
+    }
+    return suspect;
+  }
+
+  #createFile(chain: string): void {
+    try {
+      mkdirSync(this.folder, { recursive: true });
+      // A worker may pass through it to the file that it is given, and list nothing. The home keeps others out.
+      chmodSync(this.folder, 0o711);
+      closeSync(openSync(fileOf(this.folder, chain), 'wx', 0o600));
+      const directory = openSync(this.folder, 'r');
+      fsyncSync(directory);
+      closeSync(directory);
+    } catch (cause) {
+      const message = `Cannot start an audit log in ${this.folder}: ${messageOf(cause)}.`;
+      throw new OutkeyError('audit_unavailable', message, 'Make it a folder that you can write.', { cause });
+    }
+  }
+}

@@ -1,0 +1,83 @@
+// The calls that the authority makes itself. Their code is loaded late, since most commands send nothing.
+import type { Config } from '../../core/config.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../core/home.ts';
+import type { Secret } from '../../core/secret.ts';
+import type { Token } from '../credentials/minter.ts';
+import { targetOf } from '../policy/pattern.ts';
+import type { Dialer } from '../proxy/dial.ts';
+import type { Approval } from './approvals.ts';
+import type { Journal } from './journal.ts';
+import type { Secrets } from './secrets.ts';
+import { isShipped, ship } from './shipper.ts';
+import type { Store } from './tables.ts';
+import type { OpenSecrets, TokenOrder } from './tokens.ts';
+
+interface Parts {
+  readonly store: Store;
+  readonly config: Config;
+  readonly secrets: Secrets;
+  readonly journal: Journal;
+}
+
+export class Outbound {
+  readonly #parts: Parts;
+  #dial: Dialer | undefined;
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+  }
+
+  async callIssuer(order: TokenOrder, secrets: OpenSecrets): Promise<Token> {
+    const { callIssuer } = await import('./issuer-call.ts');
+    return callIssuer(order, secrets, await this.#dialer(), await this.#parts.journal.writer());
+  }
+
+  /** Calls the approval webhook, if there is one. */
+  async announce(tenant: string, approval: Approval): Promise<void> {
+    const { webhook } = this.#parts.config.approvals;
+    if (!webhook) return;
+    const { announce } = await import('./webhook.ts');
+    await announce(approval, webhook.url, await this.#secret(tenant, webhook.secret), await this.#dialer());
+  }
+
+  /** Says whether more is waiting. */
+  async shipAudit(): Promise<boolean> {
+    const { store, config, journal } = this.#parts;
+    const { otlp } = config.audit;
+    if (!otlp) return false;
+    const { post } = await import('./post.ts');
+    const target = targetOf('POST', otlp.url);
+    return ship(store, journal.chains.folder, async (body) => {
+      const key = otlp.secret && { [otlp.header]: (await this.#secret(DEFAULT_TENANT, otlp.secret)).reveal() };
+      const headers = { 'content-type': 'application/json', ...key };
+      const { status } = await post({ target, query: target.query, headers, body }, await this.#dialer());
+      if (status >= 300)
+        throw new OutkeyError('unavailable', `The collector answered ${status}.`, 'Check audit.otlp in config.yaml.');
+    });
+  }
+
+  /** Applies the retention period to what has been shipped, and gives the chains that it kept as evidence. */
+  retireAudit(): Promise<string[]> {
+    const { store, config, journal } = this.#parts;
+    const before = Date.now() - 86_400_000 * (config.audit.retainDays ?? Infinity);
+    return journal.chains.retire(
+      before,
+      async (chain) => !config.audit.otlp || isShipped(store, journal.chains.folder, chain),
+    );
+  }
+
+  async #secret(tenant: string, name: string): Promise<Secret> {
+    const secret = await this.#parts.secrets.open(tenant, name);
+    if (secret) return secret.value;
+    throw new OutkeyError(
+      'missing_secret',
+      `The secret "${name}" is not set.`,
+      `echo "$KEY" | outkey secret set ${name}`,
+    );
+  }
+
+  async #dialer(): Promise<Dialer> {
+    return (this.#dial ??= (await import('../proxy/dial.ts')).createDialer(this.#parts.config.upstream));
+  }
+}

@@ -1,0 +1,56 @@
+// What an entry learns while its request is under way.
+import type { Outcome } from '../audit/record.ts';
+import type { Header } from '../credentials/message.ts';
+
+const VENDOR_ID = /^(x-(amzn?-|github-|notion-|ms-|goog-)?request-?id|request-id|x-slack-req-id)$/;
+
+export class Meter {
+  readonly #startedAt = performance.now();
+  readonly #keepBytes: number;
+  readonly #kept: Buffer[] = [];
+  #bytesSent = 0;
+  #bytesReceived = 0;
+  #firstByteMs: number | undefined;
+  #vendorRequestId: string | undefined;
+
+  /** It keeps that much of what is sent. */
+  constructor(keepBytes = 0) {
+    this.#keepBytes = keepBytes;
+  }
+
+  readonly sent = (chunk: Buffer): void => {
+    if (this.#bytesSent < this.#keepBytes) this.#kept.push(chunk);
+    this.#bytesSent += chunk.length;
+  };
+
+  readonly received = (chunk: Buffer): void => {
+    this.#bytesReceived += chunk.length;
+  };
+
+  /** `headers` are scrubbed. */
+  replied(headers: readonly Header[]): void {
+    this.#firstByteMs = this.#elapsedMs();
+    this.#vendorRequestId = headers.find(
+      ({ name, value }) => VENDOR_ID.test(name) && /^[\w:.=+/-]{1,128}$/.test(value),
+    )?.value;
+  }
+
+  /** One byte a character. */
+  get kept(): string {
+    return Buffer.concat(this.#kept).toString('latin1');
+  }
+
+  get figures(): Partial<Outcome> {
+    const counts = { bytesSent: this.#bytesSent, bytesReceived: this.#bytesReceived };
+    return {
+      ...counts,
+      firstByteMs: this.#firstByteMs,
+      durationMs: this.#elapsedMs(),
+      vendorRequestId: this.#vendorRequestId,
+    };
+  }
+
+  #elapsedMs(): number {
+    return Math.round(performance.now() - this.#startedAt);
+  }
+}

@@ -1,0 +1,61 @@
+// What the log says of a request beyond what any rule asked. None of it can change a verdict.
+import type { Finding } from '../audit/record.ts';
+import { authorizationKeys } from '../credentials/authorization.ts';
+import { valuesOf } from '../credentials/message.ts';
+import { contentsOf } from '../policy/contents.ts';
+import { credentialsFor, describeOperation } from '../policy/decide.ts';
+import type { Request } from '../policy/model.ts';
+import type { Protocol } from '../policy/operations/protocols.ts';
+import type { SandboxContext } from './context.ts';
+
+export const MAX_RECORDED_OPERATIONS = 20;
+/** Of a body that streams past. */
+export const MAX_OBSERVED_BYTES = 64 * 1024;
+
+const KEY_HEADER = /auth|key|token|secret|cookie|^sec-websocket-protocol$/;
+
+/** The protocol that a request seems to speak. */
+export function protocolOf({ method, host, path, headers }: Request): Protocol | undefined {
+  if (/\/(info\/refs|git-(upload|receive)-pack)$/.test(path)) return 'git';
+  if (/\/graphql\/?$/.test(path)) return 'graphql';
+  if (method === 'POST' && (/\/mcp\/?$/.test(path) || headers.some(({ name }) => name.startsWith('mcp-'))))
+    return 'mcp';
+  const [, service] = /^AWS4-.*?\/([\w-]+)\/aws4_request/.exec(valuesOf(headers, 'authorization')[0] ?? '') ?? [];
+  if (service === undefined && !host.endsWith('.amazonaws.com')) return undefined;
+  return service === 's3' || /(^|\.)s3[.-]/.test(host) ? 's3' : 'aws';
+}
+
+/** Undefined where it cannot be told. */
+export function observedOperations(request: Request): string[] | undefined {
+  const protocol = protocolOf(request);
+  try {
+    const operations = protocol ? contentsOf(request).operations(protocol) : [];
+    return operations.length > 0 ? operations.slice(0, MAX_RECORDED_OPERATIONS).map(describeOperation) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A placeholder that is offered as a key to a host that is not its own shows a client gone astray, or an attempt at theft. */
+export async function misplacedPlaceholder(
+  { leases, inForce }: SandboxContext,
+  request: Request,
+): Promise<Finding[] | undefined> {
+  const { credentials } = inForce.current;
+  const slots = request.headers.flatMap(({ name, value }) => (KEY_HEADER.test(name) ? value : []));
+  if (request.query)
+    slots.push(
+      ...[...new URLSearchParams(request.query)].flatMap(([name, value]) =>
+        KEY_HEADER.test(name.toLowerCase()) ? value : [],
+      ),
+    );
+  if (slots.length === 0 || credentials.length === 0) return undefined;
+  const bound = credentialsFor(inForce.current, request.host);
+  const others = credentials.filter(({ secret }) => !bound.some((credential) => credential.secret === secret));
+  if (others.length === 0) return undefined;
+  const placeholders = await leases.placeholders().catch((): Record<string, string> => ({}));
+  const offered = [...slots, ...authorizationKeys(request, []).flat()].join('\n');
+  return others.some(({ secret }) => offered.includes(placeholders[secret] ?? '\0'))
+    ? ['misplaced_placeholder']
+    : undefined;
+}

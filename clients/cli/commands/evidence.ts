@@ -1,0 +1,113 @@
+// The audit commands whose results leave the house.
+import { createPublicKey, type KeyObject } from 'node:crypto';
+import { existsSync, readFileSync } from 'node:fs';
+import { type Command, Option } from 'commander';
+import { type AuditEntry, KINDS } from '../../../broker/audit/entry.ts';
+import type { Remark, Verification } from '../../../broker/audit/verify.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { type FilterFlags, filterOf, withAuditLog, withFilterFlags } from '../audit-filter.ts';
+import { inHome } from '../in-home.ts';
+import { jsonLine, printAll, printJson, printLine } from '../output.ts';
+
+const FORMATS = ['jsonl', 'csv', 'ocsf', 'log'] as const;
+
+export function registerEvidenceCommands(audit: Command): void {
+  withFilterFlags(
+    audit
+      .command('export')
+      .description('print entries of every kind for another system, or the signed log for an auditor'),
+  )
+    .addOption(new Option('--format <format>', '"log" is whole, and can be verified').choices(FORMATS).default('jsonl'))
+    .action(exportAs);
+  audit
+    .command('verify')
+    .description('check that nothing was edited, removed, reordered or cut off; exit 1 if it was')
+    .argument('[export]', "a file from `audit export --format log` (default: this home's log)")
+    .option('--key <file>', "the public key (default: this home's)")
+    .option('--json', 'print one JSON object')
+    .action(check);
+  audit
+    .command('key')
+    .description('print the public key that verifies the log')
+    .action(async () => void process.stdout.write((await homeKey()).export({ type: 'spki', format: 'pem' })));
+}
+
+async function exportAs({ format, ...flags }: FilterFlags & { format: (typeof FORMATS)[number] }): Promise<void> {
+  if (format === 'log') return exportLog(flags);
+  const [{ CSV_HEADER, csvRow }, { toOcsf }] = await Promise.all([
+    import('../../../broker/audit/csv.ts'),
+    import('../../../broker/audit/ocsf.ts'),
+  ]);
+  const lineOf = { jsonl: jsonLine, csv: csvRow, ocsf: (entry: AuditEntry) => jsonLine(toOcsf(entry)) }[format];
+  function* lines(entries: Iterable<AuditEntry>): Generator<string, void> {
+    if (format === 'csv') yield CSV_HEADER;
+    for (const entry of entries) yield lineOf(entry);
+  }
+  await withAuditLog((log) => printAll(lines(log.entries(filterOf({ kind: [...KINDS], ...flags })))));
+}
+
+async function exportLog(flags: FilterFlags): Promise<void> {
+  if (Object.keys(flags).length > 0) {
+    throw new OutkeyError(
+      'invalid_input',
+      'Only the whole log can be verified.',
+      'Leave the filters out, or choose another format.',
+    );
+  }
+  if (process.stdout.isTTY) {
+    throw new OutkeyError(
+      'invalid_input',
+      "The log holds guests' text as it is, which is not for a terminal.",
+      'Send it to a file: > audit.log',
+    );
+  }
+  const { bundleLines } = await import('../../../broker/audit/bundle.ts');
+  const { sign } = await import('../../../broker/audit/checkpoint.ts');
+  const { chainsOf } = await import('../../../broker/audit/verify.ts');
+  await inHome(async ({ journal: { chains } }) => {
+    const { files, registered } = await chains.list();
+    const manifest = await sign({ chains: registered.length }, await chains.keys());
+    await printAll(bundleLines(manifest, chainsOf(chains.folder, registered, files)));
+  });
+}
+
+async function check(file: string | undefined, { key, json }: { key?: string; json?: boolean }): Promise<void> {
+  if (file !== undefined && !existsSync(file))
+    throw new OutkeyError('not_found', `There is no file ${file}.`, 'Check the path.');
+  const publicKey = key === undefined ? await homeKey() : readKey(key);
+  const { chainsOf, verify } = await import('../../../broker/audit/verify.ts');
+  const result: Verification & { exportedAt?: string } =
+    file === undefined
+      ? await inHome(async ({ journal: { chains } }) => {
+          const { files, registered } = await chains.list();
+          return verify(chainsOf(chains.folder, registered, files), publicKey);
+        })
+      : await (await import('../../../broker/audit/bundle.ts')).verifyBundle(file, publicKey);
+  const { chains, records, problems, notices, exportedAt } = result;
+  if (problems.length > 0) process.exitCode = 1;
+  if (json) return printJson(result);
+  const place = ({ chain, line }: Remark): string =>
+    chain === null ? '' : `${chain}.jsonl${line === null ? '' : `:${line}`}: `;
+  for (const notice of notices) printLine(`note: ${place(notice)}${notice.message}`);
+  for (const problem of problems) printLine(`PROBLEM: ${place(problem)}${problem.message}`);
+  const extent = `${records} records in ${chains} chains${exportedAt ? `, as exported at ${exportedAt}` : ''}`;
+  printLine(problems.length > 0 ? `The log is NOT whole: ${extent}.` : `The log is whole: ${extent}.`);
+}
+
+/** Through the KMS, so that whoever can write the home cannot put another in its place. */
+function homeKey(): Promise<KeyObject> {
+  return inHome(async ({ journal }) => (await journal.chains.keys()).publicKey);
+}
+
+function readKey(file: string): KeyObject {
+  try {
+    return createPublicKey(readFileSync(file));
+  } catch (cause) {
+    throw new OutkeyError(
+      'invalid_input',
+      `${file} cannot be read as a public key.`,
+      'Give what `outkey audit key` prints.',
+      { cause },
+    );
+  }
+}

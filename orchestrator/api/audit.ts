@@ -1,0 +1,40 @@
+import { z } from 'zod';
+import { KINDS } from '../../broker/audit/entry.ts';
+import type { Services } from '../sandbox/services.ts';
+import type { Api } from './http.ts';
+
+const text = z.string().min(1).max(256);
+const time = z.iso.datetime({ offset: true }).transform(Date.parse);
+
+const filterQuery = z
+  .strictObject({
+    ...{ sandbox: text, descendants: z.stringbool(), secret: text, host: text, verdict: z.enum(['allow', 'deny']) },
+    ...{ writes: z.stringbool(), findings: z.stringbool(), unseen: z.stringbool(), since: time, until: time },
+    kinds: text.transform((kinds) => kinds.split(',')).pipe(z.array(z.enum(KINDS))),
+  })
+  .partial();
+
+const pageQuery = filterQuery.extend({
+  limit: z.coerce.number().int().min(1).max(1000).default(100),
+  before: z
+    .string()
+    .regex(/^\d{1,16}-\d{1,16}$/, 'Give the "next" of an earlier page')
+    .optional(),
+});
+
+export function auditRoutes(api: Api, { audit, authority }: Services): void {
+  api.get('/v1/audit', { schema: { querystring: pageQuery } }, ({ actor, query: { limit, before, ...filter } }) =>
+    audit.ask('page', { filter: { ...filter, tenant: actor.tenant }, limit, before }),
+  );
+  api.get('/v1/audit/entries/:id', { schema: { params: z.object({ id: text }) } }, ({ actor, params }) =>
+    audit.ask('find', { tenant: actor.tenant, id: params.id }),
+  );
+  api.get('/v1/audit/summary', { schema: { querystring: filterQuery } }, ({ actor, query }) =>
+    audit.ask('summary', { ...query, tenant: actor.tenant }),
+  );
+  api.get('/v1/audit/verify', async () => {
+    const { chains } = authority.journal;
+    const publicKey = (await chains.keys()).publicKey.export({ type: 'spki', format: 'pem' }).toString();
+    return audit.ask('verify', { ...(await chains.list()), publicKey });
+  });
+}
