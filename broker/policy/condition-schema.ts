@@ -14,12 +14,14 @@ const values = z.preprocess(
   z.array(scalar).min(1, 'List at least one value.').max(MAX_VALUES),
 );
 
+const bound = z.unknown().transform(parsedBy(boundOf));
+
 const tests = {
   equals: values.optional(),
   oneOf: values.optional(),
   glob: values.optional(),
-  min: z.number().optional(),
-  max: z.number().optional(),
+  min: bound.optional(),
+  max: bound.optional(),
 };
 
 type Tests = z.output<z.ZodObject<typeof tests>>;
@@ -108,6 +110,12 @@ function textOf(value: unknown): string {
     'A value must be text of up to 2048 characters, a whole number, true or false.',
     'For a nested field, write its name with dots. For none, write { present: false }.',
   );
+}
+
+function boundOf(value: unknown): number {
+  const number = typeof value === 'string' && /^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) ? Number(value) : value;
+  if (typeof number === 'number' && Number.isFinite(number)) return number;
+  throw invalid('A bound must be a number.', 'Write it like 5000 or 0.5, with no unit or separator.');
 }
 
 function isMapping(value: unknown): boolean {

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { requestsOf } from '../../broker/policy/examples.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 
-export const CREDENTIALS = {
+const CREDENTIALS = {
   one: { secret: 'one', inject: 'bearer' },
   twin: { secret: 'one', inject: 'bearer' },
   two: { secret: 'two', inject: { header: 'x-key' } },

@@ -24,6 +24,7 @@ test.each([
     [{ allow: `${A}/r`, git: ['fetch', 'push x'] }],
     [{ allow: `${A}/r.git`, git: ['push refs/heads/x', 'fetch'] }],
   ],
+  ['a quoted bound', [{ ...ALL, body: { n: { max: 5 } } }], [{ ...ALL, body: { n: { max: '5' } } }]],
   ['a period', [{ ...ALL, rate: '5/hour' }], [{ ...ALL, rate: '5 per 60m', id: 'x' }]],
   ['a rule within another', [ALL], [ALL, { allow: `GET ${A}/x/*` }]],
   ['a denial of what was never allowed', [{ allow: `${A}/x/**` }], [{ allow: `${A}/x/**` }, { deny: `${A}/y/**` }]],

@@ -54,6 +54,7 @@ test.each([
   [8, 'C11: a credential with TRACE', withRule('{ allow: TRACE https://a.test/, credential: api }'), 'echoes'],
   [8, 'an unknown preset', `${CLEAN}use: [{ preset: bravo }]`, 'Did you mean "brave"?'],
   [8, 'a query', withRule('deny: https://a.test/?a=*'), 'plain name=value pairs'],
+  [8, 'a bound with a separator', withRule('{ deny: https://a.test/, body: { n: { min: "5,000" } } }'), 'no unit'],
   [8, 'no path', withRule('deny: https://a.test'), '/** for every path'],
   [8, 'no scheme', withRule('deny: a.test/**'), 'starts with https://'],
   [8, 'a partial wildcard', withRule('deny: https://a.test/v*'), 'one whole segment'],

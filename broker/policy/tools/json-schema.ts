@@ -10,6 +10,7 @@ const scalar = { type: ['string', 'integer', 'boolean'] };
 const name = { type: 'string', pattern: String.raw`^[A-Za-z\d][\w.-]{0,63}$` };
 const flag = { type: 'boolean' };
 const number = { type: 'number' };
+const bound = { type: ['number', 'string'], pattern: String.raw`^-?\d+(\.\d+)?$` };
 
 const about = (description: string, schema: Schema): Schema => ({ description, ...schema });
 const ref = (definition: string): Schema => ({ $ref: `#/definitions/${definition}` });
@@ -30,8 +31,8 @@ const comparisons = {
   equals: oneOrMore(scalar),
   oneOf: oneOrMore(scalar),
   glob: about('* stands for any run of characters.', oneOrMore(scalar)),
-  min: number,
-  max: number,
+  min: bound,
+  max: bound,
 };
 
 function withVerdict(properties: Readonly<Record<string, Schema>>): Schema {
@@ -46,7 +47,7 @@ function withVerdict(properties: Readonly<Record<string, Schema>>): Schema {
   };
 }
 
-const conditions = (description: string): Schema => about(description, record(ref('condition')));
+const conditions = (description: string): Schema => about(description, { ...record(ref('condition')), type: 'object' });
 
 const definitions = {
   rule: withVerdict({
