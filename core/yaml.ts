@@ -82,6 +82,8 @@ export class YamlSource {
     let node: unknown = this.#document.contents;
     let offset = startOf(node);
     for (const step of path) {
+      // A list may be written as its only item.
+      if (step === 0 && isMap(node)) continue;
       const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && String(key.value) === step) : undefined;
       node = isSeq(node) ? node.items[Number(step)] : pair?.value;
       if (node === undefined) break;

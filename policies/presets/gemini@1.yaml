@@ -36,6 +36,9 @@ rules:
       - v1beta/models/${models}:batchEmbedContents
       - v1/models/${models}:generateContent
       - v1/models/${models}:streamGenerateContent
+      - v1/models/${models}:countTokens
+      - v1/models/${models}:embedContent
+      - v1/models/${models}:batchEmbedContents
       - { unless: models, then: [v1beta/models/*, v1/models/*] }
     credential: default
     # With these, Google takes the method, a header or a key from the query.
@@ -67,7 +70,7 @@ rules:
       requests.content.parts.fileData: *url
       requests.content.parts.functionResponse.parts.fileData: *url
   - allow: GET https://generativelanguage.googleapis.com/${each}
-    each: [v1beta/models, v1beta/models/*]
+    each: [v1beta/models, v1beta/models/*, v1/models, v1/models/*]
     credential: default
     query: *plain
 
@@ -103,5 +106,6 @@ tests:
       - { allow: 'POST https://generativelanguage.googleapis.com/v1beta/models/a:generateContent', body: *searching }
       - { allow: 'POST https://generativelanguage.googleapis.com/v1beta/models/a:generateContent', body: *file }
       - { deny: 'POST https://generativelanguage.googleapis.com/v1beta/models/a:generateContent', body: *fetching }
+      - allow: POST https://generativelanguage.googleapis.com/v1/models/a:countTokens
       - deny: POST https://generativelanguage.googleapis.com/v1beta/models/b:generateContent
       - deny: POST https://generativelanguage.googleapis.com/v1beta/models/a:predict

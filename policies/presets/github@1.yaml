@@ -68,8 +68,6 @@ rules:
   - allow: GET,HEAD https://api.github.com/repositories/${repoIds}/${each}/**
     each: *readable
     credential: default
-  - allow: GET https://api.github.com/rate_limit
-    credential: default
   # The API's links to these hosts carry a short-lived token of their own.
   - allow: GET,HEAD https://${each}/${repos}/**
     each: [codeload.github.com, raw.githubusercontent.com]

@@ -27,6 +27,7 @@ rules:
     body: { channel: { optional: true, oneOf: '${channels}' } }
     credential: default
   - allow: GET,POST https://slack.com/api/auth.test
+    if: read
     credential: default
 
   - deny: https://slack.com/api/${each}
