@@ -21,8 +21,6 @@ interface Context {
   readonly line: string;
 }
 
-type Dialect = (context: Context) => WholeReply | undefined;
-
 export function replyFor(
   request: RequestHead | undefined,
   refusal: Refusal,
@@ -32,7 +30,7 @@ export function replyFor(
   if (!request) return usual;
   const fields = { error: refusal.error, reason: refusal.message, rule, requestId };
   const line = printable(`Outkey: ${refusal.message} (${refusal.error}, request ${requestId})`);
-  for (const dialect of [grpc, gitPush, git, aws, jsonRpc, graphql]) {
+  for (const dialect of [grpc, gitPush, git, aws, jsonRpc, graphql, stripe]) {
     const reply = dialect({ request, usual, fields, line });
     if (reply) return reply;
   }
@@ -110,6 +108,13 @@ function graphql({ request, usual, fields, line }: Context): WholeReply | undefi
     'application/json',
     jsonReply(usual.status, { ...fields, message: line, errors: [{ message: line }] }).body,
   );
+}
+
+/** Its SDKs take `error` for an object, and fail on text. */
+function stripe({ request, usual, fields, line }: Context): WholeReply | undefined {
+  if (valuesOf(request.headers, 'x-stripe-client-user-agent').length === 0) return undefined;
+  const error = { type: 'invalid_request_error', code: fields.error, message: line };
+  return retyped(usual, 'application/json', jsonReply(usual.status, { ...fields, error }).body);
 }
 
 function isGit({ headers, path }: RequestHead): boolean {

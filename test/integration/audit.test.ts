@@ -31,7 +31,7 @@ beforeAll(async () => {
   await broker.curl('--oauth2-bearer', 'private', `${API}/foreign`);
   await broker.curl('-u', `x:${broker.env.KEY}`, 'https://elsewhere.test/astray');
   const socket = await broker.tunnel('elsewhere.test:80');
-  socket.end(Buffer.from("GET /;=cmd|'x'!A1\u009b2J\" HTTP/1.0\r\nHost: elsewhere.test\r\n\r\n", 'latin1'));
+  socket.end(Buffer.from("GET /;=cmd|'x'!A1\" HTTP/1.0\r\nHost: elsewhere.test\r\n\r\n", 'latin1'));
   await once(socket.resume(), 'close');
   await once((await broker.tunnel('elsewhere.test:22')).end('\0').resume(), 'close');
 });
@@ -81,18 +81,33 @@ test.each([
   expect(await paths(...flags)).toEqual(found);
 });
 
-test("a summary counts, and a guest's text stays text in a terminal and a spreadsheet", async () => {
+test("a summary counts, and a guest's text stays text in a spreadsheet", async () => {
   const { totals, secrets, writes, timeline } = JSON.parse(await audit('summary', '--json'));
   expect(totals).toMatchObject({ requests: 8, allowed: 4, denied: 4, writes: 1, findings: 3, unseen: 1 });
   expect([secrets, writes]).toMatchObject([[{ name: 'key', requests: 4 }], [{ name: 'POST api.example.test/write' }]]);
   expect(timeline.reduce((sum, { allowed, denied }) => sum + allowed + denied, 0)).toBe(8);
   const csv = await audit('export', '--format', 'csv');
   expect(csv).toContain(`"/;'=cmd|'x'!A1`);
-  expect(csv + (await audit('query')) + (await audit('summary'))).not.toContain('\u009b');
   const events = (await audit('export', '--format', 'ocsf')).trim().split('\n').map(JSON.parse);
   expect(events.map(({ type_uid }) => type_uid)).toEqual([
     600_399, 400_203, 400_206, 400_206, 400_203, 400_203, 400_203, 400_203, 400_105,
   ]);
+});
+
+test('escape sequences from a guest reach no terminal', async () => {
+  const hostile = JSON.stringify({ jsonrpc: '2.0', method: 'tools/call', params: { name: '\u001b[2J\u009b2J' } });
+  await stage.broker.curl('--json', hostile, `${API}/mcp`);
+  const { requestId, operations } = (await stage.home.auditEntries()).at(-1);
+  expect(operations).toEqual(['mcp tools/call \u001b[2J\u009b2J']);
+  const outputs = [
+    audit('query', '--writes'),
+    audit('show', requestId),
+    audit('export'),
+    audit('export', '--format', 'csv'),
+  ];
+  for (const output of await Promise.all(outputs)) {
+    expect([output.includes('2J'), output.includes('\u001b'), output.includes('\u009b')]).toEqual([true, false, false]);
+  }
 });
 
 test('the index is derived: without it, the answers are the same', async () => {
@@ -107,7 +122,7 @@ test('tail -f prints the last entries and then each new one, once', async () => 
   const tail = stage.home.spawn(['audit', 'tail', '-f', '-n', '1', '--json', '--verdict', 'allow']);
   let output = '';
   tail.stdout.on('data', (text) => (output += text));
-  await eventually(() => expect(output).toContain('/echo'));
+  await eventually(() => expect(output).toContain('/mcp'));
   await stage.broker.curl(`${API}/one`, 'https://elsewhere.test/', `${API}/two`);
   await eventually(() => expect(output).toContain('/two'));
   tail.kill();
@@ -116,7 +131,7 @@ test('tail -f prints the last entries and then each new one, once', async () => 
       .trim()
       .split('\n')
       .map((line) => JSON.parse(line).path),
-  ).toEqual(['/echo', '/one', '/two']);
+  ).toEqual(['/mcp', '/one', '/two']);
 });
 
 test('the log rotates under load, and after kill -9 it verifies and has every request that the origin saw', async () => {
