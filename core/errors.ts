@@ -4,6 +4,7 @@ const STATUS_BY_CODE = {
   invalid_config: 400,
   invalid_policy: 400,
   missing_secret: 400,
+  unauthenticated: 401,
   permission_denied: 403,
   not_found: 404,
   conflict: 409,

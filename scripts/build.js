@@ -1,6 +1,7 @@
 // Compiles the source into dist/. Runs on `npm install` in a checkout, and before `npm pack`.
 import { execFileSync } from 'node:child_process';
 import { chmodSync, readFileSync, rmSync } from 'node:fs';
+import { buildConsole } from './build-console.js';
 
 process.chdir(`${import.meta.dirname}/..`);
 const { bin } = JSON.parse(readFileSync('package.json', 'utf8'));
@@ -8,3 +9,4 @@ const { bin } = JSON.parse(readFileSync('package.json', 'utf8'));
 rmSync('dist', { recursive: true, force: true });
 execFileSync('node_modules/.bin/tsc', { stdio: ['ignore', 2, 2] });
 chmodSync(bin.outkey, 0o755);
+buildConsole();

@@ -5,6 +5,12 @@ import type { Policy } from '../policy/model.ts';
 import { parsePolicy } from '../policy/parse.ts';
 import type { Store } from './tables.ts';
 
+export interface PolicyInfo {
+  readonly name: string;
+  readonly hash: string;
+  readonly updatedAt: string;
+}
+
 /** Policies stored by name. */
 export class Policies {
   readonly #store: Store;
@@ -29,6 +35,11 @@ export class Policies {
       .onConflict((conflict) => conflict.columns(['tenant', 'name']).doUpdateSet(row))
       .execute();
     return policy;
+  }
+
+  list(tenant: string): Promise<PolicyInfo[]> {
+    const query = this.#store.selectFrom('policies').where('tenant', '=', tenant);
+    return query.select(['name', 'hash', 'updated_at as updatedAt']).orderBy('name').execute();
   }
 
   /** Cheap enough to poll: an unchanged policy is not parsed again. */

@@ -8,6 +8,7 @@ import { registerAuditCommands } from './commands/audit.ts';
 import { registerBrokerCommands } from './commands/broker.ts';
 import { registerCaCommands } from './commands/ca.ts';
 import { registerCheckpointCommands } from './commands/checkpoints.ts';
+import { registerConsoleCommands } from './commands/console.ts';
 import { registerExecCommands } from './commands/exec.ts';
 import { registerFileCommands } from './commands/files.ts';
 import { registerHostCommands } from './commands/host.ts';
@@ -37,6 +38,7 @@ registerAccessCommands(program);
 registerApprovalCommands(program);
 registerPresetCommands(program);
 registerAuditCommands(program);
+registerConsoleCommands(program);
 registerBrokerCommands(program);
 
 process.stdout.on('error', (error) => {

@@ -2,12 +2,15 @@ import Fastify, { type FastifyBaseLogger } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
+import { consoleActor } from '../console/listener.ts';
 import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/services.ts';
 import { auditRoutes } from './audit.ts';
+import { catalogueRoutes } from './catalogue.ts';
 import { checkpointRoutes } from './checkpoints.ts';
+import { consoleRoutes } from './console.ts';
 import { fileRoutes } from './files.ts';
 import { governanceRoutes } from './governance.ts';
 import { BYTES, errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
@@ -34,7 +37,7 @@ export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDepen
   api.setSerializerCompiler(serializerCompiler);
   api.decorateRequest('actor', {
     getter() {
-      return localAdmin(this.headers['x-outkey-actor']);
+      return consoleActor(this.raw) ?? localAdmin(this.headers['x-outkey-actor']);
     },
   });
   api.addHook('onResponse', async ({ method, routeOptions }, { statusCode, elapsedTime }) =>
@@ -70,6 +73,8 @@ export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDepen
   processRoutes(api, sandboxes);
   fileRoutes(api, sandboxes);
   portRoutes(api, sandboxes, ports);
+  catalogueRoutes(api, sandboxes);
+  consoleRoutes(api, sandboxes.services.authority.journal);
   return api;
 }
 

@@ -1,0 +1,58 @@
+import { useState, type ReactNode } from 'react';
+import type { Approval } from '../../../broker/authority/approvals.ts';
+import { moveBetweenRows } from '../lib/keys.ts';
+import type { Query } from '../lib/use-query.ts';
+import { PageHeader } from '../ui/parts.tsx';
+import { Empty, Loaded } from '../ui/states.tsx';
+import { Code } from '../ui/text.tsx';
+import { Countdown } from './countdown.tsx';
+import { HeldRequest } from './request.tsx';
+
+export function ApprovalsPage({ query }: { query: Query<{ approvals: Approval[] }> }): ReactNode {
+  // What is shown changes only by a person's choice, so that no other request can slip under a click on Approve.
+  const [shown, setShown] = useState<Approval>();
+  const [first] = query.data?.approvals ?? [];
+  if (!shown && first) setShown(first);
+
+  return (
+    <>
+      <PageHeader title="Approvals" about="Requests that an ask rule holds. One that nobody answers is denied." />
+      <Loaded query={query}>
+        {({ approvals }) =>
+          shown ? (
+            <div className="split">
+              <nav className="card choices" aria-label="Waiting requests" onKeyDown={moveBetweenRows}>
+                {approvals.length === 0 && <p className="muted">Nothing is waiting.</p>}
+                {approvals.map((approval) => (
+                  <button
+                    key={approval.id}
+                    data-row
+                    aria-current={approval.id === shown.id}
+                    onClick={() => setShown(approval)}
+                  >
+                    <Code>{`${approval.method} ${approval.url.replace(/^https:\/\//, '')}`}</Code>
+                    <small>
+                      {approval.sandbox} · <Countdown until={approval.expiresAt} />
+                    </small>
+                  </button>
+                ))}
+              </nav>
+              <HeldRequest
+                key={shown.id}
+                approval={shown}
+                isWaiting={approvals.some(({ id }) => id === shown.id)}
+                onAnswer={query.reload}
+              />
+            </div>
+          ) : (
+            <section className="card">
+              <Empty title="Nothing is waiting">
+                A request that matches an `ask` rule appears here, with its headers and body.
+              </Empty>
+            </section>
+          )
+        }
+      </Loaded>
+    </>
+  );
+}

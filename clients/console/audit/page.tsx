@@ -1,0 +1,71 @@
+import { useState, type ReactNode } from 'react';
+import type { Page as EntryPage } from '../../../broker/audit/log.ts';
+import type { Summary } from '../../../broker/audit/summary.ts';
+import { navigate, withParams, type Params } from '../lib/place.ts';
+import { useQuery, type Query } from '../lib/use-query.ts';
+import { Link } from '../ui/link.tsx';
+import { PageHeader } from '../ui/parts.tsx';
+import { Loaded, Problem } from '../ui/states.tsx';
+import { Breakdowns } from './breakdowns.tsx';
+import { EntryDrawer } from './detail.tsx';
+import { Entries } from './entries.tsx';
+import { FilterBar } from './filter-bar.tsx';
+import { apiFilters, isAsked, questionLink, QUESTIONS } from './filters.ts';
+import { Traffic } from './traffic.tsx';
+import { Verify } from './verify.tsx';
+
+const PAGE_SIZE = '50';
+
+export function AuditPage({ params }: { params: Params }): ReactNode {
+  const [isLive, setLive] = useState(true);
+  // Older pages do not change, and the list must hold still behind an open entry.
+  const follows = isLive && !params.before && !params.entry;
+  const entries = useFiltered<EntryPage>(
+    '/v1/audit',
+    params,
+    { limit: PAGE_SIZE, before: params.before },
+    follows ? 2000 : undefined,
+  );
+  const summary = useFiltered<Summary>('/v1/audit/summary', params, {}, follows ? 5000 : undefined);
+  // The totals count requests, which say nothing of names and acts.
+  const isTraffic = !params.kinds && summary.data?.totals.requests !== 0;
+
+  return (
+    <>
+      <PageHeader
+        title="Audit"
+        about="Every request that a sandbox made, and the rule that decided it. Times are in UTC."
+      >
+        <Verify />
+      </PageHeader>
+      <nav className="questions" aria-label="Questions">
+        {Object.entries(QUESTIONS).map(([label, question]) => (
+          <Link key={label} href={questionLink(params, question)} aria-current={isAsked(params, question)}>
+            {label}
+          </Link>
+        ))}
+      </nav>
+      <FilterBar params={params} summary={summary.data} isLive={isLive} setLive={setLive} />
+      {isTraffic && !entries.failure && <Problem failure={summary.failure} retry={summary.reload} />}
+      <div className={isTraffic ? 'audit with-rail' : 'audit'}>
+        <div>
+          {isTraffic && <Traffic summary={summary.data} params={params} />}
+          <Loaded query={entries}>{(page) => <Entries page={page} params={params} />}</Loaded>
+        </div>
+        {isTraffic && summary.data && <Breakdowns summary={summary.data} params={params} />}
+      </div>
+      {params.entry && (
+        <EntryDrawer
+          key={params.entry}
+          id={params.entry}
+          onClose={() => navigate(withParams('/audit', { ...params, entry: undefined }))}
+        />
+      )}
+    </>
+  );
+}
+
+function useFiltered<Data>(path: string, params: Params, more: Params, everyMs: number | undefined): Query<Data> {
+  const at = (nowMs: number): string => withParams(path, { ...apiFilters(params, nowMs), ...more });
+  return useQuery(at(0), { everyMs, resolve: () => at(Date.now()) });
+}

@@ -1,0 +1,67 @@
+// Calls to the daemon, with the session's token.
+import type { ErrorBody } from '../../../orchestrator/api/schemas.ts';
+import { dropSession, sessionToken } from './session.ts';
+
+type Method = 'GET' | 'POST' | 'DELETE';
+
+interface CallOptions extends Pick<RequestInit, 'signal' | 'keepalive'> {
+  json?: object;
+  bytes?: Uint8Array<ArrayBuffer>;
+  /** In place of the session's. */
+  token?: string;
+}
+
+export class Failure extends Error {
+  readonly code: string;
+  readonly fix: string;
+
+  constructor({ error, message, fix }: ErrorBody) {
+    super(message);
+    this.code = error;
+    this.fix = fix;
+  }
+}
+
+/** What is not the daemon's own error is a broken connection. */
+export function toFailure(error: unknown): Failure {
+  if (error instanceof Failure) return error;
+  const fix = 'If it has stopped or restarted, run `outkey console` for a new link.';
+  return new Failure({ error: 'unavailable', message: 'The daemon does not answer.', fix });
+}
+
+export async function call<Result = void>(method: Method, path: string, options?: CallOptions): Promise<Result> {
+  const text = await (await open(method, path, options)).text();
+  return (text ? JSON.parse(text) : undefined) as Result;
+}
+
+/** A reply in JSON Lines. It is read no faster than the caller takes them. */
+export async function* lines<Line>(path: string, signal: AbortSignal): AsyncGenerator<Line> {
+  const reader = (await open('GET', path, { signal })).body?.pipeThrough(new TextDecoderStream()).getReader();
+  let partial = '';
+  for (let chunk = await reader?.read(); chunk?.value !== undefined; chunk = await reader?.read()) {
+    const whole = (partial + chunk.value).split('\n');
+    partial = whole.pop() ?? '';
+    for (const line of whole) {
+      const value = JSON.parse(line) as object;
+      if ('error' in value) throw new Failure(value as ErrorBody);
+      yield value as Line;
+    }
+  }
+}
+
+/** Builds a path, escaping each value. */
+export function route(parts: TemplateStringsArray, ...values: string[]): string {
+  return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+}
+
+async function open(method: Method, path: string, options: CallOptions = {}): Promise<Response> {
+  const { json, bytes, token = sessionToken(), ...init } = options;
+  const type = json ? 'application/json' : bytes && 'application/octet-stream';
+  const headers = { authorization: `Bearer ${token}`, ...(type && { 'content-type': type }) };
+  const body = json ? JSON.stringify(json) : bytes;
+  // Cookies here can only be those that guests' pages have set for this host.
+  const response = await fetch(path, { ...init, method, headers, body, credentials: 'omit' });
+  if (response.ok) return response;
+  if (response.status === 401 && token && token === sessionToken()) dropSession('Your session has ended.');
+  throw new Failure((await response.json()) as ErrorBody);
+}

@@ -1,0 +1,57 @@
+import { useCallback, useEffect, useEffectEvent, useState } from 'react';
+import { call, toFailure, type Failure } from './api.ts';
+
+/** A slow answer is asked for less often, so that an open tab cannot keep the daemon busy. */
+const REST_FACTOR = 4;
+
+export interface Query<Data> {
+  /** The last good answer. It stays when a later try fails. */
+  data?: Data | undefined;
+  failure?: Failure | undefined;
+  reload(): void;
+}
+
+interface QueryOptions {
+  /** Ask again this long after each answer, while the tab is visible. */
+  everyMs?: number | undefined;
+  /** For a path that moves with the clock: gives the one to fetch now. */
+  resolve?: () => string;
+}
+
+/** Follows a GET route. What it returns is never the answer to an earlier path. */
+export function useQuery<Data>(path: string | undefined, { everyMs, resolve }: QueryOptions = {}): Query<Data> {
+  const [answer, setAnswer] = useState<{ path?: string; data?: Data | undefined; failure?: Failure }>({});
+  const [round, setRound] = useState(0);
+  const resolved = useEffectEvent(() => resolve?.());
+
+  useEffect(() => {
+    if (path === undefined) return undefined;
+    const over = new AbortController();
+    const { signal } = over;
+    let timer: number | undefined;
+    const askWhenVisible = (): void => {
+      if (document.hidden) document.addEventListener('visibilitychange', askWhenVisible, { once: true, signal });
+      else void ask();
+    };
+    const ask = async (): Promise<void> => {
+      const askedAt = performance.now();
+      try {
+        const data = await call<Data>('GET', resolved() ?? path, { signal });
+        if (!signal.aborted) setAnswer({ path, data });
+      } catch (error) {
+        const failure = toFailure(error);
+        if (!signal.aborted) setAnswer((last) => ({ path, failure, data: last.path === path ? last.data : undefined }));
+      }
+      const restMs = REST_FACTOR * (performance.now() - askedAt);
+      if (everyMs && !signal.aborted) timer = window.setTimeout(askWhenVisible, Math.max(everyMs, restMs));
+    };
+    void ask();
+    return () => {
+      over.abort();
+      clearTimeout(timer);
+    };
+  }, [path, everyMs, round]);
+
+  const reload = useCallback(() => setRound((last) => last + 1), []);
+  return { ...(answer.path === path && answer), reload };
+}

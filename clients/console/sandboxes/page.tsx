@@ -1,0 +1,70 @@
+import { lazy, Suspense, useState, type ReactNode } from 'react';
+import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
+import { call, route } from '../lib/api.ts';
+import { moveBetweenRows } from '../lib/keys.ts';
+import { useQuery } from '../lib/use-query.ts';
+import { PageHeader } from '../ui/parts.tsx';
+import { Empty, Loaded, Loading } from '../ui/states.tsx';
+import { SandboxRow } from './row.tsx';
+import { treeRows } from './tree.ts';
+
+const TerminalPanel = lazy(async () => ({ default: (await import('./terminal.tsx')).TerminalPanel }));
+
+export function SandboxesPage(): ReactNode {
+  const query = useQuery<{ sandboxes: SandboxView[] }>('/v1/sandboxes', { everyMs: 2000 });
+  // Not in the address, so that following a link never starts a process.
+  const [terminal, setTerminal] = useState<{ id: string; opener: HTMLElement }>();
+  const attached = query.data?.sandboxes.find(({ id }) => id === terminal?.id);
+  const closeTerminal = (): void => {
+    terminal?.opener.focus();
+    setTerminal(undefined);
+  };
+
+  return (
+    <>
+      <PageHeader title="Sandboxes" about="Each branch stands under the sandbox that it was copied from." />
+      <Loaded query={query}>
+        {({ sandboxes }) => (
+          <>
+            {sandboxes.some(({ isolation }) => isolation === 'emulation') && (
+              <p className="notice">Guests on this host run under emulation, without a hardware boundary.</p>
+            )}
+            <section className="card scrolls">
+              {sandboxes.length === 0 ? (
+                <Empty title="No sandboxes">Start one with `outkey create --policy FILE`, and it appears here.</Empty>
+              ) : (
+                <table className="tree" aria-label="Sandboxes" onKeyDown={moveBetweenRows}>
+                  <thead>
+                    <tr>
+                      <th>Sandbox</th>
+                      <th>State</th>
+                      <th>Policy</th>
+                      <th>Created</th>
+                      <th>Review</th>
+                      <th className="end">Actions</th>
+                    </tr>
+                  </thead>
+                  <tbody>
+                    {treeRows(sandboxes).map((row) => (
+                      <SandboxRow
+                        key={row.id}
+                        row={row}
+                        act={(act) => call('POST', route`/v1/sandboxes/${row.id}/${act}`).finally(query.reload)}
+                        openTerminal={(opener) => setTerminal({ id: row.id, opener })}
+                      />
+                    ))}
+                  </tbody>
+                </table>
+              )}
+            </section>
+          </>
+        )}
+      </Loaded>
+      {attached && (
+        <Suspense fallback={<Loading />}>
+          <TerminalPanel key={attached.id} sandbox={attached} onClose={closeTerminal} />
+        </Suspense>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,83 @@
+import type { ReactNode } from 'react';
+import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
+import { CHANGES, taskLink } from '../audit/filters.ts';
+import { useAction } from '../lib/use-action.ts';
+import { Link } from '../ui/link.tsx';
+import { Badge, type Tone } from '../ui/parts.tsx';
+import { Problem } from '../ui/states.tsx';
+import { Age, Code, Text } from '../ui/text.tsx';
+import type { TreeRow } from './tree.ts';
+
+const TONES: Partial<Record<SandboxView['state'], Tone>> = { running: 'good', paused: 'plain', crashed: 'bad' };
+
+interface Props {
+  row: TreeRow;
+  act(act: 'pause' | 'resume' | 'branch'): Promise<unknown>;
+  openTerminal(opener: HTMLElement): void;
+}
+
+export function SandboxRow({ row: { id, sandbox, guides }, act, openTerminal }: Props): ReactNode {
+  const { isBusy, failure, run } = useAction();
+  const toggle = sandbox?.state === 'running' || sandbox?.state === 'pausing' ? 'pause' : 'resume';
+  return (
+    <>
+      <tr aria-busy={isBusy}>
+        <th scope="row">
+          <div className="lineage">
+            {guides.map((guide, depth) => (
+              <span key={depth} className={`guide ${guide}`} />
+            ))}
+            <Code>{id}</Code>
+            {sandbox?.parent && <span className="visually-hidden">, a branch of {sandbox.parent}</span>}
+          </div>
+        </th>
+        <td>
+          <Badge tone={sandbox ? (TONES[sandbox.state] ?? 'warn') : 'plain'}>{sandbox?.state ?? 'removed'}</Badge>
+          {isBusy && <span className="spinner" role="status" aria-label="Working" />}
+        </td>
+        <td>{sandbox && <Text>{sandbox.policy}</Text>}</td>
+        <td className="muted">
+          {sandbox && (
+            <>
+              <Age time={sandbox.createdAt} /> by <Text>{sandbox.createdBy}</Text>
+            </>
+          )}
+        </td>
+        <td>
+          <div className="row wide">
+            <Link data-row href={taskLink(id)}>
+              What it did
+            </Link>
+            <Link href={taskLink(id, CHANGES)}>What it changed</Link>
+          </div>
+        </td>
+        <td>
+          {/* A disabled button would lose the keyboard's focus, so these only say that they are. */}
+          {sandbox && (
+            <div className="row end">
+              <button className="toggle" aria-disabled={isBusy} onClick={() => run(() => act(toggle))}>
+                {toggle === 'pause' ? 'Pause' : 'Resume'}
+              </button>
+              <button aria-disabled={isBusy} onClick={() => run(() => act('branch'))}>
+                Branch
+              </button>
+              <button onClick={({ currentTarget }) => openTerminal(currentTarget)}>Terminal</button>
+            </div>
+          )}
+        </td>
+      </tr>
+      {(failure ?? sandbox?.notice) && (
+        <tr>
+          <td colSpan={6} className="remark">
+            <Problem failure={failure} />
+            {sandbox?.notice && (
+              <p className="notice warn">
+                <Text>{sandbox.notice}</Text>
+              </p>
+            )}
+          </td>
+        </tr>
+      )}
+    </>
+  );
+}

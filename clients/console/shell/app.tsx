@@ -1,0 +1,58 @@
+import { useEffect, useRef, type ReactNode } from 'react';
+import type { Approval } from '../../../broker/authority/approvals.ts';
+import type { Page } from '../../../orchestrator/console/protocol.ts';
+import { ApprovalsPage } from '../approvals/page.tsx';
+import { AuditPage } from '../audit/page.tsx';
+import { usePlace } from '../lib/place.ts';
+import { standing } from '../lib/session.ts';
+import { useStore } from '../lib/store.ts';
+import { useQuery } from '../lib/use-query.ts';
+import { PoliciesPage } from '../policies/page.tsx';
+import { SandboxesPage } from '../sandboxes/page.tsx';
+import { SecretsPage } from '../secrets/page.tsx';
+import { Loading } from '../ui/states.tsx';
+import { Boundary } from './boundary.tsx';
+import { SignedOut } from './signed-out.tsx';
+import { TITLES, TopBar } from './top-bar.tsx';
+
+export function App(): ReactNode {
+  const now = useStore(standing);
+  if (now.state === 'signing in') return <Loading>Signing in…</Loading>;
+  return now.state === 'in' ? <Console actor={now.session.actor} /> : <SignedOut why={now.why} />;
+}
+
+function Console({ actor }: { actor: string }): ReactNode {
+  const { page, params } = usePlace();
+  // A held request lapses soon, so every page shows how many wait.
+  const approvals = useQuery<{ approvals: Approval[] }>('/v1/approvals', { everyMs: 2000 });
+  const waiting = approvals.data?.approvals.length ?? 0;
+  const main = useRef<HTMLElement>(null);
+
+  useEffect(() => {
+    document.title = `${waiting > 0 ? `(${waiting}) ` : ''}${TITLES[page]} · Outkey`;
+  }, [page, waiting]);
+  useEffect(() => {
+    scrollTo(0, 0);
+    // The link that led here may have gone with its page.
+    if (document.activeElement === document.body) main.current?.focus({ preventScroll: true });
+  }, [page]);
+
+  const pages: Record<Page, ReactNode> = {
+    sandboxes: <SandboxesPage />,
+    audit: <AuditPage params={params} />,
+    approvals: <ApprovalsPage query={approvals} />,
+    policies: <PoliciesPage params={params} />,
+    secrets: <SecretsPage />,
+  };
+  return (
+    <>
+      <button className="skip" onClick={() => main.current?.focus()}>
+        Skip to content
+      </button>
+      <TopBar page={page} actor={actor} waiting={waiting} />
+      <main ref={main} tabIndex={-1}>
+        <Boundary key={page}>{pages[page]}</Boundary>
+      </main>
+    </>
+  );
+}

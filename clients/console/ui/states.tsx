@@ -1,0 +1,60 @@
+// What stands in for content: nothing yet, nothing at all, or a failure.
+import type { ReactNode } from 'react';
+import type { Failure } from '../lib/api.ts';
+import type { Query } from '../lib/use-query.ts';
+import { Prose } from './text.tsx';
+
+export function Loading({ children = 'Loading…' }: { children?: string }): ReactNode {
+  return (
+    <div className="empty loading" role="status">
+      {children}
+    </div>
+  );
+}
+
+export function Empty({ title, children }: { title: string; children: string }): ReactNode {
+  return (
+    <div className="empty">
+      <h2>{title}</h2>
+      <p>
+        <Prose>{children}</Prose>
+      </p>
+    </div>
+  );
+}
+
+export function Problem({ failure, retry }: { failure: Failure | undefined; retry?: () => void }): ReactNode {
+  if (!failure) return null;
+  return (
+    <div className="notice bad" role="alert">
+      <p>
+        <strong>
+          <Prose>{failure.message}</Prose>
+        </strong>{' '}
+        <Prose>{failure.fix}</Prose>
+      </p>
+      {retry && <button onClick={retry}>Try again</button>}
+    </div>
+  );
+}
+
+/** Data that could not be refreshed stays, dimmed, under the reason. */
+export function Loaded<Data>({
+  query,
+  children,
+}: {
+  query: Query<Data>;
+  children: (data: Data) => ReactNode;
+}): ReactNode {
+  const { data, failure, reload } = query;
+  return (
+    <>
+      <Problem failure={failure} retry={reload} />
+      {data === undefined ? (
+        !failure && <Loading />
+      ) : (
+        <div className={failure ? 'loaded stale' : 'loaded'}>{children(data)}</div>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,75 @@
+// What is stored by name, to be read: applied policies, and secrets without their values.
+import { z } from 'zod';
+import { requestsOf } from '../../broker/policy/examples.ts';
+import { explain, type Explanation } from '../../broker/policy/explain.ts';
+import { overlay } from '../../broker/policy/layers.ts';
+import type { Policy, Rule } from '../../broker/policy/model.ts';
+import { asWritten } from '../../broker/policy/tools/describe.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import type { Api } from './http.ts';
+
+const params = z.object({ name: z.string().max(256) });
+const explainBody = z.strictObject({
+  method: z.string().regex(/^[a-z-]{1,32}$/i, 'Name one method, such as GET'),
+  url: z.string().max(16_384),
+  headers: z.record(z.string().max(256), z.string().max(16_384)).optional(),
+  body: z.string().optional(),
+});
+
+export interface PolicyView extends Pick<Policy, 'name' | 'hash' | 'text'> {
+  rules: Pick<Rule, 'verdict' | 'label' | 'line' | 'from' | 'written'>[];
+}
+
+export interface SecretView {
+  name: string;
+  version: number;
+  hosts: readonly string[];
+  source: string | null;
+  updatedAt: string;
+}
+
+export function catalogueRoutes(api: Api, sandboxes: Sandboxes): void {
+  const { policies, secrets, overlays } = sandboxes.services.authority;
+
+  api.get('/v1/policies', async ({ actor }) => ({ policies: await policies.list(actor.tenant) }));
+
+  api.get('/v1/policies/:name', { schema: { params } }, async ({ actor, params }): Promise<PolicyView> => {
+    const { name, hash, text, rules } = await policies.get(actor.tenant, params.name);
+    const shown = asWritten(rules).map(({ verdict, label, line, from, written }) => ({
+      verdict,
+      label,
+      line,
+      from,
+      written,
+    }));
+    return { name, hash, text, rules: shown };
+  });
+
+  // The answer is the one that a new sandbox would get: guardrails hold, and no grant or narrowing does.
+  api.post(
+    '/v1/policies/:name/explain',
+    { schema: { params, body: explainBody } },
+    async ({ actor, params, body: { method, url, headers, body } }): Promise<Explanation> => {
+      const policy = await policies.get(actor.tenant, params.name);
+      const overlayFor = await overlays.load(actor.tenant);
+      const [request, ...more] = requestsOf({ text: `${method} ${url}`, headers, body });
+      if (!request || more.length > 0)
+        throw new OutkeyError('invalid_input', 'That is not one request.', 'Give one method and one URL.');
+      return explain(overlay(policy, overlayFor({ lineage: [], narrowing: [] })), request);
+    },
+  );
+
+  api.get('/v1/secrets', async ({ actor }): Promise<{ secrets: SecretView[] }> => {
+    const stored = await secrets.list(actor.tenant);
+    return {
+      secrets: stored.map(({ name, version, hosts, source, updatedAt }) => ({
+        name,
+        version,
+        hosts,
+        source,
+        updatedAt,
+      })),
+    };
+  });
+}

@@ -1,0 +1,21 @@
+import { chromium } from 'playwright-core';
+import { findProgram } from '../../core/program.ts';
+import { installPackages } from '../../orchestrator/host/packages.ts';
+
+const FLAGS = [
+  '--disable-gpu',
+  '--disable-quic',
+  '--no-first-run',
+  '--disable-background-networking',
+  '--disable-component-update',
+  '--disable-sync',
+  // Whatever a page or the browser asks for, nothing but loopback is dialled.
+  '--no-proxy-server',
+  '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
+];
+
+/** Debian's Chromium, which is installed if it is missing. */
+export async function launchBrowser() {
+  if (!findProgram('chromium')) await installPackages(['chromium'], (line) => process.stderr.write(`${line}\n`));
+  return chromium.launch({ executablePath: findProgram('chromium'), args: FLAGS });
+}
