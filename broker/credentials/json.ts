@@ -39,11 +39,12 @@ export function jsonInjector({ name }: JsonInjection): Injector {
         slots.length > 0
           ? slots.map((slot) => ({ ...slot, text: literal }))
           : [{ offset: object.offset + 1, length: 0, text: member }];
-      const body = edits.reduceRight(
-        (text, edit) => text.slice(0, edit.offset) + edit.text + text.slice(edit.offset + edit.length),
-        head.body,
-      );
-      return { ...head, body };
+      let [body, from] = ['', 0];
+      for (const { offset, length, text } of edits) {
+        body += head.body.slice(from, offset) + text;
+        from = offset + length;
+      }
+      return { ...head, body: body + head.body.slice(from) };
     },
     onWire,
   };

@@ -2,6 +2,7 @@
 import { createHash, createHmac, type Hash, type Hmac } from 'node:crypto';
 import { unescape } from 'node:querystring';
 import { SignatureV4 } from '@smithy/signature-v4';
+import { groupBy } from '../../core/group.ts';
 import { authorityOf } from '../policy/host.ts';
 import type { Target } from '../policy/model.ts';
 import type { AwsKeys } from './aws-keys.ts';
@@ -76,7 +77,7 @@ export async function sign(unsigned: RequestHead, target: Target, scope: Scope, 
   const isS3 = scope.service === 's3';
   const needsHash = isS3 && valuesOf(head.headers, PAYLOAD_HEADER).length === 0;
   const headers = needsHash ? withHeader(head.headers, PAYLOAD_HEADER, 'UNSIGNED-PAYLOAD') : head.headers;
-  const parameters = new URLSearchParams(head.query);
+  const parameters = groupBy(new URLSearchParams(head.query), ([name]) => name);
   // The length is left out, since the client that sends this on may frame the body anew.
   const signable = without(headers, 'content-length').map(({ name }) => [name, valuesOf(headers, name).join(',')]);
   const signer = new SignatureV4({
@@ -91,7 +92,7 @@ export async function sign(unsigned: RequestHead, target: Target, scope: Scope, 
     protocol: 'https:',
     hostname: target.host,
     path: head.path,
-    query: Object.fromEntries([...parameters.keys()].map((name) => [name, parameters.getAll(name)])),
+    query: Object.fromEntries([...parameters].map(([name, pairs]) => [name, pairs.map(([, value]) => value)])),
     headers: { ...Object.fromEntries(signable), host: authorityOf(target) },
     body: Buffer.from(head.body ?? '', 'latin1'),
   });

@@ -1,15 +1,26 @@
 // The fields of a query, a form or a JSON document, by a dotted name. Lists are looked through.
 import { visit } from 'jsonc-parser';
+import { groupBy } from '../../core/group.ts';
 import type { Found, Value } from './contents.ts';
 import { foldText } from './glob.ts';
 
 /** Something that a rule must read, and that servers could read in different ways. It finishes "…, so it must". */
 export class Unreadable extends Error {}
 
+const MAX_JSON_VALUES = 500_000;
+const MAX_FORM_FIELDS = 10_000;
+const MAX_FIELD_VALUES = 10_000;
+const MAX_NAME_CHARACTERS = 1024;
+
+/** Each object's keys, by their folded names. A rule may look through one object for many fields. */
+const keyIndexes = new WeakMap<object, Map<string, string[]>>();
+
 export const NOTHING: Found = { values: [], isComplete: false };
 
 export function findInForm(text: string | undefined, name: string): Found {
   if (!text) return NOTHING;
+  if (text.split(/[&;]/, MAX_FORM_FIELDS + 1).length > MAX_FORM_FIELDS)
+    throw new Unreadable(`have at most ${MAX_FORM_FIELDS} fields`);
   const pairs = [...new URLSearchParams(`&${text}`)];
   // Older servers also split on ";".
   const hidden = text.includes(';')
@@ -29,18 +40,19 @@ export function findInJson(document: unknown, name: string): Found {
   const values: Value[] = [];
   let isComplete = true;
   const walk = (node: unknown, steps: readonly string[]): void => {
-    const [step, ...rest] = steps;
+    const [step] = steps;
     if (Array.isArray(node)) {
       isComplete &&= node.length > 0;
       for (const item of node) walk(item, steps);
     } else if (node === null || (step !== undefined && typeof node !== 'object')) {
       isComplete = false;
     } else if (step === undefined) {
-      values.push(textOf(node));
+      if (values.push(textOf(node)) > MAX_FIELD_VALUES)
+        throw new Unreadable(`have at most ${MAX_FIELD_VALUES} values for "${name}"`);
     } else {
       isComplete &&= Object.hasOwn(node as object, step);
-      const wanted = foldName(step);
-      for (const [key, child] of Object.entries(node as object)) if (foldName(key) === wanted) walk(child, rest);
+      const members = node as Record<string, unknown>;
+      for (const key of keysOf(members).get(foldName(step)) ?? []) walk(members[key], steps.slice(1));
     }
   };
   walk(document, name.split('.'));
@@ -50,11 +62,22 @@ export function findInJson(document: unknown, name: string): Found {
 /** `bytes` holds one byte a character. */
 export function parseJson(bytes: string): unknown {
   const objects: Set<string>[] = [];
+  let values = 0;
+  const count = (): void => {
+    if (++values > MAX_JSON_VALUES) throw new Unreadable(`hold at most ${MAX_JSON_VALUES} values`);
+  };
   try {
     const text = decodeText(bytes);
-    const document: unknown = JSON.parse(text);
     visit(text, {
-      onObjectBegin: () => void objects.push(new Set()),
+      onError() {
+        throw new SyntaxError();
+      },
+      onLiteralValue: count,
+      onArrayBegin: count,
+      onObjectBegin() {
+        count();
+        objects.push(new Set());
+      },
       onObjectEnd: () => void objects.pop(),
       onObjectProperty(key) {
         const keys = objects.at(-1);
@@ -62,7 +85,7 @@ export function parseJson(bytes: string): unknown {
         keys?.add(key);
       },
     });
-    return document;
+    return JSON.parse(text);
   } catch (error) {
     throw error instanceof Unreadable ? error : new Unreadable('be plain JSON that is not deeply nested');
   }
@@ -79,9 +102,16 @@ export function decodeText(bytes: string): string {
 /** The members of an object that a server might take for `name`. */
 export function membersOf(node: unknown, name: string): unknown[] {
   if (typeof node !== 'object' || node === null) return [];
-  return Object.entries(node).flatMap(([key, value]) =>
-    foldText(key) === foldText(name) && value !== null ? [value] : [],
-  );
+  const members = node as Record<string, unknown>;
+  return (keysOf(members).get(foldName(name)) ?? [])
+    .filter((key) => foldText(key) === foldText(name) && members[key] !== null)
+    .map((key) => members[key]);
+}
+
+function keysOf(node: object): Map<string, string[]> {
+  const index = keyIndexes.get(node) ?? groupBy(Object.keys(node), foldName);
+  keyIndexes.set(node, index);
+  return index;
 }
 
 function textOf(node: unknown): Value {
@@ -97,5 +127,7 @@ function dotted(key: string): string {
 
 /** Go ignores the case of a key, protobuf takes both snake_case and camelCase, and PHP reads a.b as a_b. */
 function foldName(name: string): string {
+  if (name.length > MAX_NAME_CHARACTERS)
+    throw new Unreadable(`name its fields in at most ${MAX_NAME_CHARACTERS} characters`);
   return foldText(name).replace(/[._ -]/g, '');
 }

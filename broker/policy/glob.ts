@@ -1,3 +1,5 @@
+const MARKS = /[\p{M}\uff9e\uff9f]{30}/gu;
+
 /** `*` stands for any run of characters. It takes linear time, whatever a guest sends. */
 export function globMatches(glob: string, text: string): boolean {
   const [first = '', ...middle] = glob.split('*');
@@ -15,5 +17,6 @@ export function globMatches(glob: string, text: string): boolean {
 
 /** What a lenient server may take two names or values to have in common. */
 export function foldText(text: string): string {
-  return text.normalize('NFKC').trim().toUpperCase().toLowerCase();
+  // Normalising sorts each run of marks in quadratic time, so long runs are broken up (UAX #15, section 13).
+  return text.replace(MARKS, '$&\u034f').normalize('NFKC').trim().toUpperCase().toLowerCase();
 }

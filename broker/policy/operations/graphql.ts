@@ -10,6 +10,7 @@ import type { Reader } from './protocols.ts';
 
 const MAX_TOKENS = 50_000;
 const MAX_BATCH = 100;
+const MAX_KIB = 256;
 /** With these, a server runs a document that it has stored. */
 const STORED = ['id', 'documentId', 'doc_id', 'queryId'];
 
@@ -30,9 +31,17 @@ function documentsIn(request: Request, document: () => Document): unknown[] {
     ...calls.flatMap((call) => membersOf(call, name)),
     ...[request.query, form].flatMap((text) => findInForm(text, name).values),
   ];
-  if (calls.length > MAX_BATCH) throw new Unreadable(`batch at most ${MAX_BATCH} GraphQL calls`);
+  if (calls.length > MAX_BATCH || named('query').length > MAX_BATCH)
+    throw new Unreadable(`batch at most ${MAX_BATCH} GraphQL calls`);
   if (STORED.flatMap(named).length > 0 || calls.some((call) => membersOf(call, 'query').length === 0)) refuse();
-  return named('query');
+  const sources = named('query');
+  // The parser's own limit does not count comments.
+  if (
+    sources.reduce<number>((sum, source) => sum + (typeof source === 'string' ? source.length : 0), 0) >
+    1024 * MAX_KIB
+  )
+    throw new Unreadable(`hold at most ${MAX_KIB} KiB of GraphQL, apart from its variables`);
+  return sources;
 }
 
 function parseDocument(source: unknown): DocumentNode {

@@ -1,10 +1,11 @@
 // Rules cut down to one method and one operation each, so that how a file groups or spells them cannot show.
 import { hash } from 'node:crypto';
+import { groupBy } from '../../../core/group.ts';
 import { authorityOf } from '../host.ts';
 import { ANY_SEGMENT } from '../match.ts';
 import type { Credential, Pattern, Policy, Rule } from '../model.ts';
 import { MCP_UPKEEP } from '../operations/mcp.ts';
-import { canonical, groupBy } from './canonical.ts';
+import { canonical } from './canonical.ts';
 import { writtenLimit } from './describe.ts';
 
 export interface Atom extends Rule {

@@ -1,8 +1,9 @@
 // What changes between two policies. A rule that only one has is left out only if it is proved to change nothing.
+import { groupBy } from '../../../core/group.ts';
 import { hostMatches } from '../host.ts';
 import type { Opaque, Policy, Rule } from '../model.ts';
 import { type Atom, placeOf } from './atoms.ts';
-import { canonical, groupBy } from './canonical.ts';
+import { canonical } from './canonical.ts';
 import { isIrrelevant } from './irrelevance.ts';
 import { type Difference, differences, type Outcome } from './outcome.ts';
 import { RuleSet } from './rule-set.ts';

@@ -1,5 +1,5 @@
 // Puts a wildcard where a run showed several ids in one place.
-import { groupBy } from './canonical.ts';
+import { groupBy } from '../../../core/group.ts';
 import type { Sighting } from './sightings.ts';
 
 const MIN_VALUES = 3;

@@ -1,10 +1,10 @@
 // Drafts a policy from what a run did.
+import { groupBy } from '../../../core/group.ts';
 import { printable } from '../../../core/text.ts';
 import type { AuditEntry } from '../../audit/entry.ts';
 import { hostsOverlap, urlOf } from '../host.ts';
 import type { Policy, Rule } from '../model.ts';
 import { parsePolicy } from '../parse.ts';
-import { groupBy } from './canonical.ts';
 import { writtenCredential } from './describe.ts';
 import { writtenRules } from './effective.ts';
 import { generalise } from './generalise.ts';

@@ -1,4 +1,5 @@
 // What a policy would make of the requests in the audit log, as far as the log can tell.
+import { groupBy } from '../../../core/group.ts';
 import type { AuditEntry } from '../../audit/entry.ts';
 import type { Contents } from '../contents.ts';
 import { type Decision, decideOn } from '../decide.ts';
@@ -6,7 +7,6 @@ import { NOTHING } from '../fields.ts';
 import { hostMatches, urlOf } from '../host.ts';
 import type { Policy, Rule, Verdict } from '../model.ts';
 import { opaqueFor } from '../opaque.ts';
-import { groupBy } from './canonical.ts';
 import { type Logged, loggedOf } from './logged.ts';
 
 interface Ruling {

@@ -1,11 +1,11 @@
 // A policy's atoms, with the look-ups that keep `diff` and `check` from comparing every pair.
+import { groupBy } from '../../../core/group.ts';
 import { candidatesAmong } from '../candidates.ts';
 import { hostsOverlap } from '../host.ts';
 import { patternsOverlap } from '../match.ts';
 import type { Policy, Rule } from '../model.ts';
 import { RuleTree } from '../tree.ts';
 import { type Atom, atomsOf } from './atoms.ts';
-import { groupBy } from './canonical.ts';
 import { covers } from './covers.ts';
 
 export class RuleSet {

@@ -1,10 +1,10 @@
 // Requests that a rule matches, alone and where it meets its neighbours. The likeliest come first.
+import { groupBy } from '../../../core/group.ts';
 import type { Operation } from '../contents.ts';
 import { globMatches } from '../glob.ts';
 import { authorityOf } from '../host.ts';
 import { ANY_SEGMENT } from '../match.ts';
 import type { Pattern, Rule } from '../model.ts';
-import { groupBy } from './canonical.ts';
 import { FILLER, meetsAll, type Sample, sampleOf, type Setting, valuesToTry } from './sample-contents.ts';
 
 const METHODS = ['GET', 'PUT', 'POST', 'DELETE', 'PATCH', 'HEAD', 'OPTIONS'];

@@ -1,7 +1,7 @@
 // What loads, and is probably not what its author meant.
+import { groupBy } from '../../../core/group.ts';
 import type { Condition, Policy, Rule } from '../model.ts';
 import type { Atom } from './atoms.ts';
-import { groupBy } from './canonical.ts';
 import { covers, matcherImplies } from './covers.ts';
 import { addsNothing } from './irrelevance.ts';
 import { RuleSet } from './rule-set.ts';
