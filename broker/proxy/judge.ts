@@ -44,6 +44,7 @@ export async function judge(
 
 function isNoStricter(later: Decision, first: Allowed): boolean {
   if (later.verdict === 'deny' || (later.verdict === 'ask' && first.verdict === 'allow')) return false;
+  if (first.permits.some((permit) => !later.permits.includes(permit))) return false;
   return !first.credential || later.credential?.source === first.credential.source;
 }
 
