@@ -101,7 +101,7 @@ function conclude(policy: Policy, target: Target, hearings: readonly Hearing[]):
     (each) => each !== undefined,
   );
   const own = hearings[0]?.finding;
-  // Nothing leaves when the broker answers for a token endpoint, so no ceiling has to list it.
+  // Nothing leaves when the broker answers for a token endpoint, so no ceiling has to list it and nobody is asked.
   const isAnswered = own?.kind === 'passed' && own.rule.answers;
   const objection =
     hearings.find(({ finding }) => finding.kind === 'denied') ??
@@ -110,7 +110,7 @@ function conclude(policy: Policy, target: Target, hearings: readonly Hearing[]):
     return { ...objectionOf(policy, target, objection), layer: objection?.layer, operations };
 
   const held = hearings.flatMap(({ layer, matter }) => restraints(matter).map((rule) => ({ layer, rule })));
-  const question = held.find(({ rule }) => rule.verdict === 'ask');
+  const question = isAnswered ? undefined : held.find(({ rule }) => rule.verdict === 'ask');
   // The reply to TRACE is the request itself.
   const credential = target.method === 'TRACE' ? undefined : own.credential;
   const within = (layer: Layer | undefined, limits: readonly Limit[]): Limit[] =>

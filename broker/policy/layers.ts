@@ -28,13 +28,26 @@ export interface Overlay {
 
 /** A layer is written as a policy is. One that uses presets names their secrets, and sends none. */
 export function parseLayer(kind: Layer['kind'], text: string, fileName: string): Layer {
-  const { name, hash, rules, opaque } = parsePolicy(text, fileName);
+  const { name, hash, rules, opaque, credentials } = parsePolicy(text, fileName);
   const giving = rules.find(({ credential, permits, from }) => !from && (credential ?? permits[0]));
   if (giving) {
     const message = `${fileName}:${giving.line}: A rule of the ${kind} can only take away.`;
     throw new OutkeyError('invalid_policy', message, 'Remove its "credential" and "permit".');
   }
-  const own = rules.filter(({ answers }) => !answers).map((rule) => ({ ...rule, credential: undefined, permits: [] }));
+  const counted = new Set(rules.flatMap(({ credential }) => credential?.limits.map(({ key }) => key) ?? []));
+  const idle = credentials.flatMap(({ limits }) => limits).find(({ key }) => !counted.has(key));
+  if (idle) {
+    const message = `${fileName}: In the ${kind}, ${idle.label} would count nothing.`;
+    throw new OutkeyError('invalid_policy', message, 'Put it on a rule.');
+  }
+  const own = rules
+    .filter(({ answers }) => !answers)
+    .map((rule) => ({
+      ...rule,
+      limits: [...rule.limits, ...(rule.credential?.limits ?? [])],
+      credential: undefined,
+      permits: [],
+    }));
   return {
     kind,
     name,

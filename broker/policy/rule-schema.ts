@@ -6,6 +6,7 @@ import { chosenBy, list, mapping, parsedBy } from '../../core/yaml-schema.ts';
 import { conditionsOn } from './condition-schema.ts';
 import { limitKeys, limitsOf } from './limit-schema.ts';
 import { type Condition, PERMITS, type Rule, type Verdict } from './model.ts';
+import { MCP_METHOD, TOOL_CALL } from './operations/mcp.ts';
 import { type Scope, SCOPERS } from './operations/scopes.ts';
 import { parsePattern } from './pattern.ts';
 import { name, sentence } from './schema-parts.ts';
@@ -93,7 +94,8 @@ function draft(spec: Spec, written: Rule['written']): Draft {
 function scopesOf(spec: Spec, url: string, verdict: Verdict): Scope[] {
   const [key, other] = (Object.keys(SCOPERS) as (keyof typeof SCOPERS)[]).filter((each) => spec[each]);
   if (other) throw invalid(`A rule cannot have both "${key}" and "${other}".`, 'Write two rules.');
-  if (spec.arguments.length > 0 && key !== 'mcp')
+  const namesTools = spec.mcp?.every((item) => !MCP_METHOD.test(item) || item.startsWith(TOOL_CALL));
+  if (spec.arguments.length > 0 && !namesTools)
     throw invalid('Only an MCP tool has "arguments".', 'Name the tool under "mcp", or use "body".');
   return key ? SCOPERS[key](url, spec[key] ?? [], verdict) : [{ pattern: parsePattern(url) }];
 }

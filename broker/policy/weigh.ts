@@ -14,7 +14,7 @@ export type Finding =
 
 export interface Passed {
   readonly kind: 'passed';
-  /** An ask rule if any holds. */
+  /** A token endpoint's if there is one, else an ask rule if any holds. */
   readonly rule: Rule;
   readonly credential: Credential | undefined;
   readonly permits: readonly Permit[];
@@ -48,7 +48,7 @@ export function weigh(matter: Case): Finding {
       return { kind: 'ambiguous', cause: index === 0 ? 'Only part of this request may have the credential.' : misread };
     }
   }
-  const rank = (rule: Rule): number => [rule.credential, rule.answers, rule.verdict === 'ask'].findLastIndex(Boolean);
+  const rank = (rule: Rule): number => [rule.credential, rule.verdict === 'ask', rule.answers].findLastIndex(Boolean);
   return {
     kind: 'passed',
     rule: matches.reduce((best, rule) => (rank(rule) > rank(best) ? rule : best)),

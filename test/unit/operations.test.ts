@@ -1,5 +1,6 @@
 // Rules on what a request holds and does.
 import { describe, expect, test } from 'vitest';
+import { decide } from '../../broker/policy/decide.ts';
 import { requestsOf } from '../../broker/policy/examples.ts';
 import { explain } from '../../broker/policy/explain.ts';
 import { globMatches } from '../../broker/policy/glob.ts';
@@ -166,6 +167,17 @@ describe('git', () => {
     ];
     expect(judge(split, { text: `GET ${REPO}/info/refs?service=git-receive-pack` }).credential).toBe('other');
   });
+
+  test.each([
+    [`GET ${REPO}/info/refs?service=git-upload-pack`, 'allow'],
+    [`POST ${REPO}/git-upload-pack`, 'allow'],
+    ['GET https://a.test/api/keys?service=git-upload-pack', 'deny'],
+    ['POST https://a.test/api/keys?service=git-receive-pack', 'deny'],
+    ['POST https://a.test/api/info/refs?service=git-upload-pack', 'deny'],
+    ['POST https://a.test/api/keys%3F/git-upload-pack', 'deny'],
+  ])('under a rule for all repositories, %s gets %s', (text, verdict) => {
+    expect(judge([{ allow: 'https://a.test/**', git: ['fetch', 'push'] }], { text }).verdict).toBe(verdict);
+  });
 });
 
 describe('MCP', () => {
@@ -186,6 +198,11 @@ describe('MCP', () => {
     [{ ...call('search_docs'), params: { name: 'search_docs', NAME: 'drop' } }, 'deny'],
   ])('%j gets %s', (body, verdict) => {
     expect(judge(rules, { body }).verdict).toBe(verdict);
+  });
+
+  test('a tool may have a slash in its name', () => {
+    expect(judge([{ allow: URL }, { deny: URL, mcp: 'db/drop' }], { body: call('db/drop') }).verdict).toBe('deny');
+    expect(judge([{ allow: URL, mcp: 'resources/*' }], { body: call('resources/drop') }).verdict).toBe('deny');
   });
 });
 
@@ -211,6 +228,10 @@ describe('AWS', () => {
     [{ text: `PUT ${S3}/a?acl` }, 's3 PutObjectAcl', 'deny'],
     [{ text: `PUT ${S3}/a`, headers: { 'x-amz-copy-source': 'b/c' } }, 's3 PutObject,s3 CopyObject', 'deny'],
     [{ text: `DELETE ${S3}/a?Action=GetObject` }, 's3 DeleteObjectOther,s3 DeleteObject', 'deny'],
+    [{ text: `PUT ${S3}/a?X-Amz-Copy-Source=b/c` }, 's3 PutObject,s3 CopyObject', 'deny'],
+    [{ text: `PUT ${S3}/a?x-amz-acl=public-read` }, 's3 PutObject,s3 PutObjectAcl', 'deny'],
+    [{ text: `DELETE ${S3}/a?uploadId=` }, 's3 DeleteObject', 'deny'],
+    [{ text: `PUT ${S3}/a/..` }, 's3 PutObject,s3 CreateBucket', 'deny'],
     [{ text: `POST ${S3}/?delete` }, 's3 DeleteObject', 'deny'],
   ])('%j is %s', (example, operations, verdict) => {
     const found = judge(rules, example);
@@ -261,6 +282,24 @@ describe('layers', () => {
     );
   });
 
+  test("a limit on a layer's preset holds", () => {
+    const text = 'GET https://api.openai.com/v1/models';
+    const use = [{ preset: 'openai', secret: 'key', rate: '5/minute' }];
+    const layers = [parseLayer('guardrails', JSON.stringify({ use }), 'org.json')];
+    const { limits } = decide({ ...compile([{ allow: text }]), layers }, requestsOf({ text })[0]);
+    expect(limits).toMatchObject([{ count: 5 }]);
+    const limited = { key: { ...credentials.key, rate: '5/minute' } };
+    expect(() => laid('guardrails', { credentials: limited })).toThrow('would count nothing');
+  });
+
+  test('no question turns a token request that the broker answers into one that leaves', () => {
+    const mint = { oauth2: { tokenUrl: URL, clientId: 'agent' } };
+    const minting = compile([{ ask: URL }], { credentials: { key: { secret: 'key', mint } } });
+    const layers = [parseLayer('narrowing', JSON.stringify({ rules: [{ ask: URL }] }), 'org.json')];
+    const { verdict, rule } = decide({ ...minting, layers }, requestsOf({ text: `POST ${URL}` })[0]);
+    expect([verdict, rule.answers?.name]).toEqual(['allow', 'key']);
+  });
+
   test('a grant that has expired, or would send a key somewhere new, gives nothing', () => {
     const grants = [
       grant({ allow: 'https://b.test/' }, '2001-01-01'),
@@ -281,6 +320,7 @@ test.each([
   [{ git: null }, 'is missing'],
   [{ git: 'pull' }, 'not a git operation'],
   [{ arguments: { a: 1 } }, 'Only an MCP tool'],
+  [{ mcp: 'resources/read', arguments: { uri: 'a' } }, 'Only an MCP tool'],
   [{ rate: 60 }, 'a number of requests and a period'],
   [{ rate: '5/ms' }, 'a number of requests and a period'],
 ])('%j does not load', (keys, message) => {

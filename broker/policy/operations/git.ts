@@ -8,6 +8,8 @@ import type { Reader } from './protocols.ts';
 
 const COMMAND = /^[\da-f]{40,64} ([\da-f]{40,64}) (refs\/[!-~\x80-\xff]{1,1024})$/;
 
+const ENDINGS = ['info/refs', 'git-upload-pack', 'git-receive-pack'];
+
 export interface Push {
   readonly updates: readonly { readonly ref: string; readonly isDeletion: boolean }[];
   readonly capabilities: readonly string[];
@@ -16,7 +18,11 @@ export interface Push {
 export const git: Reader = {
   needs: (request) => (endsWith(request, 'git-receive-pack') ? 'git commands' : 'nothing'),
   read(request) {
-    const services = findInForm(request.query, 'service').values;
+    // Anywhere else the parameter is a decoy.
+    const isOpening = ['GET', 'HEAD'].includes(request.method) && endsWith(request, 'info/refs');
+    const services = isOpening ? findInForm(request.query, 'service').values : [];
+    if (ENDINGS.some((ending) => new Set(endingIn(request, ending)).size > 1))
+      throw new Unreadable("have a path that is git's to every server, or to none");
     const isFetch = endsWith(request, 'git-upload-pack') || services.includes('git-upload-pack');
     const texts = [...(isFetch ? ['fetch'] : []), ...(services.includes('git-receive-pack') ? ['push'] : [])];
     if (endsWith(request, 'git-receive-pack')) {
@@ -67,6 +73,11 @@ export function fullRef(name: string): string {
   return name.startsWith('refs/') ? name : `refs/heads/${name}`;
 }
 
-function endsWith({ path }: Request, service: string): boolean {
-  return (readingsOf(path) ?? []).some((reading) => fold(segmentsOf(reading)).at(-1) === service);
+function endsWith(request: Request, ending: string): boolean {
+  return endingIn(request, ending).includes(true);
+}
+
+/** For each reading of the path, whether it ends so. */
+function endingIn({ path }: Request, ending: string): boolean[] {
+  return (readingsOf(path) ?? []).map((reading) => `/${fold(segmentsOf(reading)).join('/')}`.endsWith(`/${ending}`));
 }

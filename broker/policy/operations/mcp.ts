@@ -19,6 +19,10 @@ export const MCP_UPKEEP = [
   'response',
 ];
 
+/** Those that the protocol defines. A tool's name may hold a slash too. */
+export const MCP_METHOD =
+  /^(\*|tools|resources|prompts|completion|logging|notifications|tasks|sampling|roots|elicitation|server|subscriptions)\//;
+
 export const mcp: Reader = {
   needs: () => 'body',
   read(request, document) {

@@ -1,5 +1,5 @@
 // S3's REST calls, named much as IAM names them: "GetObject", "ListBucket", "PutBucketPolicy".
-import type { Request } from '../model.ts';
+import { readingsOf } from '../readings.ts';
 import type { Reader } from './protocols.ts';
 
 /** Parameters that shape a call. Any other names a subresource, and so another action. */
@@ -37,27 +37,33 @@ const IMPLIED = [
 
 export const s3: Reader = {
   needs: () => 'nothing',
-  read(request) {
-    const call = (VERBS[request.method] ?? request.method) + subjectOf(request);
-    const parameters = [...new URLSearchParams(`&${request.query ?? ''}`).keys()];
-    const others = parameters.filter((name) => !PLAIN.test(name));
-    // The names are a guest's, so only known ones reach the audit log.
-    const subresources = others.map(
-      (name) => call + (SUBRESOURCES.includes(name) ? name.charAt(0).toUpperCase() + name.slice(1) : 'Other'),
-    );
-    const isMultipart = parameters.includes(call.endsWith('Bucket') ? 'uploads' : 'uploadId');
-    const plain = (isMultipart ? MULTIPART[call] : undefined) ?? call;
-    // A server ignores a subresource that it does not know here, so the request may be the plain call as well.
-    const isCertain = others.length > 0 && subresources.every((each) => CERTAIN.test(each));
-    const implied = IMPLIED.filter(({ header }) => request.headers.some(({ name }) => header.test(name)));
-    const calls = [...subresources, ...(isCertain ? [] : [plain])];
-    return [...calls.map((each) => NAMED[each] ?? each), ...implied.map(({ action }) => action)].map((text) => ({
-      text,
-    }));
+  read({ method, host, path, query = '', headers }) {
+    const parameters = new URLSearchParams(`&${query}`);
+    const subjects = new Set((readingsOf(path) ?? [path]).map((reading) => subjectOf(host, reading)));
+    const calls = [...subjects].flatMap((subject) => callsOf((VERBS[method] ?? method) + subject, parameters));
+    // S3 takes its headers from the query too, where presigned URLs have them.
+    const names = [...headers.map(({ name }) => name), ...parameters.keys()].map((name) => name.toLowerCase());
+    const implied = IMPLIED.filter(({ header }) => names.some((name) => header.test(name)));
+    const texts = new Set([...calls.map((each) => NAMED[each] ?? each), ...implied.map(({ action }) => action)]);
+    return [...texts].map((text) => ({ text }));
   },
 };
 
-function subjectOf({ host, path }: Request): string {
+function callsOf(call: string, parameters: URLSearchParams): string[] {
+  const others = [...parameters.keys()].filter((name) => !PLAIN.test(name));
+  // The names are a guest's, so only known ones reach the audit log.
+  const subresources = others.map(
+    (name) => call + (SUBRESOURCES.includes(name) ? name.charAt(0).toUpperCase() + name.slice(1) : 'Other'),
+  );
+  const uploads = parameters.getAll('uploadId');
+  const isMultipart = call.endsWith('Bucket') ? parameters.has('uploads') : uploads.length > 0 && !uploads.includes('');
+  const plain = (isMultipart ? MULTIPART[call] : undefined) ?? call;
+  // A server ignores a subresource that it does not know here, so the request may be the plain call as well.
+  const isCertain = others.length > 0 && subresources.every((each) => CERTAIN.test(each));
+  return [...subresources, ...(isCertain ? [] : [plain])];
+}
+
+function subjectOf(host: string, path: string): string {
   const steps = path
     .replace(/^\/|\/$/g, '')
     .split('/')

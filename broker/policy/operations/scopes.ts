@@ -3,7 +3,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import type { Condition, Rule, Verdict } from '../model.ts';
 import { parsePattern } from '../pattern.ts';
 import { fullRef } from './git.ts';
-import { MCP_UPKEEP, TOOL_CALL } from './mcp.ts';
+import { MCP_METHOD, MCP_UPKEEP, TOOL_CALL } from './mcp.ts';
 
 export interface Scope extends Pick<Rule, 'pattern' | 'operations'> {
   readonly conditions?: readonly Condition[];
@@ -57,10 +57,13 @@ function graphql(url: string, items: readonly string[]): Scope[] {
   return [{ pattern: parsePattern(url), operations: { protocol: 'graphql', globs } }];
 }
 
-/** An item with a slash is a method, such as resources/read. Any other is a tool. */
+/** An item is a tool, or a method such as resources/read. One with a slash that MCP does not define may be either. */
 function mcp(url: string, items: readonly string[], verdict: Verdict): Scope[] {
   const pattern = parsePattern(url);
-  const globs = items.map((item) => (item.includes('/') ? item : `${TOOL_CALL} ${item}`));
+  const globs = items.flatMap((item) => [
+    ...(item.includes('/') ? [item] : []),
+    ...(MCP_METHOD.test(item) ? [] : [`${TOOL_CALL} ${item}`]),
+  ]);
   const own: Scope = {
     pattern,
     operations: { protocol: 'mcp', globs: globs.map((glob) => (glob === TOOL_CALL ? `${glob} *` : glob)) },
