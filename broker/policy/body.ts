@@ -17,7 +17,12 @@ export function readDocument(request: RequestHead): Document {
   const type = mediaTypeOf(request);
   if (JSON_TYPE.test(type)) return { json: parseJson(bytes) };
   // Many servers read JSON whatever it is labelled.
-  if (type === FORM_TYPE && !/^\s*[[{]/.test(decodeText(bytes))) return { form: decodeText(bytes) };
+  const form = type === FORM_TYPE ? decodeText(bytes) : undefined;
+  if (form !== undefined && !/^\s*[[{]/.test(form)) {
+    if (/(^|[&;])([_. +]|%5f|%2e|%20)(m|%6d)(e|%65)(t|%74)(h|%68)(o|%6f)(d|%64)=/i.test(form))
+      throw new Unreadable('have no _method field');
+    return { form };
+  }
   throw new Unreadable('have a body that is JSON or a URL-encoded form, with the Content-Type that says so');
 }
 

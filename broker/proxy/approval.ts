@@ -2,6 +2,7 @@
 import { hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Answer, Question } from '../authority/approvals.ts';
+import { valuesOf } from '../credentials/message.ts';
 import { type Allowed, describeOperation } from '../policy/decide.ts';
 import { urlOf } from '../policy/host.ts';
 import type { Request } from '../policy/model.ts';
@@ -88,9 +89,11 @@ function questionFor(
     reason: rule.reason ?? null,
     secret: credential?.secret ?? null,
   };
+  // A key of the guest's own says whose account is acted on. It is bound, and not stored. A signature changes each time.
+  const keys = valuesOf(request.headers, 'authorization').map((value) => value.replace(/^(AWS4-[^/]*).*/, '$1'));
   return {
     question,
-    fingerprint: hash('sha256', JSON.stringify([question, hash('sha256', Buffer.from(body, 'latin1'))])),
+    fingerprint: hash('sha256', JSON.stringify([question, keys, hash('sha256', Buffer.from(body, 'latin1'))])),
   };
 }
 

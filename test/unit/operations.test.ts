@@ -87,6 +87,7 @@ describe('fields', () => {
   test.each([
     ['{"a":1,"\\u0061":2}', {}, 'duplicate JSON keys'],
     ['{"a":1', {}, 'plain JSON'],
+    ['a=1&%5Fmethod=DELETE', {}, 'no _method field'],
     ['['.repeat(100_000) + ']'.repeat(100_000), {}, 'deeply nested'],
     ['{"a":1}', { 'content-type': 'application/x-www-form-urlencoded' }, 'Content-Type that says so'],
     ['{"a":1}', { 'content-type': 'text/plain' }, 'Content-Type that says so'],
@@ -220,6 +221,15 @@ describe('AWS', () => {
     [
       { text: `POST ${STS}/`, body: {}, headers: { 'x-amz-target': 'Service_1.DeleteTable' } },
       'aws DeleteTable',
+      'deny',
+    ],
+    [
+      {
+        text: `POST ${STS}/`,
+        body: 'Action=Drop',
+        headers: { 'x-amz-target': 'S.GetX', 'content-type': 'text/plain' },
+      },
+      undefined,
       'deny',
     ],
     [{ text: `DELETE ${STS}/things/1?Action=GetX` }, undefined, 'deny'],

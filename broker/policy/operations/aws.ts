@@ -1,5 +1,5 @@
 // AWS services that take every call at one path and name its action in a field or a header, as STS and DynamoDB do.
-import { valuesOf } from '../../credentials/message.ts';
+import { mediaTypeOf, valuesOf } from '../../credentials/message.ts';
 import { hasFormBody } from '../body.ts';
 import { findInForm, Unreadable } from '../fields.ts';
 import type { Reader } from './protocols.ts';
@@ -20,7 +20,8 @@ export const aws: Reader = {
     // At any other path, the path says what is done, and an action beside it would be a decoy.
     const isRpc = inPath.length > 0 || request.path === '/';
     // A server may also read a form that is labelled as something else.
-    const isPlain = inPath.length + inHeaders.length > 0 || request.method === 'GET' || hasFormBody(request);
+    const isTyped = inPath.length + inHeaders.length > 0 && /json|cbor/.test(mediaTypeOf(request));
+    const isPlain = isTyped || request.method === 'GET' || hasFormBody(request);
     if (isRpc && isPlain && actions.length > 0 && actions.every((action) => /^\w+$/.test(action ?? ''))) {
       return actions.map((action) => ({ text: String(action) }));
     }
