@@ -16,8 +16,13 @@ export type AuditEntry = Subject &
 
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE'];
 /** Operations that change nothing, though they are posted. A tool's call may change anything. */
-const READ =
-  /^(git (fetch|push)$|graphql (query|subscription) |mcp (?!tools\/call )|(aws|s3) (Get|List|Describe|Head|BatchGet|Query$|Scan$))/;
+const READS = [
+  /^git (fetch|push)$/,
+  /^graphql (query|subscription) /,
+  /^mcp (initialize|ping|session|response|server\/discover|logging\/setLevel|completion\/complete)$/,
+  /^mcp (notifications\/.*|(tools|prompts|resources|resources\/templates)\/list|prompts\/get|resources\/read)$/,
+  /^(aws|s3) (Get|List|Describe|Head|BatchGet|Query$|Scan$)/,
+];
 
 /** `end` belongs to a request that was sent. */
 export function entryOf(first: AuditRecord, end?: AuditRecord): AuditEntry {
@@ -37,10 +42,13 @@ export function entryOf(first: AuditRecord, end?: AuditRecord): AuditEntry {
   return { ...entry, kind: entry.method ? 'request' : 'connection', ...(findings.length > 0 && { findings }) };
 }
 
+export function isRead(operation: string): boolean {
+  return READS.some((pattern) => pattern.test(operation));
+}
+
 export function isWrite({ method, operations }: Pick<AuditEntry, 'method' | 'operations'>): boolean {
-  return operations
-    ? !operations.every((operation) => READ.test(operation))
-    : Boolean(method) && !SAFE_METHODS.includes(method ?? '');
+  if (operations?.some((operation) => !isRead(operation))) return true;
+  return Boolean(method) && !SAFE_METHODS.includes(method ?? '') && !(method === 'POST' && operations);
 }
 
 /** Whether something passed, or was tried, of which the log cannot say what it was. */

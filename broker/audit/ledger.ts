@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { TokenBucket } from '../token-bucket.ts';
-import type { AuditEvent, Outcome, RequestFacts, Subject } from './record.ts';
+import type { AuditEvent, Finding, Outcome, RequestFacts, Subject } from './record.ts';
 import type { Tally } from './tally.ts';
 import type { AuditWriter } from './writer.ts';
 
@@ -25,6 +25,7 @@ export class Ledger {
   readonly #tally: Tally;
   #names: LRUCache<string, true> | undefined;
   #counts: Record<string, number> = {};
+  readonly #countedFindings = new Set<Finding>();
   #countTimer: NodeJS.Timeout | undefined;
 
   /** `onLoss` hears of records that could not be written when there was nothing left to refuse. */
@@ -72,7 +73,7 @@ export class Ledger {
     this.#tally.note(event);
     const bytes = this.#refusalBytes.isEmpty ? 0 : this.#tryAppend(event);
     this.#refusalBytes.spend(bytes);
-    if (bytes === 0) this.#count(outcome.error);
+    if (bytes === 0) this.#count(outcome.error, event.findings);
   }
 
   /** A name that the guest looked up. It is recorded again only when the answer's time to live has passed. */
@@ -89,11 +90,15 @@ export class Ledger {
     clearTimeout(this.#countTimer);
     this.#countTimer = undefined;
     if (Object.keys(this.#counts).length === 0) return;
-    if (this.#tryAppend({ type: 'suppressed', requestId: randomUUID(), verdict: 'deny', counts: this.#counts }) > 0)
-      this.#counts = {};
+    const findings = [...this.#countedFindings];
+    const counted = { counts: this.#counts, ...(findings.length > 0 && { findings }) };
+    if (this.#tryAppend({ type: 'suppressed', requestId: randomUUID(), verdict: 'deny', ...counted }) === 0) return;
+    this.#counts = {};
+    this.#countedFindings.clear();
   }
 
-  #count(cause: string): void {
+  #count(cause: string, findings: readonly Finding[] = []): void {
+    for (const finding of findings) this.#countedFindings.add(finding);
     this.#counts[cause] = (this.#counts[cause] ?? 0) + 1;
     this.#countTimer ??= setTimeout(() => this.flush(), COUNT_INTERVAL_MS);
   }

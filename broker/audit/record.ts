@@ -76,7 +76,7 @@ export type AuditEvent =
   /** A request or connection that the broker answered itself. */
   | ({ type: 'refusal' } & RequestFacts & Outcome)
   /** Refusals past the sandbox's audit budget, counted by their error. */
-  | { type: 'suppressed'; requestId: string; verdict: 'deny'; counts: Record<string, number> }
+  | { type: 'suppressed'; requestId: string; verdict: 'deny'; counts: Record<string, number>; findings?: Finding[] }
   | { type: 'dns'; requestId: string; host: string }
   | ({ type: 'act'; requestId: string } & Act);
 

@@ -1,10 +1,10 @@
 // Puts a request before the policy, and before each later policy for as long as it lasts.
-import { type Allowed, decide, type Decision, describeOperation, readingFor } from '../policy/decide.ts';
+import { type Allowed, decide, type Decision, readingFor } from '../policy/decide.ts';
 import type { Policy, Request } from '../policy/model.ts';
 import type { Passage } from './clear.ts';
 import type { SandboxContext } from './context.ts';
 import { MAX_GIT_COMMAND_BYTES, MAX_INSPECTED_BYTES } from './limits.ts';
-import { MAX_RECORDED_OPERATIONS } from './observe.ts';
+import { recordedOperations } from './observe.ts';
 import { Refusal } from './refusal.ts';
 import type { RequestBody } from './request-body.ts';
 
@@ -55,6 +55,6 @@ function factsOf({ name, hash }: Policy, { verdict, rule, layer, operations }: D
     verdict: verdict === 'deny' ? 'deny' : 'allow',
     rule: rule?.label ?? null,
     layer: layer?.kind,
-    operations: operations.length > 0 ? operations.slice(0, MAX_RECORDED_OPERATIONS).map(describeOperation) : undefined,
+    operations: recordedOperations(operations),
   };
 }

@@ -1,14 +1,15 @@
 // What the log says of a request beyond what any rule asked. None of it can change a verdict.
+import { isRead } from '../audit/entry.ts';
 import type { Finding } from '../audit/record.ts';
 import { authorizationKeys } from '../credentials/authorization.ts';
 import { valuesOf } from '../credentials/message.ts';
-import { contentsOf } from '../policy/contents.ts';
+import { contentsOf, type Operation } from '../policy/contents.ts';
 import { credentialsFor, describeOperation } from '../policy/decide.ts';
 import type { Request } from '../policy/model.ts';
 import type { Protocol } from '../policy/operations/protocols.ts';
 import type { SandboxContext } from './context.ts';
 
-export const MAX_RECORDED_OPERATIONS = 20;
+const MAX_RECORDED_OPERATIONS = 20;
 /** Of a body that streams past. */
 export const MAX_OBSERVED_BYTES = 64 * 1024;
 
@@ -29,11 +30,26 @@ export function protocolOf({ method, host, path, headers }: Request): Protocol |
 export function observedOperations(request: Request): string[] | undefined {
   const protocol = protocolOf(request);
   try {
-    const operations = protocol ? contentsOf(request).operations(protocol) : [];
-    return operations.length > 0 ? operations.slice(0, MAX_RECORDED_OPERATIONS).map(describeOperation) : undefined;
+    const operations = recordedOperations(protocol ? contentsOf(request).operations(protocol) : []);
+    return operations?.every(isRead) && !mayPassAsRead(request, protocol) ? undefined : operations;
   } catch {
     return undefined;
   }
+}
+
+/** Writes come first, so that no number of reads can crowd one out. */
+export function recordedOperations(operations: readonly Operation[]): string[] | undefined {
+  const texts = operations.map(describeOperation);
+  const ordered = [...texts.filter((text) => !isRead(text)), ...texts.filter(isRead)];
+  return ordered.length > 0 ? ordered.slice(0, MAX_RECORDED_OPERATIONS) : undefined;
+}
+
+/** A guest can dress any write as a read, with a header or field that the server ignores, or by padding the body. */
+function mayPassAsRead({ method, host, path, body }: Request, protocol: Protocol | undefined): boolean {
+  if (method !== 'POST') return method === 'GET' || method === 'HEAD';
+  if (protocol === 'git') return /\/git-(upload|receive)-pack$/.test(path);
+  if ((body?.length ?? 0) >= MAX_OBSERVED_BYTES) return false;
+  return protocol === 'aws' || protocol === 's3' ? host.endsWith('.amazonaws.com') : /\/(graphql|mcp)\/?$/.test(path);
 }
 
 /** A placeholder that is offered as a key to a host that is not its own shows a client gone astray, or an attempt at theft. */
