@@ -2,9 +2,10 @@
 import { rmSync } from 'node:fs';
 import type Sqlite from 'libsql';
 import { openSqlite } from '../../core/database.ts';
+import { messageOf } from '../../core/errors.ts';
 
 /** An index of another version is built anew. */
-const VERSION = 1;
+const VERSION = 2;
 
 const SCHEMA = `
 create table chains (id integer primary key, name text not null unique, offset integer not null, lines integer not null,
@@ -49,12 +50,26 @@ export function rowsOf<Row>(db: IndexDb, query: string, values: readonly (string
 }
 
 export function inTransaction<Result>(db: IndexDb, work: () => Result): Result {
-  db.exec('begin immediate');
+  begin(db);
   try {
     const result = work();
     db.exec('commit');
     return result;
   } finally {
     if (db.inTransaction) db.exec('rollback');
+  }
+}
+
+/** A process that indexes a large log leaves no gap between its batches, so only one that commits nothing is stuck. */
+function begin(db: IndexDb): void {
+  const commits = (): unknown => rowsOf<{ data_version: number }>(db, 'pragma data_version')[0]?.data_version;
+  for (;;) {
+    const before = commits();
+    try {
+      db.exec('begin immediate');
+      return;
+    } catch (error) {
+      if (!messageOf(error).includes('locked') || commits() === before) throw error;
+    }
   }
 }

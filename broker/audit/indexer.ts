@@ -1,6 +1,6 @@
 // Brings the index up to the log. Several processes may do so at once, since each batch is one transaction.
 import { closeSync, openSync, statSync } from 'node:fs';
-import { describeEntry, entryOf, isUnseen, isWrite } from './entry.ts';
+import { describeEntry, entryOf, isRead, isUnseen, isWrite } from './entry.ts';
 import { chainsIn, fileOf, linesOf, parseRecord, readText } from './files.ts';
 import { inTransaction, type IndexDb, rowsOf } from './index-db.ts';
 import type { AuditRecord } from './record.ts';
@@ -61,9 +61,12 @@ function wasRewritten(file: string, { offset, tail, modified }: Progress): boole
   }
 }
 
+/** A request's other record may be in a chain that stays. Its row then waits, unlisted, for its start. */
 function forget(db: IndexDb, chain: number): void {
   inTransaction(db, () =>
-    db.exec(`delete from entries where first_chain = ${chain};
+    db.exec(`delete from entries where coalesce(first_chain, end_chain) = ${chain} and coalesce(end_chain, first_chain) = ${chain};
+      update entries set first_chain = null, first_at = null, first_bytes = null, time = null, kind = null,
+        sandbox = null, host = null, secret = null, what = null where first_chain = ${chain};
       update entries set end_chain = null, end_at = null, end_bytes = null where end_chain = ${chain};
       delete from unreadable where chain = ${chain}; delete from chains where id = ${chain}`),
   );
@@ -82,8 +85,8 @@ function indexBatch(db: IndexDb, folder: string, name: string): number {
     const row = record && attempt(() => rowOf(record, [progress.id, line.offset, line.bytes]));
     if (record && row) rows.set(record.requestId, { ...rows.get(record.requestId), ...row });
     else db.prepare('insert into unreadable values (?, ?)').run([progress.id, lines]);
-    if (record?.type === 'act') {
-      for (const ancestor of record.ancestors ?? [])
+    if (record?.type === 'act' && Array.isArray(record.ancestors)) {
+      for (const ancestor of record.ancestors)
         db.prepare('insert or ignore into lineage values (?, ?)').run([String(ancestor), String(record.sandbox)]);
     }
     if (lines - progress.lines === BATCH_LINES) break;
@@ -112,7 +115,7 @@ function rowOf(record: AuditRecord, [chain, at, bytes]: readonly number[]): Row 
   };
   if (record.type === 'end') {
     const learnt = {
-      ...(entry.operations && { is_write: Number(isWrite(entry)) }),
+      ...(entry.operations && { is_write: Number(!entry.operations.every(isRead)) }),
       ...(entry.status === 101 && { is_unseen: 1 }),
     };
     return {
