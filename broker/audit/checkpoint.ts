@@ -22,6 +22,9 @@ export type Checkpoint = z.output<typeof checkpointSchema>;
 /** Heads an export, so that a chain cannot be dropped from its end. */
 export const manifestSchema = z.object({ v: z.literal(1), chains: z.int(), time: z.string() });
 
+/** Ends an export, so that it cannot be mixed with an earlier one, or changed where no checkpoint reaches. */
+export const sealSchema = z.object({ v: z.literal(1), digest: z.string(), time: z.string() });
+
 export interface AuditKeys {
   readonly privateKey: KeyObject;
   readonly publicKey: KeyObject;

@@ -123,5 +123,7 @@ test('an auditor verifies an export with only the public key', async ({ onTestFi
   expect((await check(bundle.slice(0, bundle.lastIndexOf('{"chain"')), '--key', key)).stdout).toContain(
     'the first being number 3',
   );
+  const withoutUnsigned = bundle.replace(linesOf(ids[2])[4], '');
+  expect((await check(withoutUnsigned, '--key', key)).stdout).toContain('PROBLEM: The export was changed');
   expect((await check(bundle)).stderr).toContain('manifest that this key signed');
 });

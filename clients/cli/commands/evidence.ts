@@ -61,13 +61,11 @@ async function exportLog(flags: FilterFlags): Promise<void> {
       'Send it to a file: > audit.log',
     );
   }
-  const { bundleLines } = await import('../../../broker/audit/bundle.ts');
-  const { sign } = await import('../../../broker/audit/checkpoint.ts');
+  const { writeBundle } = await import('../../../broker/audit/bundle.ts');
   const { chainsOf } = await import('../../../broker/audit/verify.ts');
   await inHome(async ({ journal: { chains } }) => {
     const { files, registered } = await chains.list();
-    const manifest = await sign({ chains: registered.length }, await chains.keys());
-    await printAll(bundleLines(manifest, chainsOf(chains.folder, registered, files)));
+    await writeBundle(chainsOf(chains.folder, registered, files), registered.length, await chains.keys(), printAll);
   });
 }
 
