@@ -7,6 +7,7 @@ import { withCacheLock } from './cache.ts';
 import { debootstrap, type Build } from './debian.ts';
 import { CUSTOMIZE_SCRIPT, GUEST_PACKAGES, locateImage, missingParts, TOOL_PACKAGES } from './image.ts';
 import type { GuestImage, Part } from './image.ts';
+import { fetchNpm } from './npm.ts';
 
 const STEPS: Record<Part, { title: string; make: (build: Build, image: GuestImage) => Promise<void> }> = {
   tools: { title: 'Unpacking the kernel and QEMU', make: buildTools },
@@ -43,6 +44,7 @@ async function buildTools(build: Build): Promise<void> {
 
 async function buildRoot(build: Build): Promise<void> {
   const tree = join(build.scratch, 'root');
+  const npm = await fetchNpm(build);
   await debootstrap(
     build,
     tree,
@@ -51,9 +53,9 @@ async function buildRoot(build: Build): Promise<void> {
       `--include=${GUEST_PACKAGES.join()}`,
       '--dpkgopt=path-exclude=/usr/share/man/*',
       '--dpkgopt=path-exclude=/usr/share/locale/*',
-      '--customize-hook=sh "$OUTKEY_CUSTOMIZE" "$1"',
+      '--customize-hook=sh "$OUTKEY_CUSTOMIZE" "$1" "$OUTKEY_NPM"',
     ],
-    { OUTKEY_CUSTOMIZE: CUSTOMIZE_SCRIPT },
+    { OUTKEY_CUSTOMIZE: CUSTOMIZE_SCRIPT, OUTKEY_NPM: npm },
   );
   build.report('  packing the image');
   // Uncompressed: the host caches it once for all guests, and an emulated guest is slow to decompress.

@@ -11,8 +11,13 @@ export const TOOL_PACKAGES = ['qemu-system-x86', 'util-linux', 'linux-image-clou
 
 export const GUEST_PACKAGES = [
   ...['bash', 'ca-certificates', 'curl', 'git', 'iproute2', 'less', 'netbase'],
-  ...['nodejs', 'openssl', 'passwd', 'procps', 'python3', 'sudo'],
+  ...['nodejs', 'openssl', 'passwd', 'procps', 'python3', 'python3-pip', 'python3-venv', 'sudo'],
 ];
+
+export const NPM = {
+  version: '11.19.1',
+  sha512: 'ztsxKxt/kkIaAs+2i0GU6I+DRmUdrNasxTZKJe9TCdSjKxlhah/4r/hl5ygMD6XAg1qZ9c2TNomR4qgOydp10g==',
+};
 
 export const KERNEL_MODULES = [
   'virtio_mmio',
@@ -51,7 +56,7 @@ export function locateImage(cache: string): GuestImage {
     .sort()
     .map((name) => readFileSync(join(AGENT_SOURCE, name), 'utf8'));
   const tools = digest(SUITE, TOOL_PACKAGES);
-  const root = digest(SUITE, GUEST_PACKAGES, readFileSync(CUSTOMIZE_SCRIPT, 'utf8'));
+  const root = digest(SUITE, GUEST_PACKAGES, NPM, readFileSync(CUSTOMIZE_SCRIPT, 'utf8'));
   const boot = digest(tools, KERNEL_MODULES, agentSource);
   const parts = {
     tools: join(cache, `tools-${tools}`),
