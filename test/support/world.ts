@@ -44,7 +44,7 @@ export class World {
       vmm: 'qemu',
       pool: { size: 0 },
       ...config,
-      upstream: { hosts, ca: ['origin.pem'] },
+      upstream: { hosts, ca: ['origin.pem', ...(config.upstream?.ca ?? [])] },
     });
   }
 
