@@ -46,6 +46,10 @@ export interface Config {
     /** `secret` names the value of `header`. */
     readonly otlp?: { readonly url: string; readonly header: string; readonly secret?: string | undefined } | undefined;
   };
+  readonly api: {
+    readonly listen?: Endpoint | undefined;
+    /** The paths of PEM files. */ readonly tls?: { cert: string; key: string } | undefined;
+  };
   readonly metrics: { readonly listen?: Endpoint | undefined };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
@@ -112,6 +116,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     auditKiBPerMinute: integer(1, 16_777_216).default(65_536),
   });
   const url = z.url({ protocol: /^https?$/, error: 'Write a URL.' });
+  const listen = z.string().transform(parsedBy(parseListen));
   const webhook = mapping({ url, secret: z.string() });
   const header = z
     .string()
@@ -148,7 +153,10 @@ function configSchema(home: Home): z.ZodType<Config> {
     broker: section(mapping({ workers, limits: section(limits) })),
     approvals: section(mapping({ timeoutSeconds: integer(1, 600).default(90), webhook: webhook.optional() })),
     audit: section(audit),
-    metrics: section(mapping({ listen: z.string().transform(parsedBy(parseListen)).optional() })),
+    api: section(
+      mapping({ listen: listen.optional(), cert: path.optional(), key: path.optional() }).transform(parsedBy(parseApi)),
+    ),
+    metrics: section(mapping({ listen: listen.optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),
     pool: section(mapping({ size: integer(0, 100).default(2) })),
@@ -169,6 +177,12 @@ function parseEndpoint(text: string): Endpoint {
 function parseProxy(text: string): string {
   if (/^https?:\/\/[^/?#]+\/?$/i.test(text) && URL.canParse(text)) return text;
   throw invalid('The proxy is not a URL without a path.', 'Write it like http://user:password@proxy.example.com:3128.');
+}
+
+function parseApi({ listen, cert, key }: { listen?: Endpoint; cert?: string; key?: string }): Config['api'] {
+  if (cert && key) return { listen, tls: { cert, key } };
+  if (!cert && !key && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(listen?.host ?? 'localhost')) return { listen };
+  throw invalid('Tokens would cross the network in the clear.', 'Give both "cert" and "key", or listen on loopback.');
 }
 
 function parseListen(text: string): Endpoint {

@@ -9,6 +9,7 @@ import { createHome, DEFAULT_TENANT, type Home } from '../core/home.ts';
 import { lockFile } from '../core/lock.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { createApi } from './api/server.ts';
+import { listenOnTcp } from './api/tcp.ts';
 import { Ballast } from './host/ballast.ts';
 import { requireHost } from './host/requirements.ts';
 import { Metrics } from './metrics.ts';
@@ -51,7 +52,9 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   const stopRequested = new Promise<void>((resolve) => (shutDown = resolve));
   const metrics = new Metrics(sandboxes);
   const scrapes = config.metrics.listen && (await metrics.listen(config.metrics.listen));
-  const api = createApi({ log, sandboxes, ports, metrics, shutDown });
+  const api = await createApi({ log, sandboxes, ports, metrics, shutDown });
+  await api.ready();
+  const tcp = await listenOnTcp(api, services);
   await rm(home.apiSocket, { force: true });
   // The socket's mode is the authentication. The umask already keeps others from connecting.
   await api.listen({ path: home.apiSocket });
@@ -62,7 +65,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
     async stop() {
       stopTimers();
       ports.stop();
-      scrapes?.close().closeAllConnections();
+      for (const server of [scrapes, tcp]) server?.close().closeAllConnections();
       services.audit.close();
       await api.close();
       await Promise.all([sandboxes.settled(), services.pool.close()]);

@@ -13,12 +13,16 @@ import { registerExecCommands } from './commands/exec.ts';
 import { registerFileCommands } from './commands/files.ts';
 import { registerHostCommands } from './commands/host.ts';
 import { registerInitCommand } from './commands/init.ts';
+import { registerIntegrationCommands } from './commands/integration.ts';
 import { registerKeyCommands } from './commands/key.ts';
+import { registerMcpCommand } from './commands/mcp.ts';
 import { registerPolicyCommands } from './commands/policy.ts';
 import { registerPresetCommands } from './commands/presets.ts';
 import { registerProcessCommands } from './commands/processes.ts';
 import { registerSandboxCommands } from './commands/sandbox.ts';
 import { registerSecretCommands } from './commands/secret.ts';
+import { registerTokenCommands } from './commands/token.ts';
+import { addExamples } from './examples.ts';
 import { reportFailure } from './output.ts';
 
 const program = new Command('outkey').description("Runs an AI agent's code in a microVM that holds no credentials.");
@@ -40,6 +44,11 @@ registerPresetCommands(program);
 registerAuditCommands(program);
 registerConsoleCommands(program);
 registerBrokerCommands(program);
+registerTokenCommands(program);
+registerMcpCommand(program);
+registerIntegrationCommands(program);
+
+addExamples(program);
 
 process.stdout.on('error', (error) => {
   if (codeOf(error) !== 'EPIPE') throw error;

@@ -1,31 +1,56 @@
-// HTTP to a daemon's socket, with the API's errors turned back into `OutkeyError`.
-import { request, type IncomingMessage } from 'node:http';
+// HTTP to a daemon's socket or port, with the API's errors turned back into `OutkeyError`.
+import { type IncomingMessage, request as requestPlain } from 'node:http';
+import { request as requestSecure } from 'node:https';
 import type { Readable } from 'node:stream';
+import { StringDecoder } from 'node:string_decoder';
 import { codeOf, messageOf, OutkeyError, type ErrorCode } from '../../core/errors.ts';
 import type { ErrorBody } from '../../orchestrator/api/schemas.ts';
 import { localActor } from './actor.ts';
 
-type Method = 'GET' | 'POST' | 'PUT' | 'DELETE';
+const BROKEN = ['ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EAI_AGAIN'];
+
+export type Method = 'GET' | 'POST' | 'PUT' | 'DELETE';
 
 export interface CallOptions {
   json?: object;
-  bytes?: Readable;
-  signal?: AbortSignal;
+  bytes?: Readable | (() => Readable);
+  headers?: Record<string, string>;
+  signal?: AbortSignal | undefined;
 }
 
-/** Nothing listens on the socket, so the request was never sent. */
-export class DaemonAbsent extends OutkeyError {
-  constructor(socketPath: string) {
-    super('unavailable', `No daemon listens on ${socketPath}.`, 'Start one with `outkey serve`.');
+export interface Remote {
+  url: URL;
+  token: string | undefined;
+  ca: string | undefined;
+}
+
+/** The daemon may or may not have acted on the call. */
+export class ConnectionLost extends OutkeyError {
+  constructor(message: string, fix: string) {
+    super('unavailable', message, fix);
   }
 }
 
-export class Transport {
-  readonly #socketPath: string;
-  readonly #actor = localActor();
+/** Nothing listens, so the call was never sent. */
+export class DaemonAbsent extends ConnectionLost {}
 
-  constructor(socketPath: string) {
-    this.#socketPath = socketPath;
+export class Transport {
+  readonly #where: string;
+  readonly #request: typeof requestSecure;
+  readonly #options: object;
+  readonly #headers: Record<string, string>;
+
+  /** By its socket's path, or its port. */
+  constructor(daemon: string | Remote) {
+    if (typeof daemon === 'string') {
+      [this.#where, this.#request, this.#options] = [daemon, requestPlain, { socketPath: daemon }];
+      this.#headers = { 'x-outkey-actor': localActor() };
+    } else {
+      const { url, token, ca } = daemon;
+      [this.#where, this.#request] = [url.origin, url.protocol === 'https:' ? requestSecure : requestPlain];
+      this.#options = { host: url.hostname.replace(/^\[|\]$/g, ''), port: url.port, ca };
+      this.#headers = token ? { authorization: `Bearer ${token.trim()}` } : {};
+    }
   }
 
   /** A call with one JSON reply, or none. */
@@ -35,9 +60,10 @@ export class Transport {
 
   /** A call whose reply is JSON Lines. */
   async *lines<Line>(method: Method, path: string, options?: CallOptions): AsyncGenerator<Line, void> {
+    const decoder = new StringDecoder();
     let partial = '';
-    for await (const text of this.#read(await this.open(method, path, options))) {
-      const lines = (partial + text).split('\n');
+    for await (const chunk of this.chunks(method, path, options)) {
+      const lines = (partial + decoder.write(chunk)).split('\n');
       partial = lines.pop() ?? '';
       for (const line of lines) {
         const value = JSON.parse(line) as object;
@@ -47,45 +73,70 @@ export class Transport {
     }
   }
 
+  /** A call whose reply is bytes. */
+  async *chunks(method: Method, path: string, options?: CallOptions): AsyncGenerator<Buffer, void> {
+    yield* this.#read(await this.open(method, path, options));
+  }
+
   /** Resolves with a successful response, whose body the caller must read. */
-  async open(method: Method, path: string, { json, bytes, signal }: CallOptions = {}): Promise<IncomingMessage> {
+  async open(
+    method: Method,
+    path: string,
+    { json, bytes, signal, ...more }: CallOptions = {},
+  ): Promise<IncomingMessage> {
     const type = json ? 'application/json' : bytes && 'application/octet-stream';
-    const headers = { 'x-outkey-actor': this.#actor, ...(type && { 'content-type': type }) };
+    const headers = { ...this.#headers, ...more.headers, ...(type && { 'content-type': type }) };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      const outgoing = request({ socketPath: this.#socketPath, agent: false, method, path, headers, signal }, resolve);
+      const outgoing = this.#request({ ...this.#options, agent: false, method, path, headers, signal }, resolve);
       outgoing.on('error', (error) => reject(this.#explain(error)));
-      if (bytes) bytes.on('error', (error) => outgoing.destroy(error)).pipe(outgoing);
+      const source = typeof bytes === 'function' ? bytes() : bytes;
+      if (source) source.on('error', (error) => outgoing.destroy(error)).pipe(outgoing);
       else outgoing.end(json && JSON.stringify(json));
     });
-    if ((response.statusCode ?? 500) >= 400) throw fromBody(await this.#readJson(response));
-    return response;
+    const { statusCode = 500 } = response;
+    if (statusCode < 400) return response;
+    const body = await this.#readJson<ErrorBody | undefined>(response).catch(() => undefined);
+    throw body?.error
+      ? fromBody(body)
+      : new OutkeyError(
+          'unavailable',
+          `${this.#where} answered ${statusCode}, and not as Outkey does.`,
+          'Check the URL.',
+        );
   }
 
   async #readJson<Result>(response: IncomingMessage): Promise<Result> {
-    let body = '';
-    for await (const text of this.#read(response)) body += text;
-    return (body ? JSON.parse(body) : undefined) as Result;
+    const chunks: Buffer[] = [];
+    for await (const chunk of this.#read(response)) chunks.push(chunk);
+    return (chunks.length > 0 ? JSON.parse(Buffer.concat(chunks).toString()) : undefined) as Result;
   }
 
-  async *#read(response: IncomingMessage): AsyncGenerator<string> {
+  async *#read(response: IncomingMessage): AsyncGenerator<Buffer, void> {
     try {
-      yield* response.setEncoding('utf8');
+      yield* response;
     } catch (error) {
       throw this.#explain(error);
     }
   }
 
   #explain(error: unknown): unknown {
-    const connecting = error instanceof Error && 'syscall' in error && error.syscall === 'connect';
-    if (connecting && codeOf(error) === 'EACCES') {
-      return new OutkeyError('permission_denied', `You may not open ${this.#socketPath}.`, 'Run it again with sudo.');
+    const code = codeOf(error) ?? '';
+    const connecting =
+      error instanceof AggregateError || (error instanceof Error && 'syscall' in error && error.syscall === 'connect');
+    if (connecting && code === 'EACCES')
+      return new OutkeyError('permission_denied', `You may not open ${this.#where}.`, 'Run it again with sudo.');
+    if (connecting) return new DaemonAbsent(`No daemon listens on ${this.#where}.`, 'Start one with `outkey serve`.');
+    if (BROKEN.includes(code)) {
+      return new ConnectionLost(
+        `The daemon went away: ${messageOf(error)}.`,
+        'Try again. If it recurs, see daemon.log in the home folder.',
+      );
     }
-    if (connecting) return new DaemonAbsent(this.#socketPath);
-    if (codeOf(error) !== 'ECONNRESET' && codeOf(error) !== 'EPIPE') return error;
+    if (!/CERT|SIGNATURE|ENOTFOUND|EPROTO/.test(code)) return error;
     return new OutkeyError(
       'unavailable',
-      `The daemon went away: ${messageOf(error)}.`,
-      'Try again. If it recurs, see daemon.log in the home folder.',
+      `Cannot reach ${this.#where}: ${code}.`,
+      "Check the URL, and give the certificate's root as `ca`.",
     );
   }
 }

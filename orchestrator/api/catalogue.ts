@@ -1,4 +1,4 @@
-// What is stored by name, to be read: applied policies, and secrets without their values.
+// What is stored by name: applied policies, and secrets, whose values go in and never come out.
 import { z } from 'zod';
 import { requestsOf } from '../../broker/policy/examples.ts';
 import { explain, type Explanation } from '../../broker/policy/explain.ts';
@@ -6,10 +6,16 @@ import { overlay } from '../../broker/policy/layers.ts';
 import type { Policy, Rule } from '../../broker/policy/model.ts';
 import { asWritten } from '../../broker/policy/tools/describe.ts';
 import { OutkeyError } from '../../core/errors.ts';
+import { Secret } from '../../core/secret.ts';
+import { recordAdmin } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Api } from './http.ts';
 
 const params = z.object({ name: z.string().max(256) });
+const secretBody = z.strictObject({
+  value: z.string().max(65_536),
+  hosts: z.array(z.string().max(256)).max(100).optional(),
+});
 const explainBody = z.strictObject({
   method: z.string().regex(/^[a-z-]{1,32}$/i, 'Name one method, such as GET'),
   url: z.string().max(16_384),
@@ -59,6 +65,22 @@ export function catalogueRoutes(api: Api, sandboxes: Sandboxes): void {
       return explain(overlay(policy, overlayFor({ lineage: [], narrowing: [] })), request);
     },
   );
+
+  api.put('/v1/secrets/:name', { schema: { params, body: secretBody } }, async ({ actor, params: { name }, body }) => {
+    const { version, hosts } = await secrets.set(actor.tenant, name, new Secret(body.value), body.hosts);
+    await recordAdmin(sandboxes.services, actor, {
+      action: 'secret.set',
+      target: name,
+      details: { version, hosts: hosts.join() || undefined },
+    });
+    return { name, version, hosts };
+  });
+
+  api.delete('/v1/secrets/:name', { schema: { params } }, async ({ actor, params: { name } }, reply) => {
+    await secrets.remove(actor.tenant, name);
+    await recordAdmin(sandboxes.services, actor, { action: 'secret.remove', target: name });
+    return reply.code(204).send();
+  });
 
   api.get('/v1/secrets', async ({ actor }): Promise<{ secrets: SecretView[] }> => {
     const stored = await secrets.list(actor.tenant);

@@ -4,7 +4,7 @@ import { describePolicy } from '../../broker/policy/tools/describe.ts';
 import { grant, narrow, revoke } from '../sandbox/access.ts';
 import { recordAdmin } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import type { Actor } from '../sandbox/services.ts';
+import type { Actor } from '../sandbox/actor.ts';
 import type { Api } from './http.ts';
 import { answerBody, grantBody, policyBody, revokeBody, sandboxParams as params } from './schemas.ts';
 

@@ -9,7 +9,7 @@ import type {
 } from 'fastify';
 import { hasZodFastifySchemaValidationErrors, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { isDiskFull, messageOf, OutkeyError } from '../../core/errors.ts';
-import type { Actor } from '../sandbox/services.ts';
+import type { Actor } from '../sandbox/actor.ts';
 import type { ErrorBody } from './schemas.ts';
 
 export type Api = FastifyInstance<

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Ports } from '../ports/ports.ts';
+import { requireHostOwner } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Api } from './http.ts';
@@ -11,6 +12,7 @@ const response = { 200: z.object({ port: z.int(), url: z.string(), token: z.stri
 export function portRoutes(api: Api, sandboxes: Sandboxes, ports: Ports): void {
   api.put(PORT, { schema: { params, body: portBody, response } }, async (request) => {
     const sandbox = sandboxes.get(request.actor, request.params.id);
+    if (request.body.listen) requireHostOwner(request.actor, 'choose an address on the host');
     const opened = await sandbox.serially(() => ports.open(sandbox, request.params.port, request.body.listen));
     await recordLifecycle(sandbox, request.actor, 'port.open', { port: request.params.port });
     return opened;

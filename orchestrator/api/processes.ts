@@ -4,7 +4,7 @@ import { recordLifecycle } from '../sandbox/acts.ts';
 import { execute, feedInput, followOutput, signalCommand, startCommand } from '../sandbox/commands.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import type { Actor } from '../sandbox/services.ts';
+import type { Actor } from '../sandbox/actor.ts';
 import { visitUntilDone } from '../sandbox/visit.ts';
 import { bodyBytes, callerLeft, streamLines, type Api } from './http.ts';
 import { execBody, execResult, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';

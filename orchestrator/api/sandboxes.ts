@@ -7,22 +7,33 @@ import { remove } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import type { Actor } from '../sandbox/services.ts';
+import type { Actor } from '../sandbox/actor.ts';
 import { callerLeft, streamLines, type Api } from './http.ts';
-import { branchBody, createBody, resumeBody, sandboxParams, sandboxView, type SandboxView } from './schemas.ts';
+import { isRepeatable } from './idempotency.ts';
+import {
+  branchBody,
+  createBody,
+  listQuery,
+  resumeBody,
+  sandboxParams,
+  sandboxView,
+  type SandboxView,
+} from './schemas.ts';
 
 const many = z.object({ sandboxes: z.array(sandboxView) });
+const page = many.extend({ next: z.string().nullable() });
 const one = { params: sandboxParams, response: { 200: sandboxView } };
 
 export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
   api.post(
     '/v1/sandboxes',
     { schema: { body: createBody, response: { 201: sandboxView } } },
-    async ({ actor, body }, reply) => {
+    async (request, reply) => {
+      const { actor, body } = request;
       const left = callerLeft(reply);
       const sandbox = await create(sandboxes, actor, body);
       // Nobody would ever learn its id.
-      if (left.aborted) await removeInTurn(sandbox, actor);
+      if (left.aborted && !isRepeatable(request)) await removeInTurn(sandbox, actor);
       return reply.code(201).send(await view(sandbox));
     },
   );
@@ -40,7 +51,19 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
     }),
   );
 
-  api.get('/v1/sandboxes', { schema: { response: { 200: many } } }, ({ actor }) => views(sandboxes.list(actor)));
+  api.get(
+    '/v1/sandboxes',
+    { schema: { querystring: listQuery, response: { 200: page } } },
+    async ({ actor, query }) => {
+      const placed = sandboxes
+        .list(actor)
+        .map((sandbox) => ({ sandbox, place: `${sandbox.record.createdAt}_${sandbox.id}` }));
+      const rest = placed.filter(({ place }) => place > query.after).sort((a, b) => (a.place < b.place ? -1 : 1));
+      const shown = rest.slice(0, query.limit);
+      const next = rest.length > shown.length ? shown.at(-1)?.place : undefined;
+      return { ...(await views(shown.map(({ sandbox }) => sandbox))), next: next ?? null };
+    },
+  );
 
   api.get('/v1/sandboxes/:id', { schema: one }, ({ actor, params }) => view(sandboxes.get(actor, params.id)));
 
@@ -60,10 +83,12 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
   api.post(
     '/v1/sandboxes/:id/branch',
     { schema: { params: sandboxParams, body: branchBody, response: { 201: many } } },
-    async ({ actor, params, body }, reply) => {
+    async (request, reply) => {
+      const { actor, params, body } = request;
       const left = callerLeft(reply);
       const children = await branch(sandboxes, actor, sandboxes.get(actor, params.id), body.count);
-      if (left.aborted) await Promise.all(children.map((child) => removeInTurn(child, actor)));
+      if (left.aborted && !isRepeatable(request))
+        await Promise.all(children.map((child) => removeInTurn(child, actor)));
       return reply.code(201).send(await views(children));
     },
   );

@@ -51,6 +51,11 @@ export const grantBody = z.strictObject({
 export const revokeBody = z.strictObject({ reason });
 export const answerBody = z.strictObject({ note: reason.optional() });
 
+export const listQuery = z.strictObject({
+  limit: z.coerce.number().int().min(1).max(1000).optional(),
+  after: z.string().max(128).default(''),
+});
+
 export const resumeBody = z.strictObject({ fromDisk: z.boolean().optional() });
 export const branchBody = z.strictObject({ count: within([1, 100]).default(1) });
 
@@ -142,11 +147,8 @@ export const outputQuery = z.strictObject({ offset: z.coerce.number().int().nonn
 export const inputQuery = z.strictObject({ close: flag.default(true) });
 export const signalBody = z.strictObject({ signal: z.enum(Object.keys(constants.signals) as NodeJS.Signals[]) });
 
-export interface ErrorBody {
-  error: string;
-  message: string;
-  fix: string;
-}
+export const errorSchema = z.object({ error: z.string(), message: z.string(), fix: z.string() });
+export type ErrorBody = z.output<typeof errorSchema>;
 
 /** A line of a process's output stream. `data` is base64. */
 export type OutputLine =

@@ -1,22 +1,23 @@
-import Fastify, { type FastifyBaseLogger } from 'fastify';
+import Fastify, { type FastifyBaseLogger, type FastifyReply } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
-import { DEFAULT_TENANT } from '../../core/home.ts';
-import { consoleActor } from '../console/listener.ts';
 import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import type { Actor } from '../sandbox/services.ts';
 import { auditRoutes } from './audit.ts';
 import { catalogueRoutes } from './catalogue.ts';
 import { checkpointRoutes } from './checkpoints.ts';
 import { consoleRoutes } from './console.ts';
 import { fileRoutes } from './files.ts';
+import { guardRoutes } from './gate.ts';
 import { governanceRoutes } from './governance.ts';
 import { BYTES, errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
+import { rememberReplies } from './idempotency.ts';
+import { describeRoutes } from './openapi.ts';
 import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
+import { tokenRoutes } from './tokens.ts';
 
 export interface ApiDependencies {
   log: FastifyBaseLogger;
@@ -26,20 +27,20 @@ export interface ApiDependencies {
   shutDown: () => void;
 }
 
-export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDependencies): Api {
+export async function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDependencies): Promise<Api> {
   const api = Fastify({
     loggerInstance: log,
     disableRequestLogging: true,
     bodyLimit: MAX_BODY_BYTES,
     forceCloseConnections: true,
+    exposeHeadRoutes: false,
+    frameworkErrors: (error, { log: requestLog }, reply: FastifyReply) =>
+      sendError(reply, toOutkeyError(error, requestLog)),
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);
   api.setSerializerCompiler(serializerCompiler);
-  api.decorateRequest('actor', {
-    getter() {
-      return consoleActor(this.raw) ?? localAdmin(this.headers['x-outkey-actor']);
-    },
-  });
+  guardRoutes(api, sandboxes.services);
+  rememberReplies(api, sandboxes.services);
   api.addHook('onResponse', async ({ method, routeOptions }, { statusCode, elapsedTime }) =>
     metrics.observeCall(routeOptions.url ? `${method} ${routeOptions.url}` : 'none', statusCode, elapsedTime / 1000),
   );
@@ -49,15 +50,17 @@ export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDepen
   api.addContentTypeParser(BYTES, (_request, _payload, done) => done(null));
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
 
-  api.setErrorHandler((thrown, request, reply) => {
-    const error = toOutkeyError(thrown, request.log);
-    return reply.code(error.status).send(errorBody(error));
-  });
+  api.setErrorHandler((thrown, request, reply) => sendError(reply, toOutkeyError(thrown, request.log)));
   api.setNotFoundHandler(({ method, url }) => {
     throw new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.');
   });
 
-  api.get('/healthz', () => ({ status: 'ok', pid: process.pid, warm: sandboxes.services.pool.ready }));
+  await describeRoutes(api);
+  // A caller without a token has no actor, and is told no more than this.
+  api.get('/healthz', ({ actor }) => ({
+    status: 'ok',
+    ...(actor && { pid: process.pid, warm: sandboxes.services.pool.ready }),
+  }));
   api.get('/metrics', async (_request, reply) => {
     const { type, text } = await metrics.render();
     return reply.type(type).send(text);
@@ -66,6 +69,7 @@ export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDepen
     reply.raw.once('close', shutDown);
     return reply.code(202).send({ pid: process.pid });
   });
+  tokenRoutes(api, sandboxes.services);
   auditRoutes(api, sandboxes.services);
   governanceRoutes(api, sandboxes);
   sandboxRoutes(api, sandboxes);
@@ -78,7 +82,7 @@ export function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDepen
   return api;
 }
 
-/** Whoever can open the socket owns the home, so their word on who they are is as good as any. */
-function localAdmin(claimed: unknown): Actor {
-  return { tenant: DEFAULT_TENANT, name: /^local:[\w.@:-]{1,64}$/.test(String(claimed)) ? String(claimed) : 'local' };
+function sendError(reply: FastifyReply, error: OutkeyError): void {
+  if (error.code === 'unauthenticated') reply.header('www-authenticate', 'Bearer');
+  void reply.code(error.status).send(errorBody(error));
 }

@@ -5,7 +5,7 @@ import { isIPv6, type AddressInfo } from 'node:net';
 import type { Journal } from '../../broker/authority/journal.ts';
 import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
 import { errorBody, toOutkeyError, type Api } from '../api/http.ts';
-import type { Actor } from '../sandbox/services.ts';
+import type { Actor } from '../sandbox/actor.ts';
 import { loadAssets, type Asset } from './assets.ts';
 import { bearerOf, REPLY_HEADERS, requireConsoleRoute, requireOwnHost, requireOwnPage } from './guards.ts';
 import { LINK_PREFIX, SESSION_PATH, type SessionView, type SignInLink } from './protocol.ts';

@@ -3,7 +3,7 @@ import { hash, randomBytes } from 'node:crypto';
 import type { ServerResponse } from 'node:http';
 import { LRUCache } from 'lru-cache';
 import { OutkeyError } from '../../core/errors.ts';
-import type { Actor } from '../sandbox/services.ts';
+import type { Actor } from '../sandbox/actor.ts';
 
 const CODE_MS = 2 * 60_000;
 const IDLE_MS = 60 * 60_000;

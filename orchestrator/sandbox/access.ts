@@ -3,7 +3,7 @@ import { type Grant, parseLayer } from '../../broker/policy/layers.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
-import type { Actor } from './services.ts';
+import type { Actor } from './actor.ts';
 import type { PolicyText } from './settings.ts';
 import { noSuchSandbox } from './states.ts';
 

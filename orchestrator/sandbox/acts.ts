@@ -1,7 +1,8 @@
 // What was done, and by whom, for the audit log.
 import type { Act } from '../../broker/audit/record.ts';
 import type { Sandbox } from './sandbox.ts';
-import type { Actor, Services } from './services.ts';
+import type { Actor } from './actor.ts';
+import type { Services } from './services.ts';
 
 /** For what nobody asked for: timers and recovery. */
 export const SYSTEM = { name: 'system' };

@@ -7,7 +7,7 @@ import { findCheckpoint, snapshotNow } from './checkpoint.ts';
 import { collectSnapshots } from './collect.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
-import type { Actor } from './services.ts';
+import type { Actor } from './actor.ts';
 import { choosePolicy, newRecord, settingsOf, withOptions, type CreateOptions } from './settings.ts';
 import { start } from './start.ts';
 

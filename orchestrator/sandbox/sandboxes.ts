@@ -2,7 +2,8 @@ import type { Policy } from '../../broker/policy/model.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import { reviveWhenItDies } from './recovery.ts';
 import { Sandbox } from './sandbox.ts';
-import type { Actor, Services } from './services.ts';
+import { type Actor, mayUse } from './actor.ts';
+import type { Services } from './services.ts';
 import type { PolicyText } from './settings.ts';
 import { noSuchSandbox } from './states.ts';
 
@@ -29,12 +30,12 @@ export class Sandboxes {
   }
 
   list(actor: Actor): Sandbox[] {
-    return this.all().filter(({ record }) => record.tenant === actor.tenant);
+    return this.all().filter(({ record }) => record.tenant === actor.tenant && mayUse(actor, record));
   }
 
-  get({ tenant }: Pick<Actor, 'tenant'>, id: string): Sandbox {
+  get(actor: Pick<Actor, 'tenant' | 'policies'>, id: string): Sandbox {
     const sandbox = this.#all.get(id);
-    if (sandbox?.record.tenant !== tenant) throw noSuchSandbox(id);
+    if (sandbox?.record.tenant !== actor.tenant || !mayUse(actor, sandbox.record)) throw noSuchSandbox(id);
     return sandbox;
   }
 

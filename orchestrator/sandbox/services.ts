@@ -15,6 +15,7 @@ import { Scratch } from '../host/scratch.ts';
 import { Machines } from '../machines/machines.ts';
 import { WarmPool } from '../machines/pool.ts';
 import { Snapshots } from '../snapshots/snapshots.ts';
+import { AccessStore } from '../store/access.ts';
 import { Store } from '../store/store.ts';
 import { Templates } from '../templates/templates.ts';
 import { openVmm } from '../vmm/open.ts';
@@ -26,6 +27,7 @@ export interface Services {
   config: Config;
   log: Logger;
   store: Store;
+  access: AccessStore;
   authority: Authority;
   broker: BrokerPool;
   audit: AuditReader;
@@ -36,12 +38,6 @@ export interface Services {
   scratch: Scratch;
   ballast: Ballast;
   capacity: Capacity;
-}
-
-/** Who makes a call. */
-export interface Actor {
-  tenant: string;
-  name: string;
 }
 
 interface Ground {
@@ -67,6 +63,7 @@ export async function openServices({ home, config, image, database, ballast, log
   const currentRoot = (tenant: string): Promise<Root> => authority.authorities.currentRoot(tenant);
   return {
     ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast },
+    access: new AccessStore(database),
     audit: new AuditReader(home),
     templates: new Templates({ directory: folder('templates'), image, machines, currentRoot }),
     pool: new WarmPool(machines, config.pool.size, log),

@@ -1,9 +1,11 @@
 // What a caller may choose for a new sandbox, and what that comes to.
 import { parsePolicy } from '../../broker/policy/parse.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
 import type { Shape } from '../vmm/vmm.ts';
 import { withNarrowing } from './access.ts';
-import type { Actor, Services } from './services.ts';
+import { type Actor, mayUse } from './actor.ts';
+import type { Services } from './services.ts';
 
 export interface PolicyText {
   text: string;
@@ -28,10 +30,18 @@ export interface CreateOptions extends Partial<Shape> {
 
 export async function choosePolicy(
   { authority }: Services,
-  { tenant }: Actor,
+  actor: Actor,
   source: string | PolicyText,
 ): Promise<Pick<Settings, 'policyName' | 'policyText'>> {
   const named = typeof source === 'string';
+  const { tenant, policies } = actor;
+  if (!mayUse(actor, named ? { policyName: source, policyText: null } : { policyName: '', policyText: source.text })) {
+    throw new OutkeyError(
+      'permission_denied',
+      'This token may only name certain applied policies.',
+      `Use one of: ${policies?.join(', ')}.`,
+    );
+  }
   const policy = named ? await authority.policies.get(tenant, source) : parsePolicy(source.text, source.file);
   await authority.checkSecrets(tenant, policy);
   return { policyName: policy.name, policyText: named ? null : source.text };

@@ -55,4 +55,22 @@ export const MIGRATIONS: Migration[] = [
     `alter table sandboxes add column ancestors text not null default '[]'`,
     `alter table sandboxes add column narrowing text not null default '[]'`,
   ),
+  statements(
+    `create table api_tokens (
+      id text primary key,
+      tenant text not null,
+      name text not null,
+      role text not null,
+      policies text not null,
+      created_by text not null,
+      expires_at text not null)`,
+    `create table api_replies (
+      key text primary key,
+      tenant text not null,
+      fingerprint text not null,
+      status integer not null,
+      body text not null,
+      expires_at text not null)`,
+    `create index api_replies_expiry on api_replies (expires_at)`,
+  ),
 ];

@@ -1,3 +1,4 @@
+import type { Role } from '../sandbox/actor.ts';
 import type { State } from '../sandbox/states.ts';
 
 /** What a sandbox's branches inherit. */
@@ -66,7 +67,31 @@ export interface PortRecord {
   tokenHash: string;
 }
 
+export interface TokenRecord {
+  id: string;
+  tenant: string;
+  name: string;
+  role: Role;
+  /** A JSON list of names. */
+  policies: string;
+  createdBy: string;
+  expiresAt: string;
+}
+
+export interface ReplyRecord {
+  /** A hash of the caller and its Idempotency-Key. */
+  key: string;
+  tenant: string;
+  /** A hash of the call. */
+  fingerprint: string;
+  status: number;
+  body: string;
+  expiresAt: string;
+}
+
 export interface Tables {
+  apiTokens: TokenRecord;
+  apiReplies: ReplyRecord;
   sandboxes: SandboxRecord;
   snapshots: Omit<SnapshotRecord, 'layers'>;
   snapshotLayers: { tenant: string; snapshot: string; layer: string };

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { CheckpointView } from '../../../orchestrator/api/schemas.ts';
 import { route } from '../../sdk/transport.ts';
-import { ensureDaemon } from '../daemon.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { printJson, printLine, printTable } from '../output.ts';
 
 export function registerCheckpointCommands(program: Command): void {

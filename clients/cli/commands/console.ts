@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { SignInLink } from '../../../orchestrator/console/protocol.ts';
-import { ensureDaemon } from '../daemon.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { printLine, progress } from '../output.ts';
 import { listenAddress } from '../values.ts';
 

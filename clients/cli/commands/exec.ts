@@ -4,7 +4,7 @@ import type { SandboxView, StartRequest } from '../../../orchestrator/api/schema
 import { route } from '../../sdk/transport.ts';
 import { runAttached, startProcess, terminalSize } from '../attach.ts';
 import { announce, createRequest, withCreateFlags, type CreateFlags } from '../creation.ts';
-import { ensureDaemon } from '../daemon.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { exitWith, failingWith125 } from '../exit.ts';
 import { printLine, reportFailure } from '../output.ts';
 

@@ -2,7 +2,7 @@ import { InvalidArgumentError, type Command } from 'commander';
 import { OutkeyError } from '../../../core/errors.ts';
 import type { FileEvent, FileInfo } from '../../../orchestrator/guest/files.ts';
 import { route } from '../../sdk/transport.ts';
-import { ensureDaemon } from '../daemon.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { guestPath } from '../values.ts';
 

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { locateHome } from '../../../core/home.ts';
-import type { StartReport } from '../daemon.ts';
+import type { StartReport } from '../../sdk/daemon.ts';
 import { printJson, printTable, progress, reportFailure } from '../output.ts';
 import { exitCodeOf, nextSignal } from '../signals.ts';
 
@@ -50,7 +50,7 @@ async function doctor(options: { json?: boolean }): Promise<void> {
 async function serve(): Promise<void> {
   const [{ startDaemon }, { requireShortHome }] = await Promise.all([
     import('../../../orchestrator/daemon.ts'),
-    import('../daemon.ts'),
+    import('../../sdk/daemon.ts'),
   ]);
   // Whoever started us may have been interrupted, and must not take us along.
   const report = (message: StartReport): Promise<void> =>
@@ -77,7 +77,10 @@ async function serve(): Promise<void> {
 }
 
 async function down(): Promise<void> {
-  const [{ findDaemon }, { lockFile }] = await Promise.all([import('../daemon.ts'), import('../../../core/lock.ts')]);
+  const [{ findDaemon }, { lockFile }] = await Promise.all([
+    import('../../sdk/daemon.ts'),
+    import('../../../core/lock.ts'),
+  ]);
   const home = locateHome();
   const daemon = await findDaemon(home);
   if (!daemon) return progress('No daemon is running.');

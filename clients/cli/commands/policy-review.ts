@@ -59,7 +59,7 @@ async function diff(old: string, next: string, { markdown, json }: DiffFlags): P
 
 async function show(reference: string | undefined, { effective, json, sandbox }: ShowFlags): Promise<void> {
   if (sandbox !== undefined && reference === undefined) {
-    const daemon = await (await import('../daemon.ts')).ensureDaemon();
+    const daemon = await (await import('../../sdk/daemon.ts')).ensureDaemon();
     const inForce = await daemon.call<object>('GET', `/v1/sandboxes/${encodeURIComponent(sandbox)}/policy`);
     return json
       ? printJson(inForce)

@@ -58,7 +58,7 @@ async function test(files: string[]): Promise<void> {
 
 async function apply(file: string): Promise<void> {
   const text = readPolicyFile(file);
-  const { findDaemon } = await import('../daemon.ts');
+  const { findDaemon } = await import('../../sdk/daemon.ts');
   // A daemon must put it in force as well. Without one, no sandbox has a network to judge.
   const daemon = await findDaemon(locateHome());
   const { name } = await (daemon?.call<{ name: string }>('POST', '/v1/policies', { json: { text, file } }) ??

@@ -3,7 +3,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import type { ProcessInfo } from '../../../orchestrator/guest/agent.ts';
 import { route, type Transport } from '../../sdk/transport.ts';
 import { attach, howToReattach } from '../attach.ts';
-import { ensureDaemon } from '../daemon.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { exitWith, failingWith125 } from '../exit.ts';
 import { printJson, printTable, progress } from '../output.ts';
 import { exitCodeOf, nextSignal } from '../signals.ts';

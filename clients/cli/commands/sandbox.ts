@@ -4,7 +4,7 @@ import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
 import type { OpenPort } from '../../../orchestrator/ports/ports.ts';
 import { route, type Transport } from '../../sdk/transport.ts';
 import { announce, createRequest, withCreateFlags, type CreateFlags } from '../creation.ts';
-import { ensureDaemon } from '../daemon.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { printJson, printLine, printTable, progress, reportFailure } from '../output.ts';
 import { drawTree } from '../tree.ts';
 import { duration, listenAddress, wholeNumber } from '../values.ts';

@@ -7,7 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { createHome, locateHome, type Home } from '../../core/home.ts';
 import { patience } from '../../core/patience.ts';
-import { DaemonAbsent, Transport } from '../sdk/transport.ts';
+import { DaemonAbsent, Transport } from './transport.ts';
 
 const START_DEADLINE_MS = patience(180_000);
 const POLL_MS = 50;
@@ -38,8 +38,7 @@ export async function findDaemon(home: Home): Promise<Transport | undefined> {
   }
 }
 
-export async function ensureDaemon(): Promise<Transport> {
-  const home = locateHome();
+export async function ensureDaemon(home = locateHome()): Promise<Transport> {
   requireShortHome(home);
   for (const deadline = Date.now() + START_DEADLINE_MS; ; await sleep(POLL_MS)) {
     const running = await findDaemon(home);
@@ -55,7 +54,7 @@ export async function ensureDaemon(): Promise<Transport> {
 async function launch(home: Home): Promise<StartReport> {
   createHome(home);
   const log = openSync(home.daemonLog, 'a', 0o600);
-  const child = spawn(process.execPath, [join(import.meta.dirname, 'main.js'), 'serve'], {
+  const child = spawn(process.execPath, [join(import.meta.dirname, '../cli/main.js'), 'serve'], {
     cwd: '/',
     detached: true,
     env: { ...process.env, OUTKEY_HOME: home.root, OUTKEY_CACHE: home.cache },

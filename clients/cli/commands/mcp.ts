@@ -1,0 +1,36 @@
+import type { Command } from 'commander';
+import { type CreateFlags, createRequest, withCreateFlags } from '../creation.ts';
+import { ENDING_SIGNALS } from '../signals.ts';
+
+/** These free what a server that was killed leaves behind. */
+const UNATTENDED = { idleTimeout: 600, lifetime: 86_400 };
+
+export function registerMcpCommand(program: Command): void {
+  withCreateFlags(
+    program.command('mcp').description('serve a sandbox to a model, as MCP tools on standard input and output'),
+  ).action(serve);
+}
+
+async function serve(flags: CreateFlags): Promise<void> {
+  // Read now, so that no later edit of the file reaches this session.
+  const settings = createRequest({ ...UNATTENDED, ...flags });
+  if (typeof settings.policy === 'object') {
+    (await import('../../../broker/policy/parse.ts')).parsePolicy(settings.policy.text, settings.policy.file ?? '');
+  }
+  const [{ StdioServerTransport }, { createMcpServer }, { Workspace }, { Outkey }] = await Promise.all([
+    import('@modelcontextprotocol/sdk/server/stdio.js'),
+    import('../../mcp/server.ts'),
+    import('../../mcp/workspace.ts'),
+    import('../../sdk/index.ts'),
+  ]);
+  const workspace = new Workspace(new Outkey(), settings);
+  const server = createMcpServer(workspace);
+  const ended = new Promise((resolve) => {
+    process.stdin.once('end', resolve);
+    for (const signal of ENDING_SIGNALS) process.on(signal, resolve);
+  });
+  await server.connect(new StdioServerTransport());
+  await ended;
+  await server.close();
+  await workspace.close();
+}

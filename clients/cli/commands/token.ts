@@ -1,0 +1,63 @@
+import { type Command, Option } from 'commander';
+import type { TokenView } from '../../../orchestrator/api/tokens.ts';
+import { ROLES } from '../../../orchestrator/sandbox/actor.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
+import { route } from '../../sdk/transport.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
+import { duration } from '../values.ts';
+
+interface CreateFlags {
+  role: string;
+  policy?: string[];
+  tenant?: string;
+  ttl?: number;
+}
+
+export function registerTokenCommands(program: Command): void {
+  const token = program.command('token').description("manage tokens for the API's TCP port");
+  token
+    .command('create')
+    .description('issue a token, and print it')
+    .argument('<name>', 'who holds it')
+    .addOption(new Option('--role <role>', 'what it may do').choices(ROLES).makeOptionMandatory())
+    .option(
+      '--policy <name>',
+      'an applied policy that an operator may use (repeatable)',
+      (name: string, earlier: string[] = []) => [...earlier, name],
+    )
+    .option('--tenant <name>', 'whose it is; a tenant begins with its first token (default: default)')
+    .option('--ttl <time>', 'how long it lasts (default: 30d)', duration)
+    .action(create);
+  token
+    .command('list')
+    .alias('ls')
+    .description('list tokens')
+    .option('--tenant <name>', "another tenant's")
+    .option('--json', 'print JSON Lines')
+    .action(list);
+  token
+    .command('revoke')
+    .description('revoke a token, and end its streams')
+    .argument('<id>')
+    .action(async (id: string) => (await ensureDaemon()).call('DELETE', route`/v1/tokens/${id}`));
+}
+
+async function create(name: string, { role, policy: policies, tenant, ttl: seconds }: CreateFlags): Promise<void> {
+  const json = { name, role, policies, tenant, seconds };
+  const { token, id, expiresAt } = await (
+    await ensureDaemon()
+  ).call<TokenView & { token: string }>('POST', '/v1/tokens', { json });
+  printLine(token);
+  progress(`This is ${id}, until ${expiresAt}. It is not shown again.`);
+}
+
+async function list({ tenant, json }: { tenant?: string; json?: boolean }): Promise<void> {
+  const { tokens } = await (
+    await ensureDaemon()
+  ).call<{ tokens: TokenView[] }>('GET', tenant ? route`/v1/tokens?tenant=${tenant}` : '/v1/tokens');
+  if (json) return tokens.forEach(printJson);
+  printTable(
+    ['ID', 'NAME', 'ROLE', 'POLICIES', 'UNTIL'],
+    tokens.map((each) => [each.id, each.name, each.role, each.policies.join() || '-', each.expiresAt]),
+  );
+}

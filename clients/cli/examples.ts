@@ -1,0 +1,43 @@
+// What `--help` shows under each command.
+import type { Command } from 'commander';
+
+export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
+  '': [
+    'outkey init agent.yaml',
+    'echo "$KEY" | outkey secret set api-key',
+    'outkey run --policy agent.yaml -- curl https://api.example.com/v1/me',
+    'outkey audit query',
+  ],
+  run: ['outkey run --policy agent.yaml -- python3 agent.py', 'outkey run --memory 2G -- make test'],
+  create: ['id=$(outkey create --policy agent.yaml --idle-timeout 10m)'],
+  exec: ['outkey exec $id -- ls -l'],
+  cp: ['outkey cp ./src $id:src', 'outkey cp $id:report.txt .'],
+  branch: ['outkey branch $id -n 3'],
+  rollback: ['outkey rollback $id before-upgrade'],
+  'secret set': [
+    'echo "$KEY" | outkey secret set stripe-key --host api.stripe.com',
+    "outkey secret set db --from 'vault:secret/app#password'",
+  ],
+  'policy explain': ['outkey policy explain agent.yaml POST https://api.stripe.com/v1/refunds'],
+  'policy diff': ['outkey policy diff main/agent.yaml agent.yaml --markdown'],
+  'policy learn': ['outkey policy learn agent.yaml --sandbox $id'],
+  grant: ["outkey grant $id 'POST https://api.example.com/v1/jobs' --for 30m --reason 'Ticket 812'"],
+  revoke: ["outkey revoke $id --reason 'It went astray.'"],
+  'audit query': [
+    'outkey audit query --sandbox $id --descendants --writes',
+    'outkey audit query --verdict deny --since 24h',
+  ],
+  'audit export': ['outkey audit export --format csv --since 30d', 'outkey audit export --format log >audit.log'],
+  'audit verify': ['outkey audit verify', 'outkey audit verify audit.log --key audit.pem'],
+  broker: ['outkey broker --policy agent.yaml --listen 127.0.0.1:8080'],
+  'token create': ['outkey token create ci --role operator --policy agent --ttl 7d'],
+  mcp: ['outkey mcp --policy agent.yaml'],
+  completion: ['outkey completion bash >/etc/bash_completion.d/outkey'],
+  systemd: ['outkey systemd >/etc/systemd/system/outkey.service && systemctl enable --now outkey'],
+};
+
+export function addExamples(command: Command, path: readonly string[] = []): void {
+  const examples = EXAMPLES[path.join(' ')];
+  if (examples) command.addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`);
+  for (const child of command.commands) addExamples(child, [...path, child.name()]);
+}

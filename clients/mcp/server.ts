@@ -1,0 +1,172 @@
+// A sandbox as tools for a model. None takes a policy, so none can change it.
+import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
+import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import { z } from 'zod';
+import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { MAX_SANDBOXES, type Workspace } from './workspace.ts';
+
+/** About what a model can use in one reply. */
+const MAX_TEXT_CHARACTERS = 32_000;
+const MAX_FILE_BYTES = 256 * 1024;
+const MAX_LISTED_FILES = 1000;
+
+const INSTRUCTIONS = `These tools work in a Linux microVM that keeps its files and processes between calls.
+Its network is limited by a policy that you cannot change. API keys are added for you: use the placeholders in the environment.
+Run "curl https://outkey.internal/policy" to see what is allowed, and "/denials" there to see why a request was refused.`;
+
+const sandbox = z.string().max(64).optional().describe("A branch's id. The default is the main sandbox.");
+const path = z.string().min(1).max(4096).describe('Absolute, or relative to the home folder.');
+
+export function createMcpServer(workspace: Workspace): McpServer {
+  const server = new McpServer({ name: 'outkey', version: '1' }, { instructions: INSTRUCTIONS });
+
+  function tool<Shape extends z.ZodRawShape>(
+    name: string,
+    { description, readOnlyHint = false }: { description: string; readOnlyHint?: boolean },
+    shape: Shape,
+    run: (input: z.output<z.ZodObject<Shape>>, signal: AbortSignal) => Promise<string | object>,
+  ): void {
+    const inputSchema: z.ZodType = z.strictObject(shape);
+    server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, { signal }) =>
+      run(input as z.output<z.ZodObject<Shape>>, signal).then(toResult, toFailure),
+    );
+  }
+
+  tool(
+    'run_command',
+    { description: 'Run a shell command, and get its exit code and output. For a server, end with ">log 2>&1 &".' },
+    {
+      command: z.string().min(1).max(100_000),
+      cwd: path.optional(),
+      timeoutSeconds: z.int().min(1).max(3600).default(300),
+      sandbox,
+    },
+    async ({ command, cwd, timeoutSeconds, sandbox: id }, cancelled) => {
+      const target = await workspace.get(id);
+      const timeout = AbortSignal.timeout(1000 * timeoutSeconds);
+      const seen = { stdout: new Excerpt(), stderr: new Excerpt() };
+      const signal = AbortSignal.any([cancelled, timeout]);
+      const ended = await target
+        .exec(['bash', '-c', command], { cwd, signal, onOutput: ({ stream, data }) => seen[stream].add(data) })
+        .then(
+          ({ exitCode }) => ({ exitCode }),
+          (error: unknown) =>
+            timeout.aborted
+              ? { exitCode: null, note: `It was killed after ${timeoutSeconds} s.` }
+              : Promise.reject(error),
+        );
+      return { ...ended, stdout: seen.stdout.text(), stderr: seen.stderr.text() };
+    },
+  );
+  tool(
+    'read_file',
+    { description: `Read a text file of up to ${MAX_FILE_BYTES / 1024} KiB.`, readOnlyHint: true },
+    { path, sandbox },
+    async (input, signal) =>
+      (await workspace.get(input.sandbox)).files.readText(input.path, { maxBytes: MAX_FILE_BYTES, signal }),
+  );
+  tool(
+    'write_file',
+    { description: 'Write a text file, and make the folders above it.' },
+    { path, content: z.string().max(4_000_000), sandbox },
+    async (input, signal) => {
+      await (await workspace.get(input.sandbox)).files.write(input.path, input.content, { signal });
+      return 'Written.';
+    },
+  );
+  tool(
+    'list_files',
+    { description: 'List a folder.', readOnlyHint: true },
+    { path: path.default('.'), sandbox },
+    async (input, signal) => {
+      const files = await (await workspace.get(input.sandbox)).files.list(input.path, { signal });
+      return {
+        total: files.length,
+        files: files.slice(0, MAX_LISTED_FILES).map(({ name, type, size }) => ({ name, type, size })),
+      };
+    },
+  );
+  tool(
+    'checkpoint',
+    { description: 'Save files, memory and processes, to roll back to.' },
+    { name: z.string().max(64).optional(), sandbox },
+    async (input) => {
+      const { id, name } = await (await workspace.get(input.sandbox)).checkpoint(input.name);
+      return { checkpoint: name ?? id };
+    },
+  );
+  tool(
+    'rollback',
+    { description: 'Go back to a checkpoint. What was sent over the network is not undone.' },
+    { checkpoint: z.string().max(64), sandbox },
+    async (input) => {
+      await (await workspace.get(input.sandbox)).rollback(input.checkpoint);
+      return 'Rolled back.';
+    },
+  );
+  tool(
+    'branch',
+    { description: 'Make running copies of a sandbox, to try several things at once.' },
+    {
+      count: z
+        .int()
+        .min(1)
+        .max(MAX_SANDBOXES - 1)
+        .default(1),
+      sandbox,
+    },
+    async (input) => ({
+      sandboxes: (await workspace.branch(input.sandbox, input.count)).map(({ id }) => id),
+    }),
+  );
+  tool(
+    'list_sandboxes',
+    { description: 'List the main sandbox and its branches, with their checkpoints.', readOnlyHint: true },
+    {},
+    async () => ({
+      sandboxes: await Promise.all(
+        (await workspace.all()).map(async (each) => ({
+          id: each.id,
+          parent: each.info.parent,
+          checkpoints: (await each.checkpoints()).map(({ id, name }) => name ?? id),
+        })),
+      ),
+    }),
+  );
+  tool('remove_sandbox', { description: 'Remove a branch.' }, { sandbox: z.string().max(64) }, (input) =>
+    workspace.remove(input.sandbox).then(() => 'Removed.'),
+  );
+  return server;
+}
+
+/** The start and the end of a stream, which is where the command and its failure show. */
+class Excerpt {
+  readonly #decoder = new TextDecoder();
+  #head = '';
+  #tail = '';
+  #length = 0;
+
+  add(data: Buffer): void {
+    const text = this.#decoder.decode(data, { stream: true });
+    const room = MAX_TEXT_CHARACTERS / 2 - this.#head.length;
+    this.#head += text.slice(0, room);
+    this.#tail = (this.#tail + text.slice(room)).slice(-MAX_TEXT_CHARACTERS / 2);
+    this.#length += text.length;
+  }
+
+  text(): string {
+    const left = this.#length - this.#head.length - this.#tail.length;
+    return this.#head + (left > 0 ? `\n[${left} characters left out]\n` : '') + this.#tail;
+  }
+}
+
+function toResult(value: string | object): CallToolResult {
+  return { content: [{ type: 'text', text: typeof value === 'string' ? value : JSON.stringify(value) }] };
+}
+
+function toFailure(error: unknown): CallToolResult {
+  return {
+    ...toResult(error instanceof OutkeyError ? `${error.message} ${error.fix}` : messageOf(error)),
+    isError: true,
+  };
+}

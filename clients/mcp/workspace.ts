@@ -1,0 +1,64 @@
+import { OutkeyError } from '../../core/errors.ts';
+import type { CreateOptions, Outkey, Sandbox } from '../sdk/index.ts';
+
+export const MAX_SANDBOXES = 16;
+
+/** The sandboxes of one MCP session: the first, and its branches. No other can be reached, and no setting changed. */
+export class Workspace {
+  readonly #outkey: Outkey;
+  readonly #settings: CreateOptions;
+  readonly #branches = new Map<string, Sandbox>();
+  readonly #starting = new Set<Promise<unknown>>();
+  #main: Promise<Sandbox> | undefined;
+  #reserved = 0;
+
+  constructor(outkey: Outkey, settings: CreateOptions) {
+    this.#outkey = outkey;
+    this.#settings = settings;
+  }
+
+  /** Without an id, the main one, which is created at first use. */
+  async get(id?: string): Promise<Sandbox> {
+    this.#main ??= this.#outkey.create(this.#settings);
+    this.#main.catch(() => (this.#main = undefined));
+    const main = await this.#main;
+    const found = id === undefined || id === main.id ? main : this.#branches.get(id);
+    if (found) return found;
+    throw new OutkeyError('not_found', 'This session has no such sandbox.', 'See list_sandboxes.');
+  }
+
+  async all(): Promise<Sandbox[]> {
+    return [await this.get(), ...this.#branches.values()];
+  }
+
+  async branch(id: string | undefined, count: number): Promise<Sandbox[]> {
+    const parent = await this.get(id);
+    if (1 + this.#branches.size + this.#reserved + count > MAX_SANDBOXES) {
+      throw new OutkeyError('too_large', `A session has at most ${MAX_SANDBOXES} sandboxes.`, 'Remove some branches.');
+    }
+    this.#reserved += count;
+    const starting = parent.branch(count).then((children) => {
+      for (const child of children) this.#branches.set(child.id, child);
+      return children;
+    });
+    this.#starting.add(starting);
+    return starting.finally(() => {
+      this.#reserved -= count;
+      this.#starting.delete(starting);
+    });
+  }
+
+  async remove(id: string): Promise<void> {
+    const sandbox = await this.get(id);
+    if (!this.#branches.has(id))
+      throw new OutkeyError('invalid_input', 'The main sandbox lasts as long as the session.', 'Remove only branches.');
+    await sandbox.remove();
+    this.#branches.delete(id);
+  }
+
+  async close(): Promise<void> {
+    await Promise.allSettled(this.#starting);
+    const main = await this.#main?.catch(() => undefined);
+    await Promise.allSettled([main, ...this.#branches.values()].map((sandbox) => sandbox?.remove()));
+  }
+}

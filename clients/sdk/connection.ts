@@ -1,0 +1,94 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { OutkeyError } from '../../core/errors.ts';
+import { type Home, locateHome } from '../../core/home.ts';
+import { ensureDaemon } from './daemon.ts';
+import { ConnectionLost, DaemonAbsent, type Method, Transport } from './transport.ts';
+
+const LONGEST_DELAY_MS = 2000;
+
+export interface ConnectOptions {
+  /** A daemon's TCP port. The default is `OUTKEY_URL`, else the local daemon, which is started when it is needed. */
+  url?: string | undefined;
+  /** The default is `OUTKEY_TOKEN`. */
+  token?: string | undefined;
+  /** Roots for the daemon's certificate, as PEM, in place of Node's own. */
+  ca?: string | undefined;
+  /** The local daemon's home. The default is `OUTKEY_HOME`. */
+  home?: string | undefined;
+  /** How long a lost connection is tried again. The default is 60,000. */
+  reconnectMs?: number | undefined;
+}
+
+export interface Cancellable {
+  signal?: AbortSignal | undefined;
+}
+
+/** Calls that outlast a restart of the daemon or a break in the network. */
+export class Connection {
+  readonly transport: Transport;
+  readonly #home: Home | undefined;
+  readonly #reconnectMs: number;
+
+  constructor({
+    home,
+    url = home ? undefined : process.env.OUTKEY_URL,
+    token = process.env.OUTKEY_TOKEN,
+    ca,
+    reconnectMs = 60_000,
+  }: ConnectOptions) {
+    this.#reconnectMs = reconnectMs;
+    if (url) this.transport = new Transport({ url: checked(url), token, ca });
+    else {
+      this.#home = locateHome({ ...process.env, ...(home && { OUTKEY_HOME: home }) });
+      this.transport = new Transport(this.#home.apiSocket);
+    }
+  }
+
+  get<Result>(path: string, { signal }: Cancellable = {}): Promise<Result> {
+    return this.persist(() => this.transport.call<Result>('GET', path, { signal }), signal);
+  }
+
+  /** Every try has the same Idempotency-Key, so it takes effect once. */
+  post<Result>(path: string, json: object, { signal }: Cancellable = {}): Promise<Result> {
+    const headers = { 'idempotency-key': randomUUID() };
+    return this.persist(() => this.transport.call<Result>('POST', path, { json, headers, signal }), signal);
+  }
+
+  /** For what must not be done twice: it is tried again only if it was never sent. */
+  once<Result>(method: Method, path: string, options: Parameters<Transport['call']>[2] = {}): Promise<Result> {
+    return this.persist(() => this.transport.call<Result>(method, path, options), options.signal, DaemonAbsent);
+  }
+
+  async persist<Result>(
+    attempt: () => Promise<Result>,
+    signal: AbortSignal | undefined,
+    passing: abstract new (...args: never[]) => Error = ConnectionLost,
+  ): Promise<Result> {
+    let deadline: number | undefined;
+    for (let delayMs = 50; ; delayMs = Math.min(2 * delayMs, LONGEST_DELAY_MS)) {
+      try {
+        return await attempt();
+      } catch (error) {
+        signal?.throwIfAborted();
+        // The first call on a host is no reconnection, and starts the daemon however little patience there is.
+        const isFirst = deadline === undefined;
+        deadline ??= Date.now() + this.#reconnectMs;
+        if (!(error instanceof passing) || (!isFirst && Date.now() > deadline)) throw error;
+        if (error instanceof DaemonAbsent && this.#home) await ensureDaemon(this.#home);
+        else await sleep(delayMs, undefined, { signal }).catch(() => signal?.throwIfAborted());
+      }
+    }
+  }
+}
+
+function checked(text: string): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  const isLocal = url?.protocol === 'http:' && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
+  if (url && (isLocal || url.protocol === 'https:')) return url;
+  throw new OutkeyError(
+    'invalid_input',
+    "The daemon's URL is not one over which a token is safe.",
+    'Use https://, or http:// on loopback.',
+  );
+}

@@ -1,0 +1,85 @@
+import { Readable } from 'node:stream';
+import { OutkeyError } from '../../core/errors.ts';
+import type { FileEvent, FileInfo } from '../../orchestrator/guest/files.ts';
+import type { Cancellable, Connection } from './connection.ts';
+
+const MAX_READ_BYTES = 256 * 1024 * 1024;
+
+export interface FileOptions extends Cancellable {
+  /** The default is `user`. A relative path starts at this one's home. */
+  user?: string | undefined;
+}
+
+/** A sandbox's files. All that comes back is the guest's word. */
+export class Files {
+  readonly #connection: Connection;
+  readonly #path: string;
+
+  constructor(connection: Connection, sandboxPath: string) {
+    this.#connection = connection;
+    this.#path = `${sandboxPath}/files`;
+  }
+
+  /** A whole file, of at most `maxBytes`, which is 256 MiB by default. */
+  read(
+    path: string,
+    { maxBytes = MAX_READ_BYTES, ...options }: FileOptions & { maxBytes?: number } = {},
+  ): Promise<Buffer> {
+    return this.#connection.persist(async () => {
+      const chunks: Buffer[] = [];
+      let bytes = 0;
+      for await (const chunk of this.#connection.transport.chunks('GET', this.#at('content', path, options), options)) {
+        if ((bytes += chunk.length) > maxBytes)
+          throw new OutkeyError(
+            'too_large',
+            `The file has more than ${maxBytes} bytes.`,
+            'Read it as a stream, or in parts.',
+          );
+        chunks.push(chunk);
+      }
+      return Buffer.concat(chunks);
+    }, options.signal);
+  }
+
+  async readText(path: string, options?: FileOptions & { maxBytes?: number }): Promise<string> {
+    return (await this.read(path, options)).toString();
+  }
+
+  stream(path: string, options: FileOptions = {}): Promise<Readable> {
+    const { signal } = options;
+    return this.#connection.persist(
+      () => this.#connection.transport.open('GET', this.#at('content', path, options), { signal }),
+      signal,
+    );
+  }
+
+  /** It makes the folders above. A stream is not sent again after a lost connection. */
+  write(path: string, data: string | Uint8Array | Readable, options: FileOptions = {}): Promise<void> {
+    const { signal } = options;
+    const send = (bytes: Readable): Promise<void> =>
+      this.#connection.transport.call('PUT', this.#at('content', path, options), { bytes, signal });
+    return data instanceof Readable
+      ? send(data)
+      : this.#connection.persist(() => send(Readable.from([Buffer.from(data)])), signal);
+  }
+
+  stat(path: string, options?: FileOptions): Promise<FileInfo> {
+    return this.#connection.get(this.#at('stat', path, options), options);
+  }
+
+  async list(path: string, options?: FileOptions): Promise<FileInfo[]> {
+    return (await this.#connection.get<{ files: FileInfo[] }>(this.#at('list', path, options), options)).files;
+  }
+
+  /** The first event is `ready`. It ends with a failure when the connection is lost, since events would be missed. */
+  watch(path: string, options: FileOptions & { recursive?: boolean } = {}): AsyncGenerator<FileEvent, void> {
+    const { signal, recursive = false } = options;
+    return this.#connection.transport.lines('GET', `${this.#at('watch', path, options)}&recursive=${recursive}`, {
+      signal,
+    });
+  }
+
+  #at(action: string, path: string, { user = 'user' }: FileOptions = {}): string {
+    return `${this.#path}/${action}?${new URLSearchParams({ path, user })}`;
+  }
+}

@@ -1,0 +1,13 @@
+// What the package exports.
+export { type ErrorCode, OutkeyError } from '../../core/errors.ts';
+export type {
+  CheckpointView as Checkpoint,
+  CreateRequest as CreateOptions,
+  SandboxView as SandboxInfo,
+} from '../../orchestrator/api/schemas.ts';
+export type { FileEvent, FileInfo } from '../../orchestrator/guest/files.ts';
+export type { Cancellable, ConnectOptions } from './connection.ts';
+export type { FileOptions, Files } from './files.ts';
+export { Outkey } from './outkey.ts';
+export type { Output, Process } from './process.ts';
+export type { Command, CommandOptions, ExecOptions, ExecResult, Sandbox } from './sandbox.ts';

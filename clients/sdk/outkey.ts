@@ -1,0 +1,45 @@
+import type { CreateRequest, SandboxView } from '../../orchestrator/api/schemas.ts';
+import { type Cancellable, Connection, type ConnectOptions } from './connection.ts';
+import { Sandbox } from './sandbox.ts';
+import { route } from './transport.ts';
+
+const PAGE = 200;
+
+/**
+ * A client of one daemon. Every failure is an `OutkeyError`, or the reason of the signal that cancelled the call.
+ *
+ * @example
+ * await using sandbox = await new Outkey().create({ policy: 'agent' });
+ * const { stdout } = await sandbox.exec('curl -s https://api.example.com/v1/me');
+ */
+export class Outkey {
+  readonly #connection: Connection;
+
+  constructor(options: ConnectOptions = {}) {
+    this.#connection = new Connection(options);
+  }
+
+  /** A create that is cancelled may still finish, so give such a sandbox a `lifetimeSeconds`. */
+  async create({ signal, ...settings }: CreateRequest & Cancellable = {}): Promise<Sandbox> {
+    return new Sandbox(
+      this.#connection,
+      await this.#connection.post<SandboxView>('/v1/sandboxes', settings, { signal }),
+    );
+  }
+
+  async get(id: string, options?: Cancellable): Promise<Sandbox> {
+    return new Sandbox(this.#connection, await this.#connection.get<SandboxView>(route`/v1/sandboxes/${id}`, options));
+  }
+
+  /** The oldest first. */
+  async *list(options?: Cancellable): AsyncGenerator<Sandbox, void> {
+    for (let after: string | null = ''; after !== null;) {
+      const page: { sandboxes: SandboxView[]; next: string | null } = await this.#connection.get(
+        `/v1/sandboxes?limit=${PAGE}${after && route`&after=${after}`}`,
+        options,
+      );
+      yield* page.sandboxes.map((info) => new Sandbox(this.#connection, info));
+      after = page.next;
+    }
+  }
+}

@@ -1,0 +1,79 @@
+import { Readable } from 'node:stream';
+import type { OutputLine } from '../../orchestrator/api/schemas.ts';
+import type { Cancellable, Connection } from './connection.ts';
+import { ConnectionLost, route } from './transport.ts';
+
+export interface Output {
+  stream: 'stdout' | 'stderr';
+  data: Buffer;
+}
+
+/** A command in a sandbox. */
+export class Process {
+  readonly id: string;
+  /** How far its output has been read. */
+  offset = 0;
+  /** Output that was dropped while nobody was reading. */
+  droppedBytes = 0;
+  #exitCode: number | undefined;
+  readonly #connection: Connection;
+  readonly #path: string;
+
+  constructor(connection: Connection, sandboxPath: string, id: string) {
+    this.id = id;
+    this.#connection = connection;
+    this.#path = sandboxPath + route`/processes/${id}`;
+  }
+
+  /** From `offset` to the exit, each byte once, through pauses and lost connections. */
+  async *output({ signal }: Cancellable = {}): AsyncGenerator<Output, void> {
+    let lines: AsyncGenerator<OutputLine, void> | undefined;
+    const next = async (): Promise<OutputLine> => {
+      const current =
+        lines ??
+        this.#connection.transport.lines<OutputLine>('GET', `${this.#path}/output?offset=${this.offset}`, { signal });
+      lines = undefined;
+      const { value } = await current.next();
+      if (!value) throw new ConnectionLost("The command's output ended before it did.", 'Try again.');
+      lines = current;
+      return value;
+    };
+    try {
+      while (this.#exitCode === undefined) {
+        const line = await this.#connection.persist(next, signal);
+        if (line.type === 'exit') this.#exitCode = line.exitCode;
+        else if (line.type === 'gap')
+          [this.offset, this.droppedBytes] = [line.offset + line.bytes, this.droppedBytes + line.bytes];
+        else {
+          const data = Buffer.from(line.data, 'base64');
+          this.offset = line.offset + data.length;
+          yield { stream: line.type, data };
+        }
+      }
+    } finally {
+      await lines?.return();
+    }
+  }
+
+  /** Its exit code, which is 128+n for a signal. Output that has not been read is passed over. */
+  async wait(options?: Cancellable): Promise<number> {
+    for await (const _ of this.output(options));
+    return this.#exitCode as number;
+  }
+
+  /** `end` closes its input. If the connection is lost midway this fails, since nobody knows how much arrived. */
+  write(data: string | Uint8Array, { end = false, signal }: Cancellable & { end?: boolean } = {}): Promise<void> {
+    return this.#connection.once('POST', `${this.#path}/input?close=${end}`, {
+      bytes: () => Readable.from([Buffer.from(data)]),
+      signal,
+    });
+  }
+
+  kill(name: NodeJS.Signals = 'SIGTERM', { signal }: Cancellable = {}): Promise<void> {
+    return this.#connection.once('POST', `${this.#path}/signal`, { json: { signal: name }, signal });
+  }
+
+  resize(size: { rows: number; columns: number }, { signal }: Cancellable = {}): Promise<void> {
+    return this.#connection.once('POST', `${this.#path}/resize`, { json: size, signal });
+  }
+}

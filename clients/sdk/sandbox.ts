@@ -1,0 +1,159 @@
+import { codeOf } from '../../core/errors.ts';
+import type { CheckpointView, SandboxView, StartResult } from '../../orchestrator/api/schemas.ts';
+import type { Cancellable, Connection } from './connection.ts';
+import { Files } from './files.ts';
+import { type Output, Process } from './process.ts';
+import { route } from './transport.ts';
+
+const MAX_CAPTURED_BYTES = 4 * 1024 * 1024;
+
+/** Text is run by `sh -c`. */
+export type Command = string | readonly string[];
+
+export interface CommandOptions extends Cancellable {
+  user?: string | undefined;
+  cwd?: string | undefined;
+  env?: Record<string, string> | undefined;
+}
+
+export interface ExecOptions extends CommandOptions {
+  stdin?: string | Uint8Array | undefined;
+  onOutput?: ((output: Output) => void) | undefined;
+}
+
+export interface ExecResult {
+  exitCode: number;
+  /** The first 4 MiB of each. */
+  stdout: string;
+  stderr: string;
+  truncated: boolean;
+}
+
+/** Disposing of it removes the sandbox. */
+export class Sandbox implements AsyncDisposable {
+  readonly id: string;
+  readonly files: Files;
+  /** As the daemon last described it. */
+  info: SandboxView;
+  readonly #connection: Connection;
+  readonly #path: string;
+
+  constructor(connection: Connection, info: SandboxView) {
+    this.id = info.id;
+    this.info = info;
+    this.#connection = connection;
+    this.#path = route`/v1/sandboxes/${info.id}`;
+    this.files = new Files(connection, this.#path);
+  }
+
+  /** Runs a command to its end, whatever its exit code. Cancelling kills it. */
+  async exec(command: Command, { stdin, onOutput, ...options }: ExecOptions = {}): Promise<ExecResult> {
+    const { signal } = options;
+    signal?.throwIfAborted();
+    // Not cancelled midway, since the command could then be running with nobody to kill it.
+    const process = await this.start(command, {
+      ...options,
+      stdin: stdin !== undefined,
+      signal: undefined,
+      background: false,
+    });
+    const captured = { stdout: '', stderr: '' };
+    const bytes = { stdout: 0, stderr: 0 };
+    const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
+    const failed = new AbortController();
+    try {
+      if (stdin !== undefined)
+        process.write(stdin, { end: true, signal }).catch((error: unknown) => failed.abort(error));
+      for await (const output of process.output({
+        signal: signal ? AbortSignal.any([signal, failed.signal]) : failed.signal,
+      })) {
+        const { stream, data } = output;
+        captured[stream] += decoders[stream].decode(data.subarray(0, Math.max(0, MAX_CAPTURED_BYTES - bytes[stream])), {
+          stream: true,
+        });
+        bytes[stream] += data.length;
+        onOutput?.(output);
+      }
+    } catch (error) {
+      await process.kill('SIGKILL').catch(() => {});
+      throw error;
+    }
+    const truncated = process.droppedBytes > 0 || Math.max(bytes.stdout, bytes.stderr) > MAX_CAPTURED_BYTES;
+    return {
+      exitCode: await process.wait(),
+      stdout: captured.stdout + decoders.stdout.decode(),
+      stderr: captured.stderr + decoders.stderr.decode(),
+      truncated,
+    };
+  }
+
+  /** `stdin` keeps its input open. In the `background`, as by default, output that nobody reads is dropped in time. */
+  async start(
+    command: Command,
+    {
+      signal,
+      ...options
+    }: CommandOptions & { stdin?: boolean; background?: boolean; pty?: { rows: number; columns: number } } = {},
+  ): Promise<Process> {
+    const json = {
+      background: true,
+      ...options,
+      command: typeof command === 'string' ? ['sh', '-c', command] : command,
+    };
+    return this.process((await this.#connection.post<StartResult>(`${this.#path}/processes`, json, { signal })).id);
+  }
+
+  /** One that was started earlier, here or in the sandbox that this was branched from. */
+  process(id: string): Process {
+    return new Process(this.#connection, this.#path, id);
+  }
+
+  async pause(options?: Cancellable): Promise<void> {
+    this.info = await this.#connection.post(`${this.#path}/pause`, {}, options);
+  }
+
+  async resume(options?: Cancellable): Promise<void> {
+    this.info = await this.#connection.post(`${this.#path}/resume`, {}, options);
+  }
+
+  /** Copies of it as it is now, with its memory, processes and disk. */
+  async branch(count = 1, options?: Cancellable): Promise<Sandbox[]> {
+    const { sandboxes } = await this.#connection.post<{ sandboxes: SandboxView[] }>(
+      `${this.#path}/branch`,
+      { count },
+      options,
+    );
+    return sandboxes.map((info) => new Sandbox(this.#connection, info));
+  }
+
+  checkpoint(name?: string, options?: Cancellable): Promise<CheckpointView> {
+    return this.#connection.post(`${this.#path}/checkpoints`, { name }, options);
+  }
+
+  async checkpoints(options?: Cancellable): Promise<CheckpointView[]> {
+    return (await this.#connection.get<{ checkpoints: CheckpointView[] }>(`${this.#path}/checkpoints`, options))
+      .checkpoints;
+  }
+
+  /** By a checkpoint's name or id. */
+  async rollback(checkpoint: string, options?: Cancellable): Promise<void> {
+    this.info = await this.#connection.post(`${this.#path}/rollback`, { checkpoint }, options);
+  }
+
+  async refresh(options?: Cancellable): Promise<SandboxView> {
+    return (this.info = await this.#connection.get<SandboxView>(this.#path, options));
+  }
+
+  /** It is no error if it is gone already. */
+  async remove({ signal }: Cancellable = {}): Promise<void> {
+    await this.#connection
+      .persist(() => this.#connection.transport.call('DELETE', this.#path, { signal }), signal)
+      .catch((error: unknown) => {
+        if (codeOf(error) !== 'not_found') throw error;
+      });
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.remove();
+  }
+}

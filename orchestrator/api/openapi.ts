@@ -1,0 +1,48 @@
+import swagger from '@fastify/swagger';
+import { jsonSchemaTransform } from 'fastify-type-provider-zod';
+import { z } from 'zod';
+import { BYTES, type Api } from './http.ts';
+import { ruleOf } from './routes.ts';
+import { errorSchema } from './schemas.ts';
+
+const repeatable = z.object({
+  'idempotency-key': z
+    .string()
+    .regex(/^[!-~]{1,255}$/)
+    .optional(),
+});
+const TAKES_BYTES = /^(PUT .*\/files\/|POST .*\/input$)/;
+
+/** It must come before the routes, from whose schemas the description is made. */
+export async function describeRoutes(api: Api): Promise<void> {
+  await api.register(swagger, {
+    openapi: {
+      openapi: '3.1.0',
+      info: { title: 'Outkey', version: '1' },
+      components: { securitySchemes: { token: { type: 'http', scheme: 'bearer', bearerFormat: 'JWT' } } },
+    },
+    transform(route) {
+      const { method } = route.route;
+      const { who, summary, isRepeatable } = ruleOf(method, route.url);
+      const callers = { host: "Only through the daemon's socket.", anyone: 'It needs no token.' };
+      const schema = {
+        ...route.schema,
+        summary,
+        description: typeof who === 'string' ? callers[who] : `Roles: ${['admin', ...who].join(', ')}.`,
+        security: who === 'anyone' ? [] : [{ token: [] }],
+        ...(isRepeatable && { headers: repeatable }),
+        response: {
+          ...((route.schema?.response as object | undefined) ?? { '2xx': z.unknown() }),
+          default: errorSchema,
+        },
+      };
+      const described = jsonSchemaTransform({ ...route, schema });
+      if (!TAKES_BYTES.test(`${String(method)} ${route.url}`)) return described;
+      return {
+        ...described,
+        schema: { ...described.schema, consumes: [BYTES], body: { type: 'string', format: 'binary' } },
+      };
+    },
+  });
+  api.get('/openapi.json', () => api.swagger());
+}

@@ -1,0 +1,61 @@
+import { CamelCasePlugin, type Kysely } from 'kysely';
+import type { Database } from '../../core/database.ts';
+import type { ReplyRecord, Tables, TokenRecord } from './schema.ts';
+
+/** The API's own state: tokens, and replies that are kept for repeated calls. Neither is found once it has expired. */
+export class AccessStore {
+  readonly #db: Kysely<Tables>;
+
+  /** `Store.open` has made its tables. */
+  constructor(database: Database) {
+    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+  }
+
+  token(id: string): Promise<TokenRecord | undefined> {
+    return this.#db
+      .selectFrom('apiTokens')
+      .selectAll()
+      .where('id', '=', id)
+      .where('expiresAt', '>', now())
+      .executeTakeFirst();
+  }
+
+  tokens(tenant: string): Promise<TokenRecord[]> {
+    return this.#db
+      .selectFrom('apiTokens')
+      .selectAll()
+      .where('tenant', '=', tenant)
+      .where('expiresAt', '>', now())
+      .orderBy('expiresAt')
+      .execute();
+  }
+
+  async addToken(record: TokenRecord): Promise<void> {
+    await this.#db.deleteFrom('apiTokens').where('expiresAt', '<=', now()).execute();
+    await this.#db.insertInto('apiTokens').values(record).execute();
+  }
+
+  async removeToken(id: string): Promise<void> {
+    await this.#db.deleteFrom('apiTokens').where('id', '=', id).execute();
+  }
+
+  reply(key: string): Promise<ReplyRecord | undefined> {
+    return this.#db
+      .selectFrom('apiReplies')
+      .selectAll()
+      .where('key', '=', key)
+      .where('expiresAt', '>', now())
+      .executeTakeFirst();
+  }
+
+  async addReply(record: ReplyRecord): Promise<void> {
+    await this.#db.transaction().execute(async (tx) => {
+      await tx.deleteFrom('apiReplies').where('expiresAt', '<=', now()).execute();
+      await tx.insertInto('apiReplies').values(record).execute();
+    });
+  }
+}
+
+function now(): string {
+  return new Date().toISOString();
+}
