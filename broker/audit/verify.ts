@@ -120,7 +120,7 @@ function walk(chain: string, lines: NonNullable<Chain['lines']>, checkpoint: Che
   }
   if (reached < signed)
     say('problems', `The tail is cut off: ${signed - reached} signed record(s) are missing after this line.`, number);
-  else if (checkpoint && state !== 'open' && (reached > signed || torn))
+  else if (checkpoint && state === 'closed' && (reached > signed || torn))
     say('problems', 'Something was added after the chain was closed.', signed + 1);
   else if (checkpoint) {
     if (reached > signed)

@@ -37,7 +37,7 @@ beforeAll(async () => {
 });
 afterAll(() => stage.close());
 
-test('an entry says what was done, with what, and how much moved, and holds nothing private', async () => {
+test('C6: an entry says what was found, what was done, with what, and how much moved, and holds nothing private', async () => {
   const entries = await stage.home.auditEntries('--all');
   expect(entries[0]).toMatchObject({
     kind: 'admin',
