@@ -13,7 +13,8 @@ export async function bringUp(
   make: (ids: string[], enter: (records: SandboxRecord[]) => Promise<Sandbox[]>) => Promise<void>,
 ): Promise<Sandbox[]> {
   const { ballast, capacity, store } = sandboxes.services;
-  const ids = Array.from({ length: count }, () => newId('sb'));
+  // In the order in which they will be listed.
+  const ids = Array.from({ length: count }, () => newId('sb')).sort();
   capacity.reserve(ids, shape);
   ballast.trim().catch(() => {});
   let entered: Sandbox[] = [];

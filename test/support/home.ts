@@ -4,7 +4,8 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { stringify } from 'yaml';
-import { type Home, locateHome } from '../../core/home.ts';
+import { AuditLog } from '../../broker/audit/log.ts';
+import { DEFAULT_TENANT, type Home, locateHome } from '../../core/home.ts';
 
 export const CLI = join(import.meta.dirname, '../../dist/clients/cli/main.js');
 
@@ -22,7 +23,7 @@ export interface TestHome extends Home {
   /** Runs the built CLI to its end. */
   run(args: readonly string[], options?: { stdin?: string | Buffer }): Promise<Result>;
   spawn(args: readonly string[]): ChildProcessWithoutNullStreams;
-  /** The entries of `audit query --json`. */
+  /** The entries of `audit query --json`. Without flags they are read here, which spares a process at each poll. */
   auditEntries(...args: string[]): Promise<Record<string, unknown>[]>;
   remove(): void;
 }
@@ -30,7 +31,7 @@ export interface TestHome extends Home {
 /** A temporary OUTKEY_HOME, whose config.yaml holds `config`. */
 export function createTestHome(config?: object | string): TestHome {
   const root = mkdtempSync(join(tmpdir(), 'outkey-'));
-  const env = { ...withoutProxies(process.env), OUTKEY_HOME: root };
+  const env = { ...withoutNetworkSettings(process.env), OUTKEY_HOME: root };
   const home: TestHome = {
     ...locateHome(env),
     env,
@@ -43,6 +44,7 @@ export function createTestHome(config?: object | string): TestHome {
     spawn: (args) => spawn(process.execPath, [CLI, ...args], { env }),
     run: (args, { stdin } = {}) => finish(home.spawn(args), stdin),
     async auditEntries(...args) {
+      if (args.length === 0) return readEntries(home);
       const { stdout, stderr, code } = await home.run(['audit', 'query', '--json', ...args]);
       if (code !== 0) throw new Error(stderr);
       return stdout.split('\n').flatMap((line) => (line === '' ? [] : JSON.parse(line)));
@@ -64,6 +66,18 @@ export async function finish(child: ChildProcessWithoutNullStreams, stdin: strin
   return { ...output, code };
 }
 
-function withoutProxies(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  return Object.fromEntries(Object.entries(env).filter(([name]) => !/^(https?|all|no)_proxy$/i.test(name)));
+function readEntries(home: Home) {
+  const log = new AuditLog(home);
+  try {
+    log.requireWhole();
+    return [...log.entries({ tenant: DEFAULT_TENANT })];
+  } finally {
+    log.close();
+  }
+}
+
+function withoutNetworkSettings(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  return Object.fromEntries(
+    Object.entries(env).filter(([name]) => !/^((https?|all|no)_proxy|NODE_EXTRA_CA_CERTS)$/i.test(name)),
+  );
 }
