@@ -20,7 +20,11 @@ const ENTRY = new URL(
 );
 
 /** A worker inherits nothing else: the parent's environment may hold the credentials of the KMS. */
-const ENVIRONMENT = { UV_THREADPOOL_SIZE: '16', NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS };
+const ENVIRONMENT = {
+  UV_THREADPOOL_SIZE: '16',
+  NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS,
+  OUTKEY_TIME_SCALE: process.env.OUTKEY_TIME_SCALE,
+};
 
 export type AuthorityHandlers = Omit<Handlers<ParentCalls>, 'loaded'>;
 
