@@ -1,5 +1,11 @@
 import { defineConfig } from 'vitest/config';
 
+/** What `npm run test:long` runs in place of `npm test`, which must stay quick on two cores without KVM. */
+export const LONG = [
+  'test/vm/!(main-job|secrecy|isolation|branch|protocols).test.ts',
+  'test/integration/{ca-import,company-network,key-rotation,kms,revocation,sigv4,sources}.test.ts',
+];
+
 export default defineConfig({
   test: {
     // The timeouts only end a hang. No test asserts on speed.
@@ -7,6 +13,7 @@ export default defineConfig({
     hookTimeout: 300_000,
     maxWorkers: 2,
     include: ['test/{unit,integration,vm}/**/*.test.ts'],
+    exclude: LONG,
     globalSetup: 'test/support/global-setup.ts',
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
   },
