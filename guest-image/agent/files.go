@@ -11,20 +11,15 @@ import (
 )
 
 type fileRequest struct {
-	User, Path string
-	Name       string // unpack: what to call the archive's root, if Path is a folder
-	Recursive  bool   // watch
-}
-
-type fileInfo struct {
-	Name       string `json:"name"`
-	Type       string `json:"type"`
-	Size       int64  `json:"size"`
-	Mode       uint32 `json:"mode"`
-	UID        uint32 `json:"uid"`
-	GID        uint32 `json:"gid"`
-	ModifiedMs int64  `json:"modifiedMs"`
-	Target     string `json:"target,omitempty"`
+	User, Path      string
+	Privileged      bool              // ignores permissions, though what it makes is still the user's
+	Detailed        bool              // stat, list
+	AttributePrefix string            // which extended attributes those show, and write replaces
+	Attributes      map[string]string // write
+	Depth           int               // list: how many levels of folders to go into
+	Destination     string            // move
+	Name            string            // unpack: what to call the archive's root, if Path is a folder
+	Recursive       bool              // watch
 }
 
 // Keeps file calls off the first thread, which Go cannot discard.
@@ -42,32 +37,27 @@ func asUser(operation func(*call, fileRequest) error) func(*call) error {
 		syscall.RawSyscall(syscall.SYS_SETGROUPS, uintptr(len(groups)), uintptr(unsafe.Pointer(&groups[0])), 0)
 		syscall.RawSyscall(syscall.SYS_SETFSGID, uintptr(user.credential.Gid), 0, 0)
 		syscall.RawSyscall(syscall.SYS_SETFSUID, uintptr(user.credential.Uid), 0, 0)
-		request.Path = user.resolve(request.Path)
+		if request.Privileged {
+			regainCapabilities()
+		}
+		request.Path, request.Destination = user.resolve(request.Path), user.resolve(request.Destination)
 		return operation(c, request)
 	})
 }
 
-func describe(path string) (fileInfo, error) {
-	info, err := os.Lstat(path)
-	if err != nil {
-		return fileInfo{}, err
+// regainCapabilities undoes what setfsuid took from this thread.
+func regainCapabilities() {
+	header := struct{ version, pid uint32 }{version: 0x20080522}
+	var sets [2]struct{ effective, permitted, inheritable uint32 }
+	syscall.RawSyscall(syscall.SYS_CAPGET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0)
+	for i := range sets {
+		sets[i].effective = sets[i].permitted
 	}
-	stat := info.Sys().(*syscall.Stat_t)
-	described := fileInfo{info.Name(), "other", info.Size(), stat.Mode & 0o7777, stat.Uid, stat.Gid, info.ModTime().UnixMilli(), ""}
-	switch info.Mode().Type() {
-	case 0:
-		described.Type = "file"
-	case fs.ModeDir:
-		described.Type = "directory"
-	case fs.ModeSymlink:
-		described.Type = "symlink"
-		described.Target, _ = os.Readlink(path)
-	}
-	return described, nil
+	syscall.RawSyscall(syscall.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0)
 }
 
 func statFile(c *call, request fileRequest) error {
-	info, err := describe(request.Path)
+	info, err := describer(request)(request.Path)
 	if err != nil {
 		return err
 	}
@@ -75,17 +65,60 @@ func statFile(c *call, request fileRequest) error {
 }
 
 func listFiles(c *call, request fileRequest) error {
+	if err := listFolder(c, describer(request), request.Path, request.Depth); err != nil {
+		return err
+	}
+	return c.send(frameData, nil)
+}
+
+func listFolder(c *call, describe func(string) (fileInfo, error), folder string, depth int) error {
 	// The dot makes it fail on a FIFO, which would otherwise block the open.
-	entries, err := os.ReadDir(request.Path + "/.")
+	entries, err := os.ReadDir(folder + "/.")
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if info, err := describe(filepath.Join(request.Path, entry.Name())); err == nil {
-			c.reply(info)
+		path := filepath.Join(folder, entry.Name())
+		info, err := describe(path)
+		if err != nil {
+			continue
+		}
+		if err := c.reply(info); err != nil {
+			return err
+		}
+		if depth > 0 && entry.IsDir() {
+			listFolder(c, describe, path, depth-1)
 		}
 	}
-	return c.send(frameData, nil)
+	return nil
+}
+
+func makeFolder(c *call, request fileRequest) error {
+	_, absent := os.Stat(request.Path)
+	if err := os.MkdirAll(request.Path, 0o755); err != nil {
+		return err
+	}
+	return c.reply(map[string]bool{"made": absent != nil})
+}
+
+func moveFile(c *call, request fileRequest) error {
+	if _, err := os.Lstat(request.Path); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(request.Destination), 0o755); err != nil {
+		return err
+	}
+	if err := os.Rename(request.Path, request.Destination); err != nil {
+		return err
+	}
+	return c.reply(empty{})
+}
+
+func removeFile(c *call, request fileRequest) error {
+	if err := os.RemoveAll(request.Path); err != nil {
+		return err
+	}
+	return c.reply(empty{})
 }
 
 func readFile(c *call, request fileRequest) error {
@@ -109,6 +142,9 @@ func writeFile(c *call, request fileRequest) error {
 		return err
 	}
 	defer file.Close()
+	if err := replaceAttributes(request.Path, request.AttributePrefix, request.Attributes); err != nil {
+		return err
+	}
 	return c.receiveStream(func(r io.Reader) error {
 		_, err := io.Copy(file, r)
 		return err

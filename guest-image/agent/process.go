@@ -1,8 +1,10 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,12 +15,14 @@ import (
 
 const (
 	defaultPath       = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	environmentFolder = "/etc/outkey/env"
 	exitCannotExecute = 126
 	exitNotFound      = 127
 )
 
 type process struct {
 	id, command string
+	label       string // the host's, which only it reads
 	pid         int
 	unlisted    bool
 	reaped      bool // under the table's lock
@@ -30,6 +34,7 @@ type process struct {
 
 type startRequest struct {
 	ID, User, Cwd     string
+	Label             string
 	Command           []string
 	Env               map[string]string
 	Pty               *windowSize
@@ -64,7 +69,7 @@ func spawn(request startRequest) (*process, error) {
 		return nil, failure{fmt.Sprintf("there is no folder %q to run in", directory), fs.ErrInvalid}
 	}
 	p := &process{id: request.ID, command: strings.Join(request.Command, " "), output: newOutput(request.Background)}
-	p.unlisted = request.Unlisted
+	p.unlisted, p.label = request.Unlisted, request.Label
 	attributes := &syscall.SysProcAttr{Setsid: true, Setctty: request.Pty != nil, Credential: &user.credential}
 	var files []*os.File
 	if request.Pty != nil {
@@ -131,6 +136,16 @@ func (a *account) resolve(path string) string {
 
 func (a *account) environment(given map[string]string) map[string]string {
 	env := map[string]string{"PATH": defaultPath, "HOME": a.home, "USER": a.name, "LOGNAME": a.name, "SHELL": a.shell}
+	layers, _ := os.ReadDir(environmentFolder)
+	for _, layer := range layers {
+		if file, err := openRegular(filepath.Join(environmentFolder, layer.Name()), os.O_RDONLY); err == nil {
+			json.NewDecoder(io.LimitReader(file, maxFrameBytes)).Decode(&env)
+			file.Close()
+		}
+	}
+	if env == nil {
+		env = map[string]string{}
+	}
 	for name, value := range given {
 		env[name] = value
 	}

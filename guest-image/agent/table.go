@@ -54,6 +54,9 @@ func listProcesses(c *call, _ empty) error {
 			command = command[:maxShownBytes]
 		}
 		entry := map[string]any{"id": p.id, "pid": p.pid, "command": command, "pty": p.input.terminal, "outputBytes": size, "exitCode": exitCode}
+		if exitCode == nil {
+			entry["label"] = p.label
+		}
 		if err := c.reply(entry); err != nil {
 			return err
 		}

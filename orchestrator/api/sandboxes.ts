@@ -86,7 +86,7 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
     async (request, reply) => {
       const { actor, params, body } = request;
       const left = callerLeft(reply);
-      const children = await branch(sandboxes, actor, sandboxes.get(actor, params.id), body.count);
+      const children = await branch(sandboxes, actor, sandboxes.get(actor, params.id), body.count, body);
       if (left.aborted && !isRepeatable(request))
         await Promise.all(children.map((child) => removeInTurn(child, actor)));
       return reply.code(201).send(await views(children));

@@ -57,7 +57,7 @@ export const listQuery = z.strictObject({
 });
 
 export const resumeBody = z.strictObject({ fromDisk: z.boolean().optional() });
-export const branchBody = z.strictObject({ count: within([1, 100]).default(1) });
+export const branchBody = z.strictObject({ count: within([1, 100]).default(1), paused: z.boolean().optional() });
 
 export const sandboxView = z.object({
   id: z.string(),

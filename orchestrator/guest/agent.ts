@@ -29,6 +29,8 @@ export interface ProcessSpec {
   pty?: TerminalSize;
   /** For Outkey's own commands. */
   unlisted?: boolean;
+  /** Comes back in the list of processes, for as long as this one runs. */
+  label?: string;
 }
 
 export interface TerminalSize {
@@ -63,6 +65,8 @@ export const processSchema = z.object({
   exitCode: exitCode.nullable(),
 });
 export type ProcessInfo = z.infer<typeof processSchema>;
+const labelledProcess = processSchema.extend({ label: z.string().optional() });
+export type LabelledProcess = z.infer<typeof labelledProcess>;
 
 export interface Input {
   /**
@@ -114,13 +118,18 @@ export class Agent {
     await this.ask({ op: 'resize', id, pty }, done);
   }
 
+  /** Writes out what the guest's kernel still holds for its disk. */
+  async flush(): Promise<void> {
+    await this.ask({ op: 'flush' }, done);
+  }
+
   /** A raw connection to a port on the guest's loopback. It ends at once if nothing listens there. */
   bridge(port: number): Duplex {
     return this.open({ op: 'bridge', port }).socket;
   }
 
-  processes(): Promise<ProcessInfo[]> {
-    return this.collect({ op: 'processes' }, processSchema, MAX_LISTED_PROCESSES);
+  processes(): Promise<LabelledProcess[]> {
+    return this.collect({ op: 'processes' }, labelledProcess, MAX_LISTED_PROCESSES);
   }
 
   async *output(id: string, from: number, signal?: AbortSignal): AsyncGenerator<OutputEvent> {

@@ -4,7 +4,7 @@ import { patience } from '../../core/patience.ts';
 import { done, REPLY_DEADLINE_MS, type Agent } from './agent.ts';
 import { misbehaved, silence, type Request } from './call.ts';
 
-const MAX_LISTED_FILES = 100_000;
+export const MAX_LISTED_FILES = 100_000;
 const FRAME_BYTES = 128 * 1024;
 /** For a transfer to move on. */
 const STALL_DEADLINE_MS = patience(60_000);

@@ -5,16 +5,22 @@ import { remove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
 
+export type Enter = (records: SandboxRecord[]) => Promise<Sandbox[]>;
+
+/** In the order in which they will be listed. */
+export function newSandboxIds(count: number): string[] {
+  return Array.from({ length: count }, () => newId('sb')).sort();
+}
+
 /** Holds room for new sandboxes, and each one's first turn, while `make` enters and starts them. Undoes it all on failure. */
 export async function bringUp(
   sandboxes: Sandboxes,
   count: number,
   shape: Shape,
-  make: (ids: string[], enter: (records: SandboxRecord[]) => Promise<Sandbox[]>) => Promise<void>,
+  make: (ids: string[], enter: Enter) => Promise<void>,
 ): Promise<Sandbox[]> {
-  const { ballast, capacity, store } = sandboxes.services;
-  // In the order in which they will be listed.
-  const ids = Array.from({ length: count }, () => newId('sb')).sort();
+  const { ballast, capacity } = sandboxes.services;
+  const ids = newSandboxIds(count);
   capacity.reserve(ids, shape);
   ballast.trim().catch(() => {});
   let entered: Sandbox[] = [];
@@ -22,8 +28,7 @@ export async function bringUp(
   const over = new Promise<void>((resolve) => (endTurns = resolve));
   try {
     await make(ids, async (records) => {
-      await store.addSandboxes(records);
-      entered = records.map((record) => sandboxes.admit(record));
+      entered = await sandboxes.enter(records);
       for (const sandbox of entered) void sandbox.serially(() => over);
       return entered;
     });

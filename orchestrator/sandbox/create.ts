@@ -1,8 +1,8 @@
 // New sandboxes: from a template, from a checkpoint, or as branches of another.
 import { OutkeyError } from '../../core/errors.ts';
-import type { SandboxRecord } from '../store/schema.ts';
+import type { SandboxRecord, Settings } from '../store/schema.ts';
 import { recordLifecycle } from './acts.ts';
-import { bringUp } from './bring-up.ts';
+import { bringUp, newSandboxIds, type Enter } from './bring-up.ts';
 import { findCheckpoint, snapshotNow } from './checkpoint.ts';
 import { collectSnapshots } from './collect.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -46,9 +46,21 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
   return sandbox as Sandbox;
 }
 
+export interface BranchOptions extends Pick<CreateOptions, 'narrow'> {
+  /** They get no machine, and so cost only a record each. */
+  paused?: boolean;
+}
+
 /** All of the branches start, or none is left. */
-export function branch(sandboxes: Sandboxes, actor: Actor, parent: Sandbox, count: number): Promise<Sandbox[]> {
-  return createFromSnapshot(sandboxes, actor, { parent, count, changes: {}, pick: () => snapshotNow(parent) });
+export function branch(
+  sandboxes: Sandboxes,
+  actor: Actor,
+  parent: Sandbox,
+  count: number,
+  { narrow, paused }: BranchOptions = {},
+): Promise<Sandbox[]> {
+  const changes = (inherited: Settings): Settings => withOptions(inherited, { narrow });
+  return createFromSnapshot(sandboxes, actor, { parent, count, paused, changes, pick: () => snapshotNow(parent) });
 }
 
 async function createFromCheckpoint(
@@ -74,10 +86,10 @@ async function createFromCheckpoint(
     );
   const parent = sandboxes.get(actor, found.sandbox);
   const policy = options.policy === undefined ? {} : await choosePolicy(services, actor, options.policy);
-  const changes = {
-    ...withOptions({ ...settingsOf(parent.record), ...policy }, options),
+  const changes: Lineage['changes'] = (inherited) => ({
+    ...withOptions({ ...inherited, ...policy }, options),
     ephemeral: Number(options.ephemeral ?? 0),
-  };
+  });
   const pick = async (): Promise<string> => (await findCheckpoint(parent, id)).snapshot;
   const [sandbox] = await createFromSnapshot(sandboxes, actor, { parent, count: 1, changes, pick });
   return sandbox as Sandbox;
@@ -86,38 +98,46 @@ async function createFromCheckpoint(
 interface Lineage {
   parent: Sandbox;
   count: number;
-  changes: Partial<SandboxRecord>;
+  paused?: boolean | undefined;
+  changes: (inherited: Settings) => Settings & Partial<SandboxRecord>;
   /** Runs in the parent's turn. */
   pick: () => Promise<string>;
 }
 
-async function createFromSnapshot(
-  sandboxes: Sandboxes,
-  actor: Actor,
-  { parent, count, changes, pick }: Lineage,
-): Promise<Sandbox[]> {
+async function createFromSnapshot(sandboxes: Sandboxes, actor: Actor, lineage: Lineage): Promise<Sandbox[]> {
   const { services } = sandboxes;
-  const template = await parent.template();
-  const started = await bringUp(sandboxes, count, template.shape, async (ids, enter) => {
-    // Once the children's records hold the snapshot, the parent is free to move on or to go.
-    const { children, snapshot } = await parent.serially(async () => {
+  const { parent, count, paused, changes, pick } = lineage;
+
+  // Once the children's records hold the snapshot, the parent is free to move on or to go.
+  const descend = (ids: string[], enter: Enter): Promise<{ children: Sandbox[]; snapshot: string }> =>
+    parent.serially(async () => {
       const inherited = {
-        ...settingsOf(parent.record),
-        ...changes,
+        ...changes(settingsOf(parent.record)),
+        ...(paused && { state: 'paused' as const }),
         parent: parent.id,
         ancestors: JSON.stringify(parent.standing.lineage),
         snapshot: await pick(),
       };
       return { ...inherited, children: await enter(ids.map((id) => newRecord(services, actor, id, inherited))) };
     });
-    await services.scratch.lend(async (folder) => {
-      // They all map this one memory file, and so share every page that they do not write.
-      const unpacked = await services.snapshots.unpack(template, snapshot, folder);
-      await start(children, () => services.machines.launch(template, { ...unpacked, consume: count === 1 }));
+
+  async function run(): Promise<Sandbox[]> {
+    const template = await parent.template();
+    return bringUp(sandboxes, count, template.shape, async (ids, enter) => {
+      const { children, snapshot } = await descend(ids, enter);
+      await services.scratch.lend(async (folder) => {
+        // They all map this one memory file, and so share every page that they do not write.
+        const unpacked = await services.snapshots.unpack(template, snapshot, folder);
+        await start(children, () => services.machines.launch(template, { ...unpacked, consume: count === 1 }));
+      });
     });
-    await collectSnapshots(services);
-  });
-  for (const child of started)
+  }
+
+  const made = paused
+    ? (await descend(newSandboxIds(count), (records) => sandboxes.enter(records))).children
+    : await run();
+  await collectSnapshots(services);
+  for (const child of made)
     await recordLifecycle(child, actor, 'sandbox.branch', { parent: parent.id, policy: child.record.policyName });
-  return started;
+  return made;
 }

@@ -16,6 +16,12 @@ export class Sandboxes {
     this.services = services;
   }
 
+  /** Stores new sandboxes, and takes charge of them. */
+  async enter(records: readonly SandboxRecord[]): Promise<Sandbox[]> {
+    await this.services.store.addSandboxes(records);
+    return records.map((record) => this.admit(record));
+  }
+
   /** Takes charge of a sandbox that is in the store. */
   admit(record: SandboxRecord): Sandbox {
     const sandbox = new Sandbox(this.services, record);

@@ -7,6 +7,18 @@ import { withNarrowing } from './access.ts';
 import { type Actor, mayUse } from './actor.ts';
 import type { Services } from './services.ts';
 
+const SETTINGS = [
+  'policyName',
+  'policyText',
+  'narrowing',
+  'template',
+  'maxProcesses',
+  'idleSeconds',
+  'expiresAt',
+  'checkpointSeconds',
+  'keepCheckpoints',
+] as const;
+
 export interface PolicyText {
   text: string;
   /** What to call it in errors. */
@@ -48,28 +60,10 @@ export async function choosePolicy(
 }
 
 export function settingsOf(record: SandboxRecord): Settings {
-  const {
-    policyName,
-    policyText,
-    narrowing,
-    template,
-    maxProcesses,
-    idleSeconds,
-    expiresAt,
-    checkpointSeconds,
-    keepCheckpoints,
-  } = record;
-  return {
-    policyName,
-    policyText,
-    narrowing,
-    template,
-    maxProcesses,
-    idleSeconds,
-    expiresAt,
-    checkpointSeconds,
-    keepCheckpoints,
-  };
+  return Object.fromEntries(SETTINGS.map((name) => [name, record[name]])) as Pick<
+    SandboxRecord,
+    (typeof SETTINGS)[number]
+  >;
 }
 
 export function withOptions(settings: Settings, options: CreateOptions): Settings {

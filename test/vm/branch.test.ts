@@ -25,6 +25,15 @@ describe('branch', () => {
     ).toBe(1);
   });
 
+  test('paused branches have no machine, outlive their parent, and wake with its memory', async () => {
+    const parent = await world.create();
+    await world.remember(parent, 'kept');
+    const children = (await world.cli(['branch', parent, '-n', '2', '--paused'])).split('\n');
+    await world.api.call('DELETE', `/v1/sandboxes/${parent}`);
+    expect([(await world.list()).map(({ state }) => state), world.machines()]).toEqual([['paused', 'paused'], []]);
+    expect(await world.recall(children[1])).toBe('kept');
+  });
+
   test('S4: parent and children each read their own file, and the children outlive it under their own identity', async () => {
     const parent = await world.create();
     await world.sh(parent, 'echo common >common; echo before >path');

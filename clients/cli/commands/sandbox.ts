@@ -44,6 +44,7 @@ export function registerSandboxCommands(program: Command): void {
     .description('start copies of a sandbox as it is now, and print their ids')
     .argument('<id>')
     .option('-n, --count <n>', 'how many', wholeNumber, 1)
+    .option('--paused', 'leave them paused, which takes no memory and no more disk')
     .action(branch);
   program
     .command('rm')
@@ -66,7 +67,7 @@ async function create(flags: CreateFlags): Promise<void> {
   printLine((await announce(daemon.call('POST', '/v1/sandboxes', { json }))).id);
 }
 
-async function branch(id: string, json: { count: number }): Promise<void> {
+async function branch(id: string, json: { count: number; paused?: boolean }): Promise<void> {
   const daemon = await ensureDaemon();
   const { sandboxes } = await daemon.call<Listing>('POST', route`/v1/sandboxes/${id}/branch`, { json });
   for (const child of sandboxes) printLine(child.id);
