@@ -46,10 +46,9 @@ export interface Config {
     /** `secret` names the value of `header`. */
     readonly otlp?: { readonly url: string; readonly header: string; readonly secret?: string | undefined } | undefined;
   };
-  readonly api: {
-    readonly listen?: Endpoint | undefined;
-    /** The paths of PEM files. */ readonly tls?: { cert: string; key: string } | undefined;
-  };
+  readonly api: ListenerConfig;
+  /** Where E2B's SDKs are served. */
+  readonly e2b: ListenerConfig;
   readonly metrics: { readonly listen?: Endpoint | undefined };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
@@ -58,6 +57,13 @@ export interface Config {
   readonly pool: { readonly size: number };
   /** The most that may run at once. */
   readonly capacity: { readonly sandboxes: number; readonly memoryMiB: number };
+}
+
+/** A TCP port whose callers bring tokens. */
+export interface ListenerConfig {
+  readonly listen?: Endpoint | undefined;
+  /** The paths of PEM files. */
+  readonly tls?: { cert: string; key: string } | undefined;
 }
 
 export interface UpstreamConfig {
@@ -117,6 +123,9 @@ function configSchema(home: Home): z.ZodType<Config> {
   });
   const url = z.url({ protocol: /^https?$/, error: 'Write a URL.' });
   const listen = z.string().transform(parsedBy(parseListen));
+  const listener = mapping({ listen: listen.optional(), cert: path.optional(), key: path.optional() }).transform(
+    parsedBy(parseListener),
+  );
   const webhook = mapping({ url, secret: z.string() });
   const header = z
     .string()
@@ -153,9 +162,8 @@ function configSchema(home: Home): z.ZodType<Config> {
     broker: section(mapping({ workers, limits: section(limits) })),
     approvals: section(mapping({ timeoutSeconds: integer(1, 600).default(90), webhook: webhook.optional() })),
     audit: section(audit),
-    api: section(
-      mapping({ listen: listen.optional(), cert: path.optional(), key: path.optional() }).transform(parsedBy(parseApi)),
-    ),
+    api: section(listener),
+    e2b: section(listener),
     metrics: section(mapping({ listen: listen.optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),
@@ -179,7 +187,7 @@ function parseProxy(text: string): string {
   throw invalid('The proxy is not a URL without a path.', 'Write it like http://user:password@proxy.example.com:3128.');
 }
 
-function parseApi({ listen, cert, key }: { listen?: Endpoint; cert?: string; key?: string }): Config['api'] {
+function parseListener({ listen, cert, key }: { listen?: Endpoint; cert?: string; key?: string }): ListenerConfig {
   if (cert && key) return { listen, tls: { cert, key } };
   if (!cert && !key && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(listen?.host ?? 'localhost')) return { listen };
   throw invalid('Tokens would cross the network in the clear.', 'Give both "cert" and "key", or listen on loopback.');

@@ -54,7 +54,8 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   const scrapes = config.metrics.listen && (await metrics.listen(config.metrics.listen));
   const api = await createApi({ log, sandboxes, ports, metrics, shutDown });
   await api.ready();
-  const tcp = await listenOnTcp(api, services);
+  const tcp = await listenOnTcp(api, 'api', services);
+  const e2b = config.e2b.listen && (await (await import('./e2b/server.ts')).serveE2b(sandboxes, database));
   await rm(home.apiSocket, { force: true });
   // The socket's mode is the authentication. The umask already keeps others from connecting.
   await api.listen({ path: home.apiSocket });
@@ -65,6 +66,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
     async stop() {
       stopTimers();
       ports.stop();
+      e2b?.stop();
       for (const server of [scrapes, tcp]) server?.close().closeAllConnections();
       services.audit.close();
       await api.close();

@@ -135,7 +135,7 @@ export class Authority {
     };
   }
 
-  signingKey(tenant: string, purpose: 'workloads' | 'audit' | 'api'): Promise<Buffer> {
+  signingKey(tenant: string, purpose: 'workloads' | 'audit' | 'api' | 'e2b'): Promise<Buffer> {
     return signingKey(this.#store, this.keys, { tenant, purpose });
   }
 

@@ -1,14 +1,11 @@
 import { z } from 'zod';
-import { download, fileSchema, listFiles, statFile, upload, watchFiles } from '../guest/files.ts';
+import { download, fileSchema, listFiles, mostFileBytes, statFile, upload, watchFiles } from '../guest/files.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { visit, visitStreaming, visitUntilDone } from '../sandbox/visit.ts';
 import { bodyBytes, callerLeft, streamBytes, streamLines, type Api } from './http.ts';
 import { placeQuery, sandboxParams as params, uploadQuery, watchQuery } from './schemas.ts';
 
-const MIB = 1024 * 1024;
-/** Allows for the shared root, which a guest can read but which is not on its disk. */
-const ROOT_MIB = 2048;
 const FILES = '/v1/sandboxes/:id/files';
 
 export function fileRoutes(api: Api, sandboxes: Sandboxes): void {
@@ -43,8 +40,7 @@ export function fileRoutes(api: Api, sandboxes: Sandboxes): void {
     api.get(`${FILES}/${route}`, { schema }, async (request, reply) => {
       const sandbox = sandboxes.get(request.actor, request.params.id);
       await recordLifecycle(sandbox, request.actor, 'files.read', { path: request.query.path });
-      const { diskMiB, memoryMiB } = (await sandbox.template()).shape;
-      const maxBytes = (diskMiB + memoryMiB + ROOT_MIB) * MIB;
+      const maxBytes = mostFileBytes((await sandbox.template()).shape);
       await streamBytes(reply, (signal) =>
         visitStreaming(sandbox, (agent) => download(agent, { ...request.query, op: out }, { maxBytes, signal })),
       );

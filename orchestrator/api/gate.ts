@@ -52,7 +52,7 @@ function hostOwner({ headers }: FastifyRequest): Actor {
 }
 
 /** A stream does not outlast its token. */
-function endWithToken(response: ServerResponse, { access }: Services, { token }: Actor): void {
+export function endWithToken(response: ServerResponse, { access }: Services, { token }: Actor): void {
   const check = async (): Promise<unknown> =>
     (await access.token(token?.id ?? '').catch(() => undefined)) ?? response.destroy();
   if (response.destroyed) return;

@@ -81,7 +81,7 @@ export async function streamLines(
 ): Promise<void> {
   const encode = (line: object): string => `${JSON.stringify(line)}\n`;
   const failure = await stream(reply, { 'content-type': 'application/x-ndjson' }, lines, encode);
-  reply.raw.end(failure && encode(failure));
+  reply.raw.end(failure && encode(errorBody(failure)));
 }
 
 /** Replies with bytes. A failure after the first of them breaks the connection, so that no client takes a part for the whole. */
@@ -91,17 +91,17 @@ export async function streamBytes(
 ): Promise<void> {
   const failure = await stream(reply, { 'content-type': BYTES }, chunks, (chunk) => chunk);
   if (!failure) return void reply.raw.end();
-  reply.log.warn({ failure }, 'a download broke off');
+  reply.log.warn({ failure: errorBody(failure) }, 'a download broke off');
   reply.raw.destroy();
 }
 
 /** Sends items as fast as the caller reads them. It throws a failure that comes first, and returns a later one. */
-async function stream<Item>(
+export async function stream<Item>(
   reply: FastifyReply,
   headers: Record<string, string>,
   items: (left: AbortSignal) => AsyncIterable<Item>,
   encode: (item: Item) => string | Buffer,
-): Promise<ErrorBody | undefined> {
+): Promise<OutkeyError | undefined> {
   const signal = callerLeft(reply);
   const { raw } = reply;
   const begin = (): unknown => raw.headersSent || reply.hijack().raw.writeHead(200, headers);
@@ -112,7 +112,7 @@ async function stream<Item>(
     }
   } catch (error) {
     if (!signal.aborted && !raw.headersSent) throw error;
-    if (!signal.aborted) return errorBody(toOutkeyError(error, reply.log));
+    if (!signal.aborted) return toOutkeyError(error, reply.log);
   }
   begin();
   return undefined;

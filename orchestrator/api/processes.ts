@@ -1,7 +1,14 @@
 import { z } from 'zod';
 import { processSchema } from '../guest/agent.ts';
-import { recordLifecycle } from '../sandbox/acts.ts';
-import { execute, feedInput, followOutput, signalCommand, startCommand } from '../sandbox/commands.ts';
+import { recordCommand } from '../sandbox/acts.ts';
+import {
+  type CommandSpec,
+  execute,
+  feedInput,
+  followOutput,
+  signalCommand,
+  startCommand,
+} from '../sandbox/commands.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/actor.ts';
@@ -13,14 +20,9 @@ import { signalBody, startBody, startResult, terminalSize, type OutputLine } fro
 const PROCESSES = '/v1/sandboxes/:id/processes';
 
 export function processRoutes(api: Api, sandboxes: Sandboxes): void {
-  /** Only the program is recorded, since its arguments may hold anything. */
-  async function toRunIn(
-    actor: Actor,
-    id: string,
-    { command, user }: { command: string[]; user: string },
-  ): Promise<Sandbox> {
+  async function toRunIn(actor: Actor, id: string, spec: Pick<CommandSpec, 'command' | 'user'>): Promise<Sandbox> {
     const sandbox = sandboxes.get(actor, id);
-    await recordLifecycle(sandbox, actor, 'sandbox.exec', { program: /^\S{0,128}/.exec(command[0] ?? '')?.[0], user });
+    await recordCommand(sandbox, actor, spec);
     return sandbox;
   }
 

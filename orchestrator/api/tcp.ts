@@ -1,4 +1,4 @@
-// The API's TCP port. Its callers need tokens.
+// A TCP port of the API, or of the E2B adapter. Its callers need tokens.
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer as createPlainServer, type Server } from 'node:http';
@@ -11,8 +11,12 @@ const MAX_CONNECTIONS = 4096;
 /** A body has no deadline, since a command's input may come for days. */
 const TIMEOUTS = { headersTimeout: 30_000, requestTimeout: 0 };
 
-export async function listenOnTcp(api: Api, { config, machines }: Services): Promise<Server | undefined> {
-  const { listen, tls } = config.api;
+export async function listenOnTcp(
+  api: Api,
+  section: 'api' | 'e2b',
+  { config, machines }: Services,
+): Promise<Server | undefined> {
+  const { listen, tls } = config[section];
   if (!listen) return undefined;
   if (machines.vmm.isolation === 'emulation' && config.vmm !== 'qemu') {
     const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
@@ -30,7 +34,7 @@ export async function listenOnTcp(api: Api, { config, machines }: Services): Pro
     throw new OutkeyError(
       'invalid_config',
       message,
-      'Check the api section of config.yaml, and that the key fits the certificate.',
+      `Check the ${section} section of config.yaml, and that the key fits the certificate.`,
       { cause },
     );
   }

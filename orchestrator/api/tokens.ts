@@ -110,9 +110,13 @@ export async function authenticate(services: Services, authorization: string | u
       error instanceof errors.JWTExpired ? 'The token has expired.' : 'This daemon did not issue that token.',
     );
   });
-  const record = await services.access.token(String(payload.jti));
-  if (!record) throw unauthenticated('The token was revoked.');
-  const { id, tenant: owner, name: holder, role, policies, expiresAt } = viewOf(record);
+  return holderOf(services, String(payload.jti));
+}
+
+export async function holderOf({ access }: Services, id: string): Promise<Actor> {
+  const record = await access.token(id);
+  if (!record) throw unauthenticated('The token was revoked, or has expired.');
+  const { tenant: owner, name: holder, role, policies, expiresAt } = viewOf(record);
   return {
     tenant: owner,
     name: `token:${holder}:${id}`,

@@ -1,6 +1,7 @@
 // Files in a guest, through its agent. What comes back is the guest's word, and is checked only for shape and size.
 import { z } from 'zod';
 import { patience } from '../../core/patience.ts';
+import type { Shape } from '../vmm/vmm.ts';
 import { done, REPLY_DEADLINE_MS, type Agent } from './agent.ts';
 import { misbehaved, silence, type Request } from './call.ts';
 
@@ -8,6 +9,8 @@ export const MAX_LISTED_FILES = 100_000;
 const FRAME_BYTES = 128 * 1024;
 /** For a transfer to move on. */
 const STALL_DEADLINE_MS = patience(60_000);
+/** Allows for the shared root, which a guest can read but which is not on its disk. */
+const ROOT_MIB = 2048;
 
 export interface Place {
   /** Relative to the user's home, unless it is absolute. */
@@ -35,6 +38,10 @@ const eventSchema = z.object({
 });
 export type FileEvent = z.infer<typeof eventSchema>;
 
+export function mostFileBytes({ diskMiB, memoryMiB }: Shape): number {
+  return (diskMiB + memoryMiB + ROOT_MIB) * 2 ** 20;
+}
+
 export function statFile(agent: Agent, place: Place): Promise<FileInfo> {
   return agent.ask({ op: 'stat', ...place }, fileSchema);
 }
@@ -45,7 +52,7 @@ export function listFiles(agent: Agent, place: Place): Promise<FileInfo[]> {
 
 export async function* watchFiles(
   agent: Agent,
-  place: Place & { recursive: boolean },
+  place: Place & { recursive: boolean; privileged?: boolean },
   signal: AbortSignal,
 ): AsyncGenerator<FileEvent> {
   const call = agent.open({ op: 'watch', ...place }, signal);

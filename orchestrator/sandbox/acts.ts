@@ -1,5 +1,6 @@
 // What was done, and by whom, for the audit log.
 import type { Act } from '../../broker/audit/record.ts';
+import type { ProcessSpec } from '../guest/agent.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Actor } from './actor.ts';
 import type { Services } from './services.ts';
@@ -19,6 +20,15 @@ export function recordLifecycle(
     ...{ kind: 'lifecycle', tenant: sandbox.record.tenant, sandbox: sandbox.id, vmm: machines.vmm.name },
     ...{ action, actor: actor.name, details, ancestors: ancestors.length > 0 ? ancestors : undefined },
   });
+}
+
+/** Only the program is recorded, since its arguments may hold anything. */
+export function recordCommand(
+  sandbox: Sandbox,
+  actor: Actor,
+  { command, user }: Pick<ProcessSpec, 'command' | 'user'>,
+): Promise<void> {
+  return recordLifecycle(sandbox, actor, 'sandbox.exec', { program: /^\S{0,128}/.exec(command[0] ?? '')?.[0], user });
 }
 
 export function recordAdmin(

@@ -3,14 +3,10 @@ import type { Machine } from '../machines/machine.ts';
 import { recordLifecycle, SYSTEM } from './acts.ts';
 import { checkpoint } from './checkpoint.ts';
 import { pause } from './pause.ts';
-import { inBackground } from './recovery.ts';
 import { remove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
-
-const TICK_MS = 500;
-/** After a failure, such as a full disk. */
-const RETRY_MS = 30_000;
+import { type Chore, startTicking } from './ticker.ts';
 
 interface Watch {
   packets: number;
@@ -21,7 +17,6 @@ interface Watch {
 /** Returns a function that stops them. */
 export function startTimers(sandboxes: Sandboxes): () => void {
   const watches = new WeakMap<Machine, Watch>();
-  const busyUntil = new WeakMap<Sandbox, number>();
 
   function watchOf(machine: Machine): Watch {
     const watch = watches.get(machine) ?? { packets: 0, lastPacketAt: Date.now(), lastCheckpointAt: Date.now() };
@@ -29,7 +24,7 @@ export function startTimers(sandboxes: Sandboxes): () => void {
     return watch;
   }
 
-  function due(sandbox: Sandbox): (() => Promise<unknown>) | undefined {
+  function due(sandbox: Sandbox): Chore | undefined {
     const { machine, record } = sandbox;
     if (record.expiresAt !== null && Date.parse(record.expiresAt) <= Date.now()) return () => remove(sandbox);
     if (!machine || record.state !== 'running') return undefined;
@@ -45,23 +40,7 @@ export function startTimers(sandboxes: Sandboxes): () => void {
     };
   }
 
-  const timer = setInterval(() => {
-    for (const sandbox of sandboxes.all()) {
-      if (Date.now() < (busyUntil.get(sandbox) ?? 0) || !due(sandbox)) continue;
-      busyUntil.set(sandbox, Infinity);
-      void inBackground(sandbox, async () => {
-        try {
-          // Asked again, since a caller may have come while this waited for its turn.
-          await due(sandbox)?.();
-          busyUntil.delete(sandbox);
-        } catch (error) {
-          busyUntil.set(sandbox, Date.now() + RETRY_MS);
-          throw error;
-        }
-      });
-    }
-  }, TICK_MS);
-  return () => clearInterval(timer);
+  return startTicking(sandboxes, due);
 }
 
 /** A guest that is calling APIs on its own is not idle, though nobody is attached to it. */

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { TokenView } from '../../../orchestrator/api/tokens.ts';
+import { toApiKey } from '../../../orchestrator/e2b/api-key.ts';
 import { ROLES } from '../../../orchestrator/sandbox/actor.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
 import { route } from '../../sdk/transport.ts';
@@ -11,6 +12,7 @@ interface CreateFlags {
   policy?: string[];
   tenant?: string;
   ttl?: number;
+  e2b?: boolean;
 }
 
 export function registerTokenCommands(program: Command): void {
@@ -27,6 +29,7 @@ export function registerTokenCommands(program: Command): void {
     )
     .option('--tenant <name>', 'whose it is; a tenant begins with its first token (default: default)')
     .option('--ttl <time>', 'how long it lasts (default: 30d)', duration)
+    .option('--e2b', 'print it as a value for E2B_API_KEY')
     .action(create);
   token
     .command('list')
@@ -42,12 +45,12 @@ export function registerTokenCommands(program: Command): void {
     .action(async (id: string) => (await ensureDaemon()).call('DELETE', route`/v1/tokens/${id}`));
 }
 
-async function create(name: string, { role, policy: policies, tenant, ttl: seconds }: CreateFlags): Promise<void> {
+async function create(name: string, { role, policy: policies, tenant, ttl: seconds, e2b }: CreateFlags): Promise<void> {
   const json = { name, role, policies, tenant, seconds };
   const { token, id, expiresAt } = await (
     await ensureDaemon()
   ).call<TokenView & { token: string }>('POST', '/v1/tokens', { json });
-  printLine(token);
+  printLine(e2b ? toApiKey(token) : token);
   progress(`This is ${id}, until ${expiresAt}. It is not shown again.`);
 }
 
