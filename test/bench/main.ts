@@ -19,22 +19,31 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(BENCHMARKS
   progress(`Measuring ${name}`);
   for await (const row of BENCHMARKS[name]()) {
     const ratio = row.baseline && row.value / row.baseline;
-    const met = row.maxRatio ? ratio <= row.maxRatio : row.maxValue && row.value <= row.maxValue;
-    progress(
-      `  ${row.measure}: ${[row.value, row.baseline].filter(Boolean).map(Math.round).join(' beside ')} ${row.unit}`,
-    );
-    rows.push({ ...row, ratio, met });
+    const figures = [row.value, row.baseline].filter((value) => value !== undefined).map(rounded);
+    progress(`  ${row.measure}: ${row.skipped ?? `${figures.join(' beside ')} ${row.unit}`}`);
+    rows.push({ ...row, ratio, met: targetOf(row)?.met });
   }
 }
 
-function target({ maxRatio, maxValue, unit, met }) {
-  if (met === undefined) return '';
-  return `at most ${maxRatio ? `${maxRatio}x` : `${maxValue} ${unit}`}: ${met ? 'met' : 'MISSED'}`;
+/** A row has at most one target. `belowRatio` is missed by a tie. */
+function targetOf({ value, baseline, unit, maxRatio, minRatio, belowRatio, maxValue, minValue }) {
+  if (maxRatio !== undefined) return { text: `at most ${maxRatio}x`, met: value <= maxRatio * baseline };
+  if (minRatio !== undefined) return { text: `at least ${minRatio}x`, met: value >= minRatio * baseline };
+  if (belowRatio !== undefined) return { text: `below ${belowRatio}x`, met: value < belowRatio * baseline };
+  if (maxValue !== undefined) return { text: `at most ${maxValue} ${unit}`, met: value <= maxValue };
+  if (minValue !== undefined) return { text: `at least ${minValue} ${unit}`, met: value >= minValue };
+  return undefined;
+}
+
+/** Three significant digits, and no whole unit lost. */
+function rounded(value) {
+  return String(Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
 }
 
 if (values.json) rows.forEach((row) => printJson(row));
 else {
-  const amount = (value, unit) => (value === undefined ? '' : `${value.toFixed(0)} ${unit}`);
+  const amount = (value, unit) => (value === undefined ? '' : `${rounded(value)} ${unit}`);
+  const verdict = (target) => target && `${target.text}: ${target.met ? 'met' : 'MISSED'}`;
   printTable(
     ['MEASURE', 'MEDIAN', 'BESIDE', 'MEDIAN', 'RATIO', 'TARGET'],
     rows.map((row) => [
@@ -43,7 +52,7 @@ else {
       row.beside ?? '',
       amount(row.baseline, row.unit),
       row.ratio?.toFixed(2) ?? '',
-      target(row),
+      row.skipped ?? verdict(targetOf(row)) ?? '',
     ]),
   );
 }
