@@ -27,9 +27,13 @@ export async function openBareHost(directory) {
 }
 
 /** Runs a script that must succeed, and returns what it printed. */
-export async function sh({ agent }, script, user = 'user') {
+export function sh(machine, script, user) {
+  return run(machine, ['sh', '-ec', script], user);
+}
+
+export async function run({ agent }, command, user = 'user') {
   const id = newId('p');
-  await agent.start({ id, command: ['sh', '-ec', script], user, env: {} });
+  await agent.start({ id, command, user, env: {} });
   let output = '';
   for await (const event of agent.output(id, 0)) {
     output += event.data ?? '';

@@ -1,0 +1,72 @@
+// What a person waits for: the CLI on the host, and everyday programs in a fresh guest.
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { CLI } from '../support/home.ts';
+import { World } from '../support/world.ts';
+import { interleave, time } from './measure.ts';
+
+export async function* cli() {
+  const world = await new World().open();
+  try {
+    const id = await world.create();
+    // NODE_EXTRA_CA_CERTS or NODE_OPTIONS would slow every start of Node alike, and flatter the ratios.
+    const env = { OUTKEY_HOME: world.home.root, OUTKEY_CACHE: world.home.cache };
+    const node =
+      (...args) =>
+      () =>
+        time(() => {
+          const running = promisify(execFile)(process.execPath, args, { env });
+          running.child.stdin.end();
+          return running;
+        });
+    const { floor, help, check, exec, own } = await interleave(31, {
+      floor: node('-e', '0'),
+      help: node(CLI, '--help'),
+      check: node(CLI, 'policy', 'check', world.policy),
+      exec: node(CLI, 'exec', id, '--', 'true'),
+      own: () => time(() => world.exec(id, ['true'])),
+    });
+    const beside = { unit: 'ms', beside: 'node -e 0', baseline: floor };
+    yield { measure: 'outkey --help', value: help, ...beside, maxRatio: 2 };
+    yield { measure: 'outkey policy check', value: check, ...beside, maxRatio: 3 };
+    yield { measure: "outkey exec, less the command's own time", value: exec - own, ...beside, maxRatio: 3 };
+  } finally {
+    await world.close();
+  }
+}
+
+const PROGRAMS = {
+  'bash -l': 'bash -lc true',
+  python: 'python3 -c "import json, ssl"',
+  node: 'node -e 0',
+  'git clone': 'git clone -q --no-local /tmp/origin $(mktemp -d)',
+  'npm install': 'cd $(mktemp -d); npm install --offline --no-audit /tmp/package.tgz',
+};
+const FIXTURES = `cd /tmp; mkdir -p package origin/{objects,refs}; echo ref: refs/heads/main >origin/HEAD
+  echo '{"name":"small","version":"1.0.0"}' >package/package.json; tar czf package.tgz package`;
+
+export async function* guest() {
+  const world = await new World().open();
+  try {
+    for (const [name, script] of Object.entries(PROGRAMS)) {
+      const { fresh } = await interleave(3, {
+        async fresh() {
+          const id = await world.create();
+          await world.sh(id, FIXTURES);
+          const [first, second] = [await time(() => world.sh(id, script)), await time(() => world.sh(id, script))];
+          await world.removeAll();
+          return { first, second };
+        },
+      });
+      yield {
+        measure: `${name}, in a fresh sandbox`,
+        value: fresh.first,
+        unit: 'ms',
+        beside: 'a second time',
+        baseline: fresh.second,
+      };
+    }
+  } finally {
+    await world.close();
+  }
+}
