@@ -11,6 +11,7 @@ const SLOW_START_MS = 2500;
 export interface CreateFlags {
   policy?: string;
   narrow?: string;
+  template?: string;
   from?: string;
   cpus?: number;
   memory?: number;
@@ -26,6 +27,7 @@ export function withCreateFlags(command: Command): Command {
   return command
     .option('--policy <file|name>', 'a policy file, or the name of an applied policy (default: no network)')
     .option('--narrow <file>', 'rules that take from what the policy allows, for this sandbox and its branches')
+    .option('--template <name>', 'start from a built template, at its size (default: base)')
     .option('--from <checkpoint>', "start from a checkpoint, given by its id, with its sandbox's settings")
     .option('--cpus <count>', 'how many CPUs it has', wholeNumber)
     .option('--memory <size>', 'how much memory it has, such as 2G', size)
@@ -35,11 +37,12 @@ export function withCreateFlags(command: Command): Command {
 }
 
 export function createRequest(flags: CreateFlags): CreateRequest {
-  const { policy, narrow, from, cpus, maxProcesses } = flags;
+  const { policy, narrow, template, from, cpus, maxProcesses } = flags;
   const isFile = policy !== undefined && (existsSync(policy) || /\/|\.(ya?ml|json)$/i.test(policy));
   return {
     policy: isFile ? { text: readPolicyFile(policy), file: policy } : policy,
     narrow: narrow === undefined ? undefined : { text: readPolicyFile(narrow), file: narrow },
+    template,
     from,
     cpus,
     memoryMiB: flags.memory,

@@ -14,6 +14,11 @@ export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   cp: ['outkey cp ./src $id:src', 'outkey cp $id:report.txt .'],
   branch: ['outkey branch $id -n 3'],
   rollback: ['outkey rollback $id before-upgrade'],
+  'template build': [
+    "outkey template build tools --policy pip.yaml --setup 'pip install pandas'",
+    'outkey template build app --image registry.example.com/acme/app:1.4 --memory 2G',
+    "outkey template build web --image docker-archive:web.tar --start 'web serve' --ready 'web ping'",
+  ],
   'secret set': [
     'echo "$KEY" | outkey secret set stripe-key --host api.stripe.com',
     "outkey secret set db --from 'vault:secret/app#password'",

@@ -35,6 +35,10 @@ const TABLE: Record<string, [RouteRule['who'], string, 'repeatable'?]> = {
   [`DELETE ${S}/checkpoints/:checkpoint`]: [DRIVE, 'Remove a checkpoint'],
   [`POST ${S}/rollback`]: [DRIVE, 'Go back to a checkpoint', 'repeatable'],
 
+  'POST /v1/templates': [ADMIN, "Build a template, as JSON Lines. Only the socket's owner may name an image"],
+  'GET /v1/templates': [WATCH, 'List templates'],
+  'DELETE /v1/templates/:name': [ADMIN, 'Remove a template'],
+
   [`POST ${S}/exec`]: [DRIVE, 'Run a command to its end'],
   [`POST ${S}/processes`]: [DRIVE, 'Start a command', 'repeatable'],
   [`GET ${S}/processes`]: [DRIVE, 'List commands'],

@@ -8,6 +8,7 @@ import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/actor.ts';
+import { BASE_TEMPLATE } from '../templates/template.ts';
 import { callerLeft, streamLines, type Api } from './http.ts';
 import { isRepeatable } from './idempotency.ts';
 import {
@@ -119,7 +120,8 @@ async function view(sandbox: Sandbox): Promise<SandboxView> {
   const { record, services } = sandbox;
   const { name: vmm, isolation } = services.machines.vmm;
   // A damaged template must not hide the sandbox from whoever would remove it.
-  const shape = (await sandbox.template().catch(() => undefined))?.shape;
+  const found = await sandbox.template().catch(() => undefined);
+  const template = found && (found.name ?? BASE_TEMPLATE);
   // Parsing keeps only the fields that the view has.
-  return sandboxView.parse({ ...record, ...shape, policy: record.policyName, vmm, isolation });
+  return sandboxView.parse({ ...record, ...found?.shape, template, policy: record.policyName, vmm, isolation });
 }

@@ -25,10 +25,15 @@ const { cpus, memoryMiB, diskMiB, maxProcesses } = SANDBOX_RANGES;
 const seconds = z.int().min(1).max(YEAR_SECONDS);
 const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
+const templateName = z
+  .string()
+  .regex(/^[a-z\d][a-z\d._-]{0,63}$/, 'A name has up to 64 lower-case letters, digits, dots, hyphens and underscores');
+
 export const createBody = z
   .strictObject({
     policy: z.union([z.string().max(256), policyBody]),
     narrow: policyBody,
+    template: templateName,
     from: id,
     cpus: within(cpus),
     memoryMiB: within(memoryMiB),
@@ -63,6 +68,7 @@ export const sandboxView = z.object({
   id: z.string(),
   state: z.enum(STATES),
   policy: z.string(),
+  template: z.string().optional(),
   createdAt: z.string(),
   createdBy: z.string(),
   parent: z.string().nullable(),
@@ -139,6 +145,38 @@ export const startBody = z.strictObject({
   pty: terminalSize.optional(),
 });
 export type StartRequest = z.input<typeof startBody>;
+
+const step = z.strictObject(command);
+export const templateParams = z.object({ name: templateName });
+export const buildBody = createBody.pick({ policy: true, cpus: true, memoryMiB: true, diskMiB: true }).extend({
+  name: templateName,
+  image: noNul(4096).min(1).optional(),
+  authFile: noNul(4096).startsWith('/').optional(),
+  unpackMiB: within([16, 262_144]).default(16_384),
+  env: command.env,
+  setup: z.array(step).max(100).default([]),
+  start: step.optional(),
+  ready: step.optional(),
+  timeoutSeconds: within([1, 86_400]).default(3600),
+});
+export type BuildRequest = z.input<typeof buildBody>;
+
+export const templateView = z.object({
+  name: z.string(),
+  image: z.string().nullable(),
+  imageDigest: z.string().nullable(),
+  createdAt: z.string(),
+  createdBy: z.string(),
+  cpus: z.int().optional(),
+  memoryMiB: z.int().optional(),
+  diskMiB: z.int().optional(),
+  /** Why no sandbox can start from it. */
+  problem: z.string().nullable(),
+});
+export type TemplateView = z.output<typeof templateView>;
+
+/** A line of a build's stream. */
+export type BuildLine = { type: 'step' | 'output'; text: string } | { type: 'built'; template: TemplateView };
 
 export const startResult = z.object({ id: z.string(), pid: z.int(), notice: z.string().optional() });
 export type StartResult = z.output<typeof startResult>;

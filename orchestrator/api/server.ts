@@ -17,6 +17,7 @@ import { describeRoutes } from './openapi.ts';
 import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
+import { templateRoutes } from './templates.ts';
 import { tokenRoutes } from './tokens.ts';
 
 export interface ApiDependencies {
@@ -73,6 +74,7 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
   auditRoutes(api, sandboxes.services);
   governanceRoutes(api, sandboxes);
   sandboxRoutes(api, sandboxes);
+  templateRoutes(api, sandboxes);
   checkpointRoutes(api, sandboxes);
   processRoutes(api, sandboxes);
   fileRoutes(api, sandboxes);

@@ -20,7 +20,7 @@ const name = z.string().regex(NAME, NAME_FIX);
 const tenant = z
   .string()
   .regex(/^[a-z\d][a-z\d-]{0,31}$/, 'A tenant has up to 32 lower-case letters, digits and hyphens');
-const scope = z.strictObject({ tenant: tenant.optional() });
+export const scope = z.strictObject({ tenant: tenant.optional() });
 
 const issueBody = scope
   .extend({
@@ -122,7 +122,7 @@ export async function authenticate(services: Services, authorization: string | u
   };
 }
 
-function tenantFor(actor: Actor, wanted = actor.tenant): string {
+export function tenantFor(actor: Actor, wanted = actor.tenant): string {
   if (wanted !== actor.tenant) requireHostOwner(actor, 'reach into another tenant');
   return wanted;
 }

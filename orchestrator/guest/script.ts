@@ -1,25 +1,11 @@
-import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
-import { patience } from '../../core/patience.ts';
-import type { Agent } from './agent.ts';
+import { REPLY_DEADLINE_MS, type Agent } from './agent.ts';
 
-const DEADLINE_MS = patience(300_000);
-const KEPT_STDERR_CHARACTERS = 1000;
-
-/** Runs a script of Outkey's own as root, in a guest that no user has touched yet. */
-export async function runScript(agent: Agent, script: string, stdin = ''): Promise<void> {
+/** Runs a script only for the pages that it touches. How it ends does not matter, since an image may have no shell. */
+export async function warmUp(agent: Agent, script: string): Promise<void> {
   const id = newId('p');
-  const signal = AbortSignal.timeout(DEADLINE_MS);
-  await agent.start({ id, command: ['sh', '-ec', script], user: 'root', env: {}, stdin: true, unlisted: true });
-  const input = agent.input(id, id, signal);
-  await input.write(1, Buffer.from(stdin));
-  await input.write(2, Buffer.alloc(0));
-  input.close();
-  let complaint = '';
-  for await (const event of agent.output(id, 0, signal)) {
-    if (event.type === 'stderr') complaint = (complaint + event.data.toString()).slice(-KEPT_STDERR_CHARACTERS);
-    if (event.type === 'exit' && event.exitCode !== 0) {
-      throw new OutkeyError('guest_failure', `Preparing the guest failed: ${complaint.trim()}`, 'Run `outkey doctor`.');
-    }
+  await agent.start({ id, command: ['sh', '-c', script], user: 'root', env: {}, unlisted: true });
+  for await (const event of agent.output(id, 0, AbortSignal.timeout(2 * REPLY_DEADLINE_MS))) {
+    if (event.type === 'exit') return;
   }
 }

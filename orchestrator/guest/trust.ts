@@ -1,15 +1,37 @@
 // How unmodified clients come to trust the broker.
+import type { Agent } from './agent.ts';
+import { subjectHash } from './subject-hash.ts';
+import { exists, readSystemFile, writeSystemFile } from './system-files.ts';
+
 const CERTIFICATE = '/usr/local/share/ca-certificates/outkey.crt';
 const BUNDLE = '/etc/ssl/certs/ca-certificates.crt';
+/** Where Red Hat, SUSE and Alpine keep theirs. */
+const OTHER_BUNDLES = ['/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/ca-bundle.pem', '/etc/ssl/cert.pem'];
+/** What Red Hat and SUSE rebuild their bundles from. */
+const ANCHOR_FOLDERS = ['/etc/pki/ca-trust/source/anchors', '/etc/pki/trust/anchors'];
+const MAX_ROOTS_OF_A_NAME = 100;
 
-/** Takes the CA on stdin. It does what `update-ca-certificates` would, without rehashing every other root. */
-export const INSTALL_CA = `
-cat >${CERTIFICATE}
-cat ${CERTIFICATE} >>${BUNDLE}
-ln -s ${CERTIFICATE} /etc/ssl/certs/outkey.pem
-name=/etc/ssl/certs/$(openssl x509 -hash -noout -in ${CERTIFICATE}) n=0
-while [ -e "$name.$n" ]; do n=$((n + 1)); done
-ln -s outkey.pem "$name.$n"`;
+/** Does what `update-ca-certificates` would, in a guest that may have neither that nor any other program. */
+export async function installCa(agent: Agent, pem: string): Promise<void> {
+  await writeSystemFile(agent, CERTIFICATE, pem);
+  for (const folder of ANCHOR_FOLDERS) {
+    if (await exists(agent, folder)) await writeSystemFile(agent, `${folder}/outkey.crt`, pem);
+  }
+
+  // One path may be a link to another, so each is read only after the one before has been written.
+  let roots = '';
+  for (const path of [...OTHER_BUNDLES, BUNDLE]) {
+    const found = await readSystemFile(agent, path);
+    if (found === undefined && path !== BUNDLE) continue;
+    if (!found?.includes(pem.trim())) await writeSystemFile(agent, path, found ?? roots, pem);
+    roots = found?.replace(pem, '') ?? roots;
+  }
+
+  const name = `/etc/ssl/certs/${subjectHash(pem)}`;
+  let index = 0;
+  while (index < MAX_ROOTS_OF_A_NAME && (await exists(agent, `${name}.${index}`))) index++;
+  await writeSystemFile(agent, `${name}.${index}`, pem);
+}
 
 const BUNDLE_VARIABLES = [
   ...['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'GIT_SSL_CAINFO', 'REQUESTS_CA_BUNDLE', 'HTTPLIB2_CA_CERTS', 'PIP_CERT'],

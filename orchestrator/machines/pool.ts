@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { runScript } from '../guest/script.ts';
+import { warmUp } from '../guest/script.ts';
 import type { Template } from '../templates/template.ts';
 import type { Machine } from './machine.ts';
 import type { Machines } from './machines.ts';
@@ -54,17 +54,27 @@ export class WarmPool {
       );
   }
 
+  /** Ends the machines that wait for a template. */
+  async drop(id: string): Promise<void> {
+    const ready = this.#stocks.get(id)?.ready;
+    const machines = [...(ready ?? [])];
+    ready?.clear();
+    this.#stocks.delete(id);
+    await Promise.all(machines.map((machine) => machine.destroy()));
+  }
+
   async close(): Promise<void> {
     this.#closed = true;
     await this.#work;
-    await Promise.all([...this.#stocks.keys()].map((id) => this.#drop(id)));
+    await Promise.all([...this.#stocks.keys()].map((id) => this.drop(id)));
   }
 
   async #refill(id: string): Promise<void> {
-    for (const unused of [...this.#stocks.keys()].slice(0, -MAX_TEMPLATES)) await this.#drop(unused);
+    for (const unused of [...this.#stocks.keys()].slice(0, -MAX_TEMPLATES)) await this.drop(unused);
     const stock = this.#stocks.get(id);
     while (stock && stock.ready.size < this.#size && !this.#closed) {
       const machine = await this.#warm(stock.template);
+      if (this.#stocks.get(id) !== stock) return machine.destroy();
       stock.ready.add(machine);
       void machine.vm.ended.then(() => (stock.ready.delete(machine) ? machine.destroy() : undefined)).catch(() => {});
     }
@@ -75,20 +85,12 @@ export class WarmPool {
     const machine = await this.#machines.launch(template, template);
     try {
       await machine.wake();
-      await runScript(machine.agent, 'env true');
+      await warmUp(machine.agent, 'env true');
       await machine.vm.freeze();
       return machine;
     } catch (error) {
       await machine.destroy();
       throw error;
     }
-  }
-
-  async #drop(id: string): Promise<void> {
-    const ready = this.#stocks.get(id)?.ready;
-    const machines = [...(ready ?? [])];
-    ready?.clear();
-    this.#stocks.delete(id);
-    await Promise.all(machines.map((machine) => machine.destroy()));
   }
 }

@@ -1,6 +1,10 @@
 // New sandboxes: from a template, from a checkpoint, or as branches of another.
 import { OutkeyError } from '../../core/errors.ts';
+import type { Machine } from '../machines/machine.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
+import { requireUsable } from '../templates/fit.ts';
+import { BASE_TEMPLATE, type Template } from '../templates/template.ts';
+import type { Shape } from '../vmm/vmm.ts';
 import { recordLifecycle } from './acts.ts';
 import { bringUp, newSandboxIds, type Enter } from './bring-up.ts';
 import { findCheckpoint, snapshotNow } from './checkpoint.ts';
@@ -8,7 +12,7 @@ import { collectSnapshots } from './collect.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
 import type { Actor } from './actor.ts';
-import { choosePolicy, newRecord, settingsOf, withOptions, type CreateOptions } from './settings.ts';
+import { choosePolicy, newRecord, settingsOf, shapeOf, withOptions, type CreateOptions } from './settings.ts';
 import { start } from './start.ts';
 
 const DEFAULT_KEPT_CHECKPOINTS = 3;
@@ -16,18 +20,44 @@ const NO_NETWORK = { text: 'version: 1\nname: no-network\n', file: 'no-network' 
 
 export async function create(sandboxes: Sandboxes, actor: Actor, options: CreateOptions): Promise<Sandbox> {
   if (options.from !== undefined) return createFromCheckpoint(sandboxes, actor, options.from, options);
-  const { services } = sandboxes;
-  const { config, templates, pool } = services;
-  const policy = await choosePolicy(services, actor, options.policy ?? NO_NETWORK);
-  const {
-    cpus = config.sandbox.cpus,
-    memoryMiB = config.sandbox.memoryMiB,
-    diskMiB = config.sandbox.diskMiB,
-  } = options;
-  const shape = { cpus, memoryMiB, diskMiB };
+  const { config, templates, namedTemplates, machines, pool } = sandboxes.services;
+  const launch = (template: Template): Promise<Machine> => pool.take(template);
+  const { template: name = BASE_TEMPLATE } = options;
+  if (name === BASE_TEMPLATE) {
+    const shape = shapeOf(options, config.sandbox);
+    const template = (): Promise<Template> => templates.ensure(actor.tenant, shape);
+    return createFromTemplate(sandboxes, actor, options, { shape, template, launch });
+  }
 
-  const [sandbox] = await bringUp(sandboxes, 1, shape, async (ids, enter) => {
-    const template = await templates.ensure(actor.tenant, shape);
+  const { id } = namedTemplates.get(actor.tenant, name);
+  return namedTemplates.holding([id], async () => {
+    const template = await templates.get(id);
+    requireUsable(template, shapeOf(options, template.shape), machines.vmm);
+    return createFromTemplate(sandboxes, actor, options, { ...template, template: async () => template, launch });
+  });
+}
+
+interface Origin {
+  /** What the audit log calls the template, if it is not the built-in one. */
+  name?: string | undefined;
+  shape: Shape;
+  /** Runs once the policy has loaded and the host is known to have room. */
+  template: () => Promise<Template>;
+  launch: (template: Template) => Promise<Machine>;
+}
+
+export async function createFromTemplate(
+  sandboxes: Sandboxes,
+  actor: Actor,
+  options: CreateOptions,
+  origin: Origin,
+): Promise<Sandbox> {
+  const { services } = sandboxes;
+  const { config } = services;
+  const policy = await choosePolicy(services, actor, options.policy ?? NO_NETWORK);
+
+  const [sandbox] = await bringUp(sandboxes, 1, origin.shape, async (ids, enter) => {
+    const template = await origin.template();
     const defaults = {
       maxProcesses: config.sandbox.maxProcesses,
       narrowing: '[]',
@@ -40,9 +70,12 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
     const entered = await enter(
       ids.map((id) => newRecord(services, actor, id, { ...settings, ephemeral: Number(options.ephemeral ?? 0) })),
     );
-    await start(entered, () => pool.take(template));
+    await start(entered, () => origin.launch(template));
   });
-  await recordLifecycle(sandbox as Sandbox, actor, 'sandbox.create', { policy: policy.policyName });
+  await recordLifecycle(sandbox as Sandbox, actor, 'sandbox.create', {
+    policy: policy.policyName,
+    template: origin.name,
+  });
   return sandbox as Sandbox;
 }
 
@@ -76,6 +109,10 @@ async function createFromCheckpoint(
       'A sandbox from a checkpoint has the size of that checkpoint.',
       'Leave the size out.',
     );
+  }
+  if (options.template !== undefined) {
+    const message = 'A sandbox from a checkpoint has the template of that checkpoint.';
+    throw new OutkeyError('invalid_input', message, 'Leave the template out.');
   }
   const found = await services.store.findCheckpoint(actor.tenant, id);
   if (!found)

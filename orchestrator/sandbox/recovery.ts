@@ -34,7 +34,7 @@ export async function recover(sandboxes: Sandboxes): Promise<void> {
   const machines = new Set(records.flatMap(({ machine }) => machine ?? []));
   await services.machines.requireAdoptable(machines);
   await services.machines.sweep(machines);
-  await services.templates.sweep(new Set(records.map(({ template }) => template)));
+  await services.templates.sweep(new Set([...records.map(({ template }) => template), ...services.namedTemplates.ids]));
   await collectSnapshots(services);
   await services.snapshots.sweep(new Set(await services.store.snapshotIds()));
 

@@ -16,5 +16,6 @@ export async function remove(sandbox: Sandbox, actor = SYSTEM): Promise<void> {
   sandbox.emit('removed');
   if (record.state !== 'deleting') await recordLifecycle(sandbox, actor, 'sandbox.remove');
   if (record.snapshot) await collectSnapshots(services);
+  await services.namedTemplates.collect(record.template);
   await services.ballast.trim();
 }

@@ -17,6 +17,7 @@ import { WarmPool } from '../machines/pool.ts';
 import { Snapshots } from '../snapshots/snapshots.ts';
 import { AccessStore } from '../store/access.ts';
 import { Store } from '../store/store.ts';
+import { NamedTemplates } from '../templates/named.ts';
 import { Templates } from '../templates/templates.ts';
 import { openVmm } from '../vmm/open.ts';
 import { Capacity } from './capacity.ts';
@@ -32,6 +33,7 @@ export interface Services {
   broker: BrokerPool;
   audit: AuditReader;
   templates: Templates;
+  namedTemplates: NamedTemplates;
   machines: Machines;
   pool: WarmPool;
   snapshots: Snapshots;
@@ -61,12 +63,13 @@ export async function openServices({ home, config, image, database, ballast, log
   ]);
   const machines = new Machines(vmm, cgroups, folder('machines'));
   const currentRoot = (tenant: string): Promise<Root> => authority.authorities.currentRoot(tenant);
+  const templates = new Templates({ directory: folder('templates'), image, machines, currentRoot });
+  const pool = new WarmPool(machines, config.pool.size, log);
   return {
-    ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast },
+    ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast, templates, pool },
     access: new AccessStore(database),
     audit: new AuditReader(home),
-    templates: new Templates({ directory: folder('templates'), image, machines, currentRoot }),
-    pool: new WarmPool(machines, config.pool.size, log),
+    namedTemplates: await NamedTemplates.open({ store, templates, pool, log }),
     snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),
     capacity: new Capacity(config.capacity, home.root),
   };

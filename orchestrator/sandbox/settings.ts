@@ -30,6 +30,8 @@ export interface CreateOptions extends Partial<Shape> {
   policy?: string | PolicyText;
   /** Takes from what the policy allows. */
   narrow?: PolicyText;
+  /** The name of a built template, which gives the size. Without one, or with `base`, it is the built-in image. */
+  template?: string;
   /** A checkpoint's id. Its sandbox gives the size, and the settings that are not given here. */
   from?: string;
   maxProcesses?: number;
@@ -57,6 +59,11 @@ export async function choosePolicy(
   const policy = named ? await authority.policies.get(tenant, source) : parsePolicy(source.text, source.file);
   await authority.checkSecrets(tenant, policy);
   return { policyName: policy.name, policyText: named ? null : source.text };
+}
+
+export function shapeOf(given: Partial<Shape>, defaults: Shape): Shape {
+  const { cpus = defaults.cpus, memoryMiB = defaults.memoryMiB, diskMiB = defaults.diskMiB } = given;
+  return { cpus, memoryMiB, diskMiB };
 }
 
 export function settingsOf(record: SandboxRecord): Settings {

@@ -73,4 +73,16 @@ export const MIGRATIONS: Migration[] = [
       expires_at text not null)`,
     `create index api_replies_expiry on api_replies (expires_at)`,
   ),
+  statements(
+    `create table templates (
+      tenant text not null,
+      name text not null,
+      id text not null,
+      image text,
+      image_digest text,
+      created_at text not null,
+      created_by text not null,
+      primary key (tenant, name))`,
+    `create index sandboxes_template on sandboxes (template)`,
+  ),
 ];

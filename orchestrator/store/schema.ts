@@ -67,6 +67,19 @@ export interface PortRecord {
   tokenHash: string;
 }
 
+/** What a template's name stands for today. */
+export interface TemplateRecord {
+  tenant: string;
+  name: string;
+  /** Its folder, which is what a sandbox's `template` holds. */
+  id: string;
+  /** The OCI image that it was built from, or null for the built-in one. */
+  image: string | null;
+  imageDigest: string | null;
+  createdAt: string;
+  createdBy: string;
+}
+
 export interface TokenRecord {
   id: string;
   tenant: string;
@@ -97,4 +110,5 @@ export interface Tables {
   snapshotLayers: { tenant: string; snapshot: string; layer: string };
   checkpoints: CheckpointRecord;
   ports: PortRecord;
+  templates: TemplateRecord;
 }

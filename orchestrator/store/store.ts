@@ -1,7 +1,7 @@
 import { CamelCasePlugin, type Kysely } from 'kysely';
 import { migrate, type Database } from '../../core/database.ts';
 import { MIGRATIONS } from './migrations.ts';
-import type { CheckpointRecord, PortRecord, SandboxRecord, SnapshotRecord, Tables } from './schema.ts';
+import type { CheckpointRecord, PortRecord, SandboxRecord, SnapshotRecord, Tables, TemplateRecord } from './schema.ts';
 
 /** What comes into being together with a change to a sandbox. */
 export interface Additions {
@@ -91,6 +91,30 @@ export class Store {
       .select('layer')
       .where('snapshot', 'in', roots.$castTo<{ snapshot: string }>());
     return this.#db.deleteFrom('snapshots').where('id', 'not in', needed).returning(['id', 'tenant']).execute();
+  }
+
+  templates(): Promise<TemplateRecord[]> {
+    return this.#db.selectFrom('templates').selectAll().execute();
+  }
+
+  async putTemplate(record: TemplateRecord): Promise<void> {
+    await this.#db
+      .insertInto('templates')
+      .values(record)
+      .onConflict((conflict) => conflict.columns(['tenant', 'name']).doUpdateSet(record))
+      .execute();
+  }
+
+  async removeTemplate(tenant: string, name: string): Promise<void> {
+    await this.#db
+      .deleteFrom('templates')
+      .where((where) => where.and({ tenant, name }))
+      .execute();
+  }
+
+  async hasSandboxOf(template: string): Promise<boolean> {
+    const query = this.#db.selectFrom('sandboxes').select('id').where('template', '=', template).limit(1);
+    return (await query.executeTakeFirst()) !== undefined;
   }
 
   ports(): Promise<PortRecord[]> {

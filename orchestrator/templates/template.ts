@@ -2,10 +2,13 @@ import { readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { newId } from '../../core/ids.ts';
 import type { Hardware } from '../machines/machines.ts';
 import type { VmState } from '../vmm/vmm.ts';
 
 export const MANIFEST_FILE = 'template.json';
+/** The name of the built-in image. */
+export const BASE_TEMPLATE = 'base';
 
 const shapeSchema = z.object({ cpus: z.int(), memoryMiB: z.int(), diskMiB: z.int() });
 
@@ -14,17 +17,28 @@ const manifestSchema = z.object({
   tenant: z.string(),
   /** The id of the imported root that the guest trusts. Without one, it trusts the tenant's own. */
   trustedRoot: z.string().optional(),
+  /** What it was built as. One of the built-in image has no name. */
+  name: z.string().optional(),
   image: z.string(),
   shape: shapeSchema,
   vmm: z.object({ name: z.string(), version: z.string(), cpu: z.string() }),
 });
 export type TemplateManifest = z.infer<typeof manifestSchema>;
 
-/** A guest that booted once and was saved. It holds its tenant's CA certificate, and nothing of any sandbox. */
+/** A guest that booted once and was saved. It holds its tenant's CA certificate, and no sandbox's identity. */
 export interface Template extends Hardware, TemplateManifest {
   id: string;
   disk: string;
   state: VmState;
+}
+
+/** For a template that belongs to one build. The others are named by a hash of what went into them. */
+export function newBuildId(tenant: string): string {
+  return `${tenant}.${newId('tp')}`;
+}
+
+export function isBuildId(id: string): boolean {
+  return id.includes('.tp-');
 }
 
 export function templateAt(directory: string, manifest: TemplateManifest): Template {
@@ -49,7 +63,9 @@ export async function readTemplate(directory: string): Promise<Template> {
     throw new OutkeyError(
       'corrupt_data',
       `The template in ${directory} cannot be read: ${messageOf(cause)}.`,
-      'Restore that folder from a backup. If no sandbox needs it, delete it and it is built again.',
+      isBuildId(basename(directory))
+        ? 'Restore that folder from a backup, or run `outkey template build` again.'
+        : 'Restore that folder from a backup. If no sandbox needs it, delete it and it is built again.',
       { cause },
     );
   }

@@ -4,10 +4,12 @@ import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Root } from '../../broker/authority/ca.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
+import type { Machine } from '../machines/machine.ts';
 import type { Machines } from '../machines/machines.ts';
 import type { Shape } from '../vmm/vmm.ts';
-import { buildTemplate, type TemplateRecipe } from './build.ts';
-import { readTemplate, type Template, type TemplateManifest } from './template.ts';
+import { buildTemplate, captureTemplate, type TemplateRecipe } from './build.ts';
+import type { RootImage } from './oci/import.ts';
+import { isBuildId, readTemplate, type Template, type TemplateManifest } from './template.ts';
 
 export interface TemplateSources {
   directory: string;
@@ -16,7 +18,7 @@ export interface TemplateSources {
   currentRoot: (tenant: string) => Promise<Root>;
 }
 
-/** A home's templates, each named by a hash of what went into it. */
+/** The folders of a home's templates. */
 export class Templates {
   readonly #sources: TemplateSources;
   readonly #known = new Map<string, Promise<Template>>();
@@ -46,14 +48,41 @@ export class Templates {
     return this.#remember(id, readTemplate);
   }
 
-  /** At start-up: drops half-built templates, and those of an earlier image that nothing in `used` needs. */
+  /** Boots another root than the built-in one, and saves that as `id`. */
+  async boot(id: string, tenant: string, shape: Shape, root: RootImage): Promise<Template> {
+    const { directory, machines } = this.#sources;
+    const { manifest, image, caCertificate } = (await this.#plan(tenant, shape)).recipe;
+    const recipe = {
+      manifest: { ...manifest, image: hash('sha256', image.id + root.digest).slice(0, 16) },
+      image: { ...image, root: root.path },
+      caCertificate,
+      imageEnvironment: root.environment,
+    };
+    await buildTemplate(machines, recipe, join(directory, id));
+    return this.get(id);
+  }
+
+  /** Saves a machine that came from the template `from` as `id`, and leaves it frozen. */
+  async capture(id: string, name: string, from: Template, machine: Machine): Promise<Template> {
+    const { tenant, trustedRoot, image, shape, vmm } = from;
+    const manifest: TemplateManifest = { version: 1, tenant, trustedRoot, name, image, shape, vmm };
+    await captureTemplate(machine, from, manifest, join(this.#sources.directory, id));
+    return this.get(id);
+  }
+
+  async remove(id: string): Promise<void> {
+    this.#known.delete(id);
+    await rm(join(this.#sources.directory, id), { recursive: true, force: true });
+  }
+
+  /** At start-up: drops what is half built, and the builds and earlier images that nothing in `used` needs. */
   async sweep(used: ReadonlySet<string>): Promise<void> {
     const { directory, image } = this.#sources;
     await mkdir(directory, { recursive: true, mode: 0o700 });
     for (const id of await readdir(directory)) {
       if (used.has(id)) continue;
       const template = await readTemplate(join(directory, id)).catch(() => undefined);
-      if (id.endsWith('.partial') || template?.image !== image.id) await rm(join(directory, id), { recursive: true });
+      if (id.endsWith('.partial') || isBuildId(id) || template?.image !== image.id) await this.remove(id);
     }
   }
 

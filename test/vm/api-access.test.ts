@@ -48,10 +48,10 @@ afterAll(() => dispatcher.destroy().then(() => world.close()));
 
 /** Written apart from the daemon's own table. */
 const MAY = {
-  operator: /^(?!POST \S+\/grants|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs)/,
+  operator: /^(?!POST \S+\/grants|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs)|^GET \/v1\/templates/,
   approver: /\/v1\/approvals/,
   auditor:
-    /^GET \/v1\/(audit(?!\/verify)|policies|secrets|tokens|sandboxes(\/\{id\}(\/checkpoints|\/policy|\/grants)?)?$)|\/explain$/,
+    /^GET \/v1\/(audit(?!\/verify)|policies|secrets|tokens|templates|sandboxes(\/\{id\}(\/checkpoints|\/policy|\/grants)?)?$)|\/explain$/,
   admin: /^\S+ \/v1\/(?!shutdown|console|audit\/verify)/,
 };
 const PUBLIC = ['GET /openapi.json', 'GET /healthz'];

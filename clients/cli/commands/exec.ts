@@ -69,7 +69,7 @@ function withCommandFlags(command: Command): Command {
     .showHelpAfterError("  fix: Put -- before the command, and Outkey's own options before that.");
 }
 
-function addVariable(pair: string, env: Record<string, string> = {}): Record<string, string> {
+export function addVariable(pair: string, env: Record<string, string> = {}): Record<string, string> {
   const at = pair.indexOf('=');
   if (at < 1)
     throw new InvalidArgumentError('Write it as NAME=value. Keep secrets out of it: the guest sees the value.');

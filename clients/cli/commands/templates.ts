@@ -1,0 +1,132 @@
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { type Command, InvalidArgumentError } from 'commander';
+import { parseJson } from '../../../core/text.ts';
+import type { BuildLine, BuildRequest, TemplateView } from '../../../orchestrator/api/schemas.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
+import { route } from '../../sdk/transport.ts';
+import { type CreateFlags, createRequest } from '../creation.ts';
+import { printJson, printLine, printTable, progress, reportFailure } from '../output.ts';
+import { duration, size, wholeNumber } from '../values.ts';
+import { addVariable } from './exec.ts';
+
+const MAX_HELD_CHARACTERS = 4096;
+
+interface BuildFlags extends Pick<CreateFlags, 'policy' | 'cpus' | 'memory' | 'disk'> {
+  image?: string;
+  authFile?: string;
+  unpackLimit?: number;
+  env?: Record<string, string>;
+  start?: string[];
+  ready?: string[];
+  user?: string;
+  timeout?: number;
+}
+
+type SetupStep = { command: string[]; user?: string };
+
+export function registerTemplateCommands(program: Command): void {
+  const template = program.command('template').description('build and manage what sandboxes start from');
+  // Two flags fill one list, so that their commands keep their order.
+  const setup: SetupStep[] = [];
+  const addStep = (user?: string) => (text: string) => setup.push({ command: commandOf(text), user });
+  template
+    .command('build')
+    .description('build a template. A command is text for `sh -c`, or a JSON array')
+    .argument('<name>')
+    .option('--image <image>', 'HOST/NAME:TAG, docker-archive:FILE, oci-archive:FILE or oci:FOLDER:TAG', imageOf)
+    .option('--auth-file <file>', "a registry's login, as `skopeo login` or `docker login` writes it")
+    .option('--unpack-limit <size>', "room for the image's layers and files together (default: 16G)", size)
+    .option('--policy <file|name>', 'the policy that the commands run under (default: no network)')
+    .option('-e, --env <NAME=value>', "a variable for these commands and every sandbox's; may be repeated", addVariable)
+    .option('--setup <command>', 'a command that must succeed; may be repeated', addStep())
+    .option('--root-setup <command>', 'the same, as root', addStep('root'))
+    .option('--start <command>', 'a command that every sandbox finds running', commandOf)
+    .option('--ready <command>', 'repeated until it succeeds, before the template is saved', commandOf)
+    .option('-u, --user <name>', 'who runs --setup, --start and --ready (default: user)')
+    .option('--cpus <count>', 'how many CPUs its sandboxes have', wholeNumber)
+    .option('--memory <size>', 'how much memory they have, such as 2G', size)
+    .option('--disk <size>', 'how much they can write', size)
+    .option('--timeout <time>', 'give up after this long (default: 1h)', duration)
+    .action((name: string, flags: BuildFlags) => build(buildRequest(name, setup, flags)));
+  template.command('ls').description('list built templates').option('--json', 'print JSON Lines').action(list);
+  template.command('rm').description('remove templates. Their sandboxes live on').argument('<name...>').action(remove);
+}
+
+function buildRequest(name: string, setup: readonly SetupStep[], flags: BuildFlags): BuildRequest {
+  const { policy, cpus, memoryMiB, diskMiB } = createRequest(flags);
+  const { image, authFile, env, start, ready, user } = flags;
+  return {
+    ...{ name, image, policy, cpus, memoryMiB, diskMiB, env },
+    authFile: authFile && resolve(authFile),
+    unpackMiB: flags.unpackLimit,
+    setup: setup.map((step) => ({ ...step, user: step.user ?? user })),
+    start: start && { command: start, user },
+    ready: ready && { command: ready, user },
+    timeoutSeconds: flags.timeout,
+  };
+}
+
+async function build(json: BuildRequest): Promise<void> {
+  let held = '';
+  const show = (line: string): void => progress(`  ${line.replaceAll('\t', '  ')}`);
+  const flush = (): void => {
+    if (held !== '') show(held);
+    held = '';
+  };
+  try {
+    for await (const line of (await ensureDaemon()).lines<BuildLine>('POST', '/v1/templates', { json })) {
+      if (line.type === 'output') {
+        const lines = (held + line.text).split(/\r*\n|\r/);
+        held = lines.pop() ?? '';
+        lines.forEach(show);
+        if (held.length > MAX_HELD_CHARACTERS) flush();
+        continue;
+      }
+      flush();
+      if (line.type === 'built') printLine(line.template.name);
+      else progress(line.text);
+    }
+  } finally {
+    flush();
+  }
+}
+
+async function list(flags: { json?: boolean }): Promise<void> {
+  const { templates } = await (await ensureDaemon()).call<{ templates: TemplateView[] }>('GET', '/v1/templates');
+  if (flags.json) return templates.forEach((template) => printJson(template));
+  const mebibytes = (count?: number): string => (count === undefined ? '-' : `${count}M`);
+  const rows = templates.map(({ name, image, cpus, memoryMiB, diskMiB, createdAt }) => [
+    ...[name, image ?? 'base', `${cpus ?? '-'}`, mebibytes(memoryMiB), mebibytes(diskMiB), createdAt],
+  ]);
+  printTable(['NAME', 'IMAGE', 'CPUS', 'MEMORY', 'DISK', 'BUILT'], rows);
+  for (const { name, problem } of templates) if (problem) progress(`${name}: ${problem}`);
+}
+
+/** One failure does not spare the rest. */
+async function remove(names: readonly string[]): Promise<void> {
+  const daemon = await ensureDaemon();
+  for (const name of names) {
+    await daemon.call('DELETE', route`/v1/templates/${name}`).catch((error: unknown) => {
+      reportFailure(error);
+      process.exitCode = 1;
+    });
+  }
+}
+
+function commandOf(text: string): string[] {
+  // A shell's test starts with a bracket too, but then with a space.
+  if (!text.startsWith('["')) return ['sh', '-c', text];
+  const words = parseJson(text);
+  if (Array.isArray(words) && words.every((word) => typeof word === 'string')) return words;
+  throw new InvalidArgumentError('Write a JSON array of strings, like ["make", "all"].');
+}
+
+/** The daemon has another working folder, and guesses no transport. */
+function imageOf(text: string): string {
+  const [, transport, path = '', selector] = /^(oci|oci-archive|docker-archive):([^:]+)(.*)$/s.exec(text) ?? [];
+  if (transport) return `${transport}:${resolve(path)}${selector}`;
+  if (/^[./]|\.tar$/.test(text) || (text.includes('/') && existsSync(text)))
+    throw new InvalidArgumentError('Put docker-archive:, oci-archive: or oci: before a path.');
+  return text.includes('://') ? text : `docker://${text}`;
+}

@@ -1,0 +1,131 @@
+import type { Logger } from 'pino';
+import { OutkeyError } from '../../core/errors.ts';
+import type { WarmPool } from '../machines/pool.ts';
+import type { TemplateRecord } from '../store/schema.ts';
+import type { Store } from '../store/store.ts';
+import { BASE_TEMPLATE, isBuildId } from './template.ts';
+import type { Templates } from './templates.ts';
+
+const MAX_PER_TENANT = 100;
+const MAX_BUILDS_PER_TENANT = 4;
+
+interface Surroundings {
+  store: Store;
+  templates: Templates;
+  pool: WarmPool;
+  log: Logger;
+}
+
+/** The names of built templates. A build's folder lasts for as long as a name, a sandbox or a caller holds it. */
+export class NamedTemplates {
+  readonly #around: Surroundings;
+  /** A copy of the store's, so that a caller can look a name up and hold its folder in one step. */
+  #records: TemplateRecord[];
+  readonly #holds = new Set<readonly string[]>();
+  readonly #builds = new Set<Pick<TemplateRecord, 'tenant' | 'name'>>();
+  #changes: Promise<unknown> = Promise.resolve();
+
+  private constructor(around: Surroundings, records: TemplateRecord[]) {
+    this.#around = around;
+    this.#records = records;
+  }
+
+  static async open(around: Surroundings): Promise<NamedTemplates> {
+    return new NamedTemplates(around, await around.store.templates());
+  }
+
+  get ids(): string[] {
+    return this.#records.map(({ id }) => id);
+  }
+
+  list(tenant: string): TemplateRecord[] {
+    return this.#records.filter((record) => record.tenant === tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  get(tenant: string, name: string): TemplateRecord {
+    const found = this.#find(tenant, name);
+    if (found) return found;
+    throw new OutkeyError('not_found', `There is no template "${name}".`, 'List them with `outkey template ls`.');
+  }
+
+  /** Keeps these folders until `use` settles, and then removes those that nothing else holds. */
+  async holding<T>(ids: readonly string[], use: () => Promise<T>): Promise<T> {
+    const hold = [...ids];
+    this.#holds.add(hold);
+    try {
+      return await use();
+    } finally {
+      this.#holds.delete(hold);
+      for (const id of hold) await this.collect(id);
+    }
+  }
+
+  /** Lets one build at a time work towards a name. */
+  async building<T>(tenant: string, name: string, build: () => Promise<T>): Promise<T> {
+    refuseBase(name);
+    const others = [...this.#builds].flatMap((other) => (other.tenant === tenant ? other.name : []));
+    if (others.includes(name))
+      throw new OutkeyError('conflict', `The template "${name}" is being built.`, 'Wait for that build, or end it.');
+    if (others.length >= MAX_BUILDS_PER_TENANT)
+      throw new OutkeyError('conflict', `${others.length} templates are being built.`, 'Wait for one of them.');
+    if (new Set([name, ...others, ...this.list(tenant).map((record) => record.name)]).size > MAX_PER_TENANT) {
+      const fix = 'Remove one with `outkey template rm`.';
+      throw new OutkeyError('conflict', `A tenant can have ${MAX_PER_TENANT} templates.`, fix);
+    }
+    const claim = { tenant, name };
+    this.#builds.add(claim);
+    return build().finally(() => this.#builds.delete(claim));
+  }
+
+  /** Takes the name from any earlier build. */
+  put(record: TemplateRecord): Promise<void> {
+    return this.#change(async () => {
+      await this.#around.store.putTemplate(record);
+      const earlier = this.#find(record.tenant, record.name);
+      this.#records.push(record);
+      if (earlier) await this.#retire(earlier);
+    });
+  }
+
+  remove(tenant: string, name: string): Promise<void> {
+    return this.#change(async () => {
+      refuseBase(name);
+      const record = this.get(tenant, name);
+      await this.#around.store.removeTemplate(tenant, name);
+      await this.#retire(record);
+    });
+  }
+
+  /** Removes a build's folder if nothing holds it. A failure leaves that to the next start-up, and fails no operation. */
+  async collect(id: string): Promise<void> {
+    const { store, templates, pool, log } = this.#around;
+    if (!isBuildId(id) || this.ids.includes(id) || [...this.#holds].some((hold) => hold.includes(id))) return;
+    try {
+      await pool.drop(id);
+      // Only a branch can still come to use it, and that one's parent is in the store until the branch is.
+      if (!(await store.hasSandboxOf(id))) await templates.remove(id);
+    } catch (error) {
+      log.warn({ err: error, template: id }, 'an unused template was not removed');
+    }
+  }
+
+  #find(tenant: string, name: string): TemplateRecord | undefined {
+    return this.#records.find((record) => record.tenant === tenant && record.name === name);
+  }
+
+  async #retire(record: TemplateRecord): Promise<void> {
+    this.#records = this.#records.filter((other) => other !== record);
+    await this.collect(record.id);
+  }
+
+  #change(change: () => Promise<void>): Promise<void> {
+    const result = this.#changes.then(change);
+    this.#changes = result.catch(() => {});
+    return result;
+  }
+}
+
+function refuseBase(name: string): void {
+  if (name === BASE_TEMPLATE)
+    throw new OutkeyError('invalid_input', `"${name}" is the built-in image.`, 'Give another name.');
+}

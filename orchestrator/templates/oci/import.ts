@@ -1,0 +1,150 @@
+// From an OCI image to a guest's read-only root: fetch → inspect → unpack → pack. The image is hostile throughout.
+import { hash } from 'node:crypto';
+import { chmod, readFile, stat, statfs, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { z } from 'zod';
+import type { UpstreamConfig } from '../../../core/config.ts';
+import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { findProgram } from '../../../core/program.ts';
+import { parseJson } from '../../../core/text.ts';
+import type { Progress } from '../steps.ts';
+import { requirePath, SOURCE_INSIDE, type Source } from './source.ts';
+import { type Confinement, type RunConfined, withWorkspace, WORK } from './workspace.ts';
+
+const MIB = 1024 * 1024;
+/** Left on the host's disk, for the sandboxes that run and for the audit log. */
+const RESERVE_MIB = 512;
+const MAX_ENVIRONMENT_BYTES = 512 * 1024;
+const MAX_AUTH_FILE_BYTES = MIB;
+const PACKAGES = { skopeo: 'skopeo', umoci: 'umoci', 'mkfs.erofs': 'erofs-utils' };
+
+const LAYOUT = `${WORK}/layout:image`;
+const TREE = `${WORK}/root`;
+/** What it takes to give files their owners, modes and attributes. Device files are inert in the workspace. */
+const UNPACKING = ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'SETFCAP', 'MKNOD'];
+/** An image made from scratch has neither. */
+const ADD_FOLDERS = 'cd "$1"; add() { [ -e "$2" ] || [ -L "$2" ] || mkdir -m "$1" "$2"; }; add 755 etc; add 1777 tmp';
+
+const configSchema = z.object({
+  os: z.string().max(64),
+  architecture: z.string().max(64),
+  config: z.object({ Env: z.array(z.string()).nullish() }).nullish(),
+});
+
+export interface ImageOrder {
+  source: Source;
+  /** A registry's credentials, as `skopeo login` and `docker login` write them. */
+  authFile?: string | undefined;
+  /** Room for the layers and for the files that they hold. */
+  unpackMiB: number;
+  upstream: UpstreamConfig;
+  /** Private, empty and the caller's to remove. */
+  folder: string;
+}
+
+export interface RootImage {
+  path: string;
+  /** Of the image's configuration, which names every layer. */
+  digest: string;
+  environment: Record<string, string>;
+}
+
+export async function importImage(order: ImageOrder, { step, signal }: Progress): Promise<RootImage> {
+  requireTools();
+  const { folder } = order;
+  const { bavail, bsize } = await statfs(folder);
+  // The workspace and the packed root stand side by side.
+  const sizeMiB = Math.min(order.unpackMiB, Math.floor(((bavail * bsize) / MIB - RESERVE_MIB) / 2));
+  if (sizeMiB < 16) throw new OutkeyError('unavailable', "The host's disk is nearly full.", 'Free some space.');
+  const path = join(folder, 'root.erofs');
+  const fetching = await fetchingFor(order);
+
+  return withWorkspace({ folder, sizeMiB, signal }, async (confined) => {
+    const run: RunConfined = (confinement, command) =>
+      confined(confinement, command).catch((error: unknown) => Promise.reject(explain(error, sizeMiB, order)));
+
+    step('Fetching the image');
+    await run(fetching, [
+      ...['skopeo', '--override-os=linux', '--override-arch=amd64', 'copy', '--quiet', '--remove-signatures'],
+      // umoci reads no zstd.
+      ...['--dest-compress-format=gzip', '--dest-compress-level=1'],
+      ...(fetching.input ? ['--src-authfile=/auth.json'] : []),
+      ...[order.source.reference, `oci:${LAYOUT}`],
+    ]);
+    const reading = { label: 'Reading the image', capabilities: ['DAC_OVERRIDE'] };
+    const config = await run(reading, ['skopeo', 'inspect', '--config', '--raw', `oci:${LAYOUT}`]);
+    const environment = environmentOf(config);
+
+    step('Unpacking the image');
+    const unpacking = { label: 'Unpacking the image', capabilities: UNPACKING };
+    await run(unpacking, ['umoci', '--log=error', 'raw', 'unpack', '--image', LAYOUT, TREE]);
+    await run(unpacking, ['sh', '-ec', ADD_FOLDERS, 'sh', TREE]);
+    await writeFile(path, '');
+    const packing = { ...reading, label: 'Packing the image', mounts: ['--bind', path, '/root.erofs'] };
+    await run(packing, ['mkfs.erofs', '--quiet', '/root.erofs', TREE]);
+    await chmod(path, 0o644);
+    return { path, digest: `sha256:${hash('sha256', config)}`, environment };
+  });
+}
+
+function requireTools(): void {
+  const missing = Object.entries(PACKAGES).flatMap(([program, name]) => (findProgram(program) ? [] : name));
+  if (missing.length === 0) return;
+  const message = `Building from an image needs ${missing.join(' and ')}.`;
+  throw new OutkeyError('not_set_up', message, `Run \`apt-get install ${missing.join(' ')}\`.`);
+}
+
+/** skopeo gets either the network or the one local path, never both. */
+async function fetchingFor({ source, authFile, upstream, folder }: ImageOrder): Promise<Confinement> {
+  const label = 'Fetching the image';
+  const share = (...paths: string[]): string[] => paths.flatMap((path) => ['--ro-bind-try', path, path]);
+  if (source.path) {
+    const mounts = [...share('/etc/containers'), '--ro-bind', source.path, SOURCE_INSIDE];
+    return { label, capabilities: UNPACKING, mounts };
+  }
+  const roots = join(folder, 'roots.pem');
+  await writeFile(roots, upstream.ca.join('\n'));
+  const mounts = [
+    ...['--perms', '0755', '--dir', '/etc/ssl', '--ro-bind', roots, '/roots.pem'],
+    ...share('/etc/containers', '/etc/ssl/certs', '/etc/resolv.conf', '/etc/hosts', '/etc/nsswitch.conf'),
+    ...(authFile ? ['--perms', '0444', '--ro-bind-data', '0', '/auth.json'] : []),
+  ];
+  const { proxy, noProxy } = upstream;
+  const env = { SSL_CERT_FILE: '/roots.pem', HTTPS_PROXY: proxy, HTTP_PROXY: proxy, NO_PROXY: noProxy.join() };
+  return {
+    ...{ label, network: true, mounts, input: authFile ? await readAuthFile(authFile) : undefined },
+    // Where it would look for a login of its own must at least be a place that it may look in.
+    env: { ...env, XDG_RUNTIME_DIR: WORK },
+  };
+}
+
+async function readAuthFile(path: string): Promise<Buffer> {
+  requirePath(path, 'file');
+  const bytes = (await stat(path)).size <= MAX_AUTH_FILE_BYTES ? await readFile(path) : undefined;
+  if (bytes && parseJson(bytes.toString())) return bytes;
+  const message = `${path} is not JSON of at most ${MAX_AUTH_FILE_BYTES} bytes.`;
+  throw new OutkeyError('invalid_input', message, 'Write one with `skopeo login --authfile FILE`.');
+}
+
+function environmentOf(config: Buffer): Record<string, string> {
+  const image = configSchema.safeParse(parseJson(config.toString())).data;
+  if (!image) throw new OutkeyError('invalid_input', "The image's configuration is malformed.", 'Build it again.');
+  if (image.os !== 'linux' || image.architecture !== 'amd64') {
+    const message = `The image is for ${image.os}/${image.architecture}.`;
+    throw new OutkeyError('invalid_input', message, 'Use one for linux/amd64.');
+  }
+  const pairs = (image.config?.Env ?? []).map((line) => /^([^\0=]+)=([^\0]*)$/.exec(line));
+  const environment = Object.fromEntries(pairs.flatMap((pair) => (pair ? [[pair[1], pair[2]]] : [])));
+  if (Buffer.byteLength(JSON.stringify(environment)) <= MAX_ENVIRONMENT_BYTES) return environment;
+  throw new OutkeyError('too_large', `The image's Env exceeds ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
+}
+
+function explain(cause: unknown, sizeMiB: number, { unpackMiB }: ImageOrder): OutkeyError {
+  const message = messageOf(cause).replace(/time="[^"]*" level=fatal msg=|⨯ /, '');
+  if (/no space left|file too large|SIGXFSZ|exit code 153/i.test(message)) {
+    const fix = sizeMiB < unpackMiB ? "Free some space on the host's disk." : 'Raise --unpack-limit.';
+    return new OutkeyError('too_large', `The image's layers and files do not fit in ${sizeMiB} MiB.`, fix, { cause });
+  }
+  const fix = "Check the image's name, that it is whole, and that --auth-file is given if its registry needs a login.";
+  return new OutkeyError('invalid_input', message, fix, { cause });
+}

@@ -1,0 +1,40 @@
+// Where an image comes from, in skopeo's spelling. Its other transports would reach a container engine or its store.
+import { statSync } from 'node:fs';
+import { isAbsolute } from 'node:path';
+import { OutkeyError } from '../../../core/errors.ts';
+
+const REGISTRY = /^docker:\/\/[a-z\d][\w.:/-]{0,510}(@sha256:[a-f\d]{64})?$/i;
+const LOCAL = /^(oci|oci-archive|docker-archive):([^:]+)(:[\w.:/@+-]{1,512})?$/;
+
+/** Where a jail has a local image. */
+export const SOURCE_INSIDE = '/source';
+
+export interface Source {
+  /** As skopeo is to be given it, inside its jail. */
+  reference: string;
+  /** The file or folder, unless it is in a registry. */
+  path?: string;
+}
+
+export function parseSource(text: string): Source {
+  if (REGISTRY.test(text)) return { reference: text };
+  const [, transport, path = '', selector = ''] = LOCAL.exec(text) ?? [];
+  if (!isAbsolute(path)) {
+    throw new OutkeyError(
+      'invalid_input',
+      'The image is not named in a way that Outkey knows.',
+      'Write docker://HOST/NAME:TAG, docker-archive:FILE, oci-archive:FILE or oci:FOLDER:TAG, with a full path and no password.',
+    );
+  }
+  requirePath(path, transport === 'oci' ? 'folder' : 'file');
+  return { reference: `${transport}:${SOURCE_INSIDE}${selector}`, path };
+}
+
+export function requirePath(path: string, kind: 'file' | 'folder'): void {
+  try {
+    if (kind === 'file' ? statSync(path).isFile() : statSync(path).isDirectory()) return;
+  } catch {
+    // Whatever the cause, the advice is the same.
+  }
+  throw new OutkeyError('not_found', `There is no ${kind} ${path}.`, 'Check the path.');
+}

@@ -1,0 +1,87 @@
+// Where an image's bytes are handled: a file system of a fixed size, which only jailed programs ever see.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, lstatSync, readlinkSync } from 'node:fs';
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { OutkeyError } from '../../../core/errors.ts';
+import { runProgram, SEARCH_PATH } from '../../../core/program.ts';
+import { createSparseFile } from '../../host/sparse.ts';
+
+const MIB = 1024 * 1024;
+const MAX_HEAP_BYTES = 4096 * MIB;
+const SYSTEM = ['/usr', '/bin', '/sbin', '/lib', '/lib64', '/etc/ld.so.cache', '/etc/alternatives'];
+const JAIL_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+
+/** The mount lasts until its holder's input ends, which the daemon's death brings about too. */
+const HOLD = 'mount -t ext4 -o loop,nodev,nosuid,noexec,nobarrier "$1" "$2"; mkdir -m 1777 "$2/work"; echo; exec cat';
+
+/** The workspace's path in a jail. */
+export const WORK = '/work';
+
+export interface Confinement {
+  /** What to call the program in an error. */
+  label: string;
+  /** Without any, it runs as nobody. */
+  capabilities?: readonly string[];
+  network?: boolean;
+  /** More of bubblewrap's arguments. */
+  mounts?: readonly string[];
+  env?: Record<string, string | undefined>;
+  input?: Buffer;
+}
+
+export type RunConfined = (confinement: Confinement, command: readonly string[]) => Promise<Buffer>;
+
+/** It rests in one file under `folder`, so no tree of an image's making is ever walked or deleted from outside. */
+export async function withWorkspace<T>(
+  { folder, sizeMiB, signal }: { folder: string; sizeMiB: number; signal: AbortSignal },
+  use: (run: RunConfined) => Promise<T>,
+): Promise<T> {
+  const [file, mountPoint] = [join(folder, 'workspace'), join(folder, 'mount')];
+  await mkdir(mountPoint);
+  await createSparseFile(file, sizeMiB * MIB);
+  const features = ['-O', '^has_journal,^resize_inode', '-E', 'lazy_itable_init=1'];
+  await runProgram('mkfs.ext4', ['-q', '-F', '-b4096', '-i8192', '-m0', ...features, file]);
+
+  const holder = spawn('unshare', ['--mount', 'sh', '-ec', HOLD, 'sh', file, mountPoint], {
+    env: { PATH: SEARCH_PATH },
+  });
+  const ended = Promise.all([text(holder.stderr), once(holder, 'close')]);
+  try {
+    const failure = await Promise.race([once(holder.stdout, 'data').then(() => undefined), ended]);
+    if (failure) {
+      const fix = 'Run on a host with loop devices. In a container, give it /dev/loop-control and /dev/loop*.';
+      throw new OutkeyError('host_failure', `The image's workspace cannot be mounted: ${failure[0].trim()}`, fix);
+    }
+    return await use((confinement, command) => {
+      const limits = ['prlimit', '--core=0', `--fsize=${sizeMiB * MIB}`, `--data=${MAX_HEAP_BYTES}`];
+      const jail = ['bwrap', ...jailFor(confinement, join(mountPoint, 'work'))];
+      // The daemon's own variables may hold keys.
+      const cleared = Object.fromEntries(Object.keys(process.env).map((name) => [name, undefined]));
+      const env = { ...cleared, ...confinement.env, PATH: JAIL_PATH, HOME: WORK, TMPDIR: WORK };
+      const { label, input } = confinement;
+      const args = [`--target=${holder.pid}`, '--mount', 'nice', ...limits, ...jail, ...command];
+      return runProgram('nsenter', args, { label, input, env, signal });
+    });
+  } finally {
+    holder.stdin.on('error', () => {}).end();
+    await ended;
+  }
+}
+
+function jailFor({ capabilities, network, mounts = [] }: Confinement, work: string): string[] {
+  const system = SYSTEM.filter((path) => existsSync(path)).flatMap((path) =>
+    lstatSync(path).isSymbolicLink() ? ['--symlink', readlinkSync(path), path] : ['--ro-bind', path, path],
+  );
+  const asNobody = ['setpriv', '--reuid=65534', '--regid=65534', '--clear-groups', '--inh-caps=-all'];
+  return [
+    ...['--die-with-parent', '--new-session', '--unshare-pid', '--unshare-ipc', '--unshare-uts'],
+    ...(network ? [] : ['--unshare-net']),
+    ...['--cap-drop', 'ALL', ...(capabilities ?? ['SETUID', 'SETGID']).flatMap((name) => ['--cap-add', `CAP_${name}`])],
+    ...['--perms', '0755', '--dir', '/etc', ...system, '--proc', '/proc', '--remount-ro', '/proc'],
+    ...['--bind', work, WORK, '--perms', '0755', '--dir', '/var', '--symlink', WORK, '/var/tmp', ...mounts],
+    ...['--remount-ro', '/', '--chdir', WORK, '--', ...(capabilities ? [] : asNobody)],
+  ];
+}
