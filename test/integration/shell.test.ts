@@ -1,6 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { afterAll, expect, test } from 'vitest';
 import { EXAMPLES } from '../../clients/cli/examples.ts';
+import { findProgram } from '../../core/program.ts';
 import { createTestHome } from '../support/home.ts';
 
 const home = createTestHome();
@@ -18,6 +19,42 @@ test('bash completes commands, subcommands and flags', async () => {
     complete('audit', 'query', '--all', '--desc'),
     complete('run', 'x'),
   ]).toEqual(['pause', 'verify', '--descendants', '']);
+});
+
+const COMPLETED = {
+  pau: 'pause',
+  'audit ve': 'audit verify',
+  'audit query --all --desc': 'audit query --all --descendants',
+  'template build app --root': 'template build app --root-setup',
+  'template ls --t': 'template ls --t',
+  'completion fi': 'completion fish',
+  'policy check ag': 'policy check agent.yaml',
+};
+home.write('agent.yaml', '');
+
+test.skipIf(!findProgram('zsh'))('zsh completes them too, whether the script is sourced or in fpath', async () => {
+  home.write('functions/_outkey', (await home.run(['completion', 'zsh'])).stdout);
+  // Only an interactive shell completes, so each line is typed into one, with a tab.
+  const typist = `zmodload zsh/zpty; zpty z zsh -fi
+    zpty -w z "$1"; zpty -w z 'outkey() { print -r -- "$*" >>typed }; : >typed'; shift
+    for line; do zpty -w z "outkey $line"$'\\t'; done
+    zpty -w z exit; zpty -r z >/dev/null; cat typed`;
+  for (const load of ['source functions/_outkey', 'fpath+=$PWD/functions; autoload -U compinit; compinit -uD']) {
+    const options = { cwd: home.root, env: { ...home.env, HOME: home.root }, encoding: 'utf8', timeout: 120_000 };
+    const { stdout } = spawnSync('zsh', ['-fc', typist, '-', load, ...Object.keys(COMPLETED)], options);
+    expect(stdout.trim().split('\n')).toEqual(Object.values(COMPLETED));
+  }
+});
+
+test.skipIf(!findProgram('fish'))('so does fish', async () => {
+  home.write('outkey.fish', (await home.run(['completion', 'fish'])).stdout);
+  const completed = Object.keys(COMPLETED).map((line) => {
+    const args = ['--no-config', '-c', 'source outkey.fish; complete -C $argv[1]', `outkey ${line}`];
+    const { stdout, stderr } = spawnSync('fish', args, { cwd: home.root, encoding: 'utf8' });
+    const offered = stdout.replace(/\t.*/g, '').trim();
+    return line.replace(/\S+$/, (word) => offered || word) + stderr;
+  });
+  expect(completed).toEqual(Object.values(COMPLETED));
 });
 
 test("--help shows examples, and each example's flags exist", async () => {
@@ -43,4 +80,10 @@ test('the systemd unit serves this home, and leaves sandboxes running', async ()
   expect((await home.run(['systemd'])).stdout).toMatch(
     new RegExp(`cli/main.js" serve\n.*"OUTKEY_HOME=${home.root}".*KillMode=process`, 's'),
   );
+});
+
+test.skipIf(!findProgram('systemd-analyze'))('systemd finds no fault in the unit', async () => {
+  const unit = home.write('outkey.service', (await home.run(['systemd'])).stdout);
+  const { status, stderr } = spawnSync('systemd-analyze', ['verify', unit], { encoding: 'utf8' });
+  expect([status, stderr.split('\n').filter((line) => line.includes('outkey'))]).toEqual([0, []]);
 });

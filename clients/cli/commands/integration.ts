@@ -3,11 +3,7 @@ import { join } from 'node:path';
 import { Argument, type Command } from 'commander';
 import { locateHome } from '../../../core/home.ts';
 
-const SHELLS = {
-  bash,
-  zsh: (program: Command) => `autoload -U +X bashcompinit && bashcompinit\n${bash(program)}`,
-  fish,
-};
+const SHELLS = { bash, zsh, fish };
 
 export function registerIntegrationCommands(program: Command): void {
   program
@@ -26,18 +22,26 @@ function walk(command: Command, path: readonly string[] = []): { command: Comman
   return [{ command, path }, ...command.commands.flatMap((child) => walk(child, [...path, child.name()]))];
 }
 
-function bash(program: Command): string {
-  const cases = walk(program).map(({ command, path }) => {
-    const [names, flags] = [
-      command.commands.map((child) => child.name()),
-      command.options.flatMap(({ long }) => long ?? []),
-    ];
-    return `    '${path.join(' ')}'${path.length > 0 && names.length === 0 ? `|'${path.join(' ')} '*` : ''}) names='${names.join(' ')}' flags='${[...flags, '--help'].join(' ')}' ;;`;
+/** The arms of a `case` on the words so far, which bash and zsh both read. */
+function cases(program: Command): string {
+  const arms = walk(program).map(({ command, path }) => {
+    const names = [...command.commands.map((child) => child.name()), ...choicesOf(command)];
+    const flags = [...command.options.flatMap(({ long }) => long ?? []), '--help'];
+    const pattern = `'${path.join(' ')}'${names.length === 0 ? `|'${path.join(' ')} '*` : ''}`;
+    return `    ${pattern}) names='${names.join(' ')}' flags='${flags.join(' ')}' ;;`;
   });
+  return arms.join('\n');
+}
+
+function choicesOf(command: Command): string[] {
+  return command.registeredArguments[0]?.argChoices ?? [];
+}
+
+function bash(program: Command): string {
   return `_outkey() {
   local word=\${COMP_WORDS[COMP_CWORD]} names flags
   case "\${COMP_WORDS[*]:1:COMP_CWORD-1}" in
-${cases.join('\n')}
+${cases(program)}
   esac
   [[ $word == -* ]] && names=$flags
   COMPREPLY=($(compgen -W "$names" -- "$word"))
@@ -46,26 +50,48 @@ complete -o default -F _outkey outkey
 `;
 }
 
+/** It works both as a file named _outkey in fpath, and sourced. */
+function zsh(program: Command): string {
+  return `#compdef outkey
+_outkey() {
+  local names flags
+  case "\${words[2,CURRENT-1]}" in
+${cases(program)}
+  esac
+  [[ $PREFIX == -* ]] && names=$flags
+  if [[ -n $names ]]; then compadd -- \${=names}; else _files; fi
+}
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then
+  _outkey
+else
+  (( $+functions[compdef] )) || { autoload -U compinit && compinit; }
+  compdef _outkey outkey
+fi
+`;
+}
+
 function fish(program: Command): string {
   const quoted = (text: string): string => `'${text.replace(/['\\]/g, '\\$&')}'`;
   const lines = walk(program).flatMap(({ command, path }) => {
-    const within = path.map((word) => `__fish_seen_subcommand_from ${word}`);
-    const choosing = quoted(
-      [...within, `not __fish_seen_subcommand_from ${command.commands.map((child) => child.name()).join(' ')}`].join(
-        '; and ',
-      ),
-    );
+    // Whole paths are matched, since names such as "ls" stand at more than one level.
+    const after = (rest: string): string =>
+      `complete -c outkey -n "__outkey_after '${path.map((word) => `${word} `).join('')}${rest}'"`;
+    const flags = [...command.options, { long: '--help', description: 'show how to use it' }];
     return [
-      ...command.commands.map(
-        (child) => `complete -c outkey -f -n ${choosing} -a ${child.name()} -d ${quoted(child.description())}`,
-      ),
-      ...command.options.map(
+      ...command.commands.map((child) => `${after('')} -f -a ${child.name()} -d ${quoted(child.description())}`),
+      ...choicesOf(command).map((choice) => `${after('')} -f -a ${choice}`),
+      ...flags.map(
         ({ long = '', description }) =>
-          `complete -c outkey -n ${quoted(within.join('; and '))} -l ${long.slice(2)} -d ${quoted(description)}`,
+          `${after(command.commands.length > 0 ? '' : '*')} -l ${long.slice(2)} -d ${quoted(description)}`,
       ),
     ];
   });
-  return `${lines.join('\n')}\n`;
+  return `function __outkey_after
+  set -l words (commandline -opc) ''
+  string match -q -- "$argv[1]" "$words[2..-1]"
+end
+${lines.join('\n')}
+`;
 }
 
 function unit(): string {
