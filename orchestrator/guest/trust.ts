@@ -14,6 +14,8 @@ const MAX_ROOTS_OF_A_NAME = 100;
 /** Does what `update-ca-certificates` would, in a guest that may have neither that nor any other program. */
 export async function installCa(agent: Agent, pem: string): Promise<void> {
   await writeSystemFile(agent, CERTIFICATE, pem);
+  // Debian fills Java's trust store from the files of this folder.
+  await writeSystemFile(agent, '/etc/ssl/certs/outkey.pem', pem);
   for (const folder of ANCHOR_FOLDERS) {
     if (await exists(agent, folder)) await writeSystemFile(agent, `${folder}/outkey.crt`, pem);
   }

@@ -10,6 +10,7 @@ import type { Sandbox } from '../sandbox/sandbox.ts';
 const READY_POLL_MS = 500;
 /** How long a start command runs before the capture, where nothing says when it is ready. */
 const SETTLE_MS = 2000;
+const EXIT_NOT_FOUND = 127;
 const SHOWN_COMMAND_CHARACTERS = 200;
 
 export type Step = Pick<CommandSpec, 'command' | 'user' | 'cwd' | 'env'>;
@@ -56,8 +57,11 @@ export async function runSteps(sandbox: Sandbox, actor: Actor, steps: Steps, pro
   const wait = async (): Promise<void> => {
     if (!ready) return start && sleep(SETTLE_MS, undefined, { signal });
     await announce('Waiting for', ready);
-    while ((await run(sandbox, ready, { ...progress, signal })) !== 0)
-      await sleep(READY_POLL_MS, undefined, { signal });
+    for (; ; await sleep(READY_POLL_MS, undefined, { signal })) {
+      const exitCode = await run(sandbox, ready, { ...progress, signal });
+      if (exitCode === 0) return;
+      if (exitCode === EXIT_NOT_FOUND) throw failed('The ready command', exitCode);
+    }
   };
   await Promise.race([...watches, wait()]).finally(() => over.abort());
 }
@@ -78,7 +82,7 @@ async function follow(sandbox: Sandbox, id: string, { output, signal }: Progress
 
 function failed(subject: string, exitCode: number): OutkeyError {
   const fix =
-    exitCode === 127
+    exitCode === EXIT_NOT_FOUND
       ? 'Check that the image has the program. Without a shell, write the command as a JSON array.'
       : 'See its output, and `outkey audit query --verdict deny` for what the policy refused.';
   return new OutkeyError('invalid_input', `${subject} exited with ${exitCode}.`, fix);

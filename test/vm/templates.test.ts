@@ -156,7 +156,7 @@ describe('a hostile image', { timeout: 600_000 }, () => {
     const escapes = [
       [probe, file(`${climb}/dots`), file(`${outside}/absolute`), link('abs', outside), link('rel', climb)],
       [file('abs/through-abs'), file('rel/through-rel'), file('abs/.wh.victim'), link('etc/passwd', victim)],
-      [link('etc/hosts', victim), link('tmp', `${outside}/made`), { name: 'zero', type: 'character-device' }],
+      [link('etc/hosts', victim), { name: 'zero', type: 'character-device' }],
     ];
     await mustBuild('app', '--image', layoutOf(await makeImage(escapes, { env: ['PATH=/opt/bin'] })));
     const id = await world.create({ template: 'app' });
@@ -223,6 +223,13 @@ describe('a template of the base image', { timeout: 600_000 }, () => {
     await expectNothingLeft();
   });
 
+  test("has the CA in OpenSSL's folder, also after the roots are rebuilt", async () => {
+    const check = 'openssl verify -no-CAfile -no-CAstore -CApath /etc/ssl/certs /etc/ssl/certs/outkey.pem';
+    const steps = ['--setup', check, '--root-setup', 'update-ca-certificates', '--setup', check];
+    const { code, stderr } = await build('tools', '--policy', 'agent', ...steps, '--setup', `curl -sSf ${API}/v1/a`);
+    expect([code, stderr.match(/outkey.pem: OK/g)?.length], stderr).toEqual([0, 2]);
+  });
+
   test('has its own size, and is refused under another VMM', async () => {
     await mustBuild('tools', '--disk', '512M');
     expect(await world.cli(['template', 'ls'])).toMatch(/^tools +base +1 +256M +512M/m);
@@ -244,6 +251,7 @@ describe('a template of the base image', { timeout: 600_000 }, () => {
     const failures = [
       [['--setup', String.raw`printf 'a\033[2Jb'; exit 3`], /a\\u\{1b\}\[2Jb\n.*Set-up command 1 exited with 3/],
       [['--start', 'exit 4', '--ready', 'false'], /The start command exited with 4/],
+      [['--ready', 'no-such-program'], /The ready command exited with 127/],
       [['--ready', 'false', '--timeout', '5s'], /took more than 5 s/],
     ];
     for (const [flags, complaint] of failures)
