@@ -1,5 +1,6 @@
 import { createPrivateKey } from 'node:crypto';
-import { type JWTPayload, SignJWT } from 'jose';
+import type { JWTPayload } from 'jose';
+import { SignJWT } from 'jose/jwt/sign';
 import { pemBlocksOf } from '../../core/pem.ts';
 import { MintFault } from './minter.ts';
 

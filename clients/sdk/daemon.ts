@@ -9,6 +9,8 @@ import { createHome, locateHome, type Home } from '../../core/home.ts';
 import { patience } from '../../core/patience.ts';
 import { DaemonAbsent, Transport } from './transport.ts';
 
+/** It holds from this folder, and from the CLI's own, into whose bundle this file goes. */
+export const CLI_PATH = join(import.meta.dirname, '../cli/main.js');
 const START_DEADLINE_MS = patience(180_000);
 const POLL_MS = 50;
 /** What fits in a `sockaddr_un`. Node would cut a longer path short without a word. */
@@ -54,7 +56,7 @@ export async function ensureDaemon(home = locateHome()): Promise<Transport> {
 async function launch(home: Home): Promise<StartReport> {
   createHome(home);
   const log = openSync(home.daemonLog, 'a', 0o600);
-  const child = spawn(process.execPath, [join(import.meta.dirname, '../cli/main.js'), 'serve'], {
+  const child = spawn(process.execPath, [CLI_PATH, 'serve'], {
     cwd: '/',
     detached: true,
     env: { ...process.env, OUTKEY_HOME: home.root, OUTKEY_CACHE: home.cache },

@@ -6,7 +6,7 @@ import { pause } from '../sandbox/pause.ts';
 import { remove } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
-import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import { placeOf, type Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import { BASE_TEMPLATE } from '../templates/template.ts';
 import { callerLeft, streamLines, type Api } from './http.ts';
@@ -55,14 +55,10 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
   api.get(
     '/v1/sandboxes',
     { schema: { querystring: listQuery, response: { 200: page } } },
-    async ({ actor, query }) => {
-      const placed = sandboxes
-        .list(actor)
-        .map((sandbox) => ({ sandbox, place: `${sandbox.record.createdAt}_${sandbox.id}` }));
-      const rest = placed.filter(({ place }) => place > query.after).sort((a, b) => (a.place < b.place ? -1 : 1));
-      const shown = rest.slice(0, query.limit);
-      const next = rest.length > shown.length ? shown.at(-1)?.place : undefined;
-      return { ...(await views(shown.map(({ sandbox }) => sandbox))), next: next ?? null };
+    async ({ actor, query: { after, limit = Infinity } }) => {
+      const found = sandboxes.list(actor, { after, limit: limit + 1 });
+      const next = found.length > limit ? placeOf(found[limit - 1] as Sandbox) : null;
+      return { ...(await views(found.slice(0, limit))), next };
     },
   );
 

@@ -3,6 +3,7 @@ import { unescape } from 'node:querystring';
 import type { FastifyReply } from 'fastify';
 import type { Actor } from '../sandbox/actor.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
+import { placeOf } from '../sandbox/sandboxes.ts';
 import { accessToken } from './access.ts';
 import { type Entries, isPaused } from './entries.ts';
 import { ALL_TRAFFIC } from './network.ts';
@@ -54,17 +55,15 @@ export function matching(
   });
 }
 
-/** Says in the reply's headers where the next page begins. */
+/** Of sandboxes that come oldest first. It says in the reply's headers where the next page begins. */
 export function pageOf(
   sandboxes: readonly Sandbox[],
   { limit, nextToken, order }: Page,
   reply: FastifyReply,
 ): Sandbox[] {
-  const placeOf = ({ id, record }: Sandbox): string => `${record.createdAt}_${id}`;
-  const follows = (a: string, b: string): boolean => (order === 'asc' ? a > b : a < b);
-  const rest = sandboxes
-    .filter((sandbox) => !nextToken || follows(placeOf(sandbox), nextToken))
-    .sort((a, b) => (follows(placeOf(a), placeOf(b)) ? 1 : -1));
+  const rest = (order === 'asc' ? sandboxes : sandboxes.toReversed()).filter(
+    (sandbox) => !nextToken || (order === 'asc' ? placeOf(sandbox) > nextToken : placeOf(sandbox) < nextToken),
+  );
   if (rest.length > limit) reply.header('x-next-token', placeOf(rest[limit - 1] as Sandbox));
   return rest.slice(0, limit);
 }

@@ -11,6 +11,8 @@ import { noSuchSandbox } from './states.ts';
 export class Sandboxes {
   readonly services: Services;
   readonly #all = new Map<string, Sandbox>();
+  /** In the order of `placeOf`. */
+  readonly #ordered: Sandbox[] = [];
 
   constructor(services: Services) {
     this.services = services;
@@ -26,17 +28,27 @@ export class Sandboxes {
   admit(record: SandboxRecord): Sandbox {
     const sandbox = new Sandbox(this.services, record);
     this.#all.set(record.id, sandbox);
-    sandbox.once('removed', () => this.#all.delete(record.id));
+    this.#ordered.splice(this.#countUpTo(placeOf(sandbox)), 0, sandbox);
+    sandbox.once('removed', () => {
+      this.#all.delete(record.id);
+      this.#ordered.splice(this.#ordered.indexOf(sandbox), 1);
+    });
     reviveWhenItDies(sandbox);
     return sandbox;
   }
 
   all(): Sandbox[] {
-    return [...this.#all.values()];
+    return [...this.#ordered];
   }
 
-  list(actor: Actor): Sandbox[] {
-    return this.all().filter(({ record }) => record.tenant === actor.tenant && mayUse(actor, record));
+  /** The oldest first. `after` is a place. */
+  list(actor: Actor, { after = '', limit = Infinity } = {}): Sandbox[] {
+    const found: Sandbox[] = [];
+    for (let index = this.#countUpTo(after); index < this.#ordered.length && found.length < limit; index++) {
+      const sandbox = this.#ordered[index] as Sandbox;
+      if (sandbox.record.tenant === actor.tenant && mayUse(actor, sandbox.record)) found.push(sandbox);
+    }
+    return found;
   }
 
   get(actor: Pick<Actor, 'tenant' | 'policies'>, id: string): Sandbox {
@@ -59,4 +71,19 @@ export class Sandboxes {
   async settled(): Promise<void> {
     await Promise.all(this.all().map((sandbox) => sandbox.serially(async () => {}, { evenIfDeleting: true })));
   }
+
+  #countUpTo(place: string): number {
+    let [low, high] = [0, this.#ordered.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (placeOf(this.#ordered[middle] as Sandbox) > place) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+}
+
+/** Where a sandbox stands in listings. A page's cursor is one, so it holds when that sandbox is gone. */
+export function placeOf({ id, record }: Sandbox): string {
+  return `${record.createdAt}_${id}`;
 }

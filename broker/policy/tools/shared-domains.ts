@@ -1,4 +1,5 @@
-import { getDomain } from 'tldts';
+import { createRequire } from 'node:module';
+import type * as Tldts from 'tldts';
 
 /** Customers get names below these, though the Public Suffix List has only some of their subdomains, or none. */
 const HOSTING = [
@@ -22,6 +23,8 @@ export function isSharedDomain(pattern: string): boolean {
   if (wildcard === -1) return false;
   const fixed = labels.slice(wildcard + 1).join('.');
   if (HOSTING.some((domain) => `.${fixed}`.endsWith(`.${domain}`))) return true;
+  // The list is slow to load, and most policies have no wildcard.
+  const { getDomain } = createRequire(import.meta.url)('tldts') as typeof Tldts;
   const owned = getDomain(pattern.replaceAll('*', 'wildcard'), { allowPrivateDomains: true });
   return owned === null || owned.length > fixed.length;
 }

@@ -3,6 +3,7 @@ import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Grant } from '../../../broker/policy/layers.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
+import { ensureDaemon, findDaemon } from '../../sdk/daemon.ts';
 import { administer, inHome } from '../in-home.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { duration } from '../values.ts';
@@ -57,7 +58,6 @@ async function guardrails(file: string | undefined, { remove }: { remove?: boole
   if (file !== undefined && remove)
     throw new OutkeyError('invalid_input', '--remove takes no file.', 'Leave one of the two out.');
   const source = file === undefined ? undefined : { text: readPolicyFile(file), file };
-  const { findDaemon } = await import('../../sdk/daemon.ts');
   const daemon = await findDaemon(locateHome());
   if (daemon) await daemon.call(source ? 'PUT' : 'DELETE', '/v1/guardrails', { json: source });
   else
@@ -112,7 +112,6 @@ async function revoke(id: string, { reason, undo }: { reason: string; undo?: boo
 }
 
 async function call<Result>(method: 'GET' | 'POST' | 'DELETE', path: string, json?: object): Promise<Result> {
-  const { ensureDaemon } = await import('../../sdk/daemon.ts');
   return (await ensureDaemon()).call<Result>(method, path, { json });
 }
 

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { locateHome } from '../../../core/home.ts';
-import type { StartReport } from '../../sdk/daemon.ts';
+import { findDaemon, requireShortHome, type StartReport } from '../../sdk/daemon.ts';
 import { printJson, printTable, progress, reportFailure } from '../output.ts';
 import { exitCodeOf, nextSignal } from '../signals.ts';
 
@@ -48,10 +48,7 @@ async function doctor(options: { json?: boolean }): Promise<void> {
 }
 
 async function serve(): Promise<void> {
-  const [{ startDaemon }, { requireShortHome }] = await Promise.all([
-    import('../../../orchestrator/daemon.ts'),
-    import('../../sdk/daemon.ts'),
-  ]);
+  const { startDaemon } = await import('../../../orchestrator/daemon.ts');
   // Whoever started us may have been interrupted, and must not take us along.
   const report = (message: StartReport): Promise<void> =>
     new Promise((resolve) =>
@@ -77,10 +74,7 @@ async function serve(): Promise<void> {
 }
 
 async function down(): Promise<void> {
-  const [{ findDaemon }, { lockFile }] = await Promise.all([
-    import('../../sdk/daemon.ts'),
-    import('../../../core/lock.ts'),
-  ]);
+  const { lockFile } = await import('../../../core/lock.ts');
   const home = locateHome();
   const daemon = await findDaemon(home);
   if (!daemon) return progress('No daemon is running.');

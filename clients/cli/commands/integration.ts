@@ -1,7 +1,7 @@
 // What fits Outkey into a shell and a service manager.
-import { join } from 'node:path';
 import { Argument, type Command } from 'commander';
 import { locateHome } from '../../../core/home.ts';
+import { CLI_PATH } from '../../sdk/daemon.ts';
 
 const SHELLS = { bash, zsh, fish };
 
@@ -103,7 +103,7 @@ Wants=network-online.target
 After=network-online.target
 
 [Service]
-ExecStart=${quoted(process.execPath)} ${quoted(join(import.meta.dirname, '../main.js'))} serve
+ExecStart=${quoted(process.execPath)} ${quoted(CLI_PATH)} serve
 Environment=${quoted(`OUTKEY_HOME=${root}`)} ${quoted(`OUTKEY_CACHE=${cache}`)}
 Restart=on-failure
 # Sandboxes outlive the daemon, and the next one adopts them.

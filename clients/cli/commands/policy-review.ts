@@ -5,6 +5,7 @@ import type { Policy } from '../../../broker/policy/model.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
 import { inHome } from '../in-home.ts';
 import { printJson, printLine, reportFailure } from '../output.ts';
 import { loadPolicy } from '../policy-files.ts';
@@ -59,7 +60,7 @@ async function diff(old: string, next: string, { markdown, json }: DiffFlags): P
 
 async function show(reference: string | undefined, { effective, json, sandbox }: ShowFlags): Promise<void> {
   if (sandbox !== undefined && reference === undefined) {
-    const daemon = await (await import('../../sdk/daemon.ts')).ensureDaemon();
+    const daemon = await ensureDaemon();
     const inForce = await daemon.call<object>('GET', `/v1/sandboxes/${encodeURIComponent(sandbox)}/policy`);
     return json
       ? printJson(inForce)

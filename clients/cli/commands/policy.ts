@@ -3,6 +3,7 @@ import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Policy } from '../../../broker/policy/model.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
+import { findDaemon } from '../../sdk/daemon.ts';
 import { administer } from '../in-home.ts';
 import { printLine, progress } from '../output.ts';
 import { count, loadPolicy } from '../policy-files.ts';
@@ -58,7 +59,6 @@ async function test(files: string[]): Promise<void> {
 
 async function apply(file: string): Promise<void> {
   const text = readPolicyFile(file);
-  const { findDaemon } = await import('../../sdk/daemon.ts');
   // A daemon must put it in force as well. Without one, no sandbox has a network to judge.
   const daemon = await findDaemon(locateHome());
   const { name } = await (daemon?.call<{ name: string }>('POST', '/v1/policies', { json: { text, file } }) ??
