@@ -77,19 +77,20 @@ export class SnapshotReader {
         const wanted = entries.flatMap(([block, at]) =>
           at !== 'zeros' && at.layer === layer.id ? { block, slot: at.slot } : [],
         );
-        for await (const [block, bytes] of this.#readLayer(layer, kind, wanted)) {
-          await writeExactly(target, bytes, block * BLOCK_BYTES);
+        for await (const runs of this.#readLayer(layer, kind, wanted)) {
+          // Together, since changed pages lie scattered, and each write is a trip to the thread pool.
+          await Promise.all(runs.map(([block, bytes]) => writeExactly(target, bytes, block * BLOCK_BYTES)));
         }
       }
     });
   }
 
-  /** Yields runs of blocks, each with the number of its first. */
+  /** Yields a few runs of blocks at a time, each with the number of its first. */
   async *#readLayer(
     layer: Layer,
     kind: ImageKind,
     wanted: { block: number; slot: number }[],
-  ): AsyncGenerator<[number, Buffer]> {
+  ): AsyncGenerator<[number, Buffer][]> {
     if (wanted.length === 0) return;
     const damage = await this.inspect(layer, kind);
     if (damage) throw damage;
@@ -101,8 +102,10 @@ export class SnapshotReader {
         ({ slot }) => slot,
       )) {
         const blocks = await readBlocks(file, source, stored[0].slot, stored.length);
-        for (const run of runsOf(stored, ({ block }) => block))
-          yield [run[0].block, Buffer.concat(blocks.splice(0, run.length))];
+        yield [...runsOf(stored, ({ block }) => block)].map((run) => [
+          run[0].block,
+          Buffer.concat(blocks.splice(0, run.length)),
+        ]);
       }
     } finally {
       await file.close();
