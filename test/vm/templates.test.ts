@@ -227,7 +227,7 @@ describe('a template of the base image', { timeout: 600_000 }, () => {
     const check = 'openssl verify -no-CAfile -no-CAstore -CApath /etc/ssl/certs /etc/ssl/certs/outkey.pem';
     const steps = ['--setup', check, '--root-setup', 'update-ca-certificates', '--setup', check];
     const { code, stderr } = await build('tools', '--policy', 'agent', ...steps, '--setup', `curl -sSf ${API}/v1/a`);
-    expect([code, stderr.match(/outkey.pem: OK/g)?.length], stderr).toEqual([0, 2]);
+    expect({ code, stderr }).toEqual({ code: 0, stderr: expect.stringMatching(/(outkey.pem: OK.*){2}/s) });
   });
 
   test('has its own size, and is refused under another VMM', async () => {
