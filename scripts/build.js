@@ -1,12 +1,20 @@
 // Compiles the source into dist/. Runs on `npm install` in a checkout, and before `npm pack`.
 import { execFileSync } from 'node:child_process';
-import { chmodSync, readFileSync, rmSync } from 'node:fs';
+import { chmodSync, existsSync, readFileSync, rmSync } from 'node:fs';
 import { buildConsole } from './build-console.js';
 
 process.chdir(`${import.meta.dirname}/..`);
 const { bin } = JSON.parse(readFileSync('package.json', 'utf8'));
 
+const TSC = 'node_modules/.bin/tsc';
+if (!existsSync(TSC)) {
+  // npm passes --global on to the install that should fetch a git dependency's build tools, which then fetches none.
+  const fix = process.env.npm_config_global ? 'From git, use `npm install -g "$(npm pack URL)"`.' : 'Run `npm ci`.';
+  process.stderr.write(`Outkey cannot be built, since its development dependencies are not installed. ${fix}\n`);
+  process.exit(1);
+}
+
 rmSync('dist', { recursive: true, force: true });
-execFileSync('node_modules/.bin/tsc', { stdio: ['ignore', 2, 2] });
+execFileSync(TSC, { stdio: ['ignore', 2, 2] });
 chmodSync(bin.outkey, 0o755);
 buildConsole();

@@ -10,7 +10,7 @@ import { findProgram } from '../../core/program.ts';
 const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'outkey-test');
 
 /** Without micromamba or the program on PATH, its tests are skipped. */
-export function condaProgram(name, program = name) {
+export function condaProgram(name, program = name, spec = name) {
   const prefix = join(CACHE, name);
   const installed = join(prefix, 'bin', program);
   return {
@@ -18,7 +18,7 @@ export function condaProgram(name, program = name) {
     canRun: existsSync(installed) || Boolean(findProgram(program) ?? findProgram('micromamba')),
     install() {
       if (!existsSync(installed) && findProgram('micromamba')) {
-        const args = ['create', '-qy', '-p', prefix, '-c', 'conda-forge', name];
+        const args = ['create', '-qy', '-p', prefix, '-c', 'conda-forge', spec];
         const { status, stderr } = spawnSync('micromamba', args, { encoding: 'utf8' });
         if (status !== 0) throw new Error(`Cannot install ${name}:\n${stderr}`);
       }
