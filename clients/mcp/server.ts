@@ -6,6 +6,8 @@ import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { MAX_SANDBOXES, type Workspace } from './workspace.ts';
 
 /** About what a model can use in one reply. */
+/** A template may have no bash. */
+const BEST_SHELL = ['sh', '-c', 'exec "$(command -v bash || echo sh)" -c "$0"'];
 const MAX_TEXT_CHARACTERS = 32_000;
 const MAX_FILE_BYTES = 256 * 1024;
 const MAX_LISTED_FILES = 1000;
@@ -47,7 +49,7 @@ export function createMcpServer(workspace: Workspace): McpServer {
       const seen = { stdout: new Excerpt(), stderr: new Excerpt() };
       const signal = AbortSignal.any([cancelled, timeout]);
       const ended = await target
-        .exec(['bash', '-c', command], { cwd, signal, onOutput: ({ stream, data }) => seen[stream].add(data) })
+        .exec([...BEST_SHELL, command], { cwd, signal, onOutput: ({ stream, data }) => seen[stream].add(data) })
         .then(
           ({ exitCode }) => ({ exitCode }),
           (error: unknown) =>

@@ -22,6 +22,12 @@ export class Workspace {
     this.#main ??= this.#outkey.create(this.#settings);
     this.#main.catch(() => (this.#main = undefined));
     const main = await this.#main;
+    if (Date.parse(main.info.expiresAt ?? '') <= Date.now()) {
+      this.#main = undefined;
+      this.#branches.clear();
+      const message = "This session's sandboxes have reached the end of their lifetime, and their files are gone.";
+      throw new OutkeyError('not_found', message, 'Call again, which starts an empty one.');
+    }
     const found = id === undefined || id === main.id ? main : this.#branches.get(id);
     if (found) return found;
     throw new OutkeyError('not_found', 'This session has no such sandbox.', 'See list_sandboxes.');

@@ -1,3 +1,4 @@
+import { addAbortListener } from 'node:events';
 import { codeOf } from '../../core/errors.ts';
 import type { CheckpointView, SandboxView, StartResult } from '../../orchestrator/api/schemas.ts';
 import type { Cancellable, Connection } from './connection.ts';
@@ -5,6 +6,8 @@ import { Files } from './files.ts';
 import { type Output, Process } from './process.ts';
 import { route } from './transport.ts';
 
+/** After this, a kill that cannot reach the daemon goes on in the background. */
+const KILL_WAIT_MS = 5000;
 const MAX_CAPTURED_BYTES = 4 * 1024 * 1024;
 
 /** Text is run by `sh -c`. */
@@ -50,13 +53,17 @@ export class Sandbox implements AsyncDisposable {
   async exec(command: Command, { stdin, onOutput, ...options }: ExecOptions = {}): Promise<ExecResult> {
     const { signal } = options;
     signal?.throwIfAborted();
-    // Not cancelled midway, since the command could then be running with nobody to kill it.
-    const process = await this.start(command, {
+    // The start itself goes on after an abort, or the command could be running with nobody to kill it.
+    const starting = this.start(command, {
       ...options,
       stdin: stdin !== undefined,
       signal: undefined,
       background: false,
     });
+    const kill = (): Promise<void> => starting.then((started) => started.kill('SIGKILL')).catch(() => {});
+    const process = await unlessAborted(starting, signal).catch(
+      (error: unknown) => (void kill(), Promise.reject(error)),
+    );
     const captured = { stdout: '', stderr: '' };
     const bytes = { stdout: 0, stderr: 0 };
     const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
@@ -75,7 +82,7 @@ export class Sandbox implements AsyncDisposable {
         onOutput?.(output);
       }
     } catch (error) {
-      await process.kill('SIGKILL').catch(() => {});
+      await unlessAborted(kill(), AbortSignal.timeout(KILL_WAIT_MS)).catch(() => {});
       throw error;
     }
     const truncated = process.droppedBytes > 0 || Math.max(bytes.stdout, bytes.stderr) > MAX_CAPTURED_BYTES;
@@ -156,4 +163,11 @@ export class Sandbox implements AsyncDisposable {
   [Symbol.asyncDispose](): Promise<void> {
     return this.remove();
   }
+}
+
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const listener = signal && addAbortListener(signal, () => reject(signal.reason));
+    work.then(resolve, reject).finally(() => listener?.[Symbol.dispose]());
+  });
 }

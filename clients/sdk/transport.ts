@@ -7,6 +7,8 @@ import { codeOf, messageOf, OutkeyError, type ErrorCode } from '../../core/error
 import type { ErrorBody } from '../../orchestrator/api/schemas.ts';
 import { localActor } from './actor.ts';
 
+const KEEPALIVE_MS = 30_000;
+
 const BROKEN = ['ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EAI_AGAIN'];
 
 export type Method = 'GET' | 'POST' | 'PUT' | 'DELETE';
@@ -88,6 +90,8 @@ export class Transport {
     const headers = { ...this.#headers, ...more.headers, ...(type && { 'content-type': type }) };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const outgoing = this.#request({ ...this.#options, agent: false, method, path, headers, signal }, resolve);
+      // Else a quiet stream would wait for good on a connection that has broken.
+      outgoing.setSocketKeepAlive(true, KEEPALIVE_MS);
       outgoing.on('error', (error) => reject(this.#explain(error)));
       const source = typeof bytes === 'function' ? bytes() : bytes;
       if (source) source.on('error', (error) => outgoing.destroy(error)).pipe(outgoing);

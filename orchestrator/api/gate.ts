@@ -26,7 +26,7 @@ export function guardRoutes(api: Api, services: Services): void {
   api.addHook('onRoute', ({ method, url }) => void ruleOf(method, url));
   api.addHook('onRequest', async (request, reply) => {
     const { raw, method, routeOptions, headers } = request;
-    const who = routeOptions.url === undefined ? 'anyone' : ruleOf(method, routeOptions.url).who;
+    const who = ruleOf(method, routeOptions.url ?? '').who;
     const known = consoleActor(raw) ?? (local.has(raw.socket) ? hostOwner(request) : undefined);
     if (known) actors.set(raw, known);
     if (known || who === 'anyone') return;

@@ -56,6 +56,15 @@ export function errorBody({ code, message, fix }: OutkeyError): ErrorBody {
   return { error: code, message, fix };
 }
 
+/** Refuses a call to no route at once. A not-found handler would first take in its body, from anyone. */
+export function refuseOtherRoutes(api: Api, refusal: (request: FastifyRequest) => OutkeyError): void {
+  api.addHook('onRequest', async (request, reply) => {
+    if (!request.is404) return;
+    reply.header('connection', 'close');
+    throw refusal(request);
+  });
+}
+
 /** Aborts when the reply is over, which before its end means that the caller went away. */
 export function callerLeft(reply: FastifyReply): AbortSignal {
   const controller = new AbortController();

@@ -11,7 +11,7 @@ import { consoleRoutes } from './console.ts';
 import { fileRoutes } from './files.ts';
 import { guardRoutes } from './gate.ts';
 import { governanceRoutes } from './governance.ts';
-import { BYTES, errorBody, MAX_BODY_BYTES, toOutkeyError, type Api } from './http.ts';
+import { BYTES, errorBody, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError, type Api } from './http.ts';
 import { rememberReplies } from './idempotency.ts';
 import { describeRoutes } from './openapi.ts';
 import { portRoutes } from './ports.ts';
@@ -40,6 +40,10 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);
   api.setSerializerCompiler(serializerCompiler);
+  refuseOtherRoutes(
+    api,
+    ({ method, url }) => new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.'),
+  );
   guardRoutes(api, sandboxes.services);
   rememberReplies(api, sandboxes.services);
   api.addHook('onResponse', async ({ method, routeOptions }, { statusCode, elapsedTime }) =>
@@ -52,9 +56,6 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
 
   api.setErrorHandler((thrown, request, reply) => sendError(reply, toOutkeyError(thrown, request.log)));
-  api.setNotFoundHandler(({ method, url }) => {
-    throw new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.');
-  });
 
   await describeRoutes(api);
   // A caller without a token has no actor, and is told no more than this.
@@ -85,6 +86,6 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
 }
 
 function sendError(reply: FastifyReply, error: OutkeyError): void {
-  if (error.code === 'unauthenticated') reply.header('www-authenticate', 'Bearer');
+  if (error.code === 'unauthenticated') reply.headers({ 'www-authenticate': 'Bearer', connection: 'close' });
   void reply.code(error.status).send(errorBody(error));
 }

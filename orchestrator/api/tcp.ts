@@ -8,8 +8,8 @@ import type { Services } from '../sandbox/services.ts';
 import type { Api } from './http.ts';
 
 const MAX_CONNECTIONS = 4096;
-/** A body has no deadline, since a command's input may come for days. */
-const TIMEOUTS = { headersTimeout: 30_000, requestTimeout: 0 };
+/** A body has no deadline, since a command's input may come for days. TCP's probes find a caller that is gone. */
+const TIMEOUTS = { headersTimeout: 30_000, requestTimeout: 0, keepAlive: true, keepAliveInitialDelay: 30_000 };
 
 export async function listenOnTcp(
   api: Api,

@@ -1,5 +1,6 @@
 // Who is calling. A key is an Outkey token, and what is handed out under it lasts only as long as that does.
 import { createHmac, hash, timingSafeEqual } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { authenticate, holderOf } from '../api/tokens.ts';
@@ -7,10 +8,11 @@ import type { Actor } from '../sandbox/actor.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Services } from '../sandbox/services.ts';
 import { fromApiKey } from './api-key.ts';
-import type { Entries } from './entries.ts';
+import { answersCalls, type Entries } from './entries.ts';
 
 /** Before the caller's name, in the audit log and in `createdBy`. */
 export const ACTOR_PREFIX = 'e2b:';
+const SEARCH_STEP = 16;
 const KEY_FIX = 'Set E2B_API_KEY to what `outkey token create NAME --role operator --policy POLICY --e2b` prints.';
 
 export interface SignedUrl {
@@ -52,11 +54,13 @@ export async function signerOf(entries: Entries, url: SignedUrl): Promise<{ acto
   const key = await keyOf(services);
   const sign = (token: string): string =>
     `v1_${hash('sha256', [path, operation, user, token, expiry ?? []].flat().join(':'), 'base64').replace(/=+$/, '')}`;
-  for (const sandbox of entries.list('sandbox')) {
+  for (const [index, sandbox] of entries.list('sandbox').filter(answersCalls).entries()) {
+    // Anyone can ask for this search, so it must hold nobody else up.
+    if (index % SEARCH_STEP === 0) await setImmediate();
     const holder = entries.of(sandbox).holders.find((each) => isSame(signature, sign(derive(key, sandbox.id, each))));
     if (holder) return { actor: marked(await holderOf(services, holder)), id: sandbox.id };
   }
-  throw new OutkeyError('unauthenticated', 'The signature fits no sandbox.', 'Ask the sandbox for a new URL.');
+  throw new OutkeyError('unauthenticated', 'The signature fits no running sandbox.', 'Ask the sandbox for a new URL.');
 }
 
 function derive(key: Buffer, sandbox: string, holder: string): string {

@@ -27,7 +27,7 @@ export interface Entry {
   onTimeout: 'kill' | 'pause';
   keepMemory: boolean;
   autoResume: boolean;
-  /** Only a running sandbox has one. */
+  /** A pause through this API ends it. */
   deadline: { at: number; action: Entry['onTimeout'] } | null;
   /** It was paused without its memory. */
   reboots: boolean;
@@ -55,7 +55,7 @@ export class Entries {
     const entries = new Entries(sandboxes, db);
     for (const sandbox of sandboxes.all()) {
       const entry = stored.get(sandbox.id);
-      if (entry) entries.#entries.set(sandbox, JSON.parse(entry) as Entry);
+      if (entry) entries.#set(sandbox, JSON.parse(entry) as Entry);
     }
     return entries;
   }
@@ -87,7 +87,7 @@ export class Entries {
     const text = JSON.stringify(entry);
     const rows = sandboxes.map(({ id, record }) => ({ sandbox: id, tenant: record.tenant, entry: text }));
     await this.#db.insertInto('e2b_entries').values(rows).execute();
-    for (const sandbox of sandboxes) this.#entries.set(sandbox, entry);
+    for (const sandbox of sandboxes) this.#set(sandbox, entry);
   }
 
   /** The caller holds the sandbox's turn. */
@@ -98,10 +98,21 @@ export class Entries {
       .set({ entry: JSON.stringify(entry) })
       .where('sandbox', '=', sandbox.id)
       .execute();
+    this.#set(sandbox, entry);
+  }
+
+  #set(sandbox: Sandbox, entry: Entry): void {
     this.#entries.set(sandbox, entry);
+    // One that still has its deadline was not paused through this API.
+    sandbox.wakesOnCall = () =>
+      entry.kind === 'sandbox' && (entry.deadline !== null || (entry.autoResume && !entry.reboots));
   }
 }
 
 export function isPaused({ record }: Sandbox): boolean {
   return record.state === 'paused' || record.state === 'pausing';
+}
+
+export function answersCalls(sandbox: Sandbox): boolean {
+  return !isPaused(sandbox) || sandbox.wakesOnCall();
 }

@@ -3,16 +3,15 @@ import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { addEnvironment } from '../guest/environment.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
-import { branch, create } from '../sandbox/create.ts';
+import { branch, create, NO_NETWORK } from '../sandbox/create.ts';
 import { pause } from '../sandbox/pause.ts';
 import { remove } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
-import type { PolicyText } from '../sandbox/settings.ts';
 import { visit } from '../sandbox/visit.ts';
 import { type Entries, type Entry, isPaused } from './entries.ts';
-import { ceilingOf, hostsOf } from './network.ts';
-import type { NewSandbox } from './schemas.ts';
+import { type Hosts, hostsOf, narrowing } from './network.ts';
+import { type NewSandbox, withoutTag } from './schemas.ts';
 
 /** The key of the metadata that names an applied policy. */
 const POLICY_KEY = 'outkey.policy';
@@ -25,8 +24,11 @@ export function deadlineIn(seconds: number, action: Entry['onTimeout']): Entry['
 
 export async function createSandbox(entries: Entries, actor: Actor, wanted: NewSandbox): Promise<Sandbox> {
   const { templateID, metadata, envVars, timeout, network, allow_internet_access } = wanted;
-  const hosts = hostsOf({ ...network, allow_internet_access });
-  const { sandbox, snapshot } = await make(entries, actor, wanted, hosts ? ceilingOf(hosts) : undefined);
+  const asked = hostsOf({
+    ...network,
+    allow_internet_access: allow_internet_access !== false && network?.allow_internet_access,
+  });
+  const { sandbox, hosts } = await make(entries, actor, wanted, asked);
   const onTimeout = wanted.autoPause ? 'pause' : 'kill';
   await settle([sandbox], actor, async () => {
     // A later layer wins, so these come on top of a snapshot's.
@@ -37,7 +39,7 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
       keepMemory: wanted.autoPauseMemory,
       autoResume: wanted.autoResume.enabled,
       deadline: deadlineIn(timeout, onTimeout),
-      hosts: hosts ?? (snapshot ? entries.of(snapshot).hosts : null),
+      hosts,
       holders: withHolder([], actor),
     });
   });
@@ -49,26 +51,22 @@ async function make(
   entries: Entries,
   actor: Actor,
   { templateID, metadata, cpuCount, memoryMB }: NewSandbox,
-  narrow: PolicyText | undefined,
-): Promise<{ sandbox: Sandbox; snapshot?: Sandbox }> {
-  const policy = metadata[POLICY_KEY];
-  const snapshot = findSnapshot(entries, actor, templateID);
+  asked: Hosts,
+): Promise<{ sandbox: Sandbox; hosts: Hosts }> {
+  const named = metadata[POLICY_KEY];
+  const policy = named ?? actor.policies?.[0];
+  const snapshot = findSnapshot(entries, actor, templateID, policy);
   try {
-    const options = {
-      template: templateID,
-      policy: policy ?? actor.policies?.[0],
-      cpus: cpuCount,
-      memoryMiB: memoryMB,
-      narrow,
-    };
-    if (snapshot?.id !== templateID) return { sandbox: await create(entries.sandboxes, actor, options) };
+    const options = { template: templateID, policy, cpus: cpuCount, memoryMiB: memoryMB, ...narrowing(null, asked) };
+    if (snapshot?.id !== templateID) return { sandbox: await create(entries.sandboxes, actor, options), hosts: asked };
   } catch (error) {
     if (!snapshot || codeOf(error) !== 'not_found') throw error;
   }
-  if (cpuCount || memoryMB || (policy && policy !== snapshot.record.policyName))
+  if (cpuCount || memoryMB || (named && named !== snapshot.record.policyName))
     throw new OutkeyError('invalid_input', 'A sandbox from a snapshot has its size and policy.', 'Leave those out.');
+  const { hosts, narrow } = narrowing(entries.of(snapshot).hosts, asked);
   const [sandbox] = await branch(entries.sandboxes, actor, snapshot, 1, { narrow });
-  return { sandbox: sandbox as Sandbox, snapshot };
+  return { sandbox: sandbox as Sandbox, hosts };
 }
 
 export async function fork(
@@ -77,7 +75,7 @@ export async function fork(
   parent: Sandbox,
   { count, timeout }: { count: number; timeout: number },
 ): Promise<Sandbox[]> {
-  const inherited = entries.of(parent);
+  const inherited = toInherit(entries, parent);
   const children = await branch(entries.sandboxes, actor, parent, count);
   const deadline = deadlineIn(timeout, inherited.onTimeout);
   const entry = { ...inherited, timeoutSeconds: timeout, deadline, reboots: false, holders: withHolder([], actor) };
@@ -85,25 +83,46 @@ export async function fork(
   return children;
 }
 
-/** It replaces an earlier one of the same name. */
+/** It replaces an earlier one of the same name and policy. */
 export async function takeSnapshot(
   entries: Entries,
   actor: Actor,
   source: Sandbox,
   name: string | null,
 ): Promise<Sandbox> {
-  const earlier = name === null ? undefined : findSnapshot(entries, actor, name);
-  const entry: Entry = { ...entries.of(source), kind: 'snapshot', name, metadata: {}, deadline: null, holders: [] };
+  const earlier = name === null ? undefined : findSnapshot(entries, actor, name, source.record.policyName);
+  const entry: Entry = {
+    ...toInherit(entries, source),
+    kind: 'snapshot',
+    name,
+    metadata: {},
+    deadline: null,
+    holders: [],
+  };
   const made = await branch(entries.sandboxes, actor, source, 1, { paused: true });
   await settle(made, actor, () => entries.add(made, entry));
   if (earlier) await kill(earlier, actor);
   return made[0] as Sandbox;
 }
 
-export function findSnapshot(entries: Entries, actor: Actor, reference: string): Sandbox | undefined {
-  const wanted = reference.replace(/:default$/, '');
+/** A name holds within one policy, so that nobody is handed a guest that a less trusted caller can drive. */
+export function findSnapshot(
+  entries: Entries,
+  actor: Actor,
+  reference: string,
+  policy = actor.policies?.[0] ?? NO_NETWORK.file,
+): Sandbox | undefined {
+  const wanted = withoutTag(reference);
   const all = entries.list('snapshot', actor);
-  return all.find(({ id }) => id === wanted) ?? all.findLast((snapshot) => entries.of(snapshot).name === wanted);
+  const isNamed = (snapshot: Sandbox): boolean =>
+    entries.of(snapshot).name === wanted && snapshot.record.policyName === policy;
+  return all.find(({ id }) => id === wanted) ?? all.findLast(isNamed);
+}
+
+function toInherit(entries: Entries, parent: Sandbox): Readonly<Entry> {
+  const entry = entries.of(parent);
+  if (!entry.reboots) return entry;
+  throw new OutkeyError('conflict', `Sandbox ${parent.id} was paused without its memory.`, 'Connect to it first.');
 }
 
 /** Resumes a paused sandbox. Says whether it was. It never shortens a timeout. */
@@ -135,11 +154,14 @@ export async function suspend(
   sandbox: Sandbox,
   keepMemory: boolean,
 ): Promise<void> {
-  // Whoever resumes it may ask for the disk alone. Where the memory is kept, a guest's silence is no reason to fail.
-  await sandbox.machine?.agent.flush().catch((error: unknown) => (keepMemory ? undefined : Promise.reject(error)));
+  // Whoever resumes it may ask for the disk alone. A guest that does not answer is paused all the same, with its memory.
+  const isFlushed = await sandbox.machine?.agent.flush().then(
+    () => true,
+    () => false,
+  );
   await pause(sandbox);
   await recordLifecycle(sandbox, actor, 'sandbox.pause');
-  await entries.change(sandbox, { deadline: null, reboots: !keepMemory });
+  await entries.change(sandbox, { deadline: null, reboots: !keepMemory && isFlushed === true });
 }
 
 export function kill(sandbox: Sandbox, actor: Actor): Promise<void> {

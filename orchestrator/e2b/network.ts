@@ -1,5 +1,6 @@
 // E2B's network options, as a narrowing of the key's policy. None of them allows what the policy does not.
 import { z } from 'zod';
+import { hostMatches } from '../../broker/policy/host.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { narrow } from '../sandbox/access.ts';
 import type { Actor } from '../sandbox/actor.ts';
@@ -10,11 +11,10 @@ import type { Entries } from './entries.ts';
 import { unsupported } from './errors.ts';
 
 export const ALL_TRAFFIC = '0.0.0.0/0';
-const ALL_IPV6 = '::/0';
 /** The broker answers it itself. It keeps a ceiling that lists no host from being no ceiling. */
 const OWN_HOST = 'outkey.internal';
 
-const targets = z.array(z.string().max(260)).max(1000).nullish();
+const targets = z.array(z.string().max(260)).max(256).nullish();
 export const networkSchema = z.object({
   allowOut: targets,
   denyOut: targets,
@@ -23,18 +23,21 @@ export const networkSchema = z.object({
   egressProxy: z.unknown().optional(),
   dnsServers: z.array(z.unknown()).nullish(),
 });
-export type Network = z.output<typeof networkSchema>;
+type Network = z.output<typeof networkSchema>;
 
-/** The only hosts that the options leave, or null if they take nothing away. */
-export function hostsOf({ allowOut, denyOut, allow_internet_access, ...rest }: Network): string[] | null {
+/** The only hosts that are left, or null if nothing is taken away. */
+export type Hosts = string[] | null;
+
+export function hostsOf({ allowOut, denyOut, allow_internet_access, ...rest }: Network): Hosts {
   if (Object.keys(rest.rules ?? {}).length > 0)
     throw unsupported('network rules', 'Give the policy a credential, and the broker adds it.');
   if (rest.egressProxy) throw unsupported('an egress proxy for one sandbox', 'Set upstream.proxy in config.yaml.');
   if (rest.dnsServers?.length) throw unsupported('DNS servers for one sandbox', 'The broker resolves every name.');
   const deniesAll = allow_internet_access === false || denyOut?.includes(ALL_TRAFFIC);
-  if (!deniesAll && denyOut?.some((target) => target !== ALL_IPV6))
-    throw unsupported('denying single addresses', `Deny ${ALL_TRAFFIC}, and list the hosts to keep in allowOut.`);
-  if (!deniesAll || allowOut?.includes(ALL_TRAFFIC)) return null;
+  const fix = `Deny ${ALL_TRAFFIC}, and list the hosts to keep in allowOut.`;
+  if (!deniesAll && denyOut?.length) throw unsupported('denying single addresses', fix);
+  if (allowOut?.includes(ALL_TRAFFIC) || (!deniesAll && !allowOut?.length)) return null;
+  if (!deniesAll) throw unsupported('allowing more than the policy does', fix);
   return (allowOut ?? []).map((target) => {
     const host = target.toLowerCase().replace(/\/32$/, '');
     if (/^(\*\.)?[a-z\d_.-]+$/.test(host)) return host;
@@ -42,20 +45,32 @@ export function hostsOf({ allowOut, denyOut, allow_internet_access, ...rest }: N
   });
 }
 
-export function ceilingOf(hosts: readonly string[]): PolicyText {
+/** What is left of both, and the layer that brings that about, unless it would take nothing away. */
+export function narrowing(before: Hosts, asked: Hosts): { hosts: Hosts; narrow?: PolicyText } {
+  if (!asked || covers(asked, before)) return { hosts: before };
+  const both = [...asked, ...(before ?? [])].filter((host) => covers(asked, [host]) && covers(before, [host]));
+  return { hosts: [...new Set(both)], narrow: ceilingOf(asked) };
+}
+
+function covers(wider: Hosts, hosts: Hosts): boolean {
+  return !wider || (hosts !== null && hosts.every((host) => wider.some((pattern) => hostMatches(pattern, host))));
+}
+
+function ceilingOf(hosts: readonly string[]): PolicyText {
   const urls = [...new Set([OWN_HOST, ...hosts])].flatMap((host) => [`https://${host}/**`, `http://${host}/**`]);
   const rules = urls.map((allow) => ({ allow }));
   return { text: JSON.stringify({ version: 1, name: 'e2b-network', rules }), file: 'allowOut' };
 }
 
 export async function updateNetwork(entries: Entries, actor: Actor, sandbox: Sandbox, network: Network): Promise<void> {
-  const [before, hosts] = [entries.of(sandbox).hosts, hostsOf(network)];
-  if (before && !hosts?.every((host) => before.includes(host))) {
+  const [before, asked] = [entries.of(sandbox).hosts, hostsOf(network)];
+  if (!covers(before, asked)) {
     const message = `The network of sandbox ${sandbox.id} can only be narrowed further.`;
     throw new OutkeyError('permission_denied', message, 'Create another sandbox, or list fewer hosts.');
   }
-  if (!hosts || before?.every((host) => hosts.includes(host))) return;
-  await narrow(sandbox, ceilingOf(hosts));
+  const { hosts, narrow: ceiling } = narrowing(before, asked);
+  if (!ceiling) return;
+  await narrow(sandbox, ceiling);
   await recordAdmin(sandbox.services, actor, { action: 'access.narrow', sandbox: sandbox.id });
   await sandbox.services.broker.refresh();
   await sandbox.serially(() => entries.change(sandbox, { hosts }));

@@ -105,9 +105,10 @@ export function restRoutes(api: Api, entries: Entries): void {
 
   api.get('/snapshots', { schema: { querystring: snapshotsQuery } }, async ({ actor, query }, reply) => {
     const { sandboxID, name } = query;
-    const named =
-      name === undefined ? entries.list('snapshot', actor) : [findSnapshot(entries, actor, name) ?? []].flat();
-    const found = named.filter(({ record }) => !sandboxID || record.parent === sandboxID);
+    const found = entries
+      .list('snapshot', actor)
+      .filter(({ record }) => !sandboxID || record.parent === sandboxID)
+      .filter((snapshot) => !name || [snapshot.id, entries.of(snapshot).name].includes(name));
     return pageOf(found, query, reply).map((snapshot) => snapshotView(entries, snapshot));
   });
 

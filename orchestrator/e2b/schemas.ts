@@ -37,6 +37,11 @@ const metadata = z
   );
 const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
+/** E2B's names have tags, of which this one goes without saying. */
+export function withoutTag(name: string): string {
+  return name.replace(/:default$/, '');
+}
+
 export const params = z.object({ id: z.string() });
 
 export const newSandbox = z.object({
@@ -60,14 +65,21 @@ export const newSandbox = z.object({
 });
 export type NewSandbox = z.output<typeof newSandbox>;
 
+const resized = refused('a change of size', 'Create another sandbox');
+const withMemory = z
+  .literal(true, 'Outkey does not support a snapshot or fork without memory. Leave that out')
+  .nullish();
+
 export const timeoutBody = z.object({ timeout: seconds });
 export const pauseBody = z.object({ memory: or(z.boolean(), true) });
-export const connectBody = pauseBody.extend({ timeout });
-export const forkBody = z.object({ timeout, count: or(within([1, 100]), 1) });
+export const connectBody = pauseBody.extend({ timeout, cpuCount: resized, memoryMB: resized });
+export const forkBody = z.object({ timeout, memory: withMemory, count: or(within([1, 100]), 1) });
 export const snapshotBody = z.object({
+  memory: withMemory,
   name: z
     .string()
     .regex(/^\w[\w./:-]{0,99}$/, 'A name has up to 100 letters, digits and . / : - _')
+    .transform(withoutTag)
     .nullish(),
 });
 
@@ -90,5 +102,8 @@ export const listQuery = page.extend({
 });
 export type ListQuery = z.output<typeof listQuery>;
 
-export const snapshotsQuery = page.extend({ sandboxID: z.string().optional(), name: z.string().optional() });
+export const snapshotsQuery = page.extend({
+  sandboxID: z.string().optional(),
+  name: z.string().transform(withoutTag).optional(),
+});
 export const metricsQuery = z.object({ start: z.coerce.number().default(0), end: z.coerce.number().default(Infinity) });

@@ -2,7 +2,7 @@
 import Fastify, { type FastifyBaseLogger, type FastifyReply } from 'fastify';
 import { validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { Database } from '../../core/database.ts';
-import { type Api, MAX_BODY_BYTES, toOutkeyError } from '../api/http.ts';
+import { type Api, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError } from '../api/http.ts';
 import { listenOnTcp } from '../api/tcp.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { Entries } from './entries.ts';
@@ -31,11 +31,11 @@ export async function serveE2b(sandboxes: Sandboxes, database: Database): Promis
   api.decorateRequest('actor');
   api.setErrorHandler((error, _request, reply) => sendError(reply, error));
   // A 404 would be read as a missing sandbox.
-  api.setNotFoundHandler(({ method, url }) => {
+  refuseOtherRoutes(api, ({ method, url }) => {
     const [path = ''] = url.slice(0, 200).split('?', 1);
     const [, fix = 'See docs/e2b.md for what it serves.'] =
       Object.entries(INSTEAD).find(([part]) => path.includes(`/${part}`)) ?? [];
-    throw unsupported(`E2B's route ${method} ${path}`, fix);
+    return unsupported(`E2B's route ${method} ${path}`, fix);
   });
   await api.register(async (scope: Api) => restRoutes(scope, entries));
   await api.register(async (scope: Api) => envdRoutes(scope, entries));
@@ -53,5 +53,6 @@ export async function serveE2b(sandboxes: Sandboxes, database: Database): Promis
 
 function sendError(reply: FastifyReply, thrown: unknown): void {
   const error = toOutkeyError(thrown, reply.log);
+  if (error.code === 'unauthenticated') reply.header('connection', 'close');
   void reply.code(error.status).send({ code: error.status, message: textOf(error) });
 }

@@ -1,4 +1,4 @@
-// An E2B sandbox ends or pauses at its deadline. A paused one has none.
+// An E2B sandbox ends or pauses at its deadline.
 import { SYSTEM } from '../sandbox/acts.ts';
 import { inBackground } from '../sandbox/recovery.ts';
 import { remove } from '../sandbox/remove.ts';
@@ -27,10 +27,9 @@ export function startTimeouts(entries: Entries): () => void {
     if (!entries.has(sandbox, 'sandbox')) return undefined;
     const { deadline, timeoutSeconds, keepMemory } = entries.of(sandbox);
     const { state } = sandbox.record;
-    if (state === 'paused' && deadline) return () => entries.change(sandbox, { deadline: null });
-    if (state !== 'running') return undefined;
-    // Something other than a connect has woken it, so it goes back to where it was.
     if (!deadline) {
+      if (state !== 'running') return undefined;
+      // Something other than a connect has woken it, so it goes back to where it was.
       const seconds = Math.max(timeoutSeconds, LEAST_WAKING_SECONDS);
       return () => entries.change(sandbox, { deadline: deadlineIn(seconds, 'pause'), reboots: false });
     }

@@ -16,7 +16,8 @@ const DOMAIN = 'outkey.invalid';
 
 export async function sandboxView(entries: Entries, sandbox: Sandbox): Promise<object> {
   const { name, metadata, deadline, onTimeout, autoResume, hosts } = entries.of(sandbox);
-  const { cpus, memoryMiB, diskMiB } = (await sandbox.template()).shape;
+  // A damaged template must not hide the sandbox from whoever would kill it.
+  const { cpus = 0, memoryMiB = 0, diskMiB = 0 } = (await sandbox.template().catch(() => undefined))?.shape ?? {};
   const endAt = new Date(deadline?.at ?? Date.now()).toISOString();
   return {
     ...{ sandboxID: sandbox.id, templateID: name, alias: name, clientID: 'outkey', metadata },

@@ -77,7 +77,7 @@ export async function* download(
       if (kind !== 'data') throw misbehaved(`${kind} in place of data`);
       if (payload.length === 0) return;
       if ((bytes += payload.length) > maxBytes)
-        throw misbehaved(`more than the ${maxBytes} bytes that its sandbox can hold`);
+        throw misbehaved(`more than the ${maxBytes} bytes that the file may have`);
       yield payload;
     }
   } finally {

@@ -13,8 +13,8 @@ export async function exists(agent: Agent, path: string): Promise<boolean> {
   return (await unlessAbsent(statFile(agent, { path, user: 'root' }))) !== undefined;
 }
 
-export async function readSystemFile(agent: Agent, path: string): Promise<string | undefined> {
-  const limits = { maxBytes: MAX_BYTES, signal: AbortSignal.timeout(REPLY_DEADLINE_MS) };
+export async function readSystemFile(agent: Agent, path: string, maxBytes = MAX_BYTES): Promise<string | undefined> {
+  const limits = { maxBytes, signal: AbortSignal.timeout(REPLY_DEADLINE_MS) };
   return (await unlessAbsent(buffer(download(agent, { op: 'read', path, user: 'root' }, limits))))?.toString(ENCODING);
 }
 

@@ -2,7 +2,7 @@
 import { OutkeyError } from '../../core/errors.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
-import { requireUsable } from '../templates/fit.ts';
+import { isSameShape, requireUsable } from '../templates/fit.ts';
 import { BASE_TEMPLATE, type Template } from '../templates/template.ts';
 import type { Shape } from '../vmm/vmm.ts';
 import { recordLifecycle } from './acts.ts';
@@ -16,7 +16,7 @@ import { choosePolicy, newRecord, settingsOf, shapeOf, withOptions, type CreateO
 import { start } from './start.ts';
 
 const DEFAULT_KEPT_CHECKPOINTS = 3;
-const NO_NETWORK = { text: 'version: 1\nname: no-network\n', file: 'no-network' };
+export const NO_NETWORK = { text: 'version: 1\nname: no-network\n', file: 'no-network' };
 
 export async function create(sandboxes: Sandboxes, actor: Actor, options: CreateOptions): Promise<Sandbox> {
   if (options.from !== undefined) return createFromCheckpoint(sandboxes, actor, options.from, options);
@@ -26,7 +26,10 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
   if (name === BASE_TEMPLATE) {
     const shape = shapeOf(options, config.sandbox);
     const template = (): Promise<Template> => templates.ensure(actor.tenant, shape);
-    return createFromTemplate(sandboxes, actor, options, { shape, template, launch });
+    const held = isSameShape(shape, config.sandbox) ? [] : [await templates.idOf(actor.tenant, shape)];
+    return namedTemplates.holding(held, () =>
+      createFromTemplate(sandboxes, actor, options, { shape, template, launch }),
+    );
   }
 
   const { id } = namedTemplates.get(actor.tenant, name);

@@ -34,6 +34,8 @@ export class Sandbox extends EventEmitter<Events> {
   lastVisitAt = Date.now();
   /** A notice that no command's caller has been shown yet. */
   news: string | undefined;
+  /** Whether a call resumes it when it is paused. */
+  wakesOnCall = (): boolean => true;
   #record: SandboxRecord;
   #machine: Machine | undefined;
   #brokered = false;

@@ -69,7 +69,7 @@ export async function openServices({ home, config, image, database, ballast, log
     ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast, templates, pool },
     access: new AccessStore(database),
     audit: new AuditReader(home),
-    namedTemplates: await NamedTemplates.open({ store, templates, pool, log }),
+    namedTemplates: await NamedTemplates.open({ store, templates, pool, log, usual: config.sandbox }),
     snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),
     capacity: new Capacity(config.capacity, home.root),
   };

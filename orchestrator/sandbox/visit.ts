@@ -24,6 +24,8 @@ export class Visit {
     const running = agentOf(sandbox);
     if (running) return new Visit(sandbox, running);
     return sandbox.serially(async () => {
+      if (sandbox.record.state === 'paused' && !sandbox.wakesOnCall())
+        throw new OutkeyError('conflict', `Sandbox ${sandbox.id} is paused, and no call wakes it.`, 'Resume it first.');
       await wake(sandbox, 'a call');
       const agent = agentOf(sandbox);
       if (agent) return new Visit(sandbox, agent);

@@ -1,5 +1,4 @@
 // A built template's memory restores only at its own size, and under the VMM that saved it.
-import { isDeepStrictEqual } from 'node:util';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Shape, Vmm } from '../vmm/vmm.ts';
 import type { Template } from './template.ts';
@@ -13,11 +12,15 @@ export function requireUsable(template: Template, shape: Shape, vmm: Vmm): void 
       'Run `outkey template build` again.',
     );
   }
-  if (isDeepStrictEqual(shape, template.shape)) return;
+  if (isSameShape(shape, template.shape)) return;
   const { cpus, memoryMiB, diskMiB } = template.shape;
   throw new OutkeyError(
     'invalid_input',
     `A sandbox from "${template.name}" has that template's size: ${cpus} CPU, ${memoryMiB} MiB of memory, ${diskMiB} MiB of disk.`,
     'Leave the size out, or build the template at the size that you want.',
   );
+}
+
+export function isSameShape(a: Shape, b: Shape): boolean {
+  return a.cpus === b.cpus && a.memoryMiB === b.memoryMiB && a.diskMiB === b.diskMiB;
 }

@@ -7,6 +7,8 @@ import { exists, readSystemFile, writeSystemFile } from '../guest/system-files.t
 import type { Machine } from '../machines/machine.ts';
 
 const FIRST_USER_ID = 1000;
+/** Of /etc/passwd and /etc/group, which are parsed on the daemon's one thread. */
+const MAX_TABLE_BYTES = 128 * 1024;
 
 /** `machine` is booting the image for the first time. */
 export async function furnish(machine: Machine, environment: Record<string, string>): Promise<void> {
@@ -29,8 +31,8 @@ function blame(summary: string, folders: string): (cause: unknown) => never {
 }
 
 async function addAccounts(agent: Agent): Promise<void> {
-  const users = (await readSystemFile(agent, '/etc/passwd')) ?? '';
-  const groups = (await readSystemFile(agent, '/etc/group')) ?? '';
+  const users = (await readSystemFile(agent, '/etc/passwd', MAX_TABLE_BYTES)) ?? '';
+  const groups = (await readSystemFile(agent, '/etc/group', MAX_TABLE_BYTES)) ?? '';
   const shell = (await exists(agent, '/bin/bash')) ? '/bin/bash' : '/bin/sh';
   const taken = new Set([...idsOf(users).values(), ...idsOf(groups).values()]);
   let id = FIRST_USER_ID;
@@ -48,7 +50,7 @@ async function addAccounts(agent: Agent): Promise<void> {
 }
 
 function idsOf(table: string): Map<string, number> {
-  const rows = table.split('\n').map((line) => line.split(':'));
+  const rows = table.split(/\n+/).map((line) => line.split(':'));
   return new Map(rows.map(([name = '', , id]) => [name, Number(id)]));
 }
 

@@ -3,17 +3,23 @@ import { OutkeyError } from '../../core/errors.ts';
 import type { WarmPool } from '../machines/pool.ts';
 import type { TemplateRecord } from '../store/schema.ts';
 import type { Store } from '../store/store.ts';
+import type { Shape } from '../vmm/vmm.ts';
+import { isSameShape } from './fit.ts';
 import { BASE_TEMPLATE, isBuildId } from './template.ts';
 import type { Templates } from './templates.ts';
 
 const MAX_PER_TENANT = 100;
 const MAX_BUILDS_PER_TENANT = 4;
+/** Each size of the built-in image has a folder of its own, and callers choose sizes freely. */
+const MAX_SPARE_SIZES = 4;
 
 interface Surroundings {
   store: Store;
   templates: Templates;
   pool: WarmPool;
   log: Logger;
+  /** The size whose folder is always kept. */
+  usual: Shape;
 }
 
 /** The names of built templates. A build's folder lasts for as long as a name, a sandbox or a caller holds it. */
@@ -23,6 +29,8 @@ export class NamedTemplates {
   #records: TemplateRecord[];
   readonly #holds = new Set<readonly string[]>();
   readonly #builds = new Set<Pick<TemplateRecord, 'tenant' | 'name'>>();
+  /** The other sizes that were used last, the latest at the end. */
+  readonly #sizes = new Set<string>();
   #changes: Promise<unknown> = Promise.resolve();
 
   private constructor(around: Surroundings, records: TemplateRecord[]) {
@@ -96,17 +104,26 @@ export class NamedTemplates {
     });
   }
 
-  /** Removes a build's folder if nothing holds it. A failure leaves that to the next start-up, and fails no operation. */
+  /** Removes the folder that nothing holds, now that `id` was let go. A failure fails no operation. */
   async collect(id: string): Promise<void> {
     const { store, templates, pool, log } = this.#around;
-    if (!isBuildId(id) || this.ids.includes(id) || [...this.#holds].some((hold) => hold.includes(id))) return;
     try {
-      await pool.drop(id);
+      const unused = isBuildId(id) ? id : await this.#sizeDisplacedBy(id);
+      const isHeld = (): boolean => [this.ids, ...this.#holds].some((hold) => hold.some((each) => each === unused));
+      if (unused === undefined || isHeld()) return;
+      await pool.drop(unused);
       // Only a branch can still come to use it, and that one's parent is in the store until the branch is.
-      if (!(await store.hasSandboxOf(id))) await templates.remove(id);
+      if (!(await store.hasSandboxOf(unused)) && !isHeld()) await templates.remove(unused);
     } catch (error) {
       log.warn({ err: error, template: id }, 'an unused template was not removed');
     }
+  }
+
+  async #sizeDisplacedBy(id: string): Promise<string | undefined> {
+    if (isSameShape((await this.#around.templates.get(id)).shape, this.#around.usual)) return undefined;
+    this.#sizes.delete(id);
+    const [oldest = id] = this.#sizes.add(id);
+    return this.#sizes.size > MAX_SPARE_SIZES && this.#sizes.delete(oldest) ? oldest : undefined;
   }
 
   #find(tenant: string, name: string): TemplateRecord | undefined {

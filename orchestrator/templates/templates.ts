@@ -1,8 +1,9 @@
 import { hash } from 'node:crypto';
-import { existsSync } from 'node:fs';
+import { existsSync, renameSync } from 'node:fs';
 import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Root } from '../../broker/authority/ca.ts';
+import { newId } from '../../core/ids.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { Machines } from '../machines/machines.ts';
@@ -36,7 +37,12 @@ export class Templates {
     });
   }
 
-  /** The same, but only if it has been built. */
+  /** What `ensure` would call it. */
+  async idOf(tenant: string, shape: Shape): Promise<string> {
+    return (await this.#plan(tenant, shape)).id;
+  }
+
+  /** The same as `ensure`, but only if it has been built. */
   async find(tenant: string, shape: Shape): Promise<Template | undefined> {
     // A home without templates may have no CA yet, and making one would call the KMS.
     if ((await readdir(this.#sources.directory)).length === 0) return undefined;
@@ -72,7 +78,14 @@ export class Templates {
 
   async remove(id: string): Promise<void> {
     this.#known.delete(id);
-    await rm(join(this.#sources.directory, id), { recursive: true, force: true });
+    const [folder, doomed] = [
+      join(this.#sources.directory, id),
+      join(this.#sources.directory, `${newId('gone')}.partial`),
+    ];
+    if (!existsSync(folder)) return;
+    // In one step, since a caller may ask for this size again at any moment.
+    renameSync(folder, doomed);
+    await rm(doomed, { recursive: true, force: true });
   }
 
   /** At start-up: drops what is half built, and the builds and earlier images that nothing in `used` needs. */

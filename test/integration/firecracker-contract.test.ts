@@ -121,6 +121,13 @@ test('a boot starts last, a load comes first and alone, and both track dirty pag
   expect(JSON.stringify(requests)).not.toMatch(/huge_pages|emit_id/);
 });
 
+test('every drive and the network are rate-limited', async () => {
+  const devices = (await recordRequests()).filter(({ path }) => /^\/(drives|network-interfaces)\//.test(path));
+  const limiters = devices.flatMap(({ body }) => body.rate_limiter ?? [body.rx_rate_limiter, body.tx_rate_limiter]);
+  const limit = { size: expect.any(Number), refill_time: expect.any(Number) };
+  expect(limiters).toMatchObject(Array(4).fill({ bandwidth: limit, ops: limit }));
+});
+
 test("a refusal is passed on in Firecracker's words, and leaves nothing", async () => {
   const { folder, machines, hardware, disk, state } = await openDriver();
   fs.writeFileSync(join(folder, 'requests.jsonl.refuse'), '');

@@ -107,6 +107,23 @@ describe('the VMM', () => {
     expect(readFileSync(`/proc/${vm.pid}/cgroup`, 'utf8')).toContain(`/outkey/${spec.id}\n`);
   });
 
+  test('has a user of its own', async (context) => {
+    const [first, second] = [await start(context), await start(context)];
+    expect(statSync(`/proc/${first.vm.pid}/task`).uid).not.toBe(statSync(`/proc/${second.vm.pid}/task`).uid);
+  });
+
+  test('neither stores nor waits for what its guest pours onto the console', async (context) => {
+    const machine = await start(context);
+    const { directory } = machine.spec;
+    const stored = () =>
+      readdirSync(directory, { recursive: true })
+        .filter((name) => !name.endsWith('disk'))
+        .reduce((sum, name) => sum + statSync(join(directory, name)).size, 0);
+    const before = stored();
+    expect(await sh(machine, 'head -c 100000 /dev/zero >/dev/ttyS0; echo through', 'root')).toBe('through\n');
+    expect(stored()).toBe(before);
+  });
+
   test('sits in a namespace that holds only loopback and the TAP', async (context) => {
     const { vm } = await start(context);
     const devices = readFileSync(`/proc/${vm.pid}/net/dev`, 'utf8').match(/\w+(?=:)/g);

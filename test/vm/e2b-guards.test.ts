@@ -1,4 +1,6 @@
 // Who may call the E2B adapter, and what it makes of bad input.
+import { connect } from 'node:net';
+import { text as readAll } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { Sandbox } from 'e2b';
 import { afterAll, beforeAll, expect, test } from 'vitest';
@@ -62,6 +64,28 @@ test('a sandbox is shut to bad keys, other roles, other policies and other tenan
   expect((await rest(`DELETE /templates/${mine.sandboxID}`)).status).toBe(404);
 });
 
+test("a snapshot's name holds only within its policy, and no call wakes a snapshot", async () => {
+  const both = await world.keyFor('--role', 'operator', '--policy', 'other', '--policy', 'agent');
+  const take = async (name) => (await rest(`POST /sandboxes/${mine.sandboxID}/snapshots`, { name })).body.snapshotID;
+  const [, second] = [await take('app'), await take('app:default')];
+  expect((await rest('GET /snapshots?name=app')).body).toEqual([{ snapshotID: second, names: ['app'] }]);
+  expect((await rest('POST /sandboxes', { templateID: 'app' }, both)).status).toBe(404);
+  expect((await rest('DELETE /templates/app', undefined, both)).status).toBe(404);
+  await expect(world.exec(second, ['true'])).rejects.toThrow('no call wakes it');
+  expect((await rest('DELETE /templates/app')).status).toBe(204);
+});
+
+test('a call to no route, or with no key, is answered and cut off before its body has come', async () => {
+  for (const [path, status] of [
+    ['/nope', 400],
+    ['/sandboxes', 401],
+  ]) {
+    const socket = connect(new URL(world.url).port, '127.0.0.1');
+    socket.write(`POST ${path} HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: 9999\r\n\r\n{`);
+    expect(await readAll(socket)).toContain(`HTTP/1.1 ${status}`);
+  }
+});
+
 test('an access token opens one sandbox, and it, its streams and its URLs end with the key', async () => {
   const options = await world.keyFor('--role', 'admin');
   const sandbox = await Sandbox.connect(mine.sandboxID, options);
@@ -86,6 +110,10 @@ test.each([
   ['POST /sandboxes', { network: { denyOut: ['10.0.0.0/8'] } }, 'denying single addresses'],
   ['POST /sandboxes', { network: { denyOut: ['0.0.0.0/0'], allowOut: ['a.test/x'] } }, 'in allowOut'],
   ['POST /sandboxes', { network: { rules: { 'a.test': [] } } }, 'Give the policy a credential'],
+  ['POST /sandboxes', { network: { denyOut: ['::/0'] } }, 'denying single addresses'],
+  ['POST /sandboxes', { network: { allowOut: ['a.test'] } }, 'more than the policy'],
+  ['POST /sandboxes/any/snapshots', { memory: false }, 'without memory'],
+  ['POST /v2/sandboxes/any/connect', { memoryMB: 1024 }, 'change of size'],
   ['POST /sandboxes', { timeout: -1 }, 'timeout'],
   ['POST /sandboxes', { metadata: { a: 'x'.repeat(40_000) } }, 'at most'],
   ['POST /v3/templates', {}, 'outkey template build'],

@@ -119,7 +119,9 @@ test('a timeout kills or pauses, and only a sandbox that asked for it is woken b
   const { endAt } = await dying.getInfo();
   await dying.connect({ timeoutMs: 1000 });
   expect((await dying.getInfo()).endAt).toEqual(endAt);
-  for (const sandbox of [dying, napping]) await sandbox.setTimeout(1000);
+  for (const sandbox of [napping, dying]) await sandbox.setTimeout(3000);
+  // As when its guest keeps crashing.
+  await world.post(dying.sandboxId, 'pause').catch(() => {});
   await eventually(async () => expect(await world.list()).toMatchObject([{ id: napping.sandboxId, state: 'paused' }]));
   expect(await run(napping, 'echo awake')).toBe('awake');
 });
@@ -128,6 +130,7 @@ test('a pause without memory keeps what was written just before it', async () =>
   const sandbox = await create();
   await run(sandbox, 'echo kept >file; echo lost >/dev/shm/file');
   await sandbox.pause({ keepMemory: false });
+  await expect(sandbox.fork()).rejects.toThrow('without its memory');
   await sandbox.connect();
   expect(await run(sandbox, 'cat file; ls /dev/shm')).toBe('kept');
 });

@@ -4,7 +4,10 @@ import { join } from 'node:path';
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { Connection } from '../../dist/clients/sdk/connection.js';
 import { Outkey, OutkeyError } from '../../dist/clients/sdk/index.js';
+import { Sandbox } from '../../dist/clients/sdk/sandbox.js';
+import { freePorts } from '../support/conda.ts';
 import { eventually } from '../support/eventually.ts';
 import { startGitServer } from '../support/git.ts';
 import { CLI, finish } from '../support/home.ts';
@@ -129,4 +132,13 @@ test('the coding agent calls a model and pushes a branch, with neither key', asy
 test('of three fixes, the branch that passes is kept', async () => {
   const { stdout } = await example('three-fixes.js');
   expect(stdout).toBe(`Kept ${(await world.list()).map(({ id }) => id)}: echo $(($1 + $2))\n\n`);
+});
+
+test('exec gives up at its signal while the daemon cannot be reached', async () => {
+  const [port] = await freePorts(1);
+  const connection = new Connection({ url: `http://127.0.0.1:${port}`, reconnectMs: 1000 });
+  const sandbox = new Sandbox(connection, { id: 'sb-0' });
+  await expect(sandbox.exec('true', { signal: AbortSignal.timeout(50) })).rejects.toMatchObject({
+    name: 'TimeoutError',
+  });
 });

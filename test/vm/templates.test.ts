@@ -351,3 +351,22 @@ test('the warm pool serves a template without a shell, and lets go of it with it
   await world.removeAll();
   await expectNothingLeft();
 }, 600_000);
+
+test('an image with a huge /etc/passwd is refused', async () => {
+  const image = await makeImage([[probe, { name: 'etc/passwd', content: 'a\n'.repeat(1_000_000) }]]);
+  expect((await build('app', '--image', layoutOf(image))).stderr).toContain('more than the 131072 bytes');
+  await expectNothingLeft();
+});
+
+test('of the sizes that no sandbox has, only the last few keep their templates', { timeout: 600_000 }, async () => {
+  const sizes = () =>
+    readdirSync(inHome('templates'))
+      .map((id) => JSON.parse(readFileSync(inHome('templates', id, 'template.json'))).shape.memoryMiB)
+      .filter((size) => size > 256);
+  const kept = await world.create({ memoryMiB: 258 });
+  await world.post(kept, 'pause');
+  for (const memoryMiB of [260, 262, 264, 266, 268])
+    await world.api.call('DELETE', `/v1/sandboxes/${await world.create({ memoryMiB })}`);
+  expect(sizes().sort()).toEqual([258, 262, 264, 266, 268]);
+  expect(await world.sh(kept, 'echo whole')).toBe('whole');
+});

@@ -6,7 +6,7 @@ import { callerLeft } from '../../api/http.ts';
 import type { Actor } from '../../sandbox/actor.ts';
 import type { Sandbox } from '../../sandbox/sandbox.ts';
 import { accessHolder, type SignedUrl, signerOf } from '../access.ts';
-import { type Entries, isPaused } from '../entries.ts';
+import { answersCalls, type Entries } from '../entries.ts';
 import { NotRunning, unsupported } from '../errors.ts';
 
 const ENVD_PORT = '49983';
@@ -40,12 +40,10 @@ export async function identify(
   return { actor, sandbox, user: user || DEFAULT_USER, left: callerLeft(reply) };
 }
 
-/** Any call would wake a paused sandbox, which on E2B only some may do. */
 function findAwake(entries: Entries, actor: Actor, id: string): Sandbox {
   try {
     const sandbox = entries.get(actor, id);
-    const { autoResume, reboots } = entries.of(sandbox);
-    if (!isPaused(sandbox) || (autoResume && !reboots)) return sandbox;
+    if (answersCalls(sandbox)) return sandbox;
   } catch (error) {
     if (codeOf(error) !== 'not_found') throw error;
   }

@@ -12,6 +12,8 @@ import { placeOf, statEntry } from './entry.ts';
 import { path } from './filesystem.ts';
 
 const MAX_WATCHERS = 32;
+/** One that is not polled for this long gives way to a new one. */
+const ABANDONED_MS = 600_000;
 const MAX_WAITING_BYTES = 1024 * 1024;
 
 const watchRequest = z.object({
@@ -27,6 +29,7 @@ interface Watcher {
   stop: AbortController;
   events: object[];
   bytes: number;
+  polledAt: number;
   failure?: unknown;
 }
 
@@ -55,9 +58,14 @@ export function watchService(rpc: Rpc): void {
 
   rpc.unary('CreateWatcher', watchRequest, async (caller, request) => {
     const own = watchers.get(caller.sandbox) ?? new Map<string, Watcher>();
+    for (const [id, { polledAt }] of own)
+      if (own.size >= MAX_WATCHERS && polledAt < Date.now() - ABANDONED_MS) drop(caller, id);
     if (own.size >= MAX_WATCHERS)
       throw new OutkeyError('too_large', `The sandbox has ${MAX_WATCHERS} watchers.`, 'Stop some.');
-    const [watcherId, watcher] = [newId('watch'), { stop: new AbortController(), events: [], bytes: 0 }];
+    const [watcherId, watcher] = [
+      newId('watch'),
+      { stop: new AbortController(), events: [], bytes: 0, polledAt: Date.now() },
+    ];
     watchers.set(caller.sandbox, own.set(watcherId, watcher));
     const source = changes({ ...caller, left: watcher.stop.signal }, request);
     await source.next().catch((error: unknown) => (drop(caller, watcherId), Promise.reject(error)));
@@ -67,7 +75,7 @@ export function watchService(rpc: Rpc): void {
 
   rpc.unary('GetWatcherEvents', byId, async (caller, { watcherId }) => {
     const watcher = find(caller, watcherId);
-    watcher.bytes = 0;
+    Object.assign(watcher, { bytes: 0, polledAt: Date.now() });
     if (watcher.events.length > 0 || !watcher.failure) return { events: watcher.events.splice(0) };
     drop(caller, watcherId);
     throw watcher.failure;
