@@ -9,7 +9,9 @@ const { bin } = JSON.parse(readFileSync('package.json', 'utf8'));
 const TSC = 'node_modules/.bin/tsc';
 if (!existsSync(TSC)) {
   // npm passes --global on to the install that should fetch a git dependency's build tools, which then fetches none.
-  const fix = process.env.npm_config_global ? 'From git, use `npm install -g "$(npm pack URL)"`.' : 'Run `npm ci`.';
+  const fix = process.env.npm_config_global
+    ? 'From git, use `npm install -g "$(npm pack --silent URL)"`.'
+    : 'Run `npm ci`.';
   process.stderr.write(`Outkey cannot be built, since its development dependencies are not installed. ${fix}\n`);
   process.exit(1);
 }

@@ -117,7 +117,7 @@ test('a global install from git, which npm cannot prepare, names a way that work
   const cwd = mkdtempSync(join(folder, 'prefix-'));
   const options = { cwd, env: environment(join(cwd, 'bin')) };
   const install = (source) => run(['npm', 'install', '--global', '--prefix', cwd, source], options);
-  await expect(install(sources['git URL'])).rejects.toThrow('npm install -g "$(npm pack URL)"');
-  await install(await run(['npm', 'pack', sources['git URL']], options));
+  await expect(install(sources['git URL'])).rejects.toThrow('npm install -g "$(npm pack --silent URL)"');
+  await install(await run(['npm', 'pack', '--silent', sources['git URL']], options));
   expect(await run([join(cwd, 'bin/outkey'), '--help'], options)).toContain('template');
 });

@@ -25,7 +25,7 @@ export async function compileProbe(folder) {
 }
 
 /** An entry is a tar header, with its `content`. */
-export function tarOf(entries) {
+function tarOf(entries) {
   const archive = pack();
   for (const { content = '', ...header } of entries) archive.entry(header, header.type ? undefined : content);
   archive.finalize();
