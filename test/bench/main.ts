@@ -5,9 +5,10 @@ import { printJson, printTable, progress } from '../../clients/cli/output.ts';
 import { audit } from './audit.ts';
 import { decisions } from './decisions.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
+import { proxy } from './proxy/rows.ts';
 import { start } from './start.ts';
 
-const BENCHMARKS = { start, lifecycle, scaling, decisions, audit };
+const BENCHMARKS = { start, lifecycle, scaling, decisions, audit, proxy };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));

@@ -1,0 +1,51 @@
+// Outkey's side: two sandboxes on one worker, with every check and the audit log on.
+import assert from 'node:assert/strict';
+import { createReadStream, readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { stringify } from 'yaml';
+import { setSecret } from '../../support/broker.ts';
+import { freePorts } from '../../support/conda.ts';
+
+/** The defaults would refuse this load. The limits are still counted. */
+const LIMITS = { handshakesPerSecond: 1_000_000, auditKiBPerMinute: 16_777_216 };
+
+export async function startOutkey({ home, programs, cores, files, key, originPort }) {
+  home.write('config.yaml', {
+    upstream: { hosts: { localhost: `127.0.0.1:${originPort}` }, ca: files.ca },
+    broker: { workers: 1, limits: LIMITS },
+  });
+  await setSecret(home, 'key', key);
+  const [busy, quiet] = await freePorts(2);
+  const command = [process.execPath, join(import.meta.dirname, 'broker.js')];
+  const program = programs.start('outkey', cores.proxy, command, { env: { OUTKEY_HOME: home.root }, ipc: true });
+  const policies = { busy: policyFor(busy), quiet: policyFor(quiet) };
+  const { env, ca } = await program.ask({ ports: { busy, quiet }, policies });
+  const sandboxAt = (port) => ({ program, port, host: `localhost:${port}`, ca, placeholder: env.API_KEY });
+  return { busy: sandboxAt(busy), quiet: sandboxAt(quiet) };
+}
+
+/** Each answered request must have left its two records. */
+export async function checkAudit(home, requests) {
+  const seen = { starts: 0, ends: 0 };
+  for (const name of readdirSync(home.audit).filter((file) => file.endsWith('.jsonl'))) {
+    for await (const line of createInterface(createReadStream(join(home.audit, name)))) {
+      const { type, secret, status } = JSON.parse(line);
+      if (type === 'start' && secret === 'key') seen.starts += 1;
+      if (type === 'end' && status === 200) seen.ends += 1;
+    }
+  }
+  assert.deepEqual(seen, { starts: requests, ends: requests }, 'The audit log does not match the requests.');
+}
+
+function policyFor(port) {
+  const api = `https://localhost:${port}/v1`;
+  return stringify({
+    credentials: { api: { secret: 'key', env: 'API_KEY', inject: 'bearer' } },
+    rules: [
+      { allow: `GET ${api}/**`, credential: 'api' },
+      { ask: `POST ${api}/refunds`, credential: 'api' },
+      { deny: `${api}/charges/*/dispute` },
+    ],
+  });
+}
