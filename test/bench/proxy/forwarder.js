@@ -7,14 +7,17 @@ import { Pool } from 'undici';
 
 const [{ client, port, originPort, files, key }] = await once(process, 'message');
 const tls = { secureContext: createSecureContext({ ca: readFileSync(files.ca) }), servername: 'localhost' };
-const headersOf = (request) => ({ ...request.headers, authorization: `Bearer ${key}` });
+const endToEnd = ({ connection: _, 'keep-alive': __, ...headers }) => headers;
+const headersOf = (request) => ({ ...endToEnd(request.headers), authorization: `Bearer ${key}` });
 
 const CLIENTS = {
   https() {
     const origin = { host: '127.0.0.1', port: originPort, agent: new Agent({ keepAlive: true, ...tls }) };
     return (request, response) => {
       const options = { ...origin, method: request.method, path: request.url, headers: headersOf(request) };
-      const outgoing = send(options, (reply) => reply.pipe(response.writeHead(reply.statusCode, reply.headers)));
+      const outgoing = send(options, (reply) =>
+        reply.pipe(response.writeHead(reply.statusCode, endToEnd(reply.headers))),
+      );
       request.pipe(outgoing.on('error', () => response.destroy()));
     };
   },
@@ -26,7 +29,7 @@ const CLIENTS = {
         {
           onRequestStart() {},
           onResponseStart(flow, status, headers) {
-            response.writeHead(status, headers).on('drain', () => flow.resume());
+            response.writeHead(status, endToEnd(headers)).on('drain', () => flow.resume());
           },
           onResponseData: (flow, chunk) => response.write(chunk) || flow.pause(),
           onResponseEnd: () => response.end(),

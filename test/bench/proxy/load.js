@@ -4,10 +4,16 @@ import { connect, createSecureContext } from 'node:tls';
 import { Client } from 'undici';
 
 process.once('disconnect', () => process.exit());
-process.on('message', async (job) => process.send(await run(job)));
+let begin;
+// One message opens the connections and the next starts the load, so that the proxy's CPU time can be read between.
+process.on('message', async (message) => {
+  if (message !== 'begin') begin = await prepare(message);
+  process.send(message === 'begin' ? await begin() : 'ready');
+});
 
-async function run({ port, host, ca, placeholder, path, connections, durationMs, pauseMs, reconnects }) {
-  const secureContext = createSecureContext({ ca });
+async function prepare({ port, host, ca, placeholder, path, connections, reconnects, ...timing }) {
+  // Hosts differ in the group that they prefer, and a slow one would hide what the proxy adds to a handshake.
+  const secureContext = createSecureContext({ ca, ecdhCurve: 'X25519' });
   // No session is kept, so each handshake is a full one.
   const dial = (_, done) => {
     const socket = connect({ host: '127.0.0.1', port, servername: 'localhost', secureContext }).setNoDelay(true);
@@ -16,10 +22,12 @@ async function run({ port, host, ca, placeholder, path, connections, durationMs,
   const headers = { host, authorization: `Bearer ${placeholder}`, accept: 'application/json', 'user-agent': 'bench' };
   const request = { method: 'GET', path, headers, reset: reconnects };
   const clients = Array.from({ length: connections }, () => new Client(`https://127.0.0.1:${port}`, { connect: dial }));
-  // The first request opens the connection, and is not timed.
   await Promise.all(clients.map((client) => get(client, { ...request, path: '/v1/small' })));
+  return () => run(clients, request, timing);
+}
 
-  const result = { latenciesMs: [], bytes: 0, untimed: connections };
+async function run(clients, request, { durationMs, pauseMs }) {
+  const result = { latenciesMs: [], bytes: 0 };
   const start = performance.now();
   const loop = async (client) => {
     for (let sent; (sent = performance.now()) < start + durationMs;) {

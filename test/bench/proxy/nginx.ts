@@ -14,6 +14,7 @@ export async function startOrigin(stage) {
   writeFileSync(join(folder, 'bulk'), bulk);
   const server = `
     default_type application/json;
+    keepalive_timeout 600 600;
     if ($http_authorization != "Bearer ${key}") { return 401; }
     location = /v1/small { return 200 '${bulk.toString('latin1', 0, SMALL_BYTES)}'; }
     location = /v1/bulk { alias ${folder}/bulk; }`;

@@ -9,8 +9,10 @@ import { Stage } from './stage.ts';
 
 const ROUNDS = 7;
 const BUSY = { connections: 32, durationMs: 1500 };
-const SINGLE = { connections: 1, durationMs: 1000 };
+const SINGLE = { connections: 1, durationMs: 800 };
 const FORWARDERS = ['https.request', 'undici'];
+const forBoth = (target) => Object.fromEntries(FORWARDERS.map((name) => [name, target]));
+const NEAR_THE_FLOOR = forBoth({ minRatio: 0.8 });
 
 export async function* proxy() {
   const [nginxPath, cores] = [findProgram('nginx'), allowedCores()];
@@ -29,7 +31,7 @@ export async function* proxy() {
 }
 
 async function* throughput(stage) {
-  const figures = await compare(stage, stage.sides, BUSY, { warmUpMs: 4000 });
+  const figures = await compare(stage, stage.sides, BUSY, { warmUpMs: 10_000 });
   const targets = { 'https.request': { minRatio: 1.25 }, mitmproxy: { minRatio: 10 }, 'iron-proxy': { minRatio: 1 } };
   yield* beside(figures, Object.keys(PEERS), 'requests, 32 connections', '/s', ({ perSecond }) => perSecond, targets);
   yield* beside(figures, Object.keys(PEERS), 'CPU time a request', 'µs', ({ cpuUs }) => cpuUs);
@@ -44,13 +46,18 @@ async function* latency(stage) {
   }
 }
 
-const NEAR_THE_FLOOR = Object.fromEntries(FORWARDERS.map((name) => [name, { minRatio: 0.8 }]));
-
-/** A handshake costs the client about as much as the proxy, so the rate alone could hide a difference. */
+/** A handshake costs the client more than the proxy, so the rate alone could hide a difference. */
 async function* handshakes(stage) {
-  const figures = await compare(stage, nodeSides(stage), { ...BUSY, reconnects: true });
+  const figures = await compare(stage, nodeSides(stage), { ...BUSY, reconnects: true }, { warmUpMs: 10_000 });
   yield* beside(figures, FORWARDERS, 'new TLS connections', '/s', ({ perSecond }) => perSecond, NEAR_THE_FLOOR);
-  yield* beside(figures, FORWARDERS, 'CPU time a new connection', 'µs', ({ cpuUs }) => cpuUs);
+  yield* beside(
+    figures,
+    FORWARDERS,
+    'CPU time a new connection',
+    'µs',
+    ({ cpuUs }) => cpuUs,
+    forBoth({ maxRatio: 1.25 }),
+  );
 }
 
 async function* bulk(stage) {
@@ -84,8 +91,10 @@ function nodeSides({ sides }) {
   return Object.fromEntries(['Outkey', ...FORWARDERS].map((name) => [name, sides[name]]));
 }
 
+/** Only Node needs the long warm-up, since its compiler shares the core with the requests. */
 async function compare(stage, sides, job, { warmUpMs = 1000 } = {}) {
-  for (const side of Object.values(sides)) await stage.load(side, { ...job, durationMs: warmUpMs });
+  for (const [name, side] of Object.entries(sides))
+    await stage.load(side, { ...job, durationMs: name in nodeSides(stage) ? warmUpMs : 500 });
   const turns = Object.entries(sides).map(([name, side]) => [name, () => stage.load(side, job)]);
   return interleave(ROUNDS, Object.fromEntries(turns));
 }

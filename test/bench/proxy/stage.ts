@@ -55,14 +55,15 @@ export class Stage {
 
   /** Loads one side, and gives its figures. */
   async load({ program, ...side }, { client = 'main', check, ...job }) {
+    await this.#clients[client].ask({ path: '/v1/small', ...side, ...job });
     const before = program?.cpuUs();
-    const result = await this.#clients[client].ask({ path: '/v1/small', ...side, ...job });
-    const { latenciesMs, untimed, bytes, seconds, tail } = result;
-    const requests = latenciesMs.length + untimed;
-    if (program === this.quiet.program) this.#brokered += requests;
+    const { latenciesMs, bytes, seconds, tail } = await this.#clients[client].ask('begin');
+    const requests = latenciesMs.length;
+    // Each connection was opened with a request of its own.
+    if (program === this.quiet.program) this.#brokered += requests + job.connections;
     check?.(tail);
     return {
-      perSecond: latenciesMs.length / seconds,
+      perSecond: requests / seconds,
       megabytesPerSecond: bytes / 1e6 / seconds,
       p50: percentile(latenciesMs, 0.5),
       p99: percentile(latenciesMs, 0.99),
