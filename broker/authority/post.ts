@@ -1,6 +1,7 @@
 // The authority's own calls. They leave as a guest's requests do, by the same hosts, roots, proxy and address guard.
 import { Readable } from 'node:stream';
 import { fromRawHeaders } from '../credentials/message.ts';
+import { Cutoff } from '../proxy/cutoff.ts';
 import type { Dialer } from '../proxy/dial.ts';
 import type { Outgoing } from '../proxy/forward.ts';
 import { Refusal } from '../proxy/refusal.ts';
@@ -30,18 +31,18 @@ export async function post(
   };
   const head = { headers: fromRawHeaders(Object.entries(fields).flat()), path: target.path, query };
   const upstream = new Upstream(dial, 2);
-  const deadline = new AbortController();
+  const deadline = new Cutoff();
   const fault = (cause: string): Refusal => new Refusal('upstream_failed', `${target.host} ${cause}.`);
-  const timer = setTimeout(() => deadline.abort(fault(`gave no answer in ${DEADLINE_MS / 1000} s`)), DEADLINE_MS);
+  const timer = setTimeout(() => deadline.cut(fault(`gave no answer in ${DEADLINE_MS / 1000} s`)), DEADLINE_MS);
   try {
-    const outgoing = { target, identity, head, body: Readable.from([bytes]), signal: deadline.signal };
+    const outgoing = { target, identity, head, body: Readable.from([bytes]), cutoff: deadline };
     const reply = await upstream.send({ ...outgoing, wantsHttp2: false, isWebSocket: false });
-    let text = '';
-    for await (const chunk of reply.body.setEncoding('utf8')) {
-      if ((text += String(chunk)).length > MAX_REPLY_BYTES)
-        throw fault(`answered with more than ${MAX_REPLY_BYTES} bytes`);
+    let received = Buffer.alloc(0);
+    for await (const chunk of reply.body) {
+      received = Buffer.concat([received, chunk]);
+      if (received.length > MAX_REPLY_BYTES) throw fault(`answered with more than ${MAX_REPLY_BYTES} bytes`);
     }
-    return { status: reply.status, text };
+    return { status: reply.status, text: received.toString() };
   } finally {
     clearTimeout(timer);
     await upstream.destroy();

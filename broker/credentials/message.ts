@@ -44,16 +44,22 @@ export function fromRawHeaders(raw: readonly string[]): Header[] {
 }
 
 export function toRawHeaders(headers: readonly Header[]): string[] {
-  return headers.flatMap(({ spelling, value }) => [spelling, value]);
+  const raw: string[] = [];
+  for (const { spelling, value } of headers) raw.push(spelling, value);
+  return raw;
 }
 
 export function valuesOf(headers: readonly Header[], name: string): string[] {
-  return headers.filter((header) => header.name === name).map(({ value }) => value);
+  const values: string[] = [];
+  for (const header of headers) if (header.name === name) values.push(header.value);
+  return values;
 }
 
 /** The items of a comma-separated field, in lower case. */
 export function tokensOf(headers: readonly Header[], name: string): string[] {
-  const items = valuesOf(headers, name).flatMap((value) => value.toLowerCase().split(','));
+  const values = valuesOf(headers, name);
+  if (values.length === 0) return values;
+  const items = values.join().toLowerCase().split(',');
   return items.map((item) => item.trim()).filter((item) => item !== '');
 }
 
@@ -63,6 +69,10 @@ export function without(headers: readonly Header[], ...names: readonly string[])
 
 export function withHeader(headers: readonly Header[], name: string, value: string): Header[] {
   return [...without(headers, name), { name, spelling: name, value }];
+}
+
+export function withBody<Head extends RequestHead>(head: Head, body: string | undefined): Head {
+  return body === head.body ? head : { ...head, body };
 }
 
 /** Drops what concerns one connection only. `Connection` cannot name the length away. */

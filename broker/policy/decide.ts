@@ -1,9 +1,9 @@
 import { hasFormBody } from './body.ts';
-import { candidatesAmong } from './candidates.ts';
+import { candidatesAmong, type Readings } from './candidates.ts';
 import { type Contents, contentsOf, type Operation } from './contents.ts';
 import { Unreadable } from './fields.ts';
 import { hostMatches, urlOf } from './host.ts';
-import type { Credential, Layer, Limit, Permit, Policy, Request, Rule, Target } from './model.ts';
+import type { Credential, Field, Layer, Limit, Permit, Policy, Request, Rule, Target } from './model.ts';
 import { PROTOCOLS, type Reading } from './operations/protocols.ts';
 import { readingsOf, segmentsOf } from './readings.ts';
 import { type Case, type Finding, restraints, weigh } from './weigh.ts';
@@ -35,21 +35,35 @@ export interface Denied {
   readonly reason: string;
 }
 
-/** The only judge of a request: the proxy and every tool ask here. It has no effects. */
-export function decide(policy: Policy, request: Request, now = Date.now()): Decision {
-  return decideOn(policy, request, contentsOf(request), now);
+/** What a method and URL bring into play in one policy, whatever else the request holds. */
+export interface Docket {
+  readonly policy: Policy;
+  /** Undefined if there are too many. */
+  readonly readings: Readings | undefined;
+  /** The policy's own rules come first, and then each layer's. */
+  readonly candidates: readonly (readonly Rule[])[];
 }
 
-/** For a request that is known by its parts rather than its bytes. */
-export function decideOn(policy: Policy, target: Target, contents: Contents, now = Date.now()): Decision {
-  if (policy.revoked !== undefined) return denied('revoked', `This sandbox's access was revoked: ${policy.revoked}`);
+/** The only judge of a request: the proxy and every tool ask here. It has no effects. */
+export function decide(policy: Policy, request: Request, now = Date.now()): Decision {
+  return decideOn(docketFor(policy, request), request, contentsOf(request), now);
+}
+
+export function docketFor(policy: Policy, target: Target): Docket {
   const readings = readingsOf(target.path)?.map(segmentsOf);
+  const candidates = [policy, ...policy.layers].map(({ rules }) => candidatesAmong(rules, target, readings ?? []));
+  return { policy, readings, candidates };
+}
+
+/** For a request whose docket is at hand, or that is known by its parts rather than its bytes. */
+export function decideOn(docket: Docket, target: Target, contents: Contents, now = Date.now()): Decision {
+  const { policy, readings } = docket;
+  if (policy.revoked !== undefined) return denied('revoked', `This sandbox's access was revoked: ${policy.revoked}`);
   if (!readings) return denied('ambiguous_path', `Servers could read this path in too many ways. ${SEND_PLAINLY}`);
   try {
-    const hearings = [undefined, ...policy.layers].map((layer): Hearing => {
-      const candidates = candidatesAmong((layer ?? policy).rules, target, readings).filter(
-        ({ expiresAt }) => now < (expiresAt ?? Infinity),
-      );
+    const hearings = docket.candidates.map((rules, index): Hearing => {
+      const layer = index === 0 ? undefined : policy.layers[index - 1];
+      const candidates = rules.filter(({ expiresAt }) => now < (expiresAt ?? Infinity));
       const matter = { candidates, readings, contents, operations: operationsFor(candidates, contents) };
       return { layer, matter, finding: weigh(matter) };
     });
@@ -62,14 +76,17 @@ export function decideOn(policy: Policy, target: Target, contents: Contents, now
 }
 
 /** How much of its body `decide` needs. */
-export function readingFor(policy: Policy, request: Request): Reading {
-  const readings = readingsOf(request.path)?.map(segmentsOf) ?? [];
-  const candidates = [policy, ...policy.layers].flatMap(({ rules }) => candidatesAmong(rules, request, readings));
-  const needs = candidates.flatMap(({ conditions, operations }) => [
-    conditions.some(({ part }) => part === 'body' || (part === 'query' && hasFormBody(request))) ? 'body' : 'nothing',
-    operations ? PROTOCOLS[operations.protocol].needs(request) : 'nothing',
-  ]);
-  return (['body', 'git commands'] as const).find((reading) => needs.includes(reading)) ?? 'nothing';
+export function readingFor({ candidates }: Docket, request: Request): Reading {
+  const readsBody = ({ part }: Field): boolean => part === 'body' || (part === 'query' && hasFormBody(request));
+  let reading: Reading = 'nothing';
+  for (const rules of candidates) {
+    for (const { conditions, operations } of rules) {
+      const needs = operations ? PROTOCOLS[operations.protocol].needs(request) : 'nothing';
+      if (needs === 'body' || conditions.some(readsBody)) return 'body';
+      if (needs !== 'nothing') reading = needs;
+    }
+  }
+  return reading;
 }
 
 /** The credentials that some rule sends to `host`, whatever the method, port or path. */

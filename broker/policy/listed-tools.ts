@@ -1,5 +1,5 @@
 import { contentsOf } from './contents.ts';
-import { decideOn } from './decide.ts';
+import { decideOn, docketFor } from './decide.ts';
 import type { Policy, Request, Rule } from './model.ts';
 import { TOOL_CALL } from './operations/mcp.ts';
 
@@ -16,7 +16,7 @@ export function toolFilter(policy: Policy, request: Request): (tool: string) => 
   const { find } = contentsOf(request);
   return (tool) => {
     const call = { protocol: 'mcp', text: `${TOOL_CALL} ${tool}` } as const;
-    return decideOn(lenient, request, { find, operations: () => [call] }).verdict !== 'deny';
+    return decideOn(docketFor(lenient, request), request, { find, operations: () => [call] }).verdict !== 'deny';
   };
 }
 

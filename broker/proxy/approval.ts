@@ -7,6 +7,7 @@ import { type Allowed, describeOperation } from '../policy/decide.ts';
 import { urlOf } from '../policy/host.ts';
 import type { Request } from '../policy/model.ts';
 import { commandLines } from '../policy/operations/git.ts';
+import type { Cutoff } from './cutoff.ts';
 import { Refusal } from './refusal.ts';
 
 const POLL_MS = 200;
@@ -40,7 +41,7 @@ export class WaitingRoom {
   async hold(
     request: Request,
     decision: Allowed,
-    signal: AbortSignal,
+    cutoff: Cutoff,
     note: (verdict: ApprovalNote) => void,
   ): Promise<void> {
     if (this.#held >= MAX_HELD) throw tooMany();
@@ -48,7 +49,7 @@ export class WaitingRoom {
     this.#held += 1;
     try {
       for (let id: string | undefined; ; await sleep(POLL_MS)) {
-        signal.throwIfAborted();
+        cutoff.throwIfCut();
         id ??= await this.#source.ask(fingerprint, question);
         if (id === undefined) throw tooMany();
         const answer = await this.#source.claim(id);

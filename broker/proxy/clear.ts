@@ -1,5 +1,6 @@
 // Everything that can refuse a request: canonicalise → judge → screen keys → ask → lease → count.
 import type { RequestFacts } from '../audit/record.ts';
+import { withBody } from '../credentials/message.ts';
 import { minterFor } from '../credentials/minters.ts';
 import { signsBody } from '../credentials/sigv4.ts';
 import { type Allowed, credentialsFor } from '../policy/decide.ts';
@@ -8,6 +9,7 @@ import type { Credential, Request } from '../policy/model.ts';
 import { TOOL_LIST } from '../policy/operations/mcp.ts';
 import { type CanonicalRequest, canonicalise, type Route } from './canonicalise.ts';
 import { requireAuditBudget, type SandboxContext } from './context.ts';
+import type { Cutoff } from './cutoff.ts';
 import type { GuestReply, GuestRequest } from './downstream.ts';
 import { echoesOf } from './echoes.ts';
 import { screenKeys } from './foreign-keys.ts';
@@ -16,7 +18,7 @@ import { mayHoldKey } from './inspect.ts';
 import { judge } from './judge.ts';
 import { MAX_INSPECTED_BYTES, MAX_KEYED_BODY_BYTES } from './limits.ts';
 import { misplacedPlaceholder } from './observe.ts';
-import { Refusal, unlessAborted } from './refusal.ts';
+import { Refusal } from './refusal.ts';
 import type { ReplyGuard } from './relay.ts';
 import { RequestBody } from './request-body.ts';
 import { askForScannable } from './scannable.ts';
@@ -27,8 +29,8 @@ export interface Incoming {
   readonly request: GuestRequest;
   readonly reply: GuestReply;
   readonly route: Route;
-  /** Aborted with a `Refusal` when the request must end. */
-  readonly signal: AbortSignal;
+  /** Cut when the request must end. */
+  readonly cutoff: Cutoff;
 }
 
 /** A request on its way. The stages fill in what they learn, so that a refusal is recorded with all that was known. */
@@ -36,7 +38,6 @@ export interface Passage extends Incoming {
   readonly facts: RequestFacts;
   read?: { readonly head: Request; readonly body: RequestBody };
   onEnd?: () => void;
-  abort(refusal: Refusal): void;
 }
 
 /** A request that may be sent. Its head holds no secret yet. */
@@ -50,10 +51,11 @@ export interface Cleared extends CanonicalRequest {
 }
 
 export async function clear(sandbox: SandboxContext, passage: Passage): Promise<Cleared> {
-  const { facts, signal } = passage;
+  const { facts, cutoff } = passage;
   const canonical = canonicalise(passage.request, passage.route, passage.reply.switchProtocols !== undefined);
-  const { target } = canonical;
-  const request: Request = { ...target, ...canonical.head };
+  const { target, wantsHttp2, expectsContinue } = canonical;
+  // A spread that is followed by more keys costs V8 a microsecond.
+  const request: Request = Object.assign({}, target, canonical.head);
   const body = new RequestBody(sandbox.inspection, passage, canonical);
   passage.read = { head: request, body };
   Object.assign(facts, target);
@@ -63,7 +65,7 @@ export async function clear(sandbox: SandboxContext, passage: Passage): Promise<
     return { ...canonical, answer: selfService(sandbox, target) };
   }
 
-  facts.findings = await unlessAborted(misplacedPlaceholder(sandbox, request), signal);
+  facts.findings = await cutoff.race(misplacedPlaceholder(sandbox, request));
   const { policy, decision } = await judge(sandbox, passage, request, body);
   requireAuditBudget(sandbox);
   if (decision.rule.answers) return { ...canonical, answer: await tokenAnswer(sandbox, decision.rule.answers) };
@@ -72,27 +74,28 @@ export async function clear(sandbox: SandboxContext, passage: Passage): Promise<
 
   const credentials = credentialsFor(policy, target.host);
   const screened =
-    credentials.length > 0
-      ? await unlessAborted(screen(sandbox, request, body, credentials, decision), signal)
-      : undefined;
+    credentials.length > 0 ? await cutoff.race(screen(sandbox, request, body, credentials, decision)) : undefined;
   if (decision.verdict === 'ask') {
     await sandbox.waitingRoom.hold(
-      { ...request, body: body.known },
+      withBody(request, body.known),
       decision,
-      signal,
+      cutoff,
       (approval) => (facts.approval = approval),
     );
   }
-  const { head = { ...canonical.head, body: body.whole }, ...keys } = screened
-    ? await unlessAborted(screened.lease(), signal)
-    : {};
+  const { head, provision, guard } = screened
+    ? await cutoff.race(screened.lease())
+    : { head: withBody(canonical.head, body.whole) };
   await count(sandbox, decision);
   const listsTools = decision.operations.some(({ protocol, text }) => protocol === 'mcp' && text === TOOL_LIST);
   return {
-    ...canonical,
-    ...keys,
+    target,
     head,
-    isListed: listsTools ? toolFilter(policy, { ...request, body: body.known }) : undefined,
+    wantsHttp2,
+    expectsContinue,
+    provision,
+    guard,
+    isListed: listsTools ? toolFilter(policy, withBody(request, body.known)) : undefined,
   };
 }
 
@@ -107,7 +110,7 @@ async function screen(
   const scope = signingScope(request, wanted, request.host);
   if (body.exists && mayHoldKey(request, credentials)) await body.readWhole(MAX_KEYED_BODY_BYTES);
   if (scope && signsBody(request, scope)) await body.readWhole(MAX_INSPECTED_BYTES);
-  const presented = { ...request, body: body.whole };
+  const presented = withBody(request, body.whole);
   const placeholders = Object.values(await leases.placeholders());
   const { head, hasOwnKey } = screenKeys(presented, { credentials, credential: wanted, permits, placeholders });
   const credential = hasOwnKey ? undefined : wanted;

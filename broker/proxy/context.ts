@@ -13,6 +13,7 @@ import type { PolicyInForce } from './in-force.ts';
 import type { Inspection } from './inspect.ts';
 import type { Leases } from './leases.ts';
 import { Refusal } from './refusal.ts';
+import type { Turns } from './turns.ts';
 import type { Upstream } from './upstream.ts';
 
 export interface SandboxContext {
@@ -25,6 +26,7 @@ export interface SandboxContext {
   readonly inspection: Inspection;
   readonly leaves: Leaves;
   readonly upstream: Upstream;
+  readonly turns: Turns;
   readonly handshakes: TokenBucket;
   readonly newCertificates: TokenBucket;
   /** Tells the operator of a fault that the guest is not shown. */

@@ -22,7 +22,7 @@ export interface GuestReply {
   /** Sends the head now, as an event stream needs. */
   begin(status: number, headers: readonly Header[]): void;
   /** Returns a promise if the guest has fallen behind. */
-  write(chunk: Buffer, signal: AbortSignal): Promise<unknown> | undefined;
+  write(chunk: Buffer): Promise<unknown> | undefined;
   end(tail: Buffer | undefined, trailers: readonly Header[]): void;
   /** Breaks the reply off, so that the guest cannot take a part for the whole. */
   abort(): void;

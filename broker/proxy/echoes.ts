@@ -8,9 +8,16 @@ import type { LeasedCredential } from './inject.ts';
 /** No spelling below takes more bytes than this for each byte that was sent. */
 const MAX_EXPANSION = 8;
 
+/** One spelling of a secret, with the placeholder spelt likewise. */
+export interface Form {
+  readonly needle: Buffer;
+  /** The needle as it would stand in a header, one byte a character. */
+  readonly text: string;
+  readonly replacement: Buffer;
+}
+
 export interface Echoes {
-  /** Each spelling of the secret, with the placeholder spelt likewise. */
-  readonly forms: readonly { readonly needle: Buffer; readonly replacement: Buffer }[];
+  readonly forms: readonly Form[];
   /** At least the longest needle's length, yet a function of the secret's length alone. */
   readonly reach: number;
 }
@@ -84,7 +91,10 @@ function spellOut(credential: Credential, { value, retired, placeholder }: Lease
     }
   }
   return {
-    forms: [...forms].map(([needle, text]) => ({ needle: Buffer.from(needle), replacement: Buffer.from(text) })),
+    forms: [...forms].map(([spelling, replacement]) => {
+      const needle = Buffer.from(spelling);
+      return { needle, text: needle.toString('latin1'), replacement: Buffer.from(replacement) };
+    }),
     reach: MAX_EXPANSION * longest,
   };
 }

@@ -5,33 +5,31 @@ import type { Outcome } from '../audit/record.ts';
 import { type RequestHead, withHeader } from '../credentials/message.ts';
 import { clear, type Cleared, type Incoming, type Passage } from './clear.ts';
 import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import { Cutoff } from './cutoff.ts';
 import { replyFor } from './dialects.ts';
-import { filterTools } from './filter-tools.ts';
 import { Meter } from './meter.ts';
 import { MAX_OBSERVED_BYTES, observedOperations, protocolOf } from './observe.ts';
-import { jsonReply, type Refusal, sendWhole, unlessAborted } from './refusal.ts';
+import { jsonReply, type Refusal, sendWhole } from './refusal.ts';
 import { relay } from './relay.ts';
-import { makeScannable } from './scannable.ts';
 
 /** HTTP/2 would carry a method of any length into the log. */
 const MAX_METHOD_CHARACTERS = 32;
 
 /** Answers one request, and leaves exactly one audit entry for it. */
 export async function exchange(sandbox: SandboxContext, incoming: Incoming): Promise<void> {
-  const { request, route, signal } = incoming;
+  const { request, reply, route } = incoming;
   const facts = newFacts(sandbox, 'port' in route ? route : {});
   facts.method = request.method.slice(0, MAX_METHOD_CHARACTERS) || null;
   facts.path = /^\/[^?#]*/.exec(request.url)?.[0] ?? null;
   // A change of policy ends this request alone, and its connection's failure ends it too.
-  const ended = new AbortController();
-  const passage: Passage = { ...incoming, facts, signal: ended.signal, abort: (refusal) => ended.abort(refusal) };
-  const follow = (): void => ended.abort(signal.reason);
-  if (signal.aborted) follow();
-  signal.addEventListener('abort', follow);
+  const cutoff = new Cutoff();
+  const unwatch = incoming.cutoff.watch((reason) => cutoff.cut(reason));
+  const passage: Passage = { request, reply, route, cutoff, facts };
   try {
+    await sandbox.turns.take(cutoff);
     await answer(sandbox, passage);
   } finally {
-    signal.removeEventListener('abort', follow);
+    unwatch();
     passage.onEnd?.();
     // What is left of the body must not stand in the way of the connection's next request.
     if (request.body) sandbox.inspection.release(request.body.resume());
@@ -43,7 +41,7 @@ async function answer(sandbox: SandboxContext, passage: Passage): Promise<void> 
   let cleared: Cleared;
   try {
     cleared = await clear(sandbox, passage);
-    passage.signal.throwIfAborted();
+    passage.cutoff.throwIfCut();
     const { secret } = cleared.provision ?? {};
     sandbox.ledger.start({ ...facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
   } catch (error) {
@@ -57,14 +55,17 @@ async function answer(sandbox: SandboxContext, passage: Passage): Promise<void> 
 
   const unnamed = passage.read && !facts.operations && protocolOf(passage.read.head) ? passage.read : undefined;
   const meter = new Meter(unnamed ? MAX_OBSERVED_BYTES : 0);
-  const record = (outcome: Outcome): void => {
+  const record = ({ status, error, reason }: Outcome): void => {
     const scrubbed = cleared.guard?.scrubber.count || undefined;
     sandbox.ledger.end(facts.requestId, {
-      ...outcome,
+      status,
+      error,
+      reason,
       // Any other failure may come after the origin has seen the request.
-      ...(outcome.error === 'address_refused' && { verdict: 'deny' }),
+      verdict: error === 'address_refused' ? 'deny' : undefined,
       ...meter.figures,
-      ...(scrubbed && { scrubbed, findings: ['echoed_secret'] }),
+      scrubbed,
+      findings: scrubbed ? ['echoed_secret'] : undefined,
       // By the body as the guest sent it, which holds no secret.
       operations: unnamed && observedOperations({ ...unnamed.head, body: unnamed.body.known ?? meter.kept }),
     });
@@ -77,7 +78,7 @@ async function answer(sandbox: SandboxContext, passage: Passage): Promise<void> 
 
 async function send(
   sandbox: SandboxContext,
-  { request, reply, signal, read }: Passage,
+  { request, reply, cutoff, read }: Passage,
   cleared: Cleared,
   meter: Meter,
 ): Promise<void> {
@@ -87,12 +88,20 @@ async function send(
   const { head, body } = framed((await provision?.fill(cleared.head)) ?? cleared.head, request.body);
   const isWebSocket = reply.switchProtocols !== undefined;
   const identity = provision?.identity;
-  let received = await sandbox.upstream.send({ target, head, body, wantsHttp2, isWebSocket, identity, signal, meter });
+  const received = await sandbox.upstream.send({
+    target,
+    head,
+    body,
+    wantsHttp2,
+    isWebSocket,
+    identity,
+    cutoff,
+    meter,
+  });
   if (received.status === 401 && provision?.credential.mint) {
     sandbox.leases.doubt(provision.credential.source).catch(sandbox.report);
   }
-  if (isListed && received.status === 200) received = filterTools(makeScannable(received, []), isListed);
-  await relay(received, { reply, method: target.method, guard, signal, meter });
+  await relay(received, { reply, method: target.method, guard, isListed, cutoff, meter });
 }
 
 /** A body that was read is sent from memory, with the length that it has now. */
@@ -104,7 +113,7 @@ function framed(head: RequestHead, stream: Readable | undefined): { head: Reques
 
 /** The record comes first, so that whoever sees the refusal finds its entry. */
 async function refuse(
-  { request, reply, read, facts, signal }: Passage,
+  { request, reply, read, facts, cutoff }: Passage,
   refusal: Refusal,
   record: (outcome: Outcome & { error: string; reason: string }) => void,
 ): Promise<void> {
@@ -114,7 +123,7 @@ async function refuse(
   if (!whole) return reply.abort();
   if (whole.awaitsUpload && request.body) {
     // In HTTP/2 the reply is the same stream's other half, which cannot finish first.
-    await unlessAborted(finished(request.body.resume(), { writable: false }), signal).catch(() => {});
+    await cutoff.race(finished(request.body.resume(), { writable: false })).catch(() => {});
   }
   sendWhole(reply, whole);
 }

@@ -1,5 +1,5 @@
 // Takes the tools that a policy would refuse out of an MCP server's list, so that a model does not try them.
-import { Readable } from 'node:stream';
+import { StringDecoder } from 'node:string_decoder';
 import { valuesOf, without } from '../credentials/message.ts';
 import type { Reply } from './forward.ts';
 import { MAX_MESSAGE_BYTES } from './limits.ts';
@@ -13,12 +13,14 @@ type IsListed = (tool: string) => boolean;
 export function filterTools(reply: Reply, isListed: IsListed): Reply {
   const isStream = valuesOf(reply.headers, 'content-type').some((type) => /^text\/event-stream/i.test(type));
   async function* filtered(): AsyncGenerator<Buffer> {
+    const decoder = new StringDecoder();
     let held = '';
-    for await (const chunk of reply.body.setEncoding('utf8')) {
-      held += String(chunk);
+    for await (const chunk of reply.body) {
+      const text = decoder.write(chunk);
+      held += text;
       if (held.length > MAX_MESSAGE_BYTES)
         throw new Refusal('unscannable_reply', `The list of tools exceeds ${MAX_MESSAGE_BYTES} bytes.`);
-      if (!isStream || !/[\r\n]/.test(String(chunk))) continue;
+      if (!isStream || !/[\r\n]/.test(text)) continue;
       let start = 0;
       for (const { index, 0: gap } of held.matchAll(EVENT_END)) {
         yield Buffer.from(filterEvent(held.slice(start, index), isListed) + gap);
@@ -26,10 +28,10 @@ export function filterTools(reply: Reply, isListed: IsListed): Reply {
       }
       held = held.slice(start);
     }
+    held += decoder.end();
     yield Buffer.from(isStream ? held : (filterMessages(held, isListed) ?? held));
   }
-  const body = Readable.from(filtered()).once('close', () => reply.body.destroy());
-  return { ...reply, headers: without(reply.headers, 'content-length', 'etag'), body };
+  return { ...reply, headers: without(reply.headers, 'content-length', 'etag'), body: filtered() };
 }
 
 function filterEvent(event: string, isListed: IsListed): string {

@@ -33,11 +33,12 @@ export function screenKeys(presented: RequestHead, check: KeyCheck): Screened {
   const { head, hasOwnKey } = screenSignature(presented, check);
   if (hasOwnKey) return { head, hasOwnKey };
   const isForeign = (key: string): boolean => key !== '' && !check.placeholders.includes(key);
-  const prefixes = slotsOf(check).flatMap((inject) =>
+  const slots = slotsOf(check);
+  const prefixes = slots.flatMap((inject) =>
     inject.kind === 'header' && inject.name === 'authorization' ? inject.prefix : [],
   );
   const doubtful = authorizationKeys(head, prefixes).filter((keys) => keys.some(isForeign));
-  const injectors = slotsOf(check).map(injectorFor);
+  const injectors = slots.map(injectorFor);
   const declared = injectors.find((injector) => keysIn(injector, head).some(isForeign));
   const slot = doubtful.every((keys) => isOurPair(keys, check)) ? declared?.slot : 'the Authorization header';
   if (check.permits.includes('foreign-keys')) return { head, hasOwnKey: slot !== undefined };

@@ -1,6 +1,5 @@
 // Requests to origins over HTTP/2, for calls that need trailers or two-way streams, and origins that speak nothing else.
 import { type ClientHttp2Session, connect, constants, type IncomingHttpHeaders } from 'node:http2';
-import { Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { LRUCache } from 'lru-cache';
 import type { Header } from '../credentials/message.ts';
@@ -10,6 +9,7 @@ import type { Dialer } from './dial.ts';
 import { type Outgoing, pathOf, type Reply, upstreamFailure } from './forward.ts';
 import { regularFields, toHttp2Fields } from './http2-fields.ts';
 import { MAX_HEAD_BYTES, MAX_IDLE_MS } from './limits.ts';
+import { ReplyBody } from './reply-body.ts';
 
 /** How long an origin is believed when it has turned HTTP/2 down. */
 const RECHECK_MS = 300_000;
@@ -70,9 +70,9 @@ export class Http2Sessions {
 
 /** Sends the request once, and resolves at the head of the final reply. */
 export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): Promise<Reply> {
-  const { target, head, body, signal } = outgoing;
+  const { target, head, body, cutoff } = outgoing;
   return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
+    cutoff.throwIfCut();
     const pseudo = {
       ':method': target.method,
       ':scheme': 'https',
@@ -80,18 +80,13 @@ export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): P
       ':path': pathOf(outgoing),
     };
     const stream = session.request({ ...toHttp2Fields(head.headers), ...pseudo, te: 'trailers' }, { endStream: !body });
-    const onAbort = (): void => void replyBody.destroy(signal.reason as Error);
-    const replyBody = new Readable({
-      read: () => void stream.resume(),
-      destroy(error, done) {
-        signal.removeEventListener('abort', onAbort);
-        body?.unpipe(stream).resume();
-        // With an error it is reset. Without, an upload that was cut short would end as if it were whole.
-        if (!stream.closed) stream.destroy(new Error('The request was abandoned.'));
-        done(error);
-      },
-    }).on('error', reject);
-    signal.addEventListener('abort', onAbort);
+    const close = (reason: Error): void => {
+      body?.unpipe(stream).resume();
+      // With an error it is reset. Without, an upload that was cut short would end as if it were whole.
+      if (!stream.closed) stream.destroy(new Error('The request was abandoned.'));
+      reject(reason);
+    };
+    const replyBody = new ReplyBody({ resume: () => stream.resume(), close }, cutoff);
 
     let trailers: Header[] = [];
     let isWhole = false;
@@ -112,7 +107,7 @@ export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): P
     };
     stream.once('end', () => {
       isWhole = endedOpen;
-      if (isWhole) replyBody.push(null);
+      if (isWhole) replyBody.end();
       else fail();
     });
     stream.once('response', (fields: IncomingHttpHeaders, flags: number, raw: string[] = []) => {
@@ -121,6 +116,7 @@ export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): P
         status: Number(fields[':status']),
         headers: regularFields(raw),
         body: replyBody,
+        abandon: () => replyBody.destroy(),
         trailers: () => trailers,
         isEmpty,
         isHttp2: true,

@@ -1,13 +1,13 @@
-import { type Duplex, PassThrough, Readable } from 'node:stream';
+import { type Duplex, PassThrough, type Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { codeOf } from '../../core/errors.ts';
 import type { Secret } from '../../core/secret.ts';
 import { fromRawHeaders, type Header, type RequestHead, toRawHeaders } from '../credentials/message.ts';
 import type { Target } from '../policy/model.ts';
+import type { Cutoff } from './cutoff.ts';
 import type { Meter } from './meter.ts';
 import { Refusal } from './refusal.ts';
-
-const REPLY_BUFFER_BYTES = 64 * 1024;
+import { ReplyBody } from './reply-body.ts';
 
 export interface Outgoing {
   readonly target: Target;
@@ -17,15 +17,17 @@ export interface Outgoing {
   readonly isWebSocket: boolean;
   /** A client certificate with its key. */
   readonly identity?: Secret | undefined;
-  readonly signal: AbortSignal;
+  readonly cutoff: Cutoff;
   readonly meter?: Meter;
 }
 
 export interface Reply {
   readonly status: number;
   readonly headers: readonly Header[];
-  /** Fails with a `Refusal`. Destroying it drops the connection to the origin. */
-  readonly body: Readable;
+  /** Fails with a `Refusal`. */
+  readonly body: AsyncIterable<Buffer>;
+  /** Drops the connection to the origin, unless the body has ended. */
+  abandon(): void;
   /** Once the body has ended. */
   trailers(): readonly Header[];
   readonly isHttp2?: boolean;
@@ -37,26 +39,19 @@ export interface Reply {
 
 /** Sends the request once, and resolves at the head of the final reply. Redirects are not followed. */
 export function forward(upstream: Dispatcher, outgoing: Outgoing): Promise<Reply> {
-  const { target, head, body, isWebSocket, signal } = outgoing;
+  const { target, head, body, isWebSocket, cutoff } = outgoing;
   return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
     let trailers: Header[] = [];
-    let controller: Dispatcher.DispatchController | undefined;
+    /** Of the connection, while the request has one. */
+    let flow: { abort(reason: Error): void; resume?(): void } | undefined;
     let failure: Error | undefined;
-    const replyBody = new Readable({
-      highWaterMark: REPLY_BUFFER_BYTES,
-      read: () => controller?.resume(),
-      destroy(error, done) {
-        signal.removeEventListener('abort', onAbort);
-        if (!replyBody.readableEnded) {
-          failure = error ?? new Error('The reply was abandoned.');
-          controller?.abort(failure);
-        }
-        done(error);
-      },
-    }).on('error', reject);
-    const onAbort = (): void => void replyBody.destroy(signal.reason as Refusal);
-    signal.addEventListener('abort', onAbort);
+    const close = (reason: Error): void => {
+      failure = reason;
+      flow?.abort(reason);
+      reject(reason);
+    };
+    const replyBody = new ReplyBody({ resume: () => flow?.resume?.(), close }, cutoff);
+    const abandon = (): void => replyBody.destroy();
 
     const options = {
       origin: `${target.scheme}://${target.host}:${target.port}`,
@@ -67,36 +62,37 @@ export function forward(upstream: Dispatcher, outgoing: Outgoing): Promise<Reply
       // undici destroys a body that it is done with. The guest's connection must outlive that, to carry the reply.
       body: body && new PassThrough().on('error', () => {}),
     };
+    // undici's other form of handler would parse each head a second time, into an object that is of no use here.
     upstream.dispatch(options, {
-      onRequestStart(started) {
-        controller = started;
-        if (failure) return started.abort(failure);
+      onConnect(abort) {
+        flow = { abort };
+        if (failure) return abort(failure);
         // Only now, so that a failed dial leaves the body whole for another protocol.
         const copy = options.body;
         if (body && copy) body.pipe(copy).once('close', () => body.unpipe(copy).resume());
         if (outgoing.meter) body?.on('data', outgoing.meter.sent);
       },
-      onRequestUpgrade({ rawHeaders }, status, _, socket) {
-        controller = undefined;
+      onUpgrade(status, rawHeaders, socket) {
+        flow = undefined;
         socket.on('error', () => {});
         if (failure) socket.destroy();
-        resolve({ status, headers: decode(rawHeaders), body: replyBody, trailers: () => [], socket });
+        resolve({ status, headers: decode(rawHeaders), body: replyBody, abandon, trailers: () => [], socket });
         replyBody.destroy();
       },
-      onResponseStart({ rawHeaders }, status) {
-        if (status < 200) return;
-        resolve({ status, headers: decode(rawHeaders), body: replyBody, trailers: () => trailers });
+      onHeaders(status, rawHeaders, resume) {
+        if (flow) flow.resume = resume;
+        if (status >= 200)
+          resolve({ status, headers: decode(rawHeaders), body: replyBody, abandon, trailers: () => trailers });
+        return true;
       },
-      onResponseData(flow, chunk) {
-        if (!replyBody.push(chunk)) flow.pause();
-      },
-      onResponseEnd({ rawTrailers }) {
+      onData: (chunk) => replyBody.push(chunk),
+      onComplete(rawTrailers) {
         trailers = decode(rawTrailers);
-        controller = undefined;
-        replyBody.push(null);
+        flow = undefined;
+        replyBody.end();
       },
-      onResponseError(_, error) {
-        controller = undefined;
+      onError(error) {
+        flow = undefined;
         replyBody.destroy(error instanceof Refusal ? error : upstreamFailure(target.host, error));
       },
     });

@@ -54,7 +54,7 @@ export async function handshake(
   secure.once('end', () => settled || fail(handshakeFailure(undefined, host)));
   secure.once('close', () => {
     clearTimeout(timer);
-    fail(handshakeFailure(undefined, host));
+    if (!settled) fail(handshakeFailure(undefined, host));
   });
   secure.once('secure', () => {
     clearTimeout(timer);

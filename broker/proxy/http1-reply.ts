@@ -27,15 +27,15 @@ export class Http1Reply implements GuestReply {
     this.#writeHead(status, headers).write(NOTHING);
   }
 
-  write(chunk: Buffer, signal: AbortSignal): Promise<unknown> | undefined {
-    return this.#response.write(chunk) ? undefined : once(this.#response, 'drain', { signal });
+  write(chunk: Buffer): Promise<unknown> | undefined {
+    return this.#response.write(chunk) ? undefined : once(this.#response, 'drain');
   }
 
   end(tail: Buffer | undefined, trailers: readonly Header[]): void {
     // Node leaves them out of a reply that is not chunked.
     if (trailers.length > 0)
       this.#response.addTrailers(trailers.map(({ spelling, value }): [string, string] => [spelling, value]));
-    this.#response.end(tail);
+    this.#response.end(tail?.length ? tail : undefined);
   }
 
   abort(): void {
@@ -44,10 +44,9 @@ export class Http1Reply implements GuestReply {
 
   #writeHead(status: number, headers: readonly Header[]): ServerResponse {
     // Once Node has seen a length, it reads Content-Disposition as UTF-8, and then garbles or rejects a file's name.
-    const lengthLast = [
-      ...without(headers, 'content-length'),
-      ...headers.filter(({ name }) => name === 'content-length'),
-    ];
+    const lengthLast = without(headers, 'content-length').concat(
+      headers.filter(({ name }) => name === 'content-length'),
+    );
     this.#response.writeHead(status, STATUS_CODES[status] ?? 'Unknown', toRawHeaders(lengthLast));
     this.status = status;
     return this.#response;

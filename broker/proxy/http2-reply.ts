@@ -35,10 +35,8 @@ export class Http2Reply implements GuestReply {
     this.status = status;
   }
 
-  write(chunk: Buffer, signal: AbortSignal): Promise<unknown> | undefined {
-    return !this.#isOpen || chunk.length === 0 || this.#stream.write(chunk)
-      ? undefined
-      : once(this.#stream, 'drain', { signal });
+  write(chunk: Buffer): Promise<unknown> | undefined {
+    return !this.#isOpen || chunk.length === 0 || this.#stream.write(chunk) ? undefined : once(this.#stream, 'drain');
   }
 
   end(tail: Buffer | undefined, trailers: readonly Header[]): void {

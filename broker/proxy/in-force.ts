@@ -1,9 +1,10 @@
 import type { Policy } from '../policy/model.ts';
+import { Roster } from './roster.ts';
 
 /** A sandbox's policy, and the requests and connections that must end if a new one no longer allows them. */
 export class PolicyInForce {
   #current: Policy;
-  readonly #watchers = new Set<(policy: Policy) => void>();
+  readonly #watchers = new Roster<(policy: Policy) => void>();
 
   constructor(policy: Policy) {
     this.#current = policy;
@@ -15,13 +16,13 @@ export class PolicyInForce {
 
   replace(policy: Policy): void {
     this.#current = policy;
-    for (const review of this.#watchers) review(policy);
+    for (const review of this.#watchers.members) review(policy);
   }
 
   /** `review` is called for each policy after `judgedUnder`, until the returned function is. */
   watch(judgedUnder: Policy, review: (policy: Policy) => void): () => void {
-    this.#watchers.add(review);
+    const unwatch = this.#watchers.add(review);
     if (this.#current !== judgedUnder) review(this.#current);
-    return () => void this.#watchers.delete(review);
+    return unwatch;
   }
 }

@@ -30,10 +30,9 @@ export async function leaseAll(
   const secrets = await Promise.all(
     credentials.map(({ source, mint }) => leases.lease(source, mint && source !== wanted?.source ? 'scrub' : 'send')),
   );
-  return credentials.flatMap((credential, index) => {
-    const secret = secrets[index];
-    return secret ? { credential, secret } : [];
-  });
+  return credentials
+    .map((credential, index) => ({ credential, secret: secrets[index] }))
+    .filter((each): each is LeasedCredential => each.secret !== undefined);
 }
 
 export async function provide(
@@ -44,10 +43,15 @@ export async function provide(
   const secret = sendable(leased, credential.secret, target.host);
   const { certificate } = credential;
   const identity = certificate && sendable(await leases.lease(certificate, 'send'), certificate, target.host).value;
-  const prepared = { credential, secret, identity: identity || undefined };
-  if (!scope) return { ...prepared, fill: (head) => fillSlots(head, slotsFor(presented, credential), secret.value) };
+  const providing = (fill: Provision['fill']): Provision => ({
+    credential,
+    secret,
+    identity: identity || undefined,
+    fill,
+  });
+  if (!scope) return providing((head) => fillSlots(head, slotsFor(presented, credential), secret.value));
   const keys = readAwsKeys(secret.value.reveal());
-  if (keys) return { ...prepared, fill: (head) => sign(head, target, scope, keys) };
+  if (keys) return providing((head) => sign(head, target, scope, keys));
   throw new Refusal(
     'unusable_secret',
     `The secret "${secret.name}" cannot sign. Ask the operator to set it to ${AWS_KEYS_FORM}.`,

@@ -3,8 +3,9 @@ import type { Readable } from 'node:stream';
 import { injectorFor } from '../credentials/kinds.ts';
 import { type RequestHead, tokensOf } from '../credentials/message.ts';
 import type { Credential } from '../policy/model.ts';
+import type { Cutoff } from './cutoff.ts';
 import { MAX_INSPECTED_BYTES_AT_ONCE } from './limits.ts';
-import { Refusal, unlessAborted } from './refusal.ts';
+import { Refusal } from './refusal.ts';
 
 /** Whether the body must be read. It throws for one that must be, and cannot. */
 export function mayHoldKey(head: RequestHead, credentials: readonly Credential[]): boolean {
@@ -27,7 +28,7 @@ export class Inspection {
    * The body, one byte a character. Past `maxBytes` it stops, and puts back what it took.
    * That counts against the sandbox's share until `release`.
    */
-  read(body: Readable, maxBytes: number, signal: AbortSignal): Promise<{ text: string; isWhole: boolean }> {
+  read(body: Readable, maxBytes: number, cutoff: Cutoff): Promise<{ text: string; isWhole: boolean }> {
     this.release(body);
     const reading = new Promise<{ text: string; isWhole: boolean }>((resolve, reject) => {
       let text = '';
@@ -50,7 +51,7 @@ export class Inspection {
         .once('end', () => resolve({ text, isWhole: true }))
         .resume();
     });
-    return unlessAborted(reading, signal);
+    return cutoff.race(reading);
   }
 
   /** Harmless for a body that was not read. */

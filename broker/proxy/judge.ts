@@ -1,5 +1,7 @@
 // Puts a request before the policy, and before each later policy for as long as it lasts.
-import { type Allowed, decide, type Decision, readingFor } from '../policy/decide.ts';
+import { withBody } from '../credentials/message.ts';
+import { contentsOf } from '../policy/contents.ts';
+import { type Allowed, decide, decideOn, type Decision, docketFor, readingFor } from '../policy/decide.ts';
 import type { Policy, Request } from '../policy/model.ts';
 import type { Passage } from './clear.ts';
 import type { SandboxContext } from './context.ts';
@@ -20,21 +22,22 @@ export async function judge(
   body: RequestBody,
 ): Promise<Judged> {
   const policy = inForce.current;
-  const reading = policy.revoked === undefined ? readingFor(policy, head) : 'nothing';
+  const docket = docketFor(policy, head);
+  const reading = policy.revoked === undefined ? readingFor(docket, head) : 'nothing';
   if (reading === 'body') await body.readWhole(MAX_INSPECTED_BYTES);
   if (reading === 'git commands') await body.readStart(MAX_GIT_COMMAND_BYTES);
-  const decision = decide(policy, { ...head, body: body.known });
+  const decision = decideOn(docket, head, contentsOf(withBody(head, body.known)));
   Object.assign(passage.facts, factsOf(policy, decision));
   if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
 
   const review = (next: Policy): void => {
-    const needs = readingFor(next, head);
+    const needs = readingFor(docketFor(next, head), head);
     const isKnown = needs === 'nothing' || body.isKnownWhole || (needs === 'git commands' && body.known !== undefined);
-    const later = isKnown ? decide(next, { ...head, body: body.known }) : undefined;
+    const later = isKnown ? decide(next, withBody(head, body.known)) : undefined;
     if (later && isNoStricter(later, decision)) return;
-    if (later?.verdict === 'deny') passage.abort(new Refusal(later.error, later.reason));
+    if (later?.verdict === 'deny') passage.cutoff.cut(new Refusal(later.error, later.reason));
     else
-      passage.abort(
+      passage.cutoff.cut(
         new Refusal('policy_changed', 'The policy changed while this request was under way. Send it again.'),
       );
   };

@@ -41,9 +41,9 @@ export class Meter {
   }
 
   get figures(): Partial<Outcome> {
-    const counts = { bytesSent: this.#bytesSent, bytesReceived: this.#bytesReceived };
     return {
-      ...counts,
+      bytesSent: this.#bytesSent,
+      bytesReceived: this.#bytesReceived,
       firstByteMs: this.#firstByteMs,
       durationMs: this.#elapsedMs(),
       vendorRequestId: this.#vendorRequestId,

@@ -39,9 +39,10 @@ export function observedOperations(request: Request): string[] | undefined {
 
 /** Writes come first, so that no number of reads can crowd one out. */
 export function recordedOperations(operations: readonly Operation[]): string[] | undefined {
+  if (operations.length === 0) return undefined;
   const texts = operations.map(describeOperation);
   const ordered = [...texts.filter((text) => !isRead(text)), ...texts.filter(isRead)];
-  return ordered.length > 0 ? ordered.slice(0, MAX_RECORDED_OPERATIONS) : undefined;
+  return ordered.slice(0, MAX_RECORDED_OPERATIONS);
 }
 
 /** A guest can dress any write as a read, with a header or field that the server ignores, or by padding the body. */
@@ -57,18 +58,17 @@ export async function misplacedPlaceholder(
   { leases, inForce }: SandboxContext,
   request: Request,
 ): Promise<Finding[] | undefined> {
-  const { credentials } = inForce.current;
-  const slots = request.headers.flatMap(({ name, value }) => (KEY_HEADER.test(name) ? value : []));
+  const bound = credentialsFor(inForce.current, request.host);
+  const others = inForce.current.credentials.filter(({ secret }) => !bound.some((each) => each.secret === secret));
+  if (others.length === 0) return undefined;
+  const slots = request.headers.filter(({ name }) => KEY_HEADER.test(name)).map(({ value }) => value);
   if (request.query)
     slots.push(
       ...[...new URLSearchParams(request.query)].flatMap(([name, value]) =>
         KEY_HEADER.test(name.toLowerCase()) ? value : [],
       ),
     );
-  if (slots.length === 0 || credentials.length === 0) return undefined;
-  const bound = credentialsFor(inForce.current, request.host);
-  const others = credentials.filter(({ secret }) => !bound.some((credential) => credential.secret === secret));
-  if (others.length === 0) return undefined;
+  if (slots.length === 0) return undefined;
   const placeholders = await leases.placeholders().catch((): Record<string, string> => ({}));
   const offered = [...slots, ...authorizationKeys(request, []).flat()].join('\n');
   return others.some(({ secret }) => offered.includes(placeholders[secret] ?? '\0'))

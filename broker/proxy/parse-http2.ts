@@ -10,15 +10,17 @@ import type { Socket } from 'node:net';
 import { codeOf } from '../../core/errors.ts';
 import { type Header, valuesOf, withHeader } from '../credentials/message.ts';
 import { type Destination, newFacts, type SandboxContext } from './context.ts';
+import { Cutoff } from './cutoff.ts';
 import { exchange } from './exchange.ts';
 import { regularFields } from './http2-fields.ts';
 import { Http2Reply } from './http2-reply.ts';
 import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_HEADERS, MAX_STREAMS, SILENCE_TIMEOUT_MS } from './limits.ts';
 import { CLOSED } from './refusal.ts';
+import { Roster } from './roster.ts';
 
 export class Http2Front {
   readonly #sandbox: SandboxContext;
-  readonly #exchanges = new Set<Promise<void>>();
+  readonly #exchanges = new Roster<Promise<void>>();
   readonly #server: Http2Server = createServer({
     // Twice our own limits, so that a request just past those gets a reply and a record.
     maxHeaderListPairs: 2 * MAX_HEADERS,
@@ -77,7 +79,7 @@ export class Http2Front {
 
   /** Resolves once each request has its last record. The caller destroys the sockets. */
   async close(): Promise<void> {
-    await Promise.all(this.#exchanges);
+    await Promise.all(this.#exchanges.members);
   }
 
   #take(
@@ -88,8 +90,8 @@ export class Http2Front {
     route: Destination,
   ): void {
     const reply = new Http2Reply(stream);
-    const ended = new AbortController();
-    const end = (): void => ended.abort(CLOSED);
+    const ended = new Cutoff();
+    const end = (): void => ended.cut(CLOSED);
     stream
       .on('error', end)
       .once('aborted', end)
@@ -102,13 +104,13 @@ export class Http2Front {
       headers: asHttp1(regularFields(raw), fields[':authority']),
       body: flags & constants.NGHTTP2_FLAG_END_STREAM ? undefined : stream,
     };
-    const turn = exchange(this.#sandbox, { request, reply, route, signal: ended.signal })
+    const turn = exchange(this.#sandbox, { request, reply, route, cutoff: ended })
       .catch((error: unknown) => {
         this.#sandbox.report(error);
         reply.abort();
       })
-      .finally(() => this.#exchanges.delete(turn));
-    this.#exchanges.add(turn);
+      .finally(() => leave());
+    const leave = this.#exchanges.add(turn);
   }
 }
 

@@ -5,20 +5,22 @@ import { codeOf } from '../../core/errors.ts';
 import { fromRawHeaders } from '../credentials/message.ts';
 import type { Route } from './canonicalise.ts';
 import { newFacts, type SandboxContext, toRefusal } from './context.ts';
+import { Cutoff } from './cutoff.ts';
 import type { GuestReply, GuestRequest } from './downstream.ts';
 import { exchange } from './exchange.ts';
 import type { Dialled } from './handshake.ts';
 import { Http1Reply, LastReply, WebSocketReply } from './http1-reply.ts';
 import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from './limits.ts';
 import { CLOSED, closeWithRefusal, Refusal } from './refusal.ts';
+import { Roster } from './roster.ts';
 import { openTunnel } from './tunnel.ts';
 import { offersOnlyH2c, stopAtUpgrades, withdrawOffer } from './upgrade.ts';
 
 interface Connection {
   readonly socket: Socket;
   readonly route: Route;
-  /** Aborted with a `Refusal` once nothing more can be read. */
-  readonly ended: AbortController;
+  /** Cut once nothing more can be read. */
+  readonly ended: Cutoff;
   readonly headTimer: NodeJS.Timeout;
   /** `bytesRead` when the last request was done with, to tell a stalled head from an idle connection. */
   idleAtBytes: number;
@@ -31,7 +33,7 @@ export class HttpFront {
   readonly #server: Server;
   readonly #onTunnel: (socket: Socket, dialled: Dialled) => void;
   readonly #connections = new Map<unknown, Connection>();
-  readonly #exchanges = new Set<Promise<void>>();
+  readonly #exchanges = new Roster<Promise<void>>();
 
   constructor(sandbox: SandboxContext, onTunnel: (socket: Socket, dialled: Dialled) => void) {
     this.#sandbox = sandbox;
@@ -55,7 +57,7 @@ export class HttpFront {
     const connection: Connection = {
       socket,
       route,
-      ended: new AbortController(),
+      ended: new Cutoff(),
       headTimer: setTimeout(() => this.#expire(connection), HEAD_TIMEOUT_MS),
       idleAtBytes: 0,
       unanswered: 0,
@@ -68,7 +70,7 @@ export class HttpFront {
 
   async close(): Promise<void> {
     for (const connection of this.#connections.values()) this.#release(connection);
-    await Promise.all(this.#exchanges);
+    await Promise.all(this.#exchanges.members);
   }
 
   #parse(socket: Socket): void {
@@ -80,7 +82,7 @@ export class HttpFront {
 
   #enqueue(message: IncomingMessage, reply: GuestReply): void {
     const connection = this.#connections.get(message.socket);
-    if (!connection || connection.ended.signal.aborted) return;
+    if (!connection || connection.ended.reason) return;
     const { socket, route, ended } = connection;
     if (connection.unanswered >= MAX_PIPELINED) {
       this.#refuse(connection, new Refusal('too_many_pipelined', `More than ${MAX_PIPELINED} requests await replies.`));
@@ -88,25 +90,25 @@ export class HttpFront {
     }
     connection.unanswered += 1;
     const turn = connection.lastExchange
-      .then(() => exchange(this.#sandbox, { request: requestOf(message), reply, route, signal: ended.signal }))
+      .then(() => exchange(this.#sandbox, { request: requestOf(message), reply, route, cutoff: ended }))
       .catch((error: unknown) => {
         this.#sandbox.report(error);
         socket.destroy();
       })
       .finally(() => {
-        this.#exchanges.delete(turn);
+        leave();
         connection.unanswered -= 1;
         connection.idleAtBytes = socket.bytesRead;
-        if (ended.signal.aborted) socket.destroySoon();
+        if (ended.reason) socket.destroySoon();
         else connection.headTimer.refresh();
       });
     connection.lastExchange = turn;
-    this.#exchanges.add(turn);
+    const leave = this.#exchanges.add(turn);
   }
 
   #upgrade(request: IncomingMessage, head: Buffer): void {
     const connection = this.#connections.get(request.socket);
-    if (!connection || connection.ended.signal.aborted) return;
+    if (!connection || connection.ended.reason) return;
     try {
       request.socket.unshift(head);
       // Each way throws if the connection is still carrying an earlier reply.
@@ -126,7 +128,7 @@ export class HttpFront {
 
   #connect(request: IncomingMessage, head: Buffer): void {
     const connection = this.#connections.get(request.socket);
-    if (!connection || connection.ended.signal.aborted) return;
+    if (!connection || connection.ended.reason) return;
     const { socket } = connection;
     try {
       if (connection.unanswered > 0) throw new Refusal('too_many_pipelined', 'CONNECT came before an earlier reply.');
@@ -148,22 +150,22 @@ export class HttpFront {
   /** A request that is under way takes the fault as its own, so that there is one reply and one entry. */
   #end(socket: unknown, refusal: Refusal): void {
     const connection = this.#connections.get(socket);
-    if (!connection || connection.ended.signal.aborted) return;
+    if (!connection || connection.ended.reason) return;
     if (refusal === CLOSED) connection.socket.destroy();
-    else if (connection.unanswered > 0) connection.ended.abort(refusal);
+    else if (connection.unanswered > 0) connection.ended.cut(refusal);
     else this.#refuse(connection, refusal);
   }
 
   #refuse({ socket, route, ended }: Connection, refusal: Refusal, method: string | null = null): void {
     const facts = { ...newFacts(this.#sandbox, 'port' in route ? route : {}), method };
     this.#sandbox.ledger.refusal(facts, { status: refusal.status, error: refusal.error, reason: refusal.message });
-    ended.abort(CLOSED);
+    ended.cut(CLOSED);
     closeWithRefusal(socket, refusal, facts);
   }
 
   #release(connection: Connection): void {
     clearTimeout(connection.headTimer);
-    connection.ended.abort(CLOSED);
+    connection.ended.cut(CLOSED);
     if (this.#connections.get(connection.socket) === connection) this.#connections.delete(connection.socket);
   }
 }

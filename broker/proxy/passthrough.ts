@@ -6,6 +6,7 @@ import { canonicalHost } from '../policy/host.ts';
 import type { Opaque } from '../policy/model.ts';
 import { opaqueFor } from '../policy/opaque.ts';
 import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
+import { Cutoff } from './cutoff.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from './limits.ts';
 import { Meter } from './meter.ts';
 import { CLOSED, Refusal } from './refusal.ts';
@@ -60,13 +61,13 @@ export async function passThrough(
   sandbox.ledger.start(facts);
   const meter = new Meter();
   let refusal: Refusal | undefined;
-  const ended = new AbortController();
+  const ended = new Cutoff();
   const unwatch = sandbox.inForce.watch(sandbox.inForce.current, (policy) => {
     if (!opaqueFor(policy, kind, host, port))
-      ended.abort(new Refusal('policy_changed', 'The policy no longer allows this connection.'));
+      ended.cut(new Refusal('policy_changed', 'The policy no longer allows this connection.'));
   });
   try {
-    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), { signal: ended.signal, meter });
+    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), { cutoff: ended, meter });
   } catch (error) {
     refusal = toRefusal(sandbox, error);
     socket.destroy();

@@ -80,16 +80,6 @@ export const CLOSED = new Refusal(
   'The connection to the client closed before the reply was complete.',
 );
 
-/** `signal` is aborted with a `Refusal`. */
-export function unlessAborted<Value>(promise: Promise<Value>, signal: AbortSignal): Promise<Value> {
-  return new Promise((resolve, reject) => {
-    const onAbort = (): void => reject(signal.reason);
-    if (signal.aborted) onAbort();
-    signal.addEventListener('abort', onAbort);
-    void promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', onAbort));
-  });
-}
-
 export interface Reference {
   readonly rule: string | null;
   readonly requestId: string;

@@ -2,7 +2,9 @@ import type { Duplex } from 'node:stream';
 import { codeOf } from '../../core/errors.ts';
 import { endToEnd, type Header, tokensOf, valuesOf, without } from '../credentials/message.ts';
 import type { Permit } from '../policy/model.ts';
+import type { Cutoff } from './cutoff.ts';
 import type { GuestReply } from './downstream.ts';
+import { filterTools } from './filter-tools.ts';
 import type { Reply } from './forward.ts';
 import type { Meter } from './meter.ts';
 import { Refusal } from './refusal.ts';
@@ -24,31 +26,36 @@ interface Recipient {
   readonly reply: GuestReply;
   readonly method: string;
   readonly guard: ReplyGuard | undefined;
-  readonly signal: AbortSignal;
+  /** For the reply to MCP's `tools/list`. */
+  readonly isListed: ((tool: string) => boolean) | undefined;
+  readonly cutoff: Cutoff;
   readonly meter: Meter;
 }
 
 /** Streams a reply to the guest. The origin's status text is not passed on. */
 export async function relay(received: Reply, to: Recipient): Promise<void> {
   try {
-    await (received.socket ? relayWebSocket(received, received.socket, to) : relayMessage(received, to));
+    if (received.socket) await relayWebSocket(received, received.socket, to);
+    else if (to.isListed && received.status === 200)
+      await relayMessage(filterTools(makeScannable(received, []), to.isListed), to);
+    else await relayMessage(received, to);
   } catch (error) {
-    received.body.destroy();
+    received.abandon();
     received.socket?.destroy();
     if (error instanceof Refusal && received.socket) throw error;
-    to.signal.throwIfAborted();
+    to.cutoff.throwIfCut();
     if (error instanceof Refusal) throw error;
     throw new Refusal('upstream_failed', `The origin's reply is damaged (${codeOf(error) ?? 'no code'}).`);
   }
 }
 
-async function relayMessage(received: Reply, { reply, method, guard, signal, meter }: Recipient): Promise<void> {
+async function relayMessage(received: Reply, { reply, method, guard, cutoff, meter }: Recipient): Promise<void> {
   if (tokensOf(received.headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
     throw new Refusal('upstream_failed', 'The reply has a Transfer-Encoding other than chunked.');
   }
   if (!carriesBody(received, method)) {
     // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
-    received.body.resume();
+    discard(received.body).catch(() => {});
     const fields = fieldsFor(received.headers, guard);
     meter.replied(fields);
     return reply.send(received.status, fields);
@@ -58,9 +65,10 @@ async function relayMessage(received: Reply, { reply, method, guard, signal, met
   const fields = fieldsFor(headers, guard);
   meter.replied(fields);
   reply.begin(status, guard?.scrubber.keepsLength === false ? without(fields, 'content-length') : fields);
-  for await (const chunk of body as AsyncIterable<Buffer>) {
+  for await (const chunk of body) {
     meter.received(chunk);
-    await reply.write(scrubber ? scrubber.push(chunk) : chunk, signal);
+    const drained = reply.write(scrubber ? scrubber.push(chunk) : chunk);
+    if (drained) await cutoff.race(drained);
   }
   reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
 }
@@ -68,7 +76,7 @@ async function relayMessage(received: Reply, { reply, method, guard, signal, met
 async function relayWebSocket(
   { headers }: Reply,
   origin: Duplex,
-  { reply, guard, signal, meter }: Recipient,
+  { reply, guard, cutoff, meter }: Recipient,
 ): Promise<void> {
   if (!reply.switchProtocols || tokensOf(headers, 'upgrade').join() !== 'websocket') {
     throw new Refusal('upstream_failed', 'The origin switched to a protocol that was not asked for.');
@@ -78,7 +86,11 @@ async function relayWebSocket(
   }
   const fields = fieldsFor(headers, guard);
   meter.replied(fields);
-  await splice(reply.switchProtocols(fields), origin, { signal, meter, filter: guard && scrubFrames(guard.scrubber) });
+  await splice(reply.switchProtocols(fields), origin, { cutoff, meter, filter: guard && scrubFrames(guard.scrubber) });
+}
+
+async function discard(body: AsyncIterable<Buffer>): Promise<void> {
+  for await (const _ of body);
 }
 
 function carriesBody({ status, headers, isEmpty, isHttp2 }: Reply, method: string): boolean {
@@ -94,18 +106,21 @@ function bodyScrubber({ headers }: Reply, scrubber: Scrubber): BodyScrubber {
 
 /** The headers or trailers that the guest gets. */
 function fieldsFor(fields: readonly Header[], guard: ReplyGuard | undefined): Header[] {
-  // Alt-Svc would send the client to HTTP/3, which has no way out.
-  const passed = without(endToEnd(fields), 'alt-svc');
-  if (!guard) return passed;
-  const { scrubber, permits } = guard;
-  const dropped = [
-    // A session cookie is as good as the key that earned it.
-    ...(permits.includes('cookies') ? [] : ['set-cookie', 'set-cookie2']),
-    ...(permits.includes('ranges') || !guard.isStrict ? [] : ['accept-ranges']),
-  ];
-  return without(passed, ...dropped).map((field) => {
-    if (field.name === 'content-length') return field;
-    const spelling = scrubber.field(field.spelling);
-    return { name: spelling.toLowerCase(), spelling, value: scrubber.field(field.value) };
-  });
+  const passed = endToEnd(fields).filter(({ name }) => !isWithheld(name, guard));
+  return guard ? passed.map((field) => scrubbed(field, guard.scrubber)) : passed;
+}
+
+function isWithheld(name: string, guard: ReplyGuard | undefined): boolean {
+  // It would send the client to HTTP/3, which has no way out.
+  if (name === 'alt-svc') return true;
+  if (!guard) return false;
+  // A session cookie is as good as the key that earned it.
+  if (name === 'set-cookie' || name === 'set-cookie2') return !guard.permits.includes('cookies');
+  return name === 'accept-ranges' && guard.isStrict && !guard.permits.includes('ranges');
+}
+
+function scrubbed(field: Header, scrubber: Scrubber): Header {
+  if (field.name === 'content-length') return field;
+  const spelling = scrubber.field(field.spelling);
+  return { name: spelling.toLowerCase(), spelling, value: scrubber.field(field.value) };
 }

@@ -1,5 +1,5 @@
 // The scrubber can only find a secret in a reply that is whole and in plain bytes.
-import { pipeline, Readable, type Transform } from 'node:stream';
+import { pipeline, type Transform } from 'node:stream';
 import { createBrotliDecompress, createGunzip, createInflate, type Zlib } from 'node:zlib';
 import { type RequestHead, tokensOf, valuesOf, withHeader, without } from '../credentials/message.ts';
 import type { Permit } from '../policy/model.ts';
@@ -38,17 +38,23 @@ export function makeScannable(reply: Reply, permits: readonly Permit[]): Reply {
   if (!createDecoder) throw unscannable('has a Content-Encoding other than gzip, deflate or br');
   return {
     ...reply,
-    body: Readable.from(decode(reply.body, createDecoder()), { objectMode: false }),
+    body: decode(reply.body, createDecoder()),
     headers: without(headers, 'content-encoding', 'content-length', 'content-md5', 'content-digest'),
   };
 }
 
 /** Memory is bounded by the guest's reading. The ratio bounds the work that a few bytes can cause. */
-async function* decode(body: Readable, decoder: Transform & Zlib): AsyncGenerator<Buffer> {
+async function* decode(body: AsyncIterable<Buffer>, decoder: Transform & Zlib): AsyncGenerator<Buffer> {
   let decodedBytes = 0;
+  let isEmpty = false;
+  async function* encoded(): AsyncGenerator<Buffer> {
+    let last: Buffer | undefined;
+    for await (last of body) yield last;
+    isEmpty = last === undefined;
+  }
   try {
     // A failure on either side surfaces when the decoder is read.
-    for await (const chunk of pipeline(body, decoder, () => {}) as AsyncIterable<Buffer>) {
+    for await (const chunk of pipeline(encoded, decoder, () => {}) as AsyncIterable<Buffer>) {
       decodedBytes += chunk.length;
       if (decodedBytes > Math.max(FREE_DECODED_BYTES, MAX_COMPRESSION_RATIO * decoder.bytesWritten)) {
         throw unscannable(`is compressed to less than 1/${MAX_COMPRESSION_RATIO} of its size`);
@@ -57,7 +63,7 @@ async function* decode(body: Readable, decoder: Transform & Zlib): AsyncGenerato
     }
   } catch (error) {
     // Servers label even an empty body as compressed, and zlib takes that for one cut short.
-    if (body.readableDidRead || !body.readableEnded) throw error;
+    if (!isEmpty) throw error;
   }
 }
 

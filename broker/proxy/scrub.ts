@@ -1,4 +1,6 @@
-import type { Echoes } from './echoes.ts';
+import type { Echoes, Form } from './echoes.ts';
+
+const NOTHING = Buffer.alloc(0);
 
 export interface BodyScrubber {
   /** Takes the next part of the body, and gives what may be sent now. */
@@ -17,13 +19,15 @@ export interface BodyScrubber {
 export class Scrubber implements BodyScrubber {
   /** How many echoes have been replaced. */
   count = 0;
-  #forms: Echoes['forms'];
+  #forms: readonly Form[];
   readonly #reach: number;
-  #held: Buffer = Buffer.alloc(0);
+  #held: Buffer = NOTHING;
 
   constructor(echoes: readonly Echoes[]) {
     // Of two that start at one place, the longer wins.
-    this.#forms = echoes.flatMap(({ forms }) => forms).sort((a, b) => b.needle.length - a.needle.length);
+    this.#forms = echoes
+      .reduce<Form[]>((all, { forms }) => all.concat(forms), [])
+      .sort((a, b) => b.needle.length - a.needle.length);
     this.#reach = Math.max(0, ...echoes.map(({ reach }) => reach));
   }
 
@@ -33,8 +37,9 @@ export class Scrubber implements BodyScrubber {
 
   /** From here on, a placeholder is cut or repeated to the length of what it replaces. */
   keepLengths(): this {
-    this.#forms = this.#forms.map(({ needle, replacement }) => ({
+    this.#forms = this.#forms.map(({ needle, text, replacement }) => ({
       needle,
+      text,
       replacement: Buffer.alloc(needle.length, replacement),
     }));
     return this;
@@ -47,6 +52,7 @@ export class Scrubber implements BodyScrubber {
 
   /** A whole field of the reply's head, one byte a character. */
   field(text: string): string {
+    if (!this.#forms.some((form) => text.includes(form.text))) return text;
     return this.whole(Buffer.from(text, 'latin1')).toString('latin1');
   }
 
@@ -61,7 +67,7 @@ export class Scrubber implements BodyScrubber {
 
   end(): Buffer {
     const rest = this.whole(this.#held);
-    this.#held = Buffer.alloc(0);
+    this.#held = NOTHING;
     return rest;
   }
 

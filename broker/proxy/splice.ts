@@ -1,20 +1,21 @@
 import type { Duplex, Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import type { Cutoff } from './cutoff.ts';
 import { LINGER_MS } from './limits.ts';
 import type { Meter } from './meter.ts';
 import { CLOSED, Refusal } from './refusal.ts';
 
 interface Joint {
-  readonly signal: AbortSignal;
+  readonly cutoff: Cutoff;
   readonly meter: Meter;
   readonly filter?: Transform | undefined;
 }
 
 /**
  * Joins two connections until both directions have ended, or either fails. A side that hangs up is no fault, so it
- * throws only what `filter`, which sees what the origin sends, refuses, or `signal`'s reason if it cut them short.
+ * throws only what `filter`, which sees what the origin sends, refuses, or `cutoff`'s reason if it cut them short.
  */
-export async function splice(guest: Duplex, origin: Duplex, { signal, meter, filter }: Joint): Promise<void> {
+export async function splice(guest: Duplex, origin: Duplex, { cutoff, meter, filter }: Joint): Promise<void> {
   guest.allowHalfOpen = origin.allowHalfOpen = true;
   // Two pipelines listen to each side, which is enough for Node to warn of a leak.
   for (const side of [guest, origin]) side.setMaxListeners(side.getMaxListeners() * 2);
@@ -23,14 +24,12 @@ export async function splice(guest: Duplex, origin: Duplex, { signal, meter, fil
   const onGone = (): void => void (linger = setTimeout(() => origin.destroy(), LINGER_MS));
   guest.once('close', onGone);
   let cause: unknown;
-  const cut = (): void => {
+  const unwatch = cutoff.watch((reason) => {
     // A guest that has hung up is left to the pipelines, which still deliver its last bytes.
-    if (signal.reason === CLOSED) return;
-    cause = signal.reason;
+    if (reason === CLOSED) return;
+    cause = reason;
     for (const side of [guest, origin]) side.destroy();
-  };
-  if (signal.aborted) cut();
-  signal.addEventListener('abort', cut);
+  });
   try {
     const flows = [pipeline(guest, origin), filter ? pipeline(origin, filter, guest) : pipeline(origin, guest)];
     guest.on('data', meter.sent);
@@ -41,7 +40,7 @@ export async function splice(guest: Duplex, origin: Duplex, { signal, meter, fil
     if (filter?.errored instanceof Refusal) throw filter.errored;
   } finally {
     clearTimeout(linger);
-    signal.removeEventListener('abort', cut);
+    unwatch();
     guest.off('close', onGone).destroy();
     origin.destroy();
   }

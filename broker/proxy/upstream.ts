@@ -7,7 +7,7 @@ import { type Dialer, ProtocolRefused } from './dial.ts';
 import { forwardHttp2, Http2Sessions } from './forward-http2.ts';
 import { forward, type Outgoing, type Reply, upstreamFailure } from './forward.ts';
 import { MAX_HEAD_BYTES, MAX_IDLE_MS, SILENCE_TIMEOUT_MS } from './limits.ts';
-import { Refusal, unlessAborted } from './refusal.ts';
+import { Refusal } from './refusal.ts';
 
 /**
  * One sandbox's connections to origins. They are not shared, since an origin may tie state to a connection.
@@ -90,7 +90,7 @@ class Connections {
   }
 
   async #sendHttp2(outgoing: Outgoing): Promise<Reply | undefined> {
-    const session = await unlessAborted(this.#sessions.to(outgoing.target), outgoing.signal);
+    const session = await outgoing.cutoff.race(this.#sessions.to(outgoing.target));
     return (
       session &&
       forwardHttp2(session, outgoing).catch((error: Error) => {

@@ -14,6 +14,7 @@ import { createDialer, type Dialer } from '../proxy/dial.ts';
 import { PolicyInForce } from '../proxy/in-force.ts';
 import { Inspection } from '../proxy/inspect.ts';
 import { Leases } from '../proxy/leases.ts';
+import { Turns } from '../proxy/turns.ts';
 import { Upstream } from '../proxy/upstream.ts';
 import { Leaves } from '../tls/leaves.ts';
 import { TokenBucket } from '../token-bucket.ts';
@@ -68,6 +69,7 @@ export class Worker {
       inspection: new Inspection(),
       leaves: this.#leaves,
       upstream: new Upstream(this.#dialer, 2 * limits.connections),
+      turns: new Turns(),
       handshakes: new TokenBucket(limits.handshakesPerSecond * 2, 2000),
       newCertificates: new TokenBucket(limits.certificatesPerMinute, 60_000),
       report: this.#report,

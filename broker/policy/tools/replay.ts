@@ -2,7 +2,7 @@
 import { groupBy } from '../../../core/group.ts';
 import type { AuditEntry } from '../../audit/entry.ts';
 import type { Contents } from '../contents.ts';
-import { type Decision, decideOn } from '../decide.ts';
+import { type Decision, decideOn, docketFor } from '../decide.ts';
 import { NOTHING } from '../fields.ts';
 import { hostMatches, urlOf } from '../host.ts';
 import type { Policy, Rule, Verdict } from '../model.ts';
@@ -98,7 +98,7 @@ function attempt(policy: Policy, { target, operations }: Logged): { decision: De
       return found;
     },
   };
-  return { decision: decideOn(policy, target, contents), lacks: [...lacks] };
+  return { decision: decideOn(docketFor(policy, target), target, contents), lacks: [...lacks] };
 }
 
 /** The policy as it acts if all that is unknown turns out in a request's favour. */

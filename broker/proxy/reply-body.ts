@@ -1,0 +1,79 @@
+import type { Cutoff } from './cutoff.ts';
+
+const MAX_WAITING_BYTES = 64 * 1024;
+const ABANDONED = new Error('The reply was abandoned.');
+
+interface Source {
+  resume(): void;
+  /** Called once, when the body has been read, has failed or is given up. */
+  close(reason: Error): void;
+}
+
+/**
+ * What has come from an origin and waits for its one reader. Unlike a stream, it hands that over within the tick,
+ * so a reply that arrived in one piece leaves in one write.
+ */
+export class ReplyBody implements AsyncIterable<Buffer> {
+  readonly #source: Source;
+  readonly #unwatch: () => void;
+  #chunks: Buffer[] = [];
+  #bytes = 0;
+  #isWhole = false;
+  #failure: Error | undefined;
+  #wake: (() => void) | undefined;
+
+  constructor(source: Source, cutoff: Cutoff) {
+    cutoff.throwIfCut();
+    this.#source = source;
+    this.#unwatch = cutoff.watch((reason) => this.destroy(reason));
+  }
+
+  /** False asks the source to pause until it is resumed. */
+  push(chunk: Buffer): boolean {
+    this.#chunks.push(chunk);
+    this.#bytes += chunk.length;
+    this.#wake?.();
+    return this.#bytes < MAX_WAITING_BYTES;
+  }
+
+  end(): void {
+    this.#isWhole = true;
+    this.#wake?.();
+  }
+
+  /** The reader gets `reason` in place of whatever is left. */
+  destroy(reason = ABANDONED): void {
+    if (this.#failure) return;
+    this.#failure = reason;
+    this.#unwatch();
+    this.#source.close(reason);
+    this.#wake?.();
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<Buffer> {
+    try {
+      while (!this.#failure) {
+        if (this.#bytes > 0) yield this.#take();
+        else if (this.#isWhole) return;
+        else await this.#more();
+      }
+      throw this.#failure;
+    } finally {
+      this.destroy();
+    }
+  }
+
+  #take(): Buffer {
+    const chunks = this.#chunks;
+    this.#chunks = [];
+    this.#bytes = 0;
+    return (chunks.length === 1 && chunks[0]) || Buffer.concat(chunks);
+  }
+
+  #more(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+      this.#source.resume();
+    });
+  }
+}
