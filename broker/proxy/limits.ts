@@ -8,6 +8,11 @@ export const MAX_PATH_BYTES = 8192;
 export const MAX_PIPELINED = 128;
 /** Requests at once on an HTTP/2 connection. */
 export const MAX_STREAMS = 256;
+/**
+ * What an HTTP/2 stream may send ahead. With half of this or less, curl 7.88 now and then reads past the end of an
+ * upload, and git then waits for ever: https://github.com/git/git/pull/1608
+ */
+export const STREAM_WINDOW_BYTES = 256 * 1024;
 /** Bodies that are read whole: one that could hold a key, one that is judged or signed, and all of a sandbox's at once. */
 export const MAX_KEYED_BODY_BYTES = 1024 * 1024;
 export const MAX_INSPECTED_BYTES = 16 * 1024 * 1024;

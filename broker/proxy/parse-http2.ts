@@ -14,7 +14,14 @@ import { Cutoff } from './cutoff.ts';
 import { exchange } from './exchange.ts';
 import { regularFields } from './http2-fields.ts';
 import { Http2Reply } from './http2-reply.ts';
-import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_HEADERS, MAX_STREAMS, SILENCE_TIMEOUT_MS } from './limits.ts';
+import {
+  HEAD_TIMEOUT_MS,
+  MAX_HEAD_BYTES,
+  MAX_HEADERS,
+  MAX_STREAMS,
+  SILENCE_TIMEOUT_MS,
+  STREAM_WINDOW_BYTES,
+} from './limits.ts';
 import { CLOSED } from './refusal.ts';
 import { Roster } from './roster.ts';
 
@@ -24,7 +31,11 @@ export class Http2Front {
   readonly #server: Http2Server = createServer({
     // Twice our own limits, so that a request just past those gets a reply and a record.
     maxHeaderListPairs: 2 * MAX_HEADERS,
-    settings: { maxConcurrentStreams: MAX_STREAMS, maxHeaderListSize: 2 * MAX_HEAD_BYTES },
+    settings: {
+      maxConcurrentStreams: MAX_STREAMS,
+      maxHeaderListSize: 2 * MAX_HEAD_BYTES,
+      initialWindowSize: STREAM_WINDOW_BYTES,
+    },
     // In megabytes: room for every stream to be waiting on a slow reader.
     maxSessionMemory: 64,
     // nghttp2 refuses some streams without a word to us. Ending the connection instead leaves a record.
@@ -38,6 +49,7 @@ export class Http2Front {
 
   serve(socket: Socket, route: Destination): void {
     this.#server.once('session', (session) => {
+      session.setLocalWindowSize(MAX_STREAMS * STREAM_WINDOW_BYTES);
       let streams = 0;
       let lastSeen = 0;
       const record = (cause: string): void => {
