@@ -7,7 +7,7 @@ import { Pool } from 'undici';
 
 const [{ client, port, originPort, files, key }] = await once(process, 'message');
 const tls = { secureContext: createSecureContext({ ca: readFileSync(files.ca) }), servername: 'localhost' };
-const endToEnd = ({ connection: _, 'keep-alive': __, ...headers }) => headers;
+const endToEnd = ({ connection: _connection, 'keep-alive': _keepAlive, ...headers }) => headers;
 const headersOf = (request) => ({ ...endToEnd(request.headers), authorization: `Bearer ${key}` });
 
 const CLIENTS = {
