@@ -20,7 +20,7 @@ const name = z.string().regex(NAME, NAME_FIX);
 const tenant = z
   .string()
   .regex(/^[a-z\d][a-z\d-]{0,31}$/, 'A tenant has up to 32 lower-case letters, digits and hyphens');
-const scope = z.strictObject({ tenant: tenant.optional() });
+export const scope = z.strictObject({ tenant: tenant.optional() });
 
 const issueBody = scope
   .extend({
@@ -110,9 +110,13 @@ export async function authenticate(services: Services, authorization: string | u
       error instanceof errors.JWTExpired ? 'The token has expired.' : 'This daemon did not issue that token.',
     );
   });
-  const record = await services.access.token(String(payload.jti));
-  if (!record) throw unauthenticated('The token was revoked.');
-  const { id, tenant: owner, name: holder, role, policies, expiresAt } = viewOf(record);
+  return holderOf(services, String(payload.jti));
+}
+
+export async function holderOf({ access }: Services, id: string): Promise<Actor> {
+  const record = await access.token(id);
+  if (!record) throw unauthenticated('The token was revoked, or has expired.');
+  const { tenant: owner, name: holder, role, policies, expiresAt } = viewOf(record);
   return {
     tenant: owner,
     name: `token:${holder}:${id}`,
@@ -122,7 +126,7 @@ export async function authenticate(services: Services, authorization: string | u
   };
 }
 
-function tenantFor(actor: Actor, wanted = actor.tenant): string {
+export function tenantFor(actor: Actor, wanted = actor.tenant): string {
   if (wanted !== actor.tenant) requireHostOwner(actor, 'reach into another tenant');
   return wanted;
 }
