@@ -1,6 +1,7 @@
 import type { Cutoff } from './cutoff.ts';
 
 const MAX_WAITING_BYTES = 64 * 1024;
+const BULK_CHUNK_BYTES = 8 * 1024;
 const ABANDONED = new Error('The reply was abandoned.');
 
 interface Source {
@@ -20,7 +21,7 @@ export class ReplyBody implements AsyncIterable<Buffer> {
   #bytes = 0;
   #isWhole = false;
   #failure: Error | undefined;
-  #wake: (() => void) | undefined;
+  #wake = (): void => {};
 
   constructor(source: Source, cutoff: Cutoff) {
     cutoff.throwIfCut();
@@ -32,13 +33,16 @@ export class ReplyBody implements AsyncIterable<Buffer> {
   push(chunk: Buffer): boolean {
     this.#chunks.push(chunk);
     this.#bytes += chunk.length;
-    this.#wake?.();
-    return this.#bytes < MAX_WAITING_BYTES;
+    const hasRoom = this.#bytes < MAX_WAITING_BYTES;
+    // TLS gives a download in pieces of 16 KiB. Those of one turn are scrubbed and written together.
+    if (!hasRoom || chunk.length < BULK_CHUNK_BYTES) this.#wake();
+    else if (this.#chunks.length === 1) setImmediate(() => this.#wake());
+    return hasRoom;
   }
 
   end(): void {
     this.#isWhole = true;
-    this.#wake?.();
+    this.#wake();
   }
 
   /** The reader gets `reason` in place of whatever is left. */
@@ -47,7 +51,7 @@ export class ReplyBody implements AsyncIterable<Buffer> {
     this.#failure = reason;
     this.#unwatch();
     this.#source.close(reason);
-    this.#wake?.();
+    this.#wake();
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<Buffer> {
