@@ -1,8 +1,9 @@
-// Joins the CLI's own modules into one, since Node takes about a millisecond to load each.
+// Joins the modules that the CLI starts with into one, since Node takes about a millisecond to load each.
+import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 
-/** Nothing else goes in, so that the CLI shares one copy of every class with the code that it loads later. */
-const OWN = /\/dist\/clients\/(cli\/|sdk\/(actor|daemon|transport)\.js)/;
+/** A class must exist once, for the CLI and for the code that it loads later. The SDK's own never pass between them. */
+const isShared = (path) => !path.includes('/dist/clients/') && /^export class /m.test(readFileSync(path, 'utf8'));
 
 export async function bundleCli(entry) {
   const keepApart = {
@@ -11,7 +12,7 @@ export async function bundleCli(entry) {
       if (!importer) return null;
       if (!id.startsWith('.')) return { id, external: true };
       const path = resolve(importer, '..', id);
-      return OWN.test(path) && kind !== 'dynamic-import' ? null : { id: path, external: 'relative' };
+      return kind === 'dynamic-import' || isShared(path) ? { id: path, external: 'relative' } : null;
     },
   };
   // Only now, so that the build can first say that its tools are missing.

@@ -1,5 +1,4 @@
 // Values that must stay out of process lists and scrollback.
-import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
@@ -35,7 +34,9 @@ async function readPiped({ maxBytes, tooLarge }: Wanted): Promise<Secret> {
 
 function ask(prompt: string): Promise<Secret> {
   const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
-  const terminal = createInterface({ input: process.stdin, output: nowhere, terminal: true, historySize: 0 });
+  const terminal = process
+    .getBuiltinModule('node:readline')
+    .createInterface({ input: process.stdin, output: nowhere, terminal: true, historySize: 0 });
   process.stderr.write(`${printable(prompt)} (hidden): `);
   return new Promise((resolve, reject) => {
     terminal.once('line', (line) => {

@@ -1,6 +1,6 @@
 // HTTP to a daemon's socket or port, with the API's errors turned back into `OutkeyError`.
 import { type IncomingMessage, request as requestPlain } from 'node:http';
-import { request as requestSecure } from 'node:https';
+import type { request as requestSecure } from 'node:https';
 import type { Readable } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
 import { codeOf, messageOf, OutkeyError, type ErrorCode } from '../../core/errors.ts';
@@ -49,7 +49,9 @@ export class Transport {
       this.#headers = { 'x-outkey-actor': localActor() };
     } else {
       const { url, token, ca } = daemon;
-      [this.#where, this.#request] = [url.origin, url.protocol === 'https:' ? requestSecure : requestPlain];
+      // Only now, since loading TLS slows the start of every command.
+      this.#request = url.protocol === 'https:' ? process.getBuiltinModule('node:https').request : requestPlain;
+      this.#where = url.origin;
       this.#options = { host: url.hostname.replace(/^\[|\]$/g, ''), port: url.port, ca };
       this.#headers = token ? { authorization: `Bearer ${token.trim()}` } : {};
     }

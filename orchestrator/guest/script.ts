@@ -5,9 +5,9 @@ import type { Agent } from './agent.ts';
 const DEADLINE_MS = patience(120_000);
 
 /** Runs a script only for the pages that it touches. How it ends does not matter, since an image may have no shell. */
-export async function warmUp(agent: Agent, script: string): Promise<void> {
+export async function warmUp(agent: Agent, script: string, user = 'root'): Promise<void> {
   const id = newId('p');
-  await agent.start({ id, command: ['sh', '-c', script], user: 'root', env: {}, unlisted: true });
+  await agent.start({ id, command: ['sh', '-c', script], user, env: {}, unlisted: true });
   for await (const event of agent.output(id, 0, AbortSignal.timeout(DEADLINE_MS))) {
     if (event.type === 'exit') return;
   }

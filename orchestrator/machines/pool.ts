@@ -80,12 +80,14 @@ export class WarmPool {
     }
   }
 
-  /** Runs one command, so that the first real one finds its pages mapped and, under emulation, its code translated. */
+  /** Rehearses a command and a waking, so that the real ones find their pages mapped and their code translated. */
   async #warm(template: Template): Promise<Machine> {
     const machine = await this.#machines.launch(template, template);
     try {
       await machine.wake();
-      await warmUp(machine.agent, 'env true');
+      await warmUp(machine.agent, 'env true', 'user');
+      await machine.vm.freeze();
+      await machine.wake();
       await machine.vm.freeze();
       return machine;
     } catch (error) {

@@ -14,7 +14,7 @@ import { MANIFEST_FILE, templateAt, type Template, type TemplateManifest } from 
 const MIB = 1024 * 1024;
 
 /** What nearly every sandbox runs. Once in the template's page cache, all of them share it. */
-const WARM_UP = 'bash -c true; curl --version';
+const WARM_UP = 'bash -lc true; curl --version';
 
 type Parts = Omit<Hardware, 'shape'>;
 

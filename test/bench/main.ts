@@ -3,12 +3,16 @@ import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import { printJson, printTable, progress } from '../../clients/cli/output.ts';
 import { audit } from './audit.ts';
+import { churn } from './churn.ts';
+import { cli, guest } from './commands.ts';
+import { creation } from './creation.ts';
 import { decisions } from './decisions.ts';
+import { density } from './density.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { proxy } from './proxy/rows.ts';
 import { start } from './start.ts';
 
-const BENCHMARKS = { start, lifecycle, scaling, decisions, audit, proxy };
+const BENCHMARKS = { creation, start, churn, density, lifecycle, scaling, cli, guest, proxy, decisions, audit };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));

@@ -1,5 +1,5 @@
 // The audit commands whose results leave the house.
-import { createPublicKey, type KeyObject } from 'node:crypto';
+import type { KeyObject } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import { type AuditEntry, KINDS } from '../../../broker/audit/entry.ts';
@@ -99,7 +99,7 @@ function homeKey(): Promise<KeyObject> {
 
 function readKey(file: string): KeyObject {
   try {
-    return createPublicKey(readFileSync(file));
+    return process.getBuiltinModule('node:crypto').createPublicKey(readFileSync(file));
   } catch (cause) {
     throw new OutkeyError(
       'invalid_input',
