@@ -42,17 +42,21 @@ const PROGRAMS = {
   'git clone': 'git clone -q --no-local /tmp/origin $(mktemp -d)',
   'npm install': 'cd $(mktemp -d); npm install --offline --no-audit /tmp/package.tgz',
 };
-const FIXTURES = `cd /tmp; mkdir -p package origin/{objects,refs}; echo ref: refs/heads/main >origin/HEAD
-  echo '{"name":"small","version":"1.0.0"}' >package/package.json; tar czf package.tgz package`;
+/** A repository and a package of 100 files each, as a base64 archive. */
+const FIXTURES = `cd /tmp; mkdir package; cd package; for n in {1..99}; do seq $n 200 >$n.js; done
+  echo '{"name":"small","version":"1.0.0"}' >package.json; tar czf ../package.tgz -C .. package
+  git init -q; git add .; git -c user.name=a -c user.email=a@example.test commit -qm first; mv .git ../origin
+  tar czf - -C .. origin package.tgz | base64`;
 
 export async function* guest() {
   const world = await new World().open();
   try {
+    const stdin = await world.sh(await world.create(), FIXTURES);
     for (const [name, script] of Object.entries(PROGRAMS)) {
       const { fresh } = await interleave(3, {
         async fresh() {
           const id = await world.create();
-          await world.sh(id, FIXTURES);
+          await world.sh(id, 'base64 -d | tar xzf - -C /tmp', { stdin });
           const [first, second] = [await time(() => world.sh(id, script)), await time(() => world.sh(id, script))];
           await world.removeAll();
           return { first, second };

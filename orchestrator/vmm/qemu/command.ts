@@ -47,7 +47,8 @@ function machine({ id, shape }: VmSpec): string[] {
   const options: [flag: string, value: string][] = [
     ['-name', id],
     ['-machine', 'microvm,acpi=on,rtc=on,memory-backend=ram'],
-    ['-accel', 'tcg,tb-size=64'],
+    // With less room for translated code, Node's does not fit, and every start of it is as slow as the first.
+    ['-accel', 'tcg,tb-size=128'],
     ['-cpu', 'max,la57=off'],
     ['-smp', `${shape.cpus}`],
     ['-m', memory],
