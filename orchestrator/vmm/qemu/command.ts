@@ -30,12 +30,25 @@ export function bootCommand(spec: VmSpec, kernelArguments: readonly string[]): s
     'mitigations=off',
     ...kernelArguments,
   ];
-  return [...machine(spec), '-kernel', FILES.kernel, '-initrd', FILES.initramfs, '-append', append.join(' ')];
-}
-
-export function restoreCommand(spec: VmSpec): string[] {
+  // Linux never sets up a microvm's legacy PIC, whose first interrupt it now and then takes for a divide error.
   return [
     ...machine(spec),
+    '-machine',
+    'pic=off',
+    '-kernel',
+    FILES.kernel,
+    '-initrd',
+    FILES.initramfs,
+    '-append',
+    append.join(' '),
+  ];
+}
+
+/** `devices` is the saved state, which loads only into a machine that has each device that it names. */
+export function restoreCommand(spec: VmSpec, devices: Buffer): string[] {
+  return [
+    ...machine(spec),
+    ...['-machine', `pic=${devices.includes('i8259') ? 'on' : 'off'}`],
     // The saved state holds devices only, without the sections that a whole migration has.
     ...['-global', 'migration.send-configuration=off', '-machine', 'suppress-vmdesc=on'],
     ...['-S', '-incoming', `file:${FILES.devicesIn}`],

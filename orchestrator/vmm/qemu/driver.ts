@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -51,8 +52,9 @@ export class Qemu implements Vmm {
     return this.#launch(spec, bootCommand(spec, source.arguments), files);
   }
 
-  restore(spec: VmSpec, state: VmState): Promise<Vm> {
-    return this.#launch(spec, restoreCommand(spec), { [FILES.memory]: state.memory, [FILES.devicesIn]: state.devices });
+  async restore(spec: VmSpec, { memory, devices }: VmState): Promise<Vm> {
+    const command = restoreCommand(spec, await readFile(devices));
+    return this.#launch(spec, command, { [FILES.memory]: memory, [FILES.devicesIn]: devices });
   }
 
   async adopt(spec: VmSpec, pid: number): Promise<Vm> {
