@@ -5,6 +5,7 @@ import type { LayerWriter } from './layer.ts';
 import type { Layer } from './manifest.ts';
 
 const ZEROS = Buffer.alloc(BLOCK_BYTES);
+const BATCH_BLOCKS = 128;
 /** These bound what a restore opens and what dead blocks waste, however many snapshots came before. */
 const MAX_INHERITED_LAYERS = 15;
 const MIN_LIVE_SHARE = 0.25;
@@ -39,20 +40,25 @@ export class Packer {
   }
 
   async #pack(blocks: readonly number[]): Promise<void> {
-    for (const run of runsOf(blocks, (block) => block)) {
-      const bytes = await this.#image.read(run[0], run.length);
-      for (const [index, block] of run.entries()) {
-        const content = bytes.subarray(index * BLOCK_BYTES, (index + 1) * BLOCK_BYTES);
-        if (content.equals(ZEROS)) {
-          this.map.set(block, 'zeros');
-          continue;
-        }
-        const digest = hash('sha256', content, 'base64');
-        const known = this.map.get(block);
-        if (known && known !== 'zeros' && known.hash === digest) continue;
-        this.map.set(block, { layer: this.#layer, slot: await this.#writer.add(content), hash: digest });
-      }
+    for (let at = 0; at < blocks.length; at += BATCH_BLOCKS) {
+      const batch = blocks.slice(at, at + BATCH_BLOCKS);
+      // Together, since changed pages lie scattered, and each read is a trip to the thread pool.
+      const contents = await Promise.all([...runsOf(batch, (block) => block)].map((run) => this.#read(run)));
+      for (const [block, content] of contents.flat()) await this.#store(block, content);
     }
+  }
+
+  async #read(run: readonly [number, ...number[]]): Promise<[number, Buffer][]> {
+    const bytes = await this.#image.read(run[0], run.length);
+    return run.map((block, index) => [block, bytes.subarray(index * BLOCK_BYTES, (index + 1) * BLOCK_BYTES)]);
+  }
+
+  async #store(block: number, content: Buffer): Promise<void> {
+    if (content.equals(ZEROS)) return void this.map.set(block, 'zeros');
+    const digest = hash('sha256', content, 'base64');
+    const known = this.map.get(block);
+    if (known && known !== 'zeros' && known.hash === digest) return;
+    this.map.set(block, { layer: this.#layer, slot: await this.#writer.add(content), hash: digest });
   }
 }
 

@@ -118,18 +118,18 @@ export async function* scaling() {
       return time(() => world.post(id, 'pause'));
     }
     const old = await world.create();
-    for (let round = 1; round < 46; round++) await cycle(old, round);
-    let round = 46;
-    const { fiftieth, second } = await interleave(9, {
+    for (let round = 1; round < 40; round++) await cycle(old, round);
+    let round = 40;
+    const { fiftieth, second } = await interleave(21, {
       fiftieth: () => cycle(old, round++),
       async second() {
         const young = await world.create();
         await cycle(young, 1);
-        return cycle(young, 2);
+        return cycle(young, 2).finally(() => world.api.call('DELETE', `/v1/sandboxes/${young}`));
       },
     });
     yield {
-      measure: 'pauses 46 to 54',
+      measure: 'pauses 40 to 60',
       value: fiftieth,
       unit: 'ms',
       beside: 'a second pause',
