@@ -31,7 +31,8 @@ export class ReplyBody implements AsyncIterable<Buffer> {
 
   /** False asks the source to pause until it is resumed. */
   push(chunk: Buffer): boolean {
-    this.#chunks.push(chunk);
+    // A parser that resumes may give an empty one, which must not count as the first.
+    if (chunk.length > 0) this.#chunks.push(chunk);
     this.#bytes += chunk.length;
     const hasRoom = this.#bytes < MAX_WAITING_BYTES;
     // TLS gives a download in pieces of 16 KiB. Those of one turn are scrubbed and written together.

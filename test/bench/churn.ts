@@ -63,7 +63,7 @@ export async function* churn() {
       ['machines', 'VM folders', ''],
     ]) {
       const [baseline, value] = [usage[1] ?? usage[0], usage.at(-1)].map((each) => each[name]);
-      yield { measure: `${measure} after churn`, value, unit, beside: 'after two minutes', baseline };
+      yield { measure: `${measure} after churn`, value, unit, beside: 'after two minutes', baseline, maxRatio: 1 };
     }
   } finally {
     await world.close();

@@ -60,7 +60,7 @@ export async function* creation() {
       baseline: floor.first,
       maxRatio: 1.3,
     };
-    yield { measure: 'create and first command, pool empty', value: miss.first, ...first };
+    yield { measure: 'create and first command, no pool', value: miss.first, ...first };
     yield { measure: 'resume and first command', value: miss.resumed, ...first };
 
     const id = await plain.create();

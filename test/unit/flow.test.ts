@@ -51,6 +51,15 @@ function openBody() {
   return { source, cutoff, body, reader: body[Symbol.asyncIterator]() };
 }
 
+test('a large piece reaches a waiting reader although an empty one came before it', async () => {
+  const { body, reader } = openBody();
+  const next = reader.next();
+  body.push(Buffer.alloc(0));
+  await nextTurn();
+  body.push(Buffer.alloc(16_384));
+  expect((await next).value).toHaveLength(16_384);
+});
+
 test('an origin is paused while its reader is behind', async () => {
   const { source, body, reader } = openBody();
   expect([body.push(Buffer.alloc(40_000)), body.push(Buffer.alloc(40_000))]).toEqual([true, false]);
