@@ -1,7 +1,7 @@
 // How unmodified clients come to trust the broker.
 import type { Agent } from './agent.ts';
 import { subjectHash } from './subject-hash.ts';
-import { exists, readSystemFile, writeSystemFile } from './system-files.ts';
+import { exists, linkSystemFile, readSystemFile, writeSystemFile } from './system-files.ts';
 
 const CERTIFICATE = '/usr/local/share/ca-certificates/outkey.crt';
 const BUNDLE = '/etc/ssl/certs/ca-certificates.crt';
@@ -14,8 +14,8 @@ const MAX_ROOTS_OF_A_NAME = 100;
 /** Does what `update-ca-certificates` would, in a guest that may have neither that nor any other program. */
 export async function installCa(agent: Agent, pem: string): Promise<void> {
   await writeSystemFile(agent, CERTIFICATE, pem);
-  // Debian fills Java's trust store from the files of this folder.
-  await writeSystemFile(agent, '/etc/ssl/certs/outkey.pem', pem);
+  // Debian fills Java's trust store from the links in this folder, and passes over files.
+  await linkSystemFile(agent, '/etc/ssl/certs/outkey.pem', CERTIFICATE);
   for (const folder of ANCHOR_FOLDERS) {
     if (await exists(agent, folder)) await writeSystemFile(agent, `${folder}/outkey.crt`, pem);
   }

@@ -154,3 +154,19 @@ describe('the API', () => {
     });
   });
 });
+
+test("the CA is among the links from which Debian fills Java's trust store", async () => {
+  const found = await world.cli([
+    'run',
+    '--',
+    'find',
+    '/etc/ssl/certs',
+    '-name',
+    'outkey.pem',
+    '-type',
+    'l',
+    '-xtype',
+    'f',
+  ]);
+  expect(found).toBe('/etc/ssl/certs/outkey.pem');
+});
