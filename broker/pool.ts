@@ -21,6 +21,8 @@ export interface PoolOptions {
   readonly config: Config;
   readonly authority: Authority;
   readonly log: Logger;
+  /** Workers send nothing until `serveUntil` says that they may. */
+  readonly isLeased?: boolean;
 }
 
 /** The unprivileged processes that read guests' bytes, and which sandbox each one serves. */
@@ -30,6 +32,7 @@ export class BrokerPool {
   readonly #attachments = new Map<string, Attachment>();
   readonly #closing = new AbortController();
   readonly #timer: NodeJS.Timeout;
+  #until: number;
 
   static async start(options: PoolOptions): Promise<BrokerPool> {
     const pool = new BrokerPool(options);
@@ -45,6 +48,7 @@ export class BrokerPool {
 
   private constructor(options: PoolOptions) {
     this.#options = options;
+    this.#until = options.isLeased ? 0 : Infinity;
     options.authority.journal.report = (error) => options.log.error({ err: error }, 'audit log not written or signed');
     const complain = (error: unknown): void => options.log.error({ err: error }, 'overlays not refreshed');
     this.#timer = setInterval(() => this.refresh().catch(complain), REFRESH_MS).unref();
@@ -97,6 +101,12 @@ export class BrokerPool {
     if (this.#attachments.get(sandbox) === attachment) this.#attachments.delete(sandbox);
   }
 
+  /** Lets the workers send until a `hostTime`. One that misses this stops at the time that it had. */
+  serveUntil(time: number): Promise<unknown> {
+    this.#until = time;
+    return Promise.allSettled(this.#slots.map(async (slot) => (await slot.current).call('serveUntil', this.#until)));
+  }
+
   /** From each worker that answers. */
   async takeTallies(): Promise<Counts[]> {
     const answers = await Promise.allSettled(
@@ -121,10 +131,8 @@ export class BrokerPool {
       (sandbox) => ifServed(this.#attachments.get(sandbox)),
       () => [...this.#attachments.values()].filter(ifServed),
     );
-    return WorkerProcess.start({ upstream: config.upstream, limits: config.broker.limits }, calls, {
-      journal: authority.journal,
-      log,
-    });
+    const settings = { upstream: config.upstream, limits: config.broker.limits, serveUntil: this.#until };
+    return WorkerProcess.start(settings, calls, { journal: authority.journal, log });
   }
 
   #reattachAll(slot: WorkerSlot): void {

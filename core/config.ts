@@ -3,10 +3,11 @@ import { existsSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { availableParallelism, totalmem } from 'node:os';
 import { resolve } from 'node:path';
-import { domainToASCII } from 'node:url';
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
+import { type Endpoint, parseEndpoint, parseListen } from './endpoint.ts';
 import { OutkeyError } from './errors.ts';
+import { type FleetConfig, fleetSchema } from './fleet-config.ts';
 import type { Home } from './home.ts';
 import type { KmsConfig } from './kms/open.ts';
 import { kmsSchema } from './kms/schema.ts';
@@ -57,6 +58,8 @@ export interface Config {
   readonly pool: { readonly size: number };
   /** The most that may run at once. */
   readonly capacity: { readonly sandboxes: number; readonly memoryMiB: number };
+  /** Without it, this machine stands alone. */
+  readonly fleet?: FleetConfig | undefined;
 }
 
 /** A TCP port whose callers bring tokens. */
@@ -91,11 +94,6 @@ export interface BrokerLimits {
   readonly handshakesPerSecond: number;
   readonly certificatesPerMinute: number;
   readonly auditKiBPerMinute: number;
-}
-
-interface Endpoint {
-  readonly host: string;
-  readonly port: number | undefined;
 }
 
 /** A missing or empty file gives the defaults. */
@@ -169,16 +167,8 @@ function configSchema(home: Home): z.ZodType<Config> {
     sandbox: section(sandbox),
     pool: section(mapping({ size: integer(0, 100).default(2) })),
     capacity: section(capacity),
+    fleet: fleetSchema.optional(),
   });
-}
-
-function parseEndpoint(text: string): Endpoint {
-  const [, name = '', port] = /^(\[[\da-f:.]+\]|[^\s:/*@?#]+?)\.?(?::(\d{1,5}))?$/i.exec(text.trim()) ?? [];
-  const host = domainToASCII(name);
-  if (host === '' || Number(port) === 0 || Number(port) > 65_535) {
-    throw invalid(`"${text}" is not a host with an optional port.`, 'Write it like "10.0.0.5:8443" or "[::1]:8443".');
-  }
-  return { host, port: port === undefined ? undefined : Number(port) };
 }
 
 /** The message leaves the text out, since it may hold a password. */
@@ -191,12 +181,6 @@ function parseListener({ listen, cert, key }: { listen?: Endpoint; cert?: string
   if (cert && key) return { listen, tls: { cert, key } };
   if (!cert && !key && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(listen?.host ?? 'localhost')) return { listen };
   throw invalid('Tokens would cross the network in the clear.', 'Give both "cert" and "key", or listen on loopback.');
-}
-
-function parseListen(text: string): Endpoint {
-  const endpoint = parseEndpoint(text);
-  if (endpoint.port !== undefined) return endpoint;
-  throw invalid(`"${text}" has no port.`, 'Write it like 127.0.0.1:9464.');
 }
 
 function parseDomain(text: string): string {

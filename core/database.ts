@@ -1,8 +1,11 @@
 import { closeSync, existsSync, openSync } from 'node:fs';
-import { Kysely, sql, SqliteDialect, type SqliteDatabase } from 'kysely';
+import { Kysely, PostgresAdapter, PostgresDialect, sql, SqliteDialect } from 'kysely';
+import type { PostgresPool, SqliteDatabase, Transaction } from 'kysely';
 import Sqlite from 'libsql';
 import { messageOf, OutkeyError } from './errors.ts';
+import type { FleetConfig } from './fleet-config.ts';
 import { createHome, type Home } from './home.ts';
+import type { PoolOptions } from './postgres.ts';
 
 const BUSY_TIMEOUT_MS = 10_000;
 const NO_CHANGE = { changes: 0, lastInsertRowid: 0 };
@@ -13,8 +16,28 @@ export type Migration = (db: Kysely<unknown>) => Promise<void>;
 /** A connection to the home's state. Each owner of tables narrows it with `migrate`. */
 export type Database = Kysely<unknown>;
 
-export function openDatabase(home: Home): Database {
+/** The fleet's PostgreSQL if there is one, and else the home's SQLite file. */
+export function openDatabase(home: Home, fleet?: Pick<FleetConfig, 'database'>, options: PoolOptions = {}): Database {
   createHome(home);
+  // Under the wrong state, start-up would take the home's VMs and snapshots for leftovers, and remove them.
+  if (fleet && existsSync(home.database)) {
+    const fix = 'Move it into the fleet with `outkey migrate`, or give this node an empty home.';
+    throw new OutkeyError('invalid_config', `config.yaml names a fleet, but ${home.root} has state of its own.`, fix);
+  }
+  if (!fleet && existsSync(home.idFile) && !existsSync(home.database)) {
+    const fix = 'Restore the fleet section of config.yaml, or use an empty home.';
+    throw new OutkeyError('invalid_config', `${home.root} belongs to a fleet, and config.yaml names none.`, fix);
+  }
+  return fleet ? openPostgres(fleet.database, options) : openOwnState(home);
+}
+
+export function openPostgres(url: string, options: PoolOptions = {}): Database {
+  const pool = async (): Promise<PostgresPool> => (await import('./postgres.ts')).openPool(url, options);
+  return new Kysely({ dialect: new PostgresDialect({ pool }) });
+}
+
+/** The home's SQLite file, whatever its configuration says. */
+export function openOwnState(home: Home): Database {
   try {
     const sqlite = openSqlite(home.database);
     sqlite.exec('PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON');
@@ -38,6 +61,37 @@ export function openSqlite(path: string): Sqlite.Database {
   return sqlite;
 }
 
+export function isPostgres<Tables>(db: Kysely<Tables>): boolean {
+  return db.getExecutor().adapter instanceof PostgresAdapter;
+}
+
+/**
+ * A transaction that runs while no other does under any of these names, as all of SQLite's do. `now` is the time by
+ * the one clock that everyone who shares the database has.
+ */
+export function exclusively<Tables, Result>(
+  db: Kysely<Tables>,
+  names: readonly string[],
+  work: (tx: Transaction<Tables>, now: number) => Promise<Result>,
+): Promise<Result> {
+  return db.transaction().execute(async (tx) => {
+    let now = Date.now();
+    // Everyone takes them in the same order, so nobody deadlocks.
+    for (const name of isPostgres(db) ? names.toSorted() : []) {
+      const { rows } = await sql<{ now: Date }>`select clock_timestamp() as now
+        from pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(tx);
+      now = rows[0]?.now.getTime() ?? now;
+    }
+    return work(tx, now);
+  });
+}
+
+/** By the clock that `exclusively` gives. */
+export async function databaseTime<Tables>(db: Kysely<Tables>): Promise<number> {
+  const clock = isPostgres(db) ? await sql<{ now: Date }>`select clock_timestamp() as now`.execute(db) : undefined;
+  return clock?.rows[0]?.now.getTime() ?? Date.now();
+}
+
 export function statements(...texts: string[]): Migration {
   return async (db) => {
     for (const text of texts) await sql.raw(text).execute(db);
@@ -50,7 +104,7 @@ export async function migrate<Tables>(
   owner: string,
   migrations: readonly Migration[],
 ): Promise<Kysely<Tables>> {
-  await db.transaction().execute(async (tx) => {
+  await exclusively(db, ['schema'], async (tx) => {
     await sql`create table if not exists schema_versions (owner text primary key, version integer not null)`.execute(
       tx,
     );

@@ -42,6 +42,14 @@ export class OutkeyError extends Error {
   }
 }
 
+/** A fleet's database gave no answer, so what was asked of it may or may not have happened. */
+export class DatabaseDown extends OutkeyError {
+  constructor(host: string, reason: string, options?: ErrorOptions) {
+    const fix = 'Check that PostgreSQL is up, and fleet.database in config.yaml.';
+    super('unavailable', `The database at ${host} cannot be used: ${reason}.`, fix, options);
+  }
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -11,6 +11,8 @@ export interface Home {
   readonly root: string;
   readonly config: string;
   readonly database: string;
+  /** Holds what tells this home from the others of a fleet. */
+  readonly idFile: string;
   readonly audit: string;
   /** Derived from the log. */
   readonly auditIndex: string;
@@ -36,6 +38,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     root,
     config: join(root, 'config.yaml'),
     database: join(root, 'state.db'),
+    idFile: join(root, 'home.id'),
     audit: join(root, 'audit'),
     auditIndex: join(root, 'audit-index.db'),
     masterKey: join(root, 'master.key'),

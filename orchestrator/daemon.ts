@@ -10,6 +10,7 @@ import { lockFile } from '../core/lock.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { createApi } from './api/server.ts';
 import { listenOnTcp } from './api/tcp.ts';
+import { joinFleet } from './fleet/membership.ts';
 import { Ballast } from './host/ballast.ts';
 import { requireHost } from './host/requirements.ts';
 import { Metrics } from './metrics.ts';
@@ -39,9 +40,10 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   const log = pino({ base: undefined, timestamp: pino.stdTimeFunctions.isoTime }, process.stderr);
   const ballast = new Ballast(join(home.root, 'ballast'));
   await ballast.trim();
-  const database = openDatabase(home);
+  const database = openDatabase(home, config.fleet);
   const services = await openServices({ home, config, image, database, ballast, log });
   const sandboxes = new Sandboxes(services);
+  const membership = services.fleet && (await joinFleet(sandboxes, services.fleet));
   await recover(sandboxes);
   const ports = await Ports.restore(sandboxes);
   const stopTimers = startTimers(sandboxes);
@@ -55,7 +57,10 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   const api = await createApi({ log, sandboxes, ports, metrics, shutDown });
   await api.ready();
   const tcp = await listenOnTcp(api, 'api', services);
-  const e2b = config.e2b.listen && (await (await import('./e2b/server.ts')).serveE2b(sandboxes, database));
+  // In a fleet, any node may come to have a sandbox that was made through it.
+  const e2b =
+    (config.e2b.listen ?? config.fleet) && (await (await import('./e2b/server.ts')).serveE2b(sandboxes, database));
+  await membership?.serve(ports);
   await rm(home.apiSocket, { force: true });
   // The socket's mode is the authentication. The umask already keeps others from connecting.
   await api.listen({ path: home.apiSocket });
@@ -65,6 +70,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
     stopRequested,
     async stop() {
       stopTimers();
+      membership?.stopServing();
       ports.stop();
       e2b?.stop();
       for (const server of [scrapes, tcp]) server?.close().closeAllConnections();
@@ -72,6 +78,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
       await api.close();
       await Promise.all([sandboxes.settled(), services.pool.close()]);
       await services.broker.close();
+      await membership?.leave();
       await services.authority.journal.close();
       await database.destroy();
     },

@@ -53,6 +53,7 @@ const CHECKS: Check[] = [
   { name: 'swap', needs: ['platform'], run: checkSwap },
   { name: 'isolation', needs: ['platform', 'user', 'config'], run: checkIsolation },
   { name: 'vmm', needs: ['platform', 'user', 'config', 'image'], run: checkVmm },
+  { name: 'fleet', needs: ['config'], run: checkFleet },
 ];
 
 export async function examine(home: Home): Promise<Finding[]> {
@@ -120,6 +121,19 @@ async function checkVmm(home: Home): Promise<string> {
   createHome(home);
   const { name, version } = await openVmm(loadConfig(home).vmm, home, requireImage(home.cache));
   return `${name} ${version}`;
+}
+
+async function checkFleet(home: Home): Promise<string> {
+  const { fleet } = loadConfig(home);
+  if (!fleet) return 'none: this machine stands alone';
+  const [{ openPostgres, databaseTime }, { S3Bucket }] = await Promise.all([
+    import('../core/database.ts'),
+    import('../core/bucket.ts'),
+  ]);
+  const database = openPostgres(fleet.database);
+  await databaseTime(database).finally(() => database.destroy());
+  await new S3Bucket(fleet.bucket).probe();
+  return 'the database answers, and the bucket stores, fetches and deletes';
 }
 
 async function checkDisk(home: Home): ReturnType<Check['run']> {

@@ -2,6 +2,7 @@
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { bareHost } from '../core/endpoint.ts';
 import { codeOf, OutkeyError } from '../core/errors.ts';
 import type { Sandboxes } from './sandbox/sandboxes.ts';
 import { STATES } from './sandbox/states.ts';
@@ -77,7 +78,7 @@ export class Metrics {
         () => response.writeHead(500).end(),
       );
     });
-    await once(server.listen(port, host.replace(/^\[|\]$/g, '')), 'listening').catch((cause: unknown) => {
+    await once(server.listen(port, bareHost({ host })), 'listening').catch((cause: unknown) => {
       throw new OutkeyError(
         'invalid_config',
         `Cannot listen on ${host}:${port} (${codeOf(cause)}).`,

@@ -1,5 +1,5 @@
 // Reading the log's files.
-import { closeSync, existsSync, openSync, readdirSync, readSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readdirSync, readSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { AUDIT_VERSION, type AuditRecord } from './record.ts';
 
@@ -50,6 +50,20 @@ export function* linesOf(file: string, from = 0): Generator<Line, void> {
       }
       offset += start || filled.length;
     }
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/** Where a file's last whole line ends, or 0 if there is no file. */
+export function wholeLinesEnd(file: string): number {
+  const size = statSync(file, { throwIfNoEntry: false })?.size ?? 0;
+  if (size === 0) return 0;
+  const fd = openSync(file, 'r');
+  try {
+    const tail = Buffer.allocUnsafe(Math.min(size, CHUNK_BYTES));
+    const read = readSync(fd, tail, 0, tail.length, size - tail.length);
+    return size - tail.length + tail.subarray(0, read).lastIndexOf(NEWLINE) + 1;
   } finally {
     closeSync(fd);
   }

@@ -12,6 +12,8 @@ const TAIL_CHARACTERS = 75;
 export interface Registered {
   readonly id: string;
   readonly checkpoint: string | null;
+  /** For another node's chain: its newest checkpoint, which may cover records that only that node has. */
+  readonly latest?: string | null;
 }
 
 export interface Chain extends Registered {
@@ -77,6 +79,9 @@ export async function verify(chains: Iterable<Chain>, publicKey: KeyObject, expe
     else if (chain.lines) result.records += walk(chain.id, chain.lines, checkpoint, say);
     else if (checkpoint?.records !== 0)
       say('problems', `Its file is missing${checkpoint ? `, with ${checkpoint.records} signed records` : ''}.`);
+    const latest = chain.latest ? await readSigned(chain.latest, publicKey, checkpointSchema) : undefined;
+    const unsent = (latest?.records ?? 0) - (checkpoint?.records ?? 0);
+    if (unsent > 0) say('notices', `${unsent} more signed record(s) are so far only on the node that wrote them.`);
     result.chains += 1;
   }
   if (highest > numbers.size + unvouched) {

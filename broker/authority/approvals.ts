@@ -1,4 +1,5 @@
 // Questions that wait for a person. They are in the store, so that any process of the home can answer one.
+import { exclusively } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import type { Row, Store } from './tables.ts';
@@ -49,9 +50,10 @@ export class Approvals {
     fingerprint: string,
     question: Question,
   ): Promise<{ approval: Approval; isNew: boolean } | undefined> {
-    return this.#store.transaction().execute(async (tx) => {
+    return exclusively(this.#store, [`approvals ${asker.tenant}`], async (tx) => {
       await tx
         .deleteFrom('approvals')
+        .where('tenant', '=', asker.tenant)
         .where('expires_at', '<', new Date(Date.now() - this.#timeoutMs).toISOString())
         .execute();
       const live = await tx

@@ -1,10 +1,13 @@
 import type { Config } from '../../core/config.ts';
 import type { Database } from '../../core/database.ts';
 import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
+import { homeId } from '../../core/home-id.ts';
 import type { Kms } from '../../core/kms/kms.ts';
 import { LocalKms } from '../../core/kms/local.ts';
 import { openKms } from '../../core/kms/open.ts';
 import type { Secret } from '../../core/secret.ts';
+import { AuditArchive } from '../archive/audit-archive.ts';
+import { Parcels } from '../archive/parcels.ts';
 import type { GuestValues } from '../credentials/minter.ts';
 import { secretsOf } from '../credentials/minters.ts';
 import type { Limit, Policy } from '../policy/model.ts';
@@ -16,6 +19,7 @@ import { Chains } from './chains.ts';
 import { guestValuesOf } from './guest-values.ts';
 import { Journal } from './journal.ts';
 import { Keys } from './keys.ts';
+import { takeLock } from './locks.ts';
 import { Outbound } from './outbound.ts';
 import { Overlays } from './overlays.ts';
 import { Policies } from './policies.ts';
@@ -48,6 +52,8 @@ export class Authority {
   readonly journal: Journal;
   readonly outbound: Outbound;
   readonly authorities: CertificateAuthorities;
+  /** Only a fleet has a bucket. */
+  readonly parcels: Parcels | undefined;
   readonly #store: Store;
 
   /** Succeeds while the KMS is down. The caller keeps ownership of `database`. */
@@ -68,13 +74,15 @@ export class Authority {
     this.#store = store;
     this.keys = new Keys(store, kms, previous);
     this.policies = new Policies(store);
-    this.authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey));
+    this.parcels = config.fleet && new Parcels(config.fleet, store, this.keys);
+    const archive = this.parcels && new AuditArchive(store, this.parcels, { writer: homeId(home), folder: home.audit });
+    this.authorities = new CertificateAuthorities(store, this.keys, new LocalKms(home.issuerKey), archive?.writer);
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
     this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
     this.overlays = new Overlays(store);
     this.approvals = new Approvals(store, config.approvals.timeoutSeconds);
     this.journal = new Journal(
-      new Chains(store, home.audit, () => this.signingKey(DEFAULT_TENANT, 'audit')),
+      new Chains(store, home.audit, () => this.signingKey(DEFAULT_TENANT, 'audit'), archive),
       config.audit.rotateMiB,
     );
     this.outbound = new Outbound({ store, config, secrets: this.secrets, journal: this.journal });
@@ -135,12 +143,17 @@ export class Authority {
     };
   }
 
-  signingKey(tenant: string, purpose: 'workloads' | 'audit' | 'api' | 'e2b'): Promise<Buffer> {
+  signingKey(tenant: string, purpose: 'workloads' | 'audit' | 'api' | 'e2b' | 'nodes'): Promise<Buffer> {
     return signingKey(this.#store, this.keys, { tenant, purpose });
   }
 
   reserve(tenant: string, limits: readonly Limit[]): Promise<Excess | undefined> {
     return reserve(this.#store, tenant, limits);
+  }
+
+  /** Waits until no other process that shares the store holds this name. The result lets go of it. */
+  lock(tenant: string, name: string): Promise<() => Promise<void>> {
+    return takeLock(this.#store, { tenant, name });
   }
 
   async #secretsOf(tenant: string): Promise<Map<string, SecretInfo>> {

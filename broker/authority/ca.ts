@@ -1,5 +1,6 @@
 import { hash, randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
+import { exclusively } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { KeyContext, Kms } from '../../core/kms/kms.ts';
 import { KEY_BYTES, seal } from '../../core/kms/seal.ts';
@@ -31,6 +32,7 @@ export class CertificateAuthorities {
   readonly #store: Store;
   readonly #keys: Keys;
   readonly #local: Kms;
+  readonly #homeSuffix: string;
   readonly #issuers = new LRUCache<string, Identity, Trust>({
     max: 1000,
     ttl: RECHECK_MS,
@@ -38,7 +40,9 @@ export class CertificateAuthorities {
     fetchMethod: (_key, _stale, { context }) => this.#currentIssuer(context),
   });
 
-  constructor(store: Store, keys: Keys, local: Kms) {
+  /** Each home of a fleet has a local key of its own, and so intermediates of its own. */
+  constructor(store: Store, keys: Keys, local: Kms, homeId: string | undefined) {
+    this.#homeSuffix = homeId === undefined ? '' : `@${homeId}`;
     this.#store = store;
     this.#keys = keys;
     this.#local = local;
@@ -62,7 +66,12 @@ export class CertificateAuthorities {
     const trust = { tenant, root: importedRootOf(company.cert).id };
     const signer = await this.#signerRow(idOf('root', trust), company);
     const { row } = await this.#newIssuer(trust, company);
-    await this.#store.transaction().execute(async (store) => {
+    await exclusively(this.#store, [`ca ${tenant}`], async (store) => {
+      await store
+        .deleteFrom('certificate_authorities')
+        .where('tenant', '=', tenant)
+        .where('role', 'like', `${idOf('intermediate', trust).role}@%`)
+        .execute();
       await save(store, { ...signer, generation: ((await latestOf(store, tenant))?.generation ?? 0) + 1 });
       await save(store, row);
     });
@@ -82,7 +91,7 @@ export class CertificateAuthorities {
 
   /** One that cannot be opened, as after a move to another machine, is simply replaced. */
   async #storedIssuer(trust: Trust): Promise<Identity | undefined> {
-    const row = await this.#find(idOf('intermediate', trust));
+    const row = await this.#find(this.#issuerId(trust));
     const key = row && (await this.#local.unwrap(contextOf(row), row.wrapped_key).catch(() => undefined));
     return row && key && identityOf(row, key);
   }
@@ -102,7 +111,7 @@ export class CertificateAuthorities {
   async #newIssuer(trust: Trust, signer: Identity): Promise<{ issuer: Identity; row: CaRow }> {
     const { createIntermediate } = await import('../tls/certificates.ts');
     const issuer = await createIntermediate(signer);
-    const id = idOf('intermediate', trust);
+    const id = this.#issuerId(trust);
     const key = randomBytes(KEY_BYTES);
     return { issuer, row: rowOf(id, issuer, key, await this.#local.wrap(contextOf(id), key)) };
   }
@@ -128,6 +137,10 @@ export class CertificateAuthorities {
   async #signerRow(id: CaId, identity: Identity): Promise<CaRow> {
     const { key, wrapped } = await this.#keys.generate(contextOf(id));
     return rowOf(id, identity, key, wrapped);
+  }
+
+  #issuerId(trust: Trust): CaId {
+    return { tenant: trust.tenant, role: idOf('intermediate', trust).role + this.#homeSuffix };
   }
 
   #find(id: CaId): Promise<CaRow | undefined> {

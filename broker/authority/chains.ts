@@ -2,7 +2,9 @@
 import { randomBytes } from 'node:crypto';
 import { closeSync, fsyncSync, mkdirSync, openSync, chmodSync, rmSync, statSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { exclusively } from '../../core/database.ts';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
+import type { AuditArchive } from '../archive/audit-archive.ts';
 import { type AuditKeys, type Checkpoint, checkpointSchema, keysFrom, readSigned, sign } from '../audit/checkpoint.ts';
 import { chainsIn, fileOf } from '../audit/files.ts';
 import { chainsOf, type Registered, verify } from '../audit/verify.ts';
@@ -19,14 +21,23 @@ export interface ChainId {
 
 export class Chains {
   readonly folder: string;
+  /** Whether this process has started a chain. */
+  hasRegistered = false;
   readonly #store: Store;
+  readonly #archive: AuditArchive | undefined;
   readonly #seed: () => Promise<Buffer>;
   #keys: Promise<AuditKeys> | undefined;
 
-  constructor(store: Store, folder: string, seed: () => Promise<Buffer>) {
+  constructor(store: Store, folder: string, seed: () => Promise<Buffer>, archive?: AuditArchive) {
     this.#store = store;
+    this.#archive = archive;
     this.folder = folder;
     this.#seed = seed;
+  }
+
+  /** What the rows of this home's chains have as their `writer`. */
+  get writer(): string | null {
+    return this.#archive?.writer ?? null;
   }
 
   keys(): Promise<AuditKeys> {
@@ -43,38 +54,57 @@ export class Chains {
     ]);
     const opened_at = new Date().toISOString();
     const chain = `${opened_at.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
-    const id = await this.#store.transaction().execute(async (tx) => {
+    const id = await exclusively(this.#store, ['audit chains'], async (tx) => {
       const { last } = await tx
         .selectFrom('audit_chains')
         .select(({ fn }) => fn.max('number').as('last'))
         .executeTakeFirstOrThrow();
       const number = (last ?? 0) + 1;
       const checkpoint = keys ? await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys) : null;
-      await tx.insertInto('audit_chains').values({ id: chain, number, opened_at, checkpoint }).execute();
+      const inFleet = this.#archive && { writer: this.writer, archived_checkpoint: checkpoint };
+      await tx
+        .insertInto('audit_chains')
+        .values({ id: chain, number, opened_at, checkpoint, ...inFleet })
+        .execute();
       return { chain, number };
     });
     this.#createFile(chain);
+    this.hasRegistered = true;
     return id;
   }
 
   async sign(id: ChainId, { records, hash }: Omit<Head, 'bytes'>, state: Checkpoint['state']): Promise<void> {
     const checkpoint = await sign({ ...id, records, hash, state }, await this.keys());
-    await this.#store.updateTable('audit_chains').set({ checkpoint }).where('id', '=', id.chain).execute();
+    const save = (store: Store): Promise<unknown> =>
+      store.updateTable('audit_chains').set({ checkpoint }).where('id', '=', id.chain).execute();
+    if (state !== 'retired') return void (await save(this.#store));
+    await this.#store.transaction().execute(async (tx) => {
+      await save(tx);
+      await this.#archive?.retire(tx, id.chain, checkpoint);
+    });
   }
 
+  /** In a fleet, the folder has every home's chains once this resolves. */
   async list(): Promise<{ files: string[]; registered: Registered[] }> {
     const files = chainsIn(this.folder);
-    return {
-      files,
-      registered: await this.#store.selectFrom('audit_chains').select(['id', 'checkpoint']).orderBy('number').execute(),
-    };
+    return { files, registered: await (this.#archive?.pull() ?? this.#registered()) };
+  }
+
+  /** In a fleet, copies what other homes have written into the folder. */
+  async gather(): Promise<void> {
+    await this.#archive?.pull();
+  }
+
+  /** In a fleet, sends what this home has written to the bucket. */
+  async archive(): Promise<void> {
+    await this.#archive?.push((await this.keys()).publicKey);
   }
 
   /** Deletes the chains that nothing was added to since `before`, and gives those that it kept as evidence. */
   async retire(before: number, mayGo: (chain: string) => Promise<boolean>): Promise<string[]> {
     const { publicKey } = await this.keys();
     const suspect: string[] = [];
-    for (const row of (await this.list()).registered) {
+    for (const row of await this.#registered()) {
       const stat = statSync(fileOf(this.folder, row.id), { throwIfNoEntry: false });
       if (!stat || stat.mtimeMs >= before || !(await mayGo(row.id))) continue;
       const last = await readSigned(row.checkpoint ?? '', publicKey, checkpointSchema);
@@ -88,6 +118,10 @@ export class Chains {
       }
     }
     return suspect;
+  }
+
+  #registered(): Promise<Registered[]> {
+    return this.#store.selectFrom('audit_chains').select(['id', 'checkpoint']).orderBy('number').execute();
   }
 
   #createFile(chain: string): void {

@@ -48,5 +48,6 @@ export class Journal {
   async close(): Promise<void> {
     const own = await this.#own?.catch(() => undefined);
     await own?.keeper.close(() => own.writer.close()).catch(this.report);
+    if (this.chains.hasRegistered) await this.chains.archive().catch(this.report);
   }
 }

@@ -14,6 +14,15 @@ export async function withLock<Result>(
   key: { tenant: string; name: string },
   work: () => Promise<Result>,
 ): Promise<Result> {
+  const release = await takeLock(store, key);
+  try {
+    return await work();
+  } finally {
+    await release();
+  }
+}
+
+export async function takeLock(store: Store, key: { tenant: string; name: string }): Promise<() => Promise<void>> {
   const owner = randomUUID();
   const deadline = Date.now() + WAIT_MS;
   while (!(await tryLock(store, key, owner))) {
@@ -21,14 +30,12 @@ export async function withLock<Result>(
       throw new OutkeyError('unavailable', `The lock on ${key.name} stays taken.`, 'Try again.');
     await sleep(POLL_MS);
   }
-  try {
-    return await work();
-  } finally {
+  return async () => {
     await store
       .deleteFrom('locks')
       .where((where) => where.and({ ...key, owner }))
       .execute();
-  }
+  };
 }
 
 async function tryLock(store: Store, key: { tenant: string; name: string }, owner: string): Promise<boolean> {

@@ -9,7 +9,7 @@ export async function withAuthority<Result>(
 ): Promise<Result> {
   const home = locateHome();
   const config = loadConfig(home);
-  const database = openDatabase(home);
+  const database = openDatabase(home, config.fleet);
   try {
     const authority = await Authority.open({ home, config, database });
     return await work({ home, config, authority }).finally(() => authority.journal.close());

@@ -48,7 +48,7 @@ export class Outbound {
     if (!otlp) return false;
     const { post } = await import('./post.ts');
     const target = targetOf('POST', otlp.url);
-    return ship(store, journal.chains.folder, async (body) => {
+    return ship(store, journal.chains, async (body) => {
       const key = otlp.secret && { [otlp.header]: (await this.#secret(DEFAULT_TENANT, otlp.secret)).reveal() };
       const headers = { 'content-type': 'application/json', ...key };
       const { status } = await post({ target, query: target.query, headers, body }, await this.#dialer());

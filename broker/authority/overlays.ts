@@ -79,7 +79,11 @@ export class Overlays {
     const grant = { id: newId('grant'), ...wanted };
     compileGrant(policy, grant);
     await this.#change(tenant, async (tx) => {
-      await tx.deleteFrom('grants').where('expires_at', '<', new Date().toISOString()).execute();
+      await tx
+        .deleteFrom('grants')
+        .where('tenant', '=', tenant)
+        .where('expires_at', '<', new Date().toISOString())
+        .execute();
       const live = await tx.selectFrom('grants').select('id').where('tenant', '=', tenant).execute();
       if (live.length >= MAX_GRANTS)
         throw new OutkeyError('too_large', `${MAX_GRANTS} grants are in force.`, 'Put what is common into the policy.');

@@ -1,14 +1,20 @@
 // Sends the log's records to an OpenTelemetry collector, as OTLP over HTTP in JSON. The log itself is the queue.
 import { statSync } from 'node:fs';
 import { chainsIn, fileOf, type Line, linesOf, parseRecord } from '../audit/files.ts';
+import type { Chains } from './chains.ts';
 import type { Store } from './tables.ts';
 
 const BATCH_BYTES = 1024 * 1024;
 const SEVERITY = { info: 9, warn: 13 };
 
 /** Sends one batch from each chain that has news, and says whether more are waiting. A record may be sent twice, and is never skipped. */
-export async function ship(store: Store, folder: string, send: (body: string) => Promise<void>): Promise<boolean> {
-  const rows = await store.selectFrom('audit_chains').select(['id', 'shipped_bytes']).execute();
+export async function ship(
+  store: Store,
+  { folder, writer }: Chains,
+  send: (body: string) => Promise<void>,
+): Promise<boolean> {
+  const all = store.selectFrom('audit_chains').select(['id', 'shipped_bytes']);
+  const rows = await (writer === null ? all : all.where('writer', '=', writer)).execute();
   const shipped = new Map(rows.map((row) => [row.id, row.shipped_bytes]));
   let hasMore = false;
   for (const chain of chainsIn(folder)) {

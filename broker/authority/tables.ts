@@ -20,8 +20,8 @@ export interface Tables {
   policies: { tenant: string; name: string; hash: string; text: string; updated_at: string };
   certificate_authorities: {
     tenant: string;
-    /** Those of an imported CA end in the id of its root. */
-    role: `${'root' | 'intermediate'}${'' | `:${string}`}`;
+    /** An imported CA's goes on with `:` and its root's id. A fleet's intermediates end in `@` and their home's id. */
+    role: string;
     /** Counts imports, the highest being the one in use. Zero in every other row. */
     generation: number;
     certificate: string;
@@ -58,19 +58,29 @@ export interface Tables {
     opened_at: string;
     checkpoint: string | null;
     shipped_bytes: Generated<number>;
+    /** In a fleet: the id of the home that has its file, and how much of it the bucket has. */
+    writer: string | null;
+    archive: Generated<'open' | 'closed' | 'retired'>;
+    archived_bytes: Generated<number>;
+    archived_checkpoint: string | null;
   };
+  /** Each holds the bytes of a chain from the end of the one before. */
+  audit_segments: { chain: string; end_byte: number; name: string };
+  /** Objects in the bucket that are deleted when they are due. */
+  discarded_objects: { name: string; due: string };
 }
 
 export type Store = Kysely<Tables>;
 export type Row<Table extends keyof Tables> = Tables[Table];
 
+/** SQL that SQLite and PostgreSQL both take. */
 const MIGRATIONS: readonly Migration[] = [
   async ({ schema }) => {
     await schema
       .createTable('tenant_keys')
       .addColumn('tenant', 'text', (column) => column.primaryKey())
       .addColumn('provider', 'text', (column) => column.notNull())
-      .addColumn('wrapped_key', 'blob', (column) => column.notNull())
+      .addColumn('wrapped_key', 'bytea', (column) => column.notNull())
       .execute();
     await schema
       .createTable('secrets')
@@ -79,8 +89,8 @@ const MIGRATIONS: readonly Migration[] = [
       .addColumn('version', 'integer', (column) => column.notNull())
       .addColumn('placeholder', 'text', (column) => column.notNull())
       .addColumn('hosts', 'text', (column) => column.notNull())
-      .addColumn('wrapped_key', 'blob')
-      .addColumn('sealed_value', 'blob')
+      .addColumn('wrapped_key', 'bytea')
+      .addColumn('sealed_value', 'bytea')
       .addColumn('updated_at', 'text', (column) => column.notNull())
       .addPrimaryKeyConstraint('secrets_key', ['tenant', 'name'])
       .execute();
@@ -98,8 +108,8 @@ const MIGRATIONS: readonly Migration[] = [
       .addColumn('tenant', 'text', (column) => column.notNull())
       .addColumn('role', 'text', (column) => column.notNull())
       .addColumn('certificate', 'text', (column) => column.notNull())
-      .addColumn('wrapped_key', 'blob', (column) => column.notNull())
-      .addColumn('sealed_private_key', 'blob', (column) => column.notNull())
+      .addColumn('wrapped_key', 'bytea', (column) => column.notNull())
+      .addColumn('sealed_private_key', 'bytea', (column) => column.notNull())
       .addColumn('expires_at', 'text', (column) => column.notNull())
       .addPrimaryKeyConstraint('certificate_authorities_key', ['tenant', 'role'])
       .execute();
@@ -114,14 +124,14 @@ const MIGRATIONS: readonly Migration[] = [
     `create table tokens (
       tenant text not null,
       source text not null,
-      wrapped_key blob not null,
-      sealed_value blob not null,
+      wrapped_key bytea not null,
+      sealed_value bytea not null,
       expires_at text not null,
       primary key (tenant, source))`,
     `create table locks (
       tenant text not null, name text not null, owner text not null, expires_at text not null, primary key (tenant, name))`,
     `create table signing_keys (
-      tenant text not null, purpose text not null, wrapped_key blob not null, primary key (tenant, purpose))`,
+      tenant text not null, purpose text not null, wrapped_key bytea not null, primary key (tenant, purpose))`,
     `create table decoy_keys (tenant text primary key, private_key text not null)`,
   ),
   statements('alter table certificate_authorities add column generation integer not null default 0'),
@@ -153,6 +163,17 @@ const MIGRATIONS: readonly Migration[] = [
     `alter table audit_chains add column checkpoint text`,
     `alter table audit_chains add column shipped_bytes bigint not null default 0`,
     `create unique index audit_chains_number on audit_chains (number)`,
+  ),
+  statements(
+    `alter table audit_chains add column writer text`,
+    `alter table audit_chains add column archive text not null default 'open'`,
+    `alter table audit_chains add column archived_bytes bigint not null default 0`,
+    `alter table audit_chains add column archived_checkpoint text`,
+    `create index audit_chains_writer on audit_chains (writer, archive)`,
+    `create table audit_segments (
+      chain text not null, end_byte bigint not null, name text not null, primary key (chain, end_byte))`,
+    `create table discarded_objects (name text primary key, due text not null)`,
+    `create index discarded_objects_due on discarded_objects (due)`,
   ),
 ];
 

@@ -1,4 +1,5 @@
 // The counters of rates and budgets. They belong to a rule or a credential, so no branch, rollback or restart resets one.
+import { exclusively } from '../../core/database.ts';
 import type { Limit } from '../policy/model.ts';
 import type { Store } from './tables.ts';
 
@@ -17,10 +18,12 @@ export function reserve(
   store: Store,
   tenant: string,
   limits: readonly Limit[],
-  now = Date.now(),
+  at?: number,
 ): Promise<Excess | undefined> {
-  return store.transaction().execute(async (tx) => {
-    const keys = limits.map(({ key }) => key);
+  const keys = limits.map(({ key }) => key);
+  const names = keys.map((key) => `usage ${tenant} ${key}`);
+  return exclusively(store, names, async (tx, clock) => {
+    const now = at ?? clock;
     const rows = await tx
       .selectFrom('usage')
       .selectAll()

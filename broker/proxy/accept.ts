@@ -45,8 +45,13 @@ export class Acceptor {
   async close(): Promise<void> {
     this.#listener?.close();
     const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
-    for (const socket of this.#sockets) socket.destroy();
+    this.hangUp();
     await Promise.all([...closed, this.#front.close(), this.#http2Front.close(), ...this.#passing]);
+  }
+
+  /** Ends the connections that are open. */
+  hangUp(): void {
+    for (const socket of this.#sockets) socket.destroy();
   }
 
   #accept(socket: Socket): void {

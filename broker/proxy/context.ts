@@ -13,12 +13,14 @@ import type { PolicyInForce } from './in-force.ts';
 import type { Inspection } from './inspect.ts';
 import type { Leases } from './leases.ts';
 import { Refusal } from './refusal.ts';
+import type { Tenure } from './tenure.ts';
 import type { Turns } from './turns.ts';
 import type { Upstream } from './upstream.ts';
 
 export interface SandboxContext {
   readonly trust: Trust;
   readonly inForce: PolicyInForce;
+  readonly tenure: Tenure;
   readonly ledger: Ledger;
   readonly leases: Leases;
   readonly waitingRoom: WaitingRoom;

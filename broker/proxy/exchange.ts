@@ -42,6 +42,7 @@ async function answer(sandbox: SandboxContext, passage: Passage): Promise<void> 
   try {
     cleared = await clear(sandbox, passage);
     passage.cutoff.throwIfCut();
+    sandbox.tenure.require();
     const { secret } = cleared.provision ?? {};
     sandbox.ledger.start({ ...facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
   } catch (error) {

@@ -58,6 +58,7 @@ export async function passThrough(
 ): Promise<void> {
   const facts = { ...newFacts(sandbox, { host, port }), scheme: kind, verdict: 'allow' as const, rule: label };
   requireAuditBudget(sandbox);
+  sandbox.tenure.require();
   sandbox.ledger.start(facts);
   const meter = new Meter();
   let refusal: Refusal | undefined;

@@ -1,6 +1,6 @@
 import { GetSecretValueCommand, SecretsManagerClient } from '@aws-sdk/client-secrets-manager';
 import { LRUCache } from 'lru-cache';
-import { type AwsOptions, regionOf, rethrowWithKind } from '../../core/remote/aws.ts';
+import { type AwsOptions, quietenSdk, regionOf, rethrowWithKind } from '../../core/remote/aws.ts';
 
 /** AWS Secrets Manager. Credentials come from the SDK's usual chain. */
 export class AwsSource {
@@ -10,6 +10,7 @@ export class AwsSource {
 
   constructor(options: AwsOptions) {
     this.#options = options;
+    quietenSdk();
     this.#clients = new LRUCache({
       max: 64,
       memoMethod: (region) => new SecretsManagerClient({ region: region || undefined, endpoint: options.endpoint }),

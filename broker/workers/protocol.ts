@@ -18,6 +18,8 @@ export interface WorkerSettings {
   readonly auditChain: string;
   readonly upstream: UpstreamConfig;
   readonly limits: BrokerLimits;
+  /** The end of its tenure. */
+  readonly serveUntil: number;
 }
 
 export interface Assignment extends Subject, Trust {
@@ -33,6 +35,7 @@ export type WorkerCalls = {
   serveDns(sandbox: string, socket: DatagramSocket): void;
   setPolicy(change: { sandbox: string; policy: Policy }): void;
   detach(sandbox: string): void;
+  serveUntil(hostTime: number): void;
   auditHead(nothing: null): Head;
   /** Each gives the last head of the chain that it closes. `finish` first detaches every sandbox. */
   rotateAudit(chain: string): Head;

@@ -14,6 +14,7 @@ import { createDialer, type Dialer } from '../proxy/dial.ts';
 import { PolicyInForce } from '../proxy/in-force.ts';
 import { Inspection } from '../proxy/inspect.ts';
 import { Leases } from '../proxy/leases.ts';
+import { Tenure } from '../proxy/tenure.ts';
 import { Turns } from '../proxy/turns.ts';
 import { Upstream } from '../proxy/upstream.ts';
 import { Leaves } from '../tls/leaves.ts';
@@ -31,6 +32,7 @@ interface Served {
 export class Worker {
   readonly audit: AuditWriter;
   readonly tally = new Tally();
+  readonly tenure = new Tenure(() => this.#sandboxes.forEach(({ acceptor }) => acceptor.hangUp()));
   readonly #limits: WorkerSettings['limits'];
   readonly #parent: Channel<ParentCalls, WorkerCalls>;
   readonly #report: (error: unknown) => void;
@@ -40,6 +42,7 @@ export class Worker {
   #closed: Promise<Head> | undefined;
 
   constructor(settings: WorkerSettings, parent: Channel<ParentCalls, WorkerCalls>, report: (error: unknown) => void) {
+    this.tenure.set(settings.serveUntil);
     this.#limits = settings.limits;
     this.#parent = parent;
     this.#report = report;
@@ -54,6 +57,7 @@ export class Worker {
     const context: SandboxContext = {
       trust: { tenant: subject.tenant, root },
       inForce: new PolicyInForce(policy),
+      tenure: this.tenure,
       ledger: new Ledger(
         { writer: this.audit, tally: this.tally },
         subject,

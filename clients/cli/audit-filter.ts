@@ -5,6 +5,7 @@ import type { AuditFilter } from '../../broker/audit/filter.ts';
 import type { AuditLog } from '../../broker/audit/log.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT, locateHome } from '../../core/home.ts';
+import { inHome } from './in-home.ts';
 import { duration } from './values.ts';
 
 export type FilterFlags = Omit<AuditFilter, 'tenant' | 'kinds'> & { kind?: Kind[]; all?: boolean };
@@ -34,6 +35,7 @@ export function filterOf({ kind, all, ...flags }: FilterFlags): AuditFilter {
 
 /** It fails afterwards if part of the log could not be read. */
 export async function withAuditLog<Result>(work: (log: AuditLog) => Result | Promise<Result>): Promise<Result> {
+  await gatherAuditLog();
   const log = new (await import('../../broker/audit/log.ts')).AuditLog(locateHome());
   try {
     const result = await work(log);
@@ -42,6 +44,12 @@ export async function withAuditLog<Result>(work: (log: AuditLog) => Result | Pro
   } finally {
     log.close();
   }
+}
+
+/** In a fleet, brings in what the other nodes have written. */
+export async function gatherAuditLog(): Promise<void> {
+  const { fleet } = (await import('../../core/config.ts')).loadConfig(locateHome());
+  if (fleet) await inHome(({ journal }) => journal.chains.gather());
 }
 
 /** A time without a zone is in UTC, as the log's are. */

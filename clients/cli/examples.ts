@@ -36,6 +36,8 @@ export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   'audit verify': ['outkey audit verify', 'outkey audit verify audit.log --key audit.pem'],
   broker: ['outkey broker --policy agent.yaml --listen 127.0.0.1:8080'],
   'token create': ['outkey token create ci --role operator --policy agent --ttl 7d'],
+  'node drain': ['outkey node drain', 'outkey node drain host-7 --wait 2m'],
+  backup: ['outkey backup /backups/outkey-$(date +%F)'],
   mcp: ['outkey mcp --policy agent.yaml'],
   completion: ['outkey completion bash >/etc/bash_completion.d/outkey'],
   systemd: ['outkey systemd >/etc/systemd/system/outkey.service && systemctl enable --now outkey'],

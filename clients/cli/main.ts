@@ -11,6 +11,7 @@ import { registerCheckpointCommands } from './commands/checkpoints.ts';
 import { registerConsoleCommands } from './commands/console.ts';
 import { registerExecCommands } from './commands/exec.ts';
 import { registerFileCommands } from './commands/files.ts';
+import { registerFleetCommands } from './commands/fleet.ts';
 import { registerHostCommands } from './commands/host.ts';
 import { registerInitCommand } from './commands/init.ts';
 import { registerIntegrationCommands } from './commands/integration.ts';
@@ -47,6 +48,7 @@ registerAuditCommands(program);
 registerConsoleCommands(program);
 registerBrokerCommands(program);
 registerTokenCommands(program);
+registerFleetCommands(program);
 registerMcpCommand(program);
 registerIntegrationCommands(program);
 

@@ -17,3 +17,8 @@ export function rethrowWithKind(cause: unknown): never {
   const kind = codeOf(cause) ?? (cause instanceof Error ? cause.name : 'Error');
   throw new Error(`${kind} (${messageOf(cause)})`, { cause });
 }
+
+/** The SDK's lines are pinned to ones that support Node 20, so its notice about later ones is only noise in a log. */
+export function quietenSdk(): void {
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+}

@@ -23,17 +23,19 @@ const pageQuery = filterQuery.extend({
 });
 
 export function auditRoutes(api: Api, { audit, authority }: Services): void {
+  const { chains } = authority.journal;
+  const ask: typeof audit.ask = (...question) => chains.gather().then(() => audit.ask(...question));
+
   api.get('/v1/audit', { schema: { querystring: pageQuery } }, ({ actor, query: { limit, before, ...filter } }) =>
-    audit.ask('page', { filter: { ...filter, tenant: actor.tenant }, limit, before }),
+    ask('page', { filter: { ...filter, tenant: actor.tenant }, limit, before }),
   );
   api.get('/v1/audit/entries/:id', { schema: { params: z.object({ id: text }) } }, ({ actor, params }) =>
-    audit.ask('find', { tenant: actor.tenant, id: params.id }),
+    ask('find', { tenant: actor.tenant, id: params.id }),
   );
   api.get('/v1/audit/summary', { schema: { querystring: filterQuery } }, ({ actor, query }) =>
-    audit.ask('summary', { ...query, tenant: actor.tenant }),
+    ask('summary', { ...query, tenant: actor.tenant }),
   );
   api.get('/v1/audit/verify', async () => {
-    const { chains } = authority.journal;
     const publicKey = (await chains.keys()).publicKey.export({ type: 'spki', format: 'pem' }).toString();
     return audit.ask('verify', { ...(await chains.list()), publicKey });
   });

@@ -31,7 +31,7 @@ export function checkpointRoutes(api: Api, sandboxes: Sandboxes): void {
     CHECKPOINTS,
     { schema: { params: sandboxParams, response: { 200: z.object({ checkpoints: z.array(checkpointView) }) } } },
     async ({ actor, params }) => ({
-      checkpoints: await sandboxes.services.store.checkpoints(sandboxes.get(actor, params.id).id),
+      checkpoints: await sandboxes.services.store.checkpoints((await sandboxes.getAnywhere(actor, params.id)).id),
     }),
   );
 

@@ -27,7 +27,8 @@ export function guardRoutes(api: Api, services: Services): void {
   api.addHook('onRequest', async (request, reply) => {
     const { raw, method, routeOptions, headers } = request;
     const who = ruleOf(method, routeOptions.url ?? '').who;
-    const known = consoleActor(raw) ?? (local.has(raw.socket) ? hostOwner(request) : undefined);
+    const vouched = consoleActor(raw) ?? services.fleet?.peers.relayOf(raw)?.actor;
+    const known = vouched ?? (local.has(raw.socket) ? hostOwner(request) : undefined);
     if (known) actors.set(raw, known);
     if (known || who === 'anyone') return;
 

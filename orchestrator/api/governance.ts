@@ -1,6 +1,7 @@
 // Policies, what is laid over them, and approvals.
 import { z } from 'zod';
 import { describePolicy } from '../../broker/policy/tools/describe.ts';
+import { tellOthers } from '../fleet/broadcast.ts';
 import { grant, narrow, revoke } from '../sandbox/access.ts';
 import { recordAdmin } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
@@ -14,7 +15,7 @@ export function governanceRoutes(api: Api, sandboxes: Sandboxes): void {
   /** A change is recorded and in force, on open connections too, before it is acknowledged. */
   const enforce = async (actor: Actor, act: Parameters<typeof recordAdmin>[2]): Promise<object> => {
     await recordAdmin(sandboxes.services, actor, act);
-    await broker.refresh();
+    await Promise.all([broker.refresh(), tellOthers(sandboxes.services)]);
     return {};
   };
 
@@ -33,7 +34,7 @@ export function governanceRoutes(api: Api, sandboxes: Sandboxes): void {
   });
 
   api.get('/v1/sandboxes/:id/policy', { schema: { params } }, async ({ actor, params: { id } }) =>
-    describePolicy(await sandboxes.get(actor, id).effectivePolicy()),
+    describePolicy(await (await sandboxes.getAnywhere(actor, id)).effectivePolicy()),
   );
   api.post(
     '/v1/sandboxes/:id/narrow',
@@ -44,13 +45,13 @@ export function governanceRoutes(api: Api, sandboxes: Sandboxes): void {
     },
   );
   api.get('/v1/sandboxes/:id/grants', { schema: { params } }, async ({ actor, params: { id } }) => ({
-    grants: (await sandboxes.get(actor, id).overlay()).grants,
+    grants: (await (await sandboxes.getAnywhere(actor, id)).overlay()).grants,
   }));
   api.post(
     '/v1/sandboxes/:id/grants',
     { schema: { params, body: grantBody } },
     async ({ actor, params: { id }, body }, reply) => {
-      const granted = await grant(sandboxes.get(actor, id), actor, body);
+      const granted = await grant(await sandboxes.getAnywhere(actor, id), actor, body);
       const details = { rule: JSON.stringify(granted.rule), until: granted.expiresAt, reason: granted.reason };
       await enforce(actor, { action: 'grant.add', sandbox: id, target: granted.id, details });
       return reply.code(201).send(granted);

@@ -12,7 +12,7 @@ export function isRepeatable({ headers }: FastifyRequest): boolean {
   return headers['idempotency-key'] !== undefined;
 }
 
-export function rememberReplies(api: Api, { access, log }: Services): void {
+export function rememberReplies(api: Api, { access, authority, fleet, log }: Services): void {
   const underWay = new Map<string, Promise<void>>();
   const firsts = new WeakMap<FastifyRequest, { key: string; fingerprint: string; finish(): void }>();
 
@@ -27,12 +27,15 @@ export function rememberReplies(api: Api, { access, log }: Services): void {
     const fingerprint = hash('sha256', JSON.stringify([url, body]));
 
     while (underWay.has(key)) await underWay.get(key);
+    let unlock: (() => Promise<void>) | undefined;
+    const over = new Promise<void>((resolve) => firsts.set(request, { key, fingerprint, finish: resolve }));
+    // A lock that stays taken runs out by itself.
     underWay.set(
       key,
-      new Promise((resolve) =>
-        firsts.set(request, { key, fingerprint, finish: () => (underWay.delete(key), resolve()) }),
-      ),
+      over.then(() => unlock?.().catch(() => {})).then(() => void underWay.delete(key)),
     );
+    // The repeat of a create may come to another node. Every other call ends up at its sandbox's.
+    if (fleet && routeOptions.url === '/v1/sandboxes') unlock = await authority.lock(actor.tenant, `call ${key}`);
     const earlier = await access.reply(key);
     if (!earlier) return undefined;
     firsts.get(request)?.finish();

@@ -1,7 +1,9 @@
 import { z } from 'zod';
+import { tellOthers } from '../fleet/broadcast.ts';
 import type { Ports } from '../ports/ports.ts';
 import { requireHostOwner } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
+import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Api } from './http.ts';
 import { portBody, portParams as params } from './schemas.ts';
@@ -11,17 +13,24 @@ const response = { 200: z.object({ port: z.int(), url: z.string(), token: z.stri
 
 export function portRoutes(api: Api, sandboxes: Sandboxes, ports: Ports): void {
   api.put(PORT, { schema: { params, body: portBody, response } }, async (request) => {
-    const sandbox = sandboxes.get(request.actor, request.params.id);
+    const sandbox = await sandboxes.getAnywhere(request.actor, request.params.id);
     if (request.body.listen) requireHostOwner(request.actor, 'choose an address on the host');
-    const opened = await sandbox.serially(() => ports.open(sandbox, request.params.port, request.body.listen));
+    const opened = await inTurn(sandbox, () => ports.open(sandbox, request.params.port, request.body.listen));
+    await tellOthers(sandboxes.services);
     await recordLifecycle(sandbox, request.actor, 'port.open', { port: request.params.port });
     return opened;
   });
 
   api.delete(PORT, { schema: { params } }, async (request, reply) => {
-    const sandbox = sandboxes.get(request.actor, request.params.id);
-    await sandbox.serially(() => ports.close(sandbox, request.params.port));
+    const sandbox = await sandboxes.getAnywhere(request.actor, request.params.id);
+    await inTurn(sandbox, () => ports.close(sandbox, request.params.port));
+    await tellOthers(sandboxes.services);
     await recordLifecycle(sandbox, request.actor, 'port.close', { port: request.params.port });
     return reply.code(204).send();
   });
+}
+
+/** A port listens on the node that was asked, whichever has the sandbox. */
+function inTurn<T>(sandbox: Sandbox, change: () => Promise<T>): Promise<T> {
+  return sandbox.isElsewhere ? change() : sandbox.serially(change);
 }

@@ -22,6 +22,11 @@ const TABLE: Record<string, [RouteRule['who'], string, 'repeatable'?]> = {
   'POST /v1/shutdown': ['host', 'Stop the daemon'],
   'POST /v1/console/links': ['host', 'Make a link that signs in to the console'],
 
+  'GET /v1/nodes': ['host', "List a fleet's nodes"],
+  'POST /v1/nodes/:name/drain': ['host', "Move a node's sandboxes to others, as JSON Lines"],
+  'DELETE /v1/nodes/:name/drain': ['host', 'Let a drained node take sandboxes again'],
+  'DELETE /v1/nodes/:name': ['host', 'Forget a node that is gone'],
+
   'POST /v1/sandboxes': [DRIVE, 'Create a sandbox', 'repeatable'],
   'POST /v1/runs': [DRIVE, 'Create a sandbox that lasts as long as this reply'],
   'GET /v1/sandboxes': [WATCH, 'List sandboxes'],

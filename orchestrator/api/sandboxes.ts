@@ -2,7 +2,9 @@ import { once } from 'node:events';
 import { z } from 'zod';
 import { recordLifecycle } from '../sandbox/acts.ts';
 import { branch, create } from '../sandbox/create.ts';
+import { isDurable } from '../sandbox/durable.ts';
 import { pause } from '../sandbox/pause.ts';
+import { persistently } from '../sandbox/recovery.ts';
 import { remove } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
@@ -47,7 +49,7 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
         yield await view(sandbox);
         if (!left.aborted) await once(left, 'abort');
       } finally {
-        await removeInTurn(sandbox, actor);
+        await persistently(sandbox, () => remove(sandbox, actor));
       }
     }),
   );
@@ -56,13 +58,15 @@ export function sandboxRoutes(api: Api, sandboxes: Sandboxes): void {
     '/v1/sandboxes',
     { schema: { querystring: listQuery, response: { 200: page } } },
     async ({ actor, query: { after, limit = Infinity } }) => {
-      const found = sandboxes.list(actor, { after, limit: limit + 1 });
+      const found = await sandboxes.listAnywhere(actor, { after, limit: limit + 1 });
       const next = found.length > limit ? placeOf(found[limit - 1] as Sandbox) : null;
       return { ...(await views(found.slice(0, limit))), next };
     },
   );
 
-  api.get('/v1/sandboxes/:id', { schema: one }, ({ actor, params }) => view(sandboxes.get(actor, params.id)));
+  api.get('/v1/sandboxes/:id', { schema: one }, async ({ actor, params }) =>
+    view(await sandboxes.getAnywhere(actor, params.id)),
+  );
 
   api.delete('/v1/sandboxes/:id', { schema: { params: sandboxParams } }, async ({ actor, params }, reply) => {
     await removeInTurn(sandboxes.get(actor, params.id), actor);
@@ -108,16 +112,19 @@ function removeInTurn(sandbox: Sandbox, actor: Actor): Promise<void> {
   return sandbox.serially(() => remove(sandbox, actor), { evenIfDeleting: true });
 }
 
-async function views(sandboxes: readonly Sandbox[]): Promise<{ sandboxes: SandboxView[] }> {
+export async function views(sandboxes: readonly Sandbox[]): Promise<{ sandboxes: SandboxView[] }> {
   return { sandboxes: await Promise.all(sandboxes.map(view)) };
 }
 
 async function view(sandbox: Sandbox): Promise<SandboxView> {
   const { record, services } = sandbox;
-  const { name: vmm, isolation } = services.machines.vmm;
+  const node = await services.fleet?.directory.fetch(record.node);
+  const here = services.machines.vmm;
+  const [vmm, isolation] = node ? [node.vmm.split(' ', 1)[0], node.isolation] : [here.name, here.isolation];
   // A damaged template must not hide the sandbox from whoever would remove it.
-  const found = await sandbox.template().catch(() => undefined);
+  const found = await sandbox.manifest();
+  const place = { vmm, isolation, node: node?.name ?? null, durable: isDurable(sandbox) };
   const template = found && (found.name ?? BASE_TEMPLATE);
   // Parsing keeps only the fields that the view has.
-  return sandboxView.parse({ ...record, ...found?.shape, template, policy: record.policyName, vmm, isolation });
+  return sandboxView.parse({ ...record, ...found?.shape, template, policy: record.policyName, ...place });
 }

@@ -75,6 +75,10 @@ export const sandboxView = z.object({
   notice: z.string().nullable(),
   machine: z.string().nullable(),
   snapshot: z.string().nullable(),
+  /** False while a fleet's bucket lacks that snapshot. */
+  durable: z.boolean(),
+  /** Null outside a fleet. */
+  node: z.string().nullable(),
   vmm: z.string(),
   isolation: z.enum(['hardware', 'emulation']),
   cpus: z.int().optional(),

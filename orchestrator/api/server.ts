@@ -1,6 +1,7 @@
-import Fastify, { type FastifyBaseLogger, type FastifyReply } from 'fastify';
+import Fastify, { type FastifyBaseLogger, type FastifyReply, LogController } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
+import { overflow, routeCalls } from '../fleet/router.ts';
 import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
@@ -13,6 +14,7 @@ import { guardRoutes } from './gate.ts';
 import { governanceRoutes } from './governance.ts';
 import { BYTES, errorBody, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError, type Api } from './http.ts';
 import { rememberReplies } from './idempotency.ts';
+import { nodeRoutes } from './nodes.ts';
 import { describeRoutes } from './openapi.ts';
 import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
@@ -29,9 +31,10 @@ export interface ApiDependencies {
 }
 
 export async function createApi({ log, sandboxes, ports, metrics, shutDown }: ApiDependencies): Promise<Api> {
+  const { fleet } = sandboxes.services;
   const api = Fastify({
     loggerInstance: log,
-    disableRequestLogging: true,
+    logController: new LogController({ disableRequestLogging: true }),
     bodyLimit: MAX_BODY_BYTES,
     forceCloseConnections: true,
     exposeHeadRoutes: false,
@@ -45,6 +48,7 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
     ({ method, url }) => new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.'),
   );
   guardRoutes(api, sandboxes.services);
+  if (fleet) routeCalls(api, sandboxes, fleet);
   rememberReplies(api, sandboxes.services);
   api.addHook('onResponse', async ({ method, routeOptions }, { statusCode, elapsedTime }) =>
     metrics.observeCall(routeOptions.url ? `${method} ${routeOptions.url}` : 'none', statusCode, elapsedTime / 1000),
@@ -55,7 +59,11 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
   api.addContentTypeParser(BYTES, (_request, _payload, done) => done(null));
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
 
-  api.setErrorHandler((thrown, request, reply) => sendError(reply, toOutkeyError(thrown, request.log)));
+  api.setErrorHandler((thrown, request, reply) => {
+    const fail = (error: unknown): void => sendError(reply, toOutkeyError(error, request.log));
+    if (fleet) overflow(sandboxes, fleet, thrown, reply).catch(fail);
+    else fail(thrown);
+  });
 
   await describeRoutes(api);
   // A caller without a token has no actor, and is told no more than this.
@@ -71,6 +79,7 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
     reply.raw.once('close', shutDown);
     return reply.code(202).send({ pid: process.pid });
   });
+  nodeRoutes(api, sandboxes);
   tokenRoutes(api, sandboxes.services);
   auditRoutes(api, sandboxes.services);
   governanceRoutes(api, sandboxes);

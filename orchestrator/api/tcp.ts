@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer as createPlainServer, type Server } from 'node:http';
 import { createServer } from 'node:https';
+import { bareHost } from '../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
 import type { Services } from '../sandbox/services.ts';
 import type { Api } from './http.ts';
@@ -27,7 +28,7 @@ export async function listenOnTcp(
       ? createServer({ ...TIMEOUTS, cert: readFileSync(tls.cert), key: readFileSync(tls.key) }, api.routing)
       : createPlainServer(TIMEOUTS, api.routing);
     server.maxConnections = MAX_CONNECTIONS;
-    await once(server.listen(listen.port, listen.host.replace(/^\[|\]$/g, '')), 'listening');
+    await once(server.listen(listen.port, bareHost(listen)), 'listening');
     return server;
   } catch (cause) {
     const message = `The API cannot listen on ${listen.host}:${listen.port}: ${codeOf(cause) ?? messageOf(cause)}.`;

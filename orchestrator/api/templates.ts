@@ -28,6 +28,7 @@ export function templateRoutes(api: Api, sandboxes: Sandboxes): void {
     '/v1/templates',
     { schema: { querystring: scope, response: { 200: z.object({ templates: z.array(templateView) }) } } },
     async ({ actor, query }) => {
+      await services.namedTemplates.refresh(tenantFor(actor, query.tenant));
       const records = services.namedTemplates.list(tenantFor(actor, query.tenant));
       return { templates: await Promise.all(records.map((record) => view(services, record))) };
     },
@@ -38,6 +39,7 @@ export function templateRoutes(api: Api, sandboxes: Sandboxes): void {
     { schema: { params: templateParams, querystring: scope } },
     async (request, reply) => {
       const actor = within(request.actor, request.query.tenant);
+      await services.namedTemplates.refresh(actor.tenant);
       await services.namedTemplates.remove(actor.tenant, request.params.name);
       await recordAdmin(services, actor, { action: 'template.remove', target: request.params.name });
       return reply.code(204).send();
@@ -68,7 +70,7 @@ async function* buildLines(
 
 async function view({ templates, machines }: Services, record: TemplateRecord): Promise<TemplateView> {
   try {
-    const template = await templates.get(record.id);
+    const template = await templates.describe(record.id);
     requireUsable(template, template.shape, machines.vmm);
     return templateView.parse({ ...record, ...template.shape, problem: null });
   } catch (error) {

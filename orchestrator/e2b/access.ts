@@ -54,7 +54,8 @@ export async function signerOf(entries: Entries, url: SignedUrl): Promise<{ acto
   const key = await keyOf(services);
   const sign = (token: string): string =>
     `v1_${hash('sha256', [path, operation, user, token, expiry ?? []].flat().join(':'), 'base64').replace(/=+$/, '')}`;
-  for (const [index, sandbox] of entries.list('sandbox').filter(answersCalls).entries()) {
+  const awake = entries.sandboxes.all().filter((sandbox) => entries.has(sandbox, 'sandbox') && answersCalls(sandbox));
+  for (const [index, sandbox] of awake.entries()) {
     // Anyone can ask for this search, so it must hold nobody else up.
     if (index % SEARCH_STEP === 0) await setImmediate();
     const holder = entries.of(sandbox).holders.find((each) => isSame(signature, sign(derive(key, sandbox.id, each))));

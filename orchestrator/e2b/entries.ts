@@ -13,6 +13,12 @@ const MIGRATIONS = [
     entry text not null)`),
 ];
 
+const IDS_PER_QUERY = 1000;
+
+export function openEntries(database: Database): Promise<Kysely<Tables>> {
+  return migrate<Tables>(database, 'e2b', MIGRATIONS);
+}
+
 interface Tables {
   e2b_entries: { sandbox: string; tenant: string; entry: string };
 }
@@ -49,15 +55,26 @@ export class Entries {
   }
 
   static async open(sandboxes: Sandboxes, database: Database): Promise<Entries> {
-    const db = await migrate<Tables>(database, 'e2b', MIGRATIONS);
-    const rows = await db.selectFrom('e2b_entries').selectAll().execute();
-    const stored = new Map(rows.map(({ sandbox, entry }) => [sandbox, entry]));
-    const entries = new Entries(sandboxes, db);
-    for (const sandbox of sandboxes.all()) {
-      const entry = stored.get(sandbox.id);
-      if (entry) entries.#set(sandbox, JSON.parse(entry) as Entry);
-    }
+    const entries = new Entries(sandboxes, await openEntries(database));
+    await entries.load(sandboxes.all());
     return entries;
+  }
+
+  /** Reads the entries of sandboxes that were made by an earlier daemon, or on another node. */
+  async load(sandboxes: readonly Sandbox[]): Promise<void> {
+    const unknown = sandboxes.filter((sandbox) => !this.#entries.has(sandbox));
+    for (let at = 0; at < unknown.length; at += IDS_PER_QUERY) {
+      const batch = new Map(unknown.slice(at, at + IDS_PER_QUERY).map((sandbox) => [sandbox.id, sandbox]));
+      const rows = await this.#db
+        .selectFrom('e2b_entries')
+        .selectAll()
+        .where('sandbox', 'in', [...batch.keys()])
+        .execute();
+      for (const { sandbox: id, entry } of rows) {
+        const sandbox = batch.get(id) as Sandbox;
+        if (!this.#entries.has(sandbox)) this.#set(sandbox, JSON.parse(entry) as Entry);
+      }
+    }
   }
 
   has(sandbox: Sandbox, kind?: Entry['kind']): boolean {
@@ -71,9 +88,12 @@ export class Entries {
     return entry;
   }
 
-  /** Every tenant's, unless there is an actor. */
-  list(kind: Entry['kind'], actor?: Actor): Sandbox[] {
-    return (actor ? this.sandboxes.list(actor) : this.sandboxes.all()).filter((sandbox) => this.has(sandbox, kind));
+  /** In a fleet, those of other nodes are stand-ins. */
+  async list(kind: Entry['kind'], actor: Actor): Promise<Sandbox[]> {
+    // Snapshots are looked for at every create, and are all paused branches.
+    const all = await this.sandboxes.listAnywhere(actor, { pausedBranches: kind === 'snapshot' });
+    if (this.sandboxes.services.fleet) await this.load(all);
+    return all.filter((sandbox) => this.has(sandbox, kind));
   }
 
   get(actor: Actor, id: string): Sandbox {

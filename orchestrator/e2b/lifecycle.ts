@@ -1,5 +1,6 @@
 // E2B's operations, in terms of Outkey's own.
 import { codeOf, OutkeyError } from '../../core/errors.ts';
+import { removeAnywhere } from '../fleet/locate.ts';
 import { addEnvironment } from '../guest/environment.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
@@ -14,7 +15,7 @@ import { type Hosts, hostsOf, narrowing } from './network.ts';
 import { type NewSandbox, withoutTag } from './schemas.ts';
 
 /** The key of the metadata that names an applied policy. */
-const POLICY_KEY = 'outkey.policy';
+export const POLICY_KEY = 'outkey.policy';
 /** A signed URL is checked against each. */
 const MAX_HOLDERS = 4;
 
@@ -55,7 +56,7 @@ async function make(
 ): Promise<{ sandbox: Sandbox; hosts: Hosts }> {
   const named = metadata[POLICY_KEY];
   const policy = named ?? actor.policies?.[0];
-  const snapshot = findSnapshot(entries, actor, templateID, policy);
+  const snapshot = await findSnapshot(entries, actor, templateID, policy);
   try {
     const options = { template: templateID, policy, cpus: cpuCount, memoryMiB: memoryMB, ...narrowing(null, asked) };
     if (snapshot?.id !== templateID) return { sandbox: await create(entries.sandboxes, actor, options), hosts: asked };
@@ -90,7 +91,7 @@ export async function takeSnapshot(
   source: Sandbox,
   name: string | null,
 ): Promise<Sandbox> {
-  const earlier = name === null ? undefined : findSnapshot(entries, actor, name, source.record.policyName);
+  const earlier = name === null ? undefined : await findSnapshot(entries, actor, name, source.record.policyName);
   const entry: Entry = {
     ...toInherit(entries, source),
     kind: 'snapshot',
@@ -101,19 +102,19 @@ export async function takeSnapshot(
   };
   const made = await branch(entries.sandboxes, actor, source, 1, { paused: true });
   await settle(made, actor, () => entries.add(made, entry));
-  if (earlier) await kill(earlier, actor);
+  if (earlier) await removeAnywhere(entries.sandboxes, actor, earlier.id);
   return made[0] as Sandbox;
 }
 
 /** A name holds within one policy, so that nobody is handed a guest that a less trusted caller can drive. */
-export function findSnapshot(
+export async function findSnapshot(
   entries: Entries,
   actor: Actor,
   reference: string,
   policy = actor.policies?.[0] ?? NO_NETWORK.file,
-): Sandbox | undefined {
+): Promise<Sandbox | undefined> {
   const wanted = withoutTag(reference);
-  const all = entries.list('snapshot', actor);
+  const all = await entries.list('snapshot', actor);
   const isNamed = (snapshot: Sandbox): boolean =>
     entries.of(snapshot).name === wanted && snapshot.record.policyName === policy;
   return all.find(({ id }) => id === wanted) ?? all.findLast(isNamed);

@@ -3,6 +3,7 @@ import { hash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Api } from '../api/http.ts';
+import { removeAnywhere } from '../fleet/locate.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import { keyHolder } from './access.ts';
@@ -10,6 +11,7 @@ import { type Entries, isPaused } from './entries.ts';
 import { connect, createSandbox, deadlineIn, findSnapshot, fork, kill, suspend, takeSnapshot } from './lifecycle.ts';
 import { metricsOf } from './metrics.ts';
 import { networkSchema, updateNetwork } from './network.ts';
+import { routeRest } from './routing.ts';
 import { connectBody, forkBody, listQuery, metricsQuery, newSandbox, type NewSandbox, params } from './schemas.ts';
 import { pauseBody, snapshotBody, snapshotsQuery, timeoutBody } from './schemas.ts';
 import { connectionView, matching, pageOf, sandboxView, snapshotView } from './views.ts';
@@ -25,6 +27,7 @@ export function restRoutes(api: Api, entries: Entries): void {
       await keyHolder(entries.sandboxes.services, String(request.headers['x-api-key'] ?? '')),
     ),
   );
+  routeRest(api, entries);
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
   const find = (request: { actor: Actor; params: { id: string } }): Sandbox =>
     entries.get(request.actor, request.params.id);
@@ -45,8 +48,10 @@ export function restRoutes(api: Api, entries: Entries): void {
       return reply.code(201).send(await connectionView(entries, actor, sandbox));
     });
 
-    api.get(`${version}/sandboxes`, { schema: { querystring: listQuery } }, ({ actor, query }, reply) =>
-      Promise.all(pageOf(matching(entries, actor, query), query, reply).map((each) => sandboxView(entries, each))),
+    api.get(`${version}/sandboxes`, { schema: { querystring: listQuery } }, async ({ actor, query }, reply) =>
+      Promise.all(
+        pageOf(await matching(entries, actor, query), query, reply).map((each) => sandboxView(entries, each)),
+      ),
     );
   }
 
@@ -105,18 +110,17 @@ export function restRoutes(api: Api, entries: Entries): void {
 
   api.get('/snapshots', { schema: { querystring: snapshotsQuery } }, async ({ actor, query }, reply) => {
     const { sandboxID, name } = query;
-    const found = entries
-      .list('snapshot', actor)
+    const found = (await entries.list('snapshot', actor))
       .filter(({ record }) => !sandboxID || record.parent === sandboxID)
       .filter((snapshot) => !name || [snapshot.id, entries.of(snapshot).name].includes(name));
     return pageOf(found, query, reply).map((snapshot) => snapshotView(entries, snapshot));
   });
 
   api.delete('/templates/:id', { schema: { params } }, async ({ actor, params: { id } }, reply) => {
-    const snapshot = findSnapshot(entries, actor, id);
+    const snapshot = await findSnapshot(entries, actor, id);
     if (!snapshot)
       throw new OutkeyError('not_found', `There is no snapshot ${id}.`, 'Remove a template with `outkey template rm`.');
-    await kill(snapshot, actor);
+    await removeAnywhere(entries.sandboxes, actor, snapshot.id);
     return reply.code(204).send();
   });
 }

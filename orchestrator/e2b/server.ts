@@ -1,5 +1,5 @@
 // Serves E2B's SDKs on one port: their REST API, and the calls that they would make to envd inside a sandbox.
-import Fastify, { type FastifyBaseLogger, type FastifyReply } from 'fastify';
+import Fastify, { type FastifyBaseLogger, type FastifyReply, LogController } from 'fastify';
 import { validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { Database } from '../../core/database.ts';
 import { type Api, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError } from '../api/http.ts';
@@ -9,6 +9,7 @@ import { Entries } from './entries.ts';
 import { envdRoutes } from './envd/routes.ts';
 import { textOf, unsupported } from './errors.ts';
 import { restRoutes } from './routes.ts';
+import { createElsewhere } from './routing.ts';
 import { startTimeouts } from './timeouts.ts';
 
 const INSTEAD: Record<string, string> = {
@@ -22,14 +23,17 @@ export async function serveE2b(sandboxes: Sandboxes, database: Database): Promis
   const entries = await Entries.open(sandboxes, database);
   const api: Api = Fastify({
     loggerInstance: services.log as FastifyBaseLogger,
-    disableRequestLogging: true,
+    logController: new LogController({ disableRequestLogging: true }),
     bodyLimit: MAX_BODY_BYTES,
     exposeHeadRoutes: false,
     frameworkErrors: (error, _request, reply: FastifyReply) => sendError(reply, error),
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);
   api.decorateRequest('actor');
-  api.setErrorHandler((error, _request, reply) => sendError(reply, error));
+  api.setErrorHandler(
+    (thrown, _request, reply) =>
+      void createElsewhere(entries, thrown, reply).catch((error: unknown) => sendError(reply, error)),
+  );
   // A 404 would be read as a missing sandbox.
   refuseOtherRoutes(api, ({ method, url }) => {
     const [path = ''] = url.slice(0, 200).split('?', 1);
@@ -41,6 +45,7 @@ export async function serveE2b(sandboxes: Sandboxes, database: Database): Promis
   await api.register(async (scope: Api) => envdRoutes(scope, entries));
   await api.ready();
 
+  services.fleet?.peers.serve('e2b', api.routing);
   const server = await listenOnTcp(api, 'e2b', services);
   const stopTimeouts = startTimeouts(entries);
   return {

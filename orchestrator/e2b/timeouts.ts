@@ -1,6 +1,6 @@
 // An E2B sandbox ends or pauses at its deadline.
 import { SYSTEM } from '../sandbox/acts.ts';
-import { inBackground } from '../sandbox/recovery.ts';
+import { inBackground, persistently } from '../sandbox/recovery.ts';
 import { remove } from '../sandbox/remove.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import { type Chore, startTicking } from '../sandbox/ticker.ts';
@@ -22,6 +22,11 @@ export function startTimeouts(entries: Entries): () => void {
     )
       void inBackground(sandbox, () => remove(sandbox));
   }
+
+  // One that comes from another node brings its deadline.
+  entries.sandboxes.on('admitted', (sandbox) => {
+    if (sandbox.record.epoch > 0) void persistently(sandbox, () => entries.load([sandbox]));
+  });
 
   function due(sandbox: Sandbox): Chore | undefined {
     if (!entries.has(sandbox, 'sandbox')) return undefined;

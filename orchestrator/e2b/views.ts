@@ -17,7 +17,7 @@ const DOMAIN = 'outkey.invalid';
 export async function sandboxView(entries: Entries, sandbox: Sandbox): Promise<object> {
   const { name, metadata, deadline, onTimeout, autoResume, hosts } = entries.of(sandbox);
   // A damaged template must not hide the sandbox from whoever would kill it.
-  const { cpus = 0, memoryMiB = 0, diskMiB = 0 } = (await sandbox.template().catch(() => undefined))?.shape ?? {};
+  const { cpus = 0, memoryMiB = 0, diskMiB = 0 } = (await sandbox.manifest())?.shape ?? {};
   const endAt = new Date(deadline?.at ?? Date.now()).toISOString();
   return {
     ...{ sandboxID: sandbox.id, templateID: name, alias: name, clientID: 'outkey', metadata },
@@ -38,14 +38,14 @@ export function snapshotView(entries: Entries, snapshot: Sandbox): object {
   return { snapshotID: snapshot.id, names: name === null ? [] : [name] };
 }
 
-export function matching(
+export async function matching(
   entries: Entries,
   actor: Actor,
   { metadata, state, startedAfter, template }: ListQuery,
-): Sandbox[] {
+): Promise<Sandbox[]> {
   // The SDKs escape each key and value once more than a query needs.
   const pairs = [...new URLSearchParams(metadata)].map(([key, value]) => [unescape(key), unescape(value)] as const);
-  return entries.list('sandbox', actor).filter((sandbox) => {
+  return (await entries.list('sandbox', actor)).filter((sandbox) => {
     const entry = entries.of(sandbox);
     return (
       pairs.every(([key, value]) => entry.metadata[key] === value) &&

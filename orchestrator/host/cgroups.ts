@@ -49,11 +49,12 @@ export class Cgroups {
     this.#hierarchies = hierarchies;
   }
 
-  static async open(): Promise<Cgroups> {
-    // systemd tracks a service in a hierarchy that may have no controllers, so a VMM must leave that one too.
-    const underSystemd = existsSync('/run/systemd/system');
+  /** A supervisor tracks its service in a hierarchy that may have none of our controllers, so a VMM must leave that too. */
+  static async open({
+    isSupervised = existsSync('/run/systemd/system') || 'NOMAD_ALLOC_ID' in process.env,
+  } = {}): Promise<Cgroups> {
     const hierarchies = findHierarchies().filter(
-      ({ controllers, tracks }) => controllers.length > 0 || (tracks && underSystemd),
+      ({ controllers, tracks }) => controllers.length > 0 || (tracks && isSupervised),
     );
     const missing = CONTROLLERS.filter((name) => !hierarchies.some(({ controllers }) => controllers.includes(name)));
     try {
@@ -135,7 +136,7 @@ function findHierarchies(): (Hierarchy & { tracks: boolean })[] {
       path,
       version: unified ? 2 : 1,
       controllers,
-      tracks: Boolean(unified) || offered.includes('name=systemd'),
+      tracks: Boolean(unified) || offered.includes('name=systemd') || offered.includes('freezer'),
     };
   });
 }

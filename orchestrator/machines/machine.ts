@@ -23,6 +23,9 @@ export class Machine {
   readonly vm: Vm;
   readonly agent: Agent;
   readonly #cleanUp: () => Promise<void>;
+  /** Whether the lifecycle wants the guest to run. */
+  #runs = false;
+  #isHeld = false;
 
   constructor(spec: VmSpec, vm: Vm, cleanUp: () => Promise<void>) {
     this.spec = spec;
@@ -42,7 +45,7 @@ export class Machine {
 
   /** Lets the guest run, and returns once its agent has set the clock, reseeded and reset dead connections. */
   async wake(maxProcesses?: number): Promise<void> {
-    await this.vm.thaw();
+    await this.#thaw();
     for (const deadline = Date.now() + GREETING_DEADLINE_MS; ; await sleep(RETRY_MS)) {
       try {
         return await this.agent.sync({ machine: this.id, maxProcesses }, ATTEMPT_DEADLINE_MS);
@@ -54,14 +57,27 @@ export class Machine {
 
   /** Lets a guest go on after a freeze. Its clock is mended in the background, since a hostile agent may never answer. */
   async carryOn(): Promise<void> {
-    await this.vm.thaw();
+    await this.#thaw();
     this.agent.sync({ machine: this.id }).catch(() => {});
+  }
+
+  /** Keeps the guest frozen until `release`, whatever operations are under way. */
+  async hold(): Promise<void> {
+    this.#isHeld = true;
+    await this.vm.freeze();
+  }
+
+  async release(): Promise<void> {
+    if (!this.#isHeld) return;
+    this.#isHeld = false;
+    if (this.#runs) await this.carryOn();
   }
 
   /** Freezes the guest and leaves it so. The capture's disk is the guest's own, and holds only until a thaw. */
   async captureFrozen(folder: string): Promise<Capture> {
     const state = { devices: join(folder, 'devices'), memory: join(folder, 'memory') };
     const base = join(this.spec.directory, BASE_MEMORY);
+    this.#runs = false;
     await this.vm.freeze();
     const changed = await this.vm.capture(state);
     return { disk: this.spec.disk, running: { ...state, changed, baseMemory: existsSync(base) ? base : undefined } };
@@ -100,5 +116,10 @@ export class Machine {
   async destroy(reason?: OutkeyError): Promise<void> {
     await this.halt(reason);
     await this.#cleanUp();
+  }
+
+  async #thaw(): Promise<void> {
+    this.#runs = true;
+    if (!this.#isHeld) await this.vm.thaw();
   }
 }

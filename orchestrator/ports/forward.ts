@@ -1,10 +1,9 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
-import type { Duplex } from 'node:stream';
+import type { Duplex, Writable } from 'node:stream';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
-import type { Sandbox } from '../sandbox/sandbox.ts';
-import { Visit } from '../sandbox/visit.ts';
+import type { Bridged } from './bridge.ts';
 import { refuse, relayRequest, relayUpgrade } from './relay.ts';
 import { admit, TOKEN_PARAMETER } from './token.ts';
 
@@ -14,13 +13,13 @@ const NEEDS_TOKEN = `Add ?${TOKEN_PARAMETER}=TOKEN to the URL, or send X-Outkey-
 /** One guest port, served on a host port of its own, and so on an origin that it shares with nothing. */
 export class Forward {
   tokenHash: string;
-  readonly #sandbox: Sandbox;
+  readonly #dial: (client: Writable) => Promise<Bridged>;
   readonly #port: number;
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 
-  constructor(sandbox: Sandbox, port: number, tokenHash: string) {
-    this.#sandbox = sandbox;
+  constructor(dial: (client: Writable) => Promise<Bridged>, port: number, tokenHash: string) {
+    this.#dial = dial;
     this.#port = port;
     this.tokenHash = tokenHash;
     this.#server = createServer(
@@ -66,21 +65,18 @@ export class Forward {
     const admitted = admit(request, request.socket.localPort ?? 0, this.tokenHash);
     if (!admitted) return refuse(client, 401, NEEDS_TOKEN);
     const { socket } = request;
-    let visit: Visit | undefined;
-    let guest: Duplex | undefined;
+    let bridged: Bridged | undefined;
     const finish = (): void => {
       socket.off('close', finish);
-      visit?.end();
-      guest?.destroy();
+      bridged?.end();
     };
     try {
-      visit = await Visit.begin(this.#sandbox);
+      bridged = await this.#dial(client);
       if (socket.destroyed) return finish();
       // A reply that waits behind another on its connection never closes by itself.
       socket.once('close', finish);
       client.once('close', finish);
-      guest = visit.agent.bridge(this.#port);
-      const bridge = { guest, port: this.#port, setCookie: admitted.setCookie };
+      const bridge = { guest: bridged.guest, port: this.#port, setCookie: admitted.setCookie };
       if (head) relayUpgrade(request, client as Duplex, head, bridge);
       else relayRequest(request, client as ServerResponse, bridge);
     } catch (error) {

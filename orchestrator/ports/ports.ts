@@ -3,6 +3,7 @@ import { isIPv6 } from 'node:net';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
+import { bridgeTo, type GuestPort } from './bridge.ts';
 import { Forward } from './forward.ts';
 import { newToken, TOKEN_PARAMETER } from './token.ts';
 
@@ -15,53 +16,78 @@ export interface OpenPort {
   token: string;
 }
 
-/** The guest ports that the host forwards. They last through pauses and restarts, until they or their sandbox go. */
+/** The guest ports that this host forwards. They last through pauses, moves and restarts, until they or their sandbox go. */
 export class Ports {
-  readonly #forwards = new Map<Sandbox, Map<number, Forward>>();
+  readonly #sandboxes: Sandboxes;
+  /** By sandbox, and then by the guest's port. */
+  readonly #forwards = new Map<string, Map<number, Forward>>();
+  #changes: Promise<unknown> = Promise.resolve();
+
+  private constructor(sandboxes: Sandboxes) {
+    this.#sandboxes = sandboxes;
+  }
 
   static async restore(sandboxes: Sandboxes): Promise<Ports> {
-    const ports = new Ports();
+    const ports = new Ports(sandboxes);
     const { store, log } = sandboxes.services;
-    for (const record of await store.ports()) {
+    for (const { tenant, sandbox, port, tokenHash, listenHost, listenPort } of await store.ports()) {
       try {
-        const sandbox = sandboxes.get(record, record.sandbox);
-        const forward = new Forward(sandbox, record.port, record.tokenHash);
-        await forward.listen(record.listenHost, record.listenPort);
-        ports.#of(sandbox).set(record.port, forward);
+        const forward = ports.#newForward({ tenant, id: sandbox, port }, tokenHash);
+        await forward.listen(listenHost, listenPort);
+        ports.#of(sandbox).set(port, forward);
       } catch (error) {
-        log.error({ err: error, sandbox: record.sandbox, port: record.port }, 'a port is no longer forwarded');
+        log.error({ err: error, sandbox, port }, 'a port is no longer forwarded');
       }
     }
     return ports;
   }
 
   /** Opening a port again keeps its address unless another is given, and replaces its token. */
-  async open(sandbox: Sandbox, port: number, listen?: typeof LOOPBACK): Promise<OpenPort> {
-    const forwards = this.#of(sandbox);
+  open(sandbox: Sandbox, port: number, listen?: typeof LOOPBACK): Promise<OpenPort> {
+    return this.#change(() => this.#open(sandbox, port, listen));
+  }
+
+  /** Harmless if the port is not open. */
+  close({ id, services }: Sandbox, port: number): Promise<void> {
+    return this.#change(async () => {
+      await services.store.removePort(id, port);
+      this.#drop(id, (each) => each === port);
+    });
+  }
+
+  /** Stops forwarding the ports that were closed, opened again or removed with their sandbox through another node. */
+  prune(): Promise<void> {
+    return this.#change(async () => {
+      if (this.#forwards.size === 0) return;
+      const stored = new Set(
+        (await this.#sandboxes.services.store.ports()).map((each) => `${each.sandbox} ${each.port}`),
+      );
+      for (const id of this.#forwards.keys()) this.#drop(id, (port) => !stored.has(`${id} ${port}`));
+    });
+  }
+
+  /** Stops listening. The store still has the ports, for the next daemon. */
+  stop(): void {
+    for (const id of this.#forwards.keys()) this.#drop(id);
+  }
+
+  async #open(sandbox: Sandbox, port: number, listen?: typeof LOOPBACK): Promise<OpenPort> {
+    const { id, tenant } = sandbox.record;
+    const forwards = this.#of(id);
     const previous = forwards.get(port);
     if (!previous && forwards.size >= MAX_PORTS) {
-      throw new OutkeyError(
-        'conflict',
-        `Sandbox ${sandbox.id} has ${MAX_PORTS} ports open.`,
-        'Close one with `outkey port --close`.',
-      );
+      const fix = 'Close one with `outkey port --close`.';
+      throw new OutkeyError('conflict', `Sandbox ${id} has ${MAX_PORTS} ports open.`, fix);
     }
     const { token, tokenHash } = newToken();
     // The host may be a name, such as localhost. One that does not resolve fails below.
     const host = listen && (await lookup(listen.host).catch(() => undefined))?.address;
     const stays = previous && (!listen || (host === previous.address.address && listen.port === previous.address.port));
-    const forward = stays ? previous : new Forward(sandbox, port, tokenHash);
+    const forward = stays ? previous : this.#newForward({ tenant, id, port }, tokenHash);
     if (!stays) await forward.listen((listen ?? LOOPBACK).host, (listen ?? LOOPBACK).port);
     const { address: listenHost, port: listenPort } = forward.address;
     try {
-      await sandbox.services.store.putPort({
-        tenant: sandbox.record.tenant,
-        sandbox: sandbox.id,
-        port,
-        listenHost,
-        listenPort,
-        tokenHash,
-      });
+      await sandbox.services.store.putPort({ tenant, sandbox: id, port, listenHost, listenPort, tokenHash });
     } catch (error) {
       if (!stays) forward.close();
       throw error;
@@ -69,37 +95,33 @@ export class Ports {
     forward.tokenHash = tokenHash;
     if (stays) previous.hangUp();
     else previous?.close();
-    forwards.set(port, forward);
-    return {
-      port,
-      token,
-      url: `http://${isIPv6(listenHost) ? `[${listenHost}]` : listenHost}:${listenPort}/?${TOKEN_PARAMETER}=${token}`,
-    };
+    this.#of(id).set(port, forward);
+    const url = `http://${isIPv6(listenHost) ? `[${listenHost}]` : listenHost}:${listenPort}/?${TOKEN_PARAMETER}=${token}`;
+    return { port, token, url };
   }
 
-  /** Harmless if the port is not open. */
-  async close(sandbox: Sandbox, port: number): Promise<void> {
-    await sandbox.services.store.removePort(sandbox.id, port);
-    this.#of(sandbox).get(port)?.close();
-    this.#of(sandbox).delete(port);
+  #newForward(to: GuestPort, tokenHash: string): Forward {
+    return new Forward((client) => bridgeTo(this.#sandboxes, to, client), to.port, tokenHash);
   }
 
-  /** Stops listening. The store still has the ports, for the next daemon. */
-  stop(): void {
-    for (const sandbox of this.#forwards.keys()) this.#drop(sandbox);
-  }
-
-  #of(sandbox: Sandbox): Map<number, Forward> {
-    let forwards = this.#forwards.get(sandbox);
+  #of(id: string): Map<number, Forward> {
+    let forwards = this.#forwards.get(id);
     if (!forwards) {
-      this.#forwards.set(sandbox, (forwards = new Map()));
-      sandbox.once('removed', () => this.#drop(sandbox));
+      this.#forwards.set(id, (forwards = new Map()));
+      this.#sandboxes.find(id)?.once('removed', () => this.#drop(id));
     }
     return forwards;
   }
 
-  #drop(sandbox: Sandbox): void {
-    for (const forward of this.#forwards.get(sandbox)?.values() ?? []) forward.close();
-    this.#forwards.delete(sandbox);
+  #drop(id: string, which: (port: number) => boolean = () => true): void {
+    const forwards = this.#forwards.get(id);
+    for (const [port, forward] of forwards ?? []) if (which(port) && forwards?.delete(port)) forward.close();
+    if (forwards?.size === 0) this.#forwards.delete(id);
+  }
+
+  #change<T>(change: () => Promise<T>): Promise<T> {
+    const result = this.#changes.then(change);
+    this.#changes = result.catch(() => {});
+    return result;
   }
 }

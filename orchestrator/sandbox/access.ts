@@ -42,9 +42,9 @@ export async function grant(
 /** `id` may be gone, and live on in its branches. Gives the ids of all that are cut off. */
 export async function revoke(sandboxes: Sandboxes, actor: Actor, id: string, reason: string): Promise<string[]> {
   const { authority } = sandboxes.services;
-  const family = (): string[] =>
-    sandboxes.list(actor).flatMap((each) => (each.standing.lineage.includes(id) ? each.id : []));
-  if (family().length === 0) throw noSuchSandbox(id);
+  const family = async (): Promise<string[]> =>
+    (await sandboxes.listAnywhere(actor, { family: id })).map((each) => each.id);
+  if ((await family()).length === 0) throw noSuchSandbox(id);
   await authority.overlays.revoke(actor.tenant, id, reason);
   return family();
 }

@@ -1,6 +1,7 @@
 import { newId } from '../../core/ids.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import type { Shape } from '../vmm/vmm.ts';
+import { persistently } from './recovery.ts';
 import { remove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
@@ -34,7 +35,9 @@ export async function bringUp(
     });
     return entered;
   } catch (error) {
-    await Promise.allSettled(entered.map((sandbox) => remove(sandbox)));
+    const discard = (sandbox: Sandbox): unknown =>
+      remove(sandbox).catch(() => void persistently(sandbox, () => remove(sandbox)));
+    await Promise.all(entered.map(discard));
     for (const id of ids) capacity.release(id);
     throw error;
   } finally {

@@ -1,6 +1,7 @@
 import { readFileSync, statfsSync } from 'node:fs';
 import type { Config } from '../../core/config.ts';
 import { OutkeyError } from '../../core/errors.ts';
+import type { NodeRecord } from '../store/schema.ts';
 import type { Shape } from '../vmm/vmm.ts';
 
 const MIB = 1024 * 1024;
@@ -9,8 +10,12 @@ const START_MIB = 64;
 /** Left for the sandboxes that already run, and for the audit log. */
 const RESERVE_MIB = 256;
 
+export type Room = Pick<NodeRecord, 'running' | 'freeSandboxes' | 'freeMemory'>;
+
 /** Decides, without waiting for anything, whether the host can run more sandboxes. */
 export class Capacity {
+  /** A node that is being drained has room for nothing. */
+  isDraining = false;
   readonly #limits: Config['capacity'];
   readonly #home: string;
   /** Memory in MiB, by sandbox. */
@@ -19,6 +24,13 @@ export class Capacity {
   constructor(limits: Config['capacity'], home: string) {
     this.#limits = limits;
     this.#home = home;
+  }
+
+  get room(): Room {
+    const { sandboxes, memoryMiB } = this.#limits;
+    const running = this.#held.size;
+    if (this.#shortage(1, 0)) return { running, freeSandboxes: 0, freeMemory: 0 };
+    return { running, freeSandboxes: sandboxes - running, freeMemory: memoryMiB - this.#promisedMiB };
   }
 
   /** Holds room for all of the sandboxes or, throwing, for none. */
@@ -43,15 +55,20 @@ export class Capacity {
     this.#held.delete(id);
   }
 
+  get #promisedMiB(): number {
+    return [...this.#held.values()].reduce((sum, each) => sum + each, 0);
+  }
+
   #shortage(wanted: number, eachMiB: number): [cause: string, fix: string] | undefined {
     const { sandboxes, memoryMiB } = this.#limits;
+    if (this.isDraining) return ['it is being drained', 'add a node'];
     if (this.#held.size + wanted > sandboxes) {
       return [
         `${this.#held.size} of ${sandboxes} sandboxes run, and ${wanted} more would be too many`,
         'raise capacity.sandboxes',
       ];
     }
-    const promised = [...this.#held.values()].reduce((sum, each) => sum + each, 0);
+    const promised = this.#promisedMiB;
     if (promised + wanted * eachMiB > memoryMiB) {
       return [
         `guests have ${promised} of ${memoryMiB} MiB, and ${wanted * eachMiB} more would be too much`,

@@ -2,6 +2,7 @@
 import { OutkeyError } from '../../core/errors.ts';
 import type { CheckpointRecord } from '../store/schema.ts';
 import { collectSnapshots } from './collect.ts';
+import { makeDurable } from './durable.ts';
 import { giveUpMemory, resumeFrom, type ResumeOptions } from './resume.ts';
 import { newCheckpoint, pruneCheckpoints } from './retention.ts';
 import { salvage } from './salvage.ts';
@@ -10,8 +11,14 @@ import { saveSnapshot } from './save.ts';
 
 const MAX_CHECKPOINTS = 1000;
 
-/** A snapshot of the sandbox as it is now. A running one runs on, with its connections. */
+/** A durable snapshot of the sandbox as it is now. A running one runs on, with its connections. */
 export async function snapshotNow(sandbox: Sandbox): Promise<string> {
+  const snapshot = await capturePresent(sandbox);
+  await makeDurable(sandbox);
+  return snapshot;
+}
+
+async function capturePresent(sandbox: Sandbox): Promise<string> {
   await salvage(sandbox);
   const { machine, record, services } = sandbox;
   if (!machine && record.snapshot !== null) return record.snapshot;
@@ -98,5 +105,6 @@ export async function rollBack(sandbox: Sandbox, reference: string, { fromDisk }
   } finally {
     if (!sandbox.machine) services.capacity.release(sandbox.id);
   }
+  await makeDurable(sandbox);
   await collectSnapshots(services);
 }

@@ -32,6 +32,7 @@ export async function create(sandboxes: Sandboxes, actor: Actor, options: Create
     );
   }
 
+  await namedTemplates.refresh(actor.tenant);
   const { id } = namedTemplates.get(actor.tenant, name);
   return namedTemplates.holding([id], async () => {
     const template = await templates.get(id);
@@ -131,7 +132,13 @@ async function createFromCheckpoint(
     ephemeral: Number(options.ephemeral ?? 0),
   });
   const pick = async (): Promise<string> => (await findCheckpoint(parent, id)).snapshot;
-  const [sandbox] = await createFromSnapshot(sandboxes, actor, { parent, count: 1, changes, pick });
+  const [sandbox] = await createFromSnapshot(sandboxes, actor, {
+    parent,
+    count: 1,
+    paused: options.paused,
+    changes,
+    pick,
+  });
   return sandbox as Sandbox;
 }
 
@@ -151,12 +158,16 @@ async function createFromSnapshot(sandboxes: Sandboxes, actor: Actor, lineage: L
   // Once the children's records hold the snapshot, the parent is free to move on or to go.
   const descend = (ids: string[], enter: Enter): Promise<{ children: Sandbox[]; snapshot: string }> =>
     parent.serially(async () => {
+      const settings = changes(settingsOf(parent.record));
+      const snapshot = await pick();
+      await services.fleet?.snapshots.upload({ tenant: actor.tenant, id: snapshot });
       const inherited = {
-        ...changes(settingsOf(parent.record)),
+        ...settings,
         ...(paused && { state: 'paused' as const }),
         parent: parent.id,
         ancestors: JSON.stringify(parent.standing.lineage),
-        snapshot: await pick(),
+        snapshot,
+        uploaded: services.fleet ? snapshot : null,
       };
       return { ...inherited, children: await enter(ids.map((id) => newRecord(services, actor, id, inherited))) };
     });

@@ -1,5 +1,6 @@
 import { isDiskFull, OutkeyError } from '../../core/errors.ts';
 import { collectSnapshots } from './collect.ts';
+import { makeDurable } from './durable.ts';
 import { salvage } from './salvage.ts';
 import type { Sandbox } from './sandbox.ts';
 import { saveSnapshot } from './save.ts';
@@ -15,7 +16,7 @@ export class Paused extends OutkeyError {
 export async function pause(sandbox: Sandbox): Promise<void> {
   await salvage(sandbox);
   const { machine, services } = sandbox;
-  if (!machine) return;
+  if (!machine) return makeDurable(sandbox);
   try {
     await sandbox.advance('pause');
     await saveSnapshot(
@@ -37,5 +38,6 @@ export async function pause(sandbox: Sandbox): Promise<void> {
   }
   await sandbox.disconnect(new Paused(sandbox.id));
   services.capacity.release(sandbox.id);
+  await makeDurable(sandbox);
   await collectSnapshots(services);
 }

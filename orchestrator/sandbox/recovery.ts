@@ -1,5 +1,6 @@
 // After a VMM or the daemon has died.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { DatabaseDown } from '../../core/errors.ts';
 import { collectSnapshots } from './collect.ts';
 import { remove } from './remove.ts';
 import { wake } from './resume.ts';
@@ -12,12 +13,13 @@ const MAX_DEATHS = 3;
 const DEATH_WINDOW_MS = 60_000;
 /** One VMM that hangs must not keep the API from everyone. */
 const SETTLE_WAIT_MS = 10_000;
+const RETRY_MS = 2000;
 
 export function reviveWhenItDies(sandbox: Sandbox): void {
   let deaths: number[] = [];
   sandbox.on('died', (machine, reason) => {
     deaths = [...deaths.filter((at) => at > Date.now() - DEATH_WINDOW_MS), Date.now()];
-    void inBackground(sandbox, async () => {
+    void persistently(sandbox, async () => {
       // An operation that was under way may have dealt with it.
       if (sandbox.machine !== machine) return;
       if (sandbox.record.ephemeral) return remove(sandbox);
@@ -36,10 +38,10 @@ export async function recover(sandboxes: Sandboxes): Promise<void> {
   await services.machines.sweep(machines);
   await services.templates.sweep(new Set([...records.map(({ template }) => template), ...services.namedTemplates.ids]));
   await collectSnapshots(services);
-  await services.snapshots.sweep(new Set(await services.store.snapshotIds()));
+  await (services.fleet?.snapshots.trim() ?? services.snapshots.sweep(new Set(await services.store.snapshotIds())));
 
   const all = records.map((record) => sandboxes.admit(record));
-  const settled = Promise.all(all.map((sandbox) => inBackground(sandbox, () => settle(sandbox))));
+  const settled = Promise.all(all.map((sandbox) => persistently(sandbox, () => settle(sandbox))));
   // After a reboot all of them are crashed, so take them one at a time. One that is asked for goes ahead.
   void settled.then(async () => {
     for (const sandbox of all) {
@@ -52,13 +54,13 @@ export async function recover(sandboxes: Sandboxes): Promise<void> {
 }
 
 /** An intent that was never acknowledged is undone, but for a removal, which is finished. */
-async function settle(sandbox: Sandbox): Promise<void> {
+export async function settle(sandbox: Sandbox): Promise<void> {
   const { state, ephemeral, expiresAt } = sandbox.record;
   const expired = expiresAt !== null && Date.parse(expiresAt) <= Date.now();
   if (state === 'creating' || state === 'deleting' || ephemeral || expired) return remove(sandbox);
   if (state === 'resuming') await sandbox.undo('undo resume');
   if (state === 'pausing') await sandbox.undo('undo pause');
-  if (sandbox.record.state === 'running') await adopt(sandbox);
+  if (sandbox.record.state === 'running' && !sandbox.machine) await adopt(sandbox);
 }
 
 async function adopt(sandbox: Sandbox): Promise<void> {
@@ -83,4 +85,12 @@ export function inBackground(sandbox: Sandbox, operation: () => Promise<unknown>
     .catch((error: unknown) =>
       sandbox.services.log.error({ err: error, sandbox: sandbox.id }, 'background work failed'),
     );
+}
+
+/** The same for work that nothing else would take up again. It waits out a database that is down. */
+export async function persistently(sandbox: Sandbox, operation: () => Promise<unknown>): Promise<void> {
+  const attempt = (): Promise<unknown> =>
+    operation().catch((error: unknown) => (error instanceof DatabaseDown ? error : Promise.reject(error)));
+  while ((await inBackground(sandbox, attempt)) instanceof DatabaseDown)
+    await sleep(RETRY_MS, undefined, { ref: false });
 }

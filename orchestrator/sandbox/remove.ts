@@ -11,7 +11,7 @@ export async function remove(sandbox: Sandbox, actor = SYSTEM): Promise<void> {
   sandbox.endTimeline(reason);
   await sandbox.disconnect(reason);
   if (!machine && record.machine) await services.machines.discard(record.machine);
-  await services.ballast.makeRoomFor(() => services.store.removeSandbox(sandbox.id));
+  await services.ballast.makeRoomFor(() => services.store.removeSandbox(sandbox.record));
   services.capacity.release(sandbox.id);
   sandbox.emit('removed');
   if (record.state !== 'deleting') await recordLifecycle(sandbox, actor, 'sandbox.remove');

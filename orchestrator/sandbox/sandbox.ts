@@ -10,15 +10,17 @@ import { TRUST_ENVIRONMENT } from '../guest/trust.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import type { Additions } from '../store/store.ts';
-import type { Template } from '../templates/template.ts';
+import type { Template, TemplateManifest } from '../templates/template.ts';
 import type { Services } from './services.ts';
-import { nextState, noSuchSandbox, type Transition } from './states.ts';
+import { Moved, nextState, noSuchSandbox, type Transition } from './states.ts';
 
 interface Events {
   change: [];
   /** Its VMM ended without being asked to. */
   died: [machine: Machine, reason: string];
   removed: [];
+  /** Another node has it now. */
+  left: [];
 }
 
 /** An unbroken run of a guest's history. A pause continues it. A rollback, a crash or a removal ends it. */
@@ -43,9 +45,13 @@ export class Sandbox extends EventEmitter<Events> {
   #ownPolicy: Policy | undefined;
   #standing: Standing | undefined;
   #queue: Promise<unknown> = Promise.resolve();
+  #reloads: Promise<unknown> = Promise.resolve();
+  #isElsewhere: boolean;
 
-  constructor(services: Services, record: SandboxRecord) {
+  /** One that is `elsewhere` stands in for another node's, and can only be looked at. */
+  constructor(services: Services, record: SandboxRecord, { elsewhere = false } = {}) {
     super();
+    this.#isElsewhere = elsewhere;
     this.setMaxListeners(0);
     this.services = services;
     this.#record = record;
@@ -64,6 +70,10 @@ export class Sandbox extends EventEmitter<Events> {
     return this.#machine;
   }
 
+  get isElsewhere(): boolean {
+    return this.#isElsewhere;
+  }
+
   get timeline(): Timeline {
     return this.#timeline;
   }
@@ -71,6 +81,7 @@ export class Sandbox extends EventEmitter<Events> {
   /** Runs a lifecycle operation after every one that was asked for before it. Those behind a removal fail. */
   serially<T>(operation: () => Promise<T>, { evenIfDeleting = false } = {}): Promise<T> {
     const result = this.#queue.then(() => {
+      if (this.#isElsewhere) throw new Moved(this.id);
       if (this.#record.state === 'deleting' && !evenIfDeleting) throw noSuchSandbox(this.id);
       return operation();
     });
@@ -90,8 +101,8 @@ export class Sandbox extends EventEmitter<Events> {
     additions?: Additions,
   ): Promise<void> {
     const updates = sandboxes.map((sandbox) => {
-      const { id, state } = sandbox.#record;
-      return { sandbox, id, changes: { ...changesOf(sandbox), state: nextState(id, state, transition) } };
+      const { id, epoch, state } = sandbox.#record;
+      return { sandbox, id, epoch, changes: { ...changesOf(sandbox), state: nextState(id, state, transition) } };
     });
     await sandboxes[0]?.services.store.updateSandboxes(updates, additions);
     for (const { sandbox, changes } of updates) sandbox.#apply(changes);
@@ -114,9 +125,16 @@ export class Sandbox extends EventEmitter<Events> {
     return this.services.templates.get(this.#record.template);
   }
 
+  /** What its template is, which unlike `template` fetches no files. Undefined if that is damaged. */
+  manifest(): Promise<TemplateManifest | undefined> {
+    return this.services.templates.describe(this.#record.template).catch(() => undefined);
+  }
+
   /** For what is no step of the lifecycle. */
-  async amend(changes: Pick<SandboxRecord, 'narrowing'>): Promise<void> {
-    await this.services.store.updateSandboxes([{ id: this.id, changes }]);
+  async amend(
+    changes: Partial<Pick<SandboxRecord, 'narrowing' | 'uploaded' | 'state' | 'node' | 'epoch'>>,
+  ): Promise<void> {
+    await this.services.store.updateSandboxes([{ ...this.#record, changes }]);
     this.#standing = undefined;
     this.#apply(changes);
   }
@@ -145,9 +163,15 @@ export class Sandbox extends EventEmitter<Events> {
   }
 
   /** Takes no turn, since a policy must not wait behind a slow operation. */
-  async reloadPolicy(): Promise<void> {
-    const policy = await this.policy();
-    if (this.#brokered) await this.services.broker.setPolicy(this.id, policy, this.standing);
+  reloadPolicy(): Promise<void> {
+    // One after another, so that an older answer from the store cannot arrive last.
+    const reload = this.#reloads.then(async () => {
+      if (!this.#brokered) return;
+      const policy = await this.policy();
+      if (this.#brokered) await this.services.broker.setPolicy(this.id, policy, this.standing);
+    });
+    this.#reloads = reload.catch(() => {});
+    return reload;
   }
 
   /** What every command finds in its environment. */
@@ -161,6 +185,7 @@ export class Sandbox extends EventEmitter<Events> {
     this.#machine = machine;
     this.lastVisitAt = Date.now();
     void machine.vm.ended.then((reason) => this.#machine === machine && this.emit('died', machine, reason));
+    if (this.services.fleet?.lease.isHeld === false) await machine.hold();
     const policy = await this.policy();
     await this.services.broker.attach({
       sandbox: this.id,
@@ -171,6 +196,8 @@ export class Sandbox extends EventEmitter<Events> {
       standing: this.standing,
       openSockets: () => machine.spec.namespace.openBrokerSockets(),
     });
+    // Before the guest has run.
+    if (this.#isElsewhere) throw new Moved(this.id);
     this.#brokered = true;
     // Another may have been applied meanwhile.
     await this.reloadPolicy();
@@ -185,6 +212,22 @@ export class Sandbox extends EventEmitter<Events> {
       this.services.broker.detach(this.id),
       keepDisk ? machine?.halt(reason) : machine?.destroy(reason),
     ]);
+  }
+
+  /** Gives up a sandbox that another node has. It takes no turn, since nothing may run on here meanwhile. */
+  async leave(): Promise<void> {
+    if (this.#isElsewhere) return;
+    const reason = new Moved(this.id);
+    this.#isElsewhere = true;
+    this.endTimeline(reason);
+    this.emit('left');
+    await this.disconnect(reason);
+    this.services.capacity.release(this.id);
+  }
+
+  /** Resolves when the operations asked for so far are over. */
+  async settled(): Promise<void> {
+    await this.#queue;
   }
 
   #apply(update: Partial<SandboxRecord>): void {

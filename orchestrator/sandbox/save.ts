@@ -1,3 +1,4 @@
+import { newId } from '../../core/ids.ts';
 import type { Capture } from '../snapshots/writer.ts';
 import type { SnapshotRecord } from '../store/schema.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -8,16 +9,21 @@ export async function saveSnapshot(
   capture: (folder: string) => Promise<Capture>,
   commit: (snapshot: SnapshotRecord) => Promise<void>,
 ): Promise<string> {
-  const { scratch, snapshots } = sandbox.services;
+  const { scratch, snapshots, fleet } = sandbox.services;
   const template = await sandbox.template();
-  const snapshot = await scratch.lend(async (folder) =>
-    snapshots.save(template, sandbox.record.snapshot, await capture(folder)),
-  );
+  const id = newId('sn');
+  const unpin = fleet?.snapshots.pin([id]);
   try {
-    await commit(snapshot);
+    await commit(
+      await scratch.lend(async (folder) =>
+        snapshots.save(template, sandbox.record.snapshot, await capture(folder), id),
+      ),
+    );
+    return id;
   } catch (error) {
-    await snapshots.remove(snapshot);
+    await snapshots.remove({ tenant: template.tenant, id });
     throw error;
+  } finally {
+    unpin?.();
   }
-  return snapshot.id;
 }

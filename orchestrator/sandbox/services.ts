@@ -8,7 +8,9 @@ import { BrokerPool } from '../../broker/pool.ts';
 import type { Config } from '../../core/config.ts';
 import type { Database } from '../../core/database.ts';
 import type { Home } from '../../core/home.ts';
+import { homeId } from '../../core/home-id.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
+import type { Fleet } from '../fleet/fleet.ts';
 import type { Ballast } from '../host/ballast.ts';
 import { Cgroups } from '../host/cgroups.ts';
 import { Scratch } from '../host/scratch.ts';
@@ -40,6 +42,8 @@ export interface Services {
   scratch: Scratch;
   ballast: Ballast;
   capacity: Capacity;
+  /** Undefined on a machine that stands alone. */
+  fleet: Fleet | undefined;
 }
 
 interface Ground {
@@ -56,21 +60,45 @@ export async function openServices({ home, config, image, database, ballast, log
   const vmm = await openVmm(config.vmm, home, image);
   const authority = await Authority.open({ home, config, database });
   const [broker, cgroups, store, scratch] = await Promise.all([
-    BrokerPool.start({ home, config, authority, log }),
+    BrokerPool.start({ home, config, authority, log, isLeased: config.fleet !== undefined }),
     Cgroups.open(),
-    Store.open(database),
+    Store.open(database, config.fleet ? homeId(home) : null),
     Scratch.open(folder('scratch')),
   ]);
+  const capacity = new Capacity(config.capacity, home.root);
+  const fleet =
+    config.fleet &&
+    (await (
+      await import('../fleet/fleet.ts')
+    ).openFleet(config.fleet, { home, database, authority, vmm, capacity, log }));
   const machines = new Machines(vmm, cgroups, folder('machines'));
   const currentRoot = (tenant: string): Promise<Root> => authority.authorities.currentRoot(tenant);
-  const templates = new Templates({ directory: folder('templates'), image, machines, currentRoot });
+  const templates = new Templates({
+    directory: folder('templates'),
+    image,
+    machines,
+    currentRoot,
+    shared: fleet?.templates,
+  });
   const pool = new WarmPool(machines, config.pool.size, log);
   return {
-    ...{ node: hostname(), config, log, store, authority, broker, machines, scratch, ballast, templates, pool },
+    ...{
+      node: fleet?.id ?? hostname(),
+      config,
+      log,
+      store,
+      authority,
+      broker,
+      machines,
+      scratch,
+      ballast,
+      templates,
+      pool,
+    },
+    ...{ capacity, fleet },
     access: new AccessStore(database),
     audit: new AuditReader(home),
     namedTemplates: await NamedTemplates.open({ store, templates, pool, log, usual: config.sandbox }),
-    snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm),
-    capacity: new Capacity(config.capacity, home.root),
+    snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm, fleet?.snapshots.borrow),
   };
 }

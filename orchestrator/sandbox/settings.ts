@@ -40,6 +40,8 @@ export interface CreateOptions extends Partial<Shape> {
   checkpointSeconds?: number;
   keepCheckpoints?: number;
   ephemeral?: boolean;
+  /** Only with `from`. It gets no machine. */
+  paused?: boolean;
 }
 
 export async function choosePolicy(
@@ -103,6 +105,7 @@ export function newRecord(
     ancestors: '[]',
     machine: null,
     snapshot: null,
+    uploaded: null,
     notice: null,
     ...given,
   };

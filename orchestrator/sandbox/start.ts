@@ -25,10 +25,7 @@ export async function start(sandboxes: readonly Sandbox[], launch: () => Promise
   );
   try {
     if (failures.length > 0) throw failures[0];
-    await Sandbox.advanceAll(sandboxes, 'start', ({ machine, record }) => ({
-      machine: machine?.id,
-      epoch: record.epoch + 1,
-    }));
+    await Sandbox.advanceAll(sandboxes, 'start', ({ machine }) => ({ machine: machine?.id }));
   } catch (error) {
     await Promise.allSettled(sandboxes.map((sandbox) => sandbox.disconnect()));
     throw error;

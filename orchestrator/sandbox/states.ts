@@ -29,6 +29,13 @@ export function nextState(id: string, state: State, transition: Transition): Sta
   throw new OutkeyError('conflict', `Cannot ${transition} sandbox ${id} while it is ${state}.`, 'Check `outkey ls`.');
 }
 
+/** This node no longer has it. Any node finds the one that does. */
+export class Moved extends OutkeyError {
+  constructor(id: string) {
+    super('unavailable', `Sandbox ${id} has moved to another node meanwhile.`, 'Try again.');
+  }
+}
+
 export function noSuchSandbox(id: string): OutkeyError {
   return new OutkeyError('not_found', `There is no sandbox ${id}.`, 'List them with `outkey ls`.');
 }

@@ -2,10 +2,12 @@ import { hash } from 'node:crypto';
 import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { OutkeyError } from '../../core/errors.ts';
+import { newId } from '../../core/ids.ts';
 import { cloneFile, createSparseFile } from '../host/sparse.ts';
 import type { SnapshotRecord } from '../store/schema.ts';
+import type { SnapshotId } from '../store/store.ts';
 import type { Template } from '../templates/template.ts';
-import type { Vmm, VmState } from '../vmm/vmm.ts';
+import { describeVmm, type VmmKind, type VmState } from '../vmm/vmm.ts';
 import { Damage } from './manifest.ts';
 import { SnapshotReader, type Shelf } from './reader.ts';
 import { writeSnapshot, type Capture } from './writer.ts';
@@ -18,28 +20,42 @@ export interface Unpacked {
   state?: VmState;
 }
 
+/** Has a snapshot's folders here for as long as `use` runs. On a machine that stands alone, they always are. */
+export type Borrow = <T>(snapshot: SnapshotId, use: () => Promise<T>) => Promise<T>;
+
 /** The snapshots at rest. The store knows which of them are in use. */
 export class Snapshots {
   readonly #directory: string;
   readonly #keys: Shelf['keys'];
-  readonly #vmm: Pick<Vmm, 'name' | 'version' | 'cpu'>;
+  readonly #vmm: VmmKind;
+  readonly #borrow: Borrow;
 
-  constructor(directory: string, keys: Shelf['keys'], { name, version, cpu }: Pick<Vmm, 'name' | 'version' | 'cpu'>) {
+  constructor(
+    directory: string,
+    keys: Shelf['keys'],
+    { name, version, cpu }: VmmKind,
+    borrow: Borrow = (_, use) => use(),
+  ) {
+    this.#borrow = borrow;
     this.#directory = directory;
     this.#keys = keys;
     this.#vmm = { name, version, cpu };
   }
 
   /** The caller must enter the result in the store, or the next start-up removes it. */
-  async save(template: Template, parent: string | null, capture: Capture): Promise<SnapshotRecord> {
+  async save(template: Template, parent: string | null, capture: Capture, id = newId('sn')): Promise<SnapshotRecord> {
     const templateBoot = await bootOf(template);
     const provenance = { parent, template: template.id, templateBoot, image: template.image, vmm: this.#vmm };
-    const { id, tenant, createdAt, layers } = await writeSnapshot(this.#shelf(template.tenant), capture, provenance);
+    const { tenant, createdAt, layers } = await writeSnapshot(this.#shelf(template.tenant), capture, provenance, id);
     return { id, tenant, createdAt, layers: layers.map((layer) => layer.id) };
   }
 
   /** Decrypts a snapshot into the folder `into`. The disk comes first, so a fault in the memory vouches for it. */
-  async unpack(template: Template, id: string, into: string, { diskOnly = false } = {}): Promise<Unpacked> {
+  unpack(template: Template, id: string, into: string, { diskOnly = false } = {}): Promise<Unpacked> {
+    return this.#borrow({ tenant: template.tenant, id }, () => this.#unpack(template, id, into, diskOnly));
+  }
+
+  async #unpack(template: Template, id: string, into: string, diskOnly: boolean): Promise<Unpacked> {
     const disk = join(into, 'disk');
     const reader = await this.#refusing('snapshot_unusable', id, async () => {
       const opened = await SnapshotReader.open(this.#shelf(template.tenant), id);
@@ -52,7 +68,7 @@ export class Snapshots {
 
     const state = { devices: join(into, 'devices'), memory: join(into, 'memory') };
     await this.#refusing('memory_unusable', id, async () => {
-      const [then, now] = [vmm, this.#vmm].map(({ name, version, cpu }) => `${name} ${version} (CPU: ${cpu})`);
+      const [then, now] = [vmm, this.#vmm].map(describeVmm);
       if (then !== now) throw new Damage(`it was taken by ${then}, and this host runs ${now}`);
       await writeFile(state.devices, await reader.read('devices'));
       if (memoryBase === 'template' && templateBoot !== (await bootOf(template)))
@@ -65,12 +81,14 @@ export class Snapshots {
   }
 
   /** A damaged one may hold more. */
-  async holdsOnlyDisk({ tenant, id }: Pick<SnapshotRecord, 'tenant' | 'id'>): Promise<boolean> {
-    const reader = await SnapshotReader.open(this.#shelf(tenant), id).catch(() => undefined);
+  async holdsOnlyDisk({ tenant, id }: SnapshotId): Promise<boolean> {
+    const reader = await this.#borrow({ tenant, id }, () =>
+      SnapshotReader.open(this.#shelf(tenant), id).catch(() => undefined),
+    );
     return reader?.manifest.memoryBase === null;
   }
 
-  async remove({ tenant, id }: Pick<SnapshotRecord, 'tenant' | 'id'>): Promise<void> {
+  async remove({ tenant, id }: SnapshotId): Promise<void> {
     await rm(join(this.#directory, tenant, id), { recursive: true, force: true });
   }
 

@@ -1,6 +1,5 @@
 import { mkdir, open, rm, writeFile, type FileHandle } from 'node:fs/promises';
 import { join } from 'node:path';
-import { newId } from '../../core/ids.ts';
 import { seal } from '../../core/kms/seal.ts';
 import { commitDirectory } from '../host/durable.ts';
 import type { Extent } from '../host/sparse.ts';
@@ -32,8 +31,12 @@ interface Inheritance {
 }
 
 /** Returns once the snapshot is on disk. It appears whole or not at all. */
-export async function writeSnapshot(shelf: Shelf, capture: Capture, provenance: Provenance): Promise<Manifest> {
-  const id = newId('sn');
+export async function writeSnapshot(
+  shelf: Shelf,
+  capture: Capture,
+  provenance: Provenance,
+  id: string,
+): Promise<Manifest> {
   const staging = join(shelf.directory, `${id}.partial`);
   const { key, wrapped } = await shelf.keys.generate({ tenant: shelf.tenant, kind: 'snapshot', id });
   const inherited = await inherit(shelf, provenance.parent);

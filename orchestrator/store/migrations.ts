@@ -85,4 +85,28 @@ export const MIGRATIONS: Migration[] = [
       primary key (tenant, name))`,
     `create index sandboxes_template on sandboxes (template)`,
   ),
+  statements(
+    `alter table sandboxes add column uploaded text references snapshots`,
+    `create index sandboxes_uploaded on sandboxes (uploaded)`,
+    `create index sandboxes_node on sandboxes (node)`,
+    `create index sandboxes_place on sandboxes (tenant, created_at, id)`,
+    `alter table snapshots add column holder text`,
+    `create index snapshots_holder on snapshots (holder) where holder is not null`,
+    `alter table ports add column node text`,
+    `create index ports_node on ports (node)`,
+    `create table nodes (
+      id text primary key,
+      name text not null,
+      address text not null,
+      vmm text not null,
+      isolation text not null,
+      occupant text,
+      lease_until bigint not null,
+      is_draining integer not null,
+      running integer not null,
+      free_sandboxes integer not null,
+      free_memory bigint not null)`,
+    `create table shared_templates (
+      id text primary key, tenant text not null, object text not null, manifest text not null, used_at text not null)`,
+  ),
 ];

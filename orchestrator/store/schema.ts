@@ -19,9 +19,9 @@ export interface Settings {
 export interface SandboxRecord extends Settings {
   id: string;
   tenant: string;
-  /** The host that runs it. */
+  /** The host that runs it. In a fleet, that is a node's id. */
   node: string;
-  /** Rises each time the sandbox gets a machine. */
+  /** Rises each time that it changes hands, so that an earlier owner's writes are refused. */
   epoch: number;
   state: State;
   createdAt: string;
@@ -35,6 +35,8 @@ export interface SandboxRecord extends Settings {
   machine: string | null;
   /** Its latest snapshot: what it resumes from, and what it comes back to if its VMM dies. */
   snapshot: string | null;
+  /** In a fleet, the latest of its snapshots that the bucket has: what it comes back to if its node is lost. */
+  uploaded: string | null;
   /** What last happened to it without anyone asking. */
   notice: string | null;
 }
@@ -65,6 +67,39 @@ export interface PortRecord {
   listenHost: string;
   listenPort: number;
   tokenHash: string;
+  /** In a fleet, the node that listens, which need not be the sandbox's. */
+  node: string | null;
+}
+
+export interface NodeRecord {
+  /** That of its home. */
+  id: string;
+  name: string;
+  /** The host and port on which it serves the other nodes. */
+  address: string;
+  /** Memory restores only where this is the same. */
+  vmm: string;
+  isolation: 'hardware' | 'emulation';
+  /** Tells the daemon that holds the lease from one in a copy of its home. Null once that has stopped. */
+  occupant: string | null;
+  /** In milliseconds, by the database's clock. */
+  leaseUntil: number;
+  isDraining: number;
+  running: number;
+  freeSandboxes: number;
+  /** In MiB. */
+  freeMemory: number;
+}
+
+/** The one boot of a template that a whole fleet uses. */
+export interface SharedTemplateRecord {
+  id: string;
+  tenant: string;
+  /** Its name in the bucket. */
+  object: string;
+  manifest: string;
+  /** When a node last said that it has a copy. */
+  usedAt: string;
 }
 
 /** What a template's name stands for today. */
@@ -106,7 +141,10 @@ export interface Tables {
   apiTokens: TokenRecord;
   apiReplies: ReplyRecord;
   sandboxes: SandboxRecord;
-  snapshots: Omit<SnapshotRecord, 'layers'>;
+  nodes: NodeRecord;
+  sharedTemplates: SharedTemplateRecord;
+  /** In a fleet, `holder` is the node that alone has it, until the bucket does. */
+  snapshots: Omit<SnapshotRecord, 'layers'> & { holder: string | null };
   snapshotLayers: { tenant: string; snapshot: string; layer: string };
   checkpoints: CheckpointRecord;
   ports: PortRecord;

@@ -1,5 +1,8 @@
-import { CamelCasePlugin, type Kysely } from 'kysely';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { CamelCasePlugin, type Kysely, type RawBuilder, sql } from 'kysely';
 import { migrate, type Database } from '../../core/database.ts';
+import { DatabaseDown } from '../../core/errors.ts';
+import { Moved } from '../sandbox/states.ts';
 import { MIGRATIONS } from './migrations.ts';
 import type { CheckpointRecord, PortRecord, SandboxRecord, SnapshotRecord, Tables, TemplateRecord } from './schema.ts';
 
@@ -9,50 +12,116 @@ export interface Additions {
   checkpoint?: CheckpointRecord;
 }
 
+/** A sandbox as its owner knows it. */
+export type Claim = Pick<SandboxRecord, 'id' | 'epoch'>;
+
+type Update = Claim & { changes: Partial<SandboxRecord> };
+
+export type SnapshotId = Pick<SnapshotRecord, 'id' | 'tenant'>;
+
+export interface Search {
+  tenant: string;
+  /** Only those that follow one of these applied policies. */
+  policies?: readonly string[] | undefined;
+  /** Only this sandbox and its descendants. */
+  family?: string;
+  pausedBranches?: boolean;
+  after?: Pick<SandboxRecord, 'createdAt' | 'id'> | undefined;
+  limit?: number;
+}
+
+const RETRY_MS = 500;
+/** What keeps a snapshot. */
+const ROOTS = [
+  ['sandboxes', 'snapshot'],
+  ['sandboxes', 'uploaded'],
+  ['checkpoints', 'snapshot'],
+] as const;
+
 /** The orchestrator's state. Each method is one transaction, and is on disk when it returns. */
 export class Store {
   readonly #db: Kysely<Tables>;
+  readonly #node: string | null;
 
-  private constructor(db: Kysely<Tables>) {
+  private constructor(db: Kysely<Tables>, node: string | null) {
     this.#db = db;
+    this.#node = node;
   }
 
-  static async open(database: Database): Promise<Store> {
+  /** A fleet's `node` owns only its own sandboxes and ports. Without one, all are ours. */
+  static async open(database: Database, node: string | null = null): Promise<Store> {
     const db = await migrate<Tables>(database, 'orchestrator', MIGRATIONS);
-    return new Store(db.withPlugin(new CamelCasePlugin()));
+    return new Store(db.withPlugin(new CamelCasePlugin()), node);
   }
 
+  /** Our own. */
   sandboxes(): Promise<SandboxRecord[]> {
-    return this.#db.selectFrom('sandboxes').selectAll().orderBy('createdAt').execute();
+    return this.#db.selectFrom('sandboxes').selectAll().where(this.#isOurs).orderBy('createdAt').execute();
+  }
+
+  claims(): Promise<Claim[]> {
+    return this.#db.selectFrom('sandboxes').select(['id', 'epoch']).where(this.#isOurs).execute();
+  }
+
+  /** Those of ours that are stored as being paused or resumed. */
+  intents(): Promise<Claim[]> {
+    const ours = this.#db.selectFrom('sandboxes').select(['id', 'epoch']).where(this.#isOurs);
+    return ours.where('state', 'in', ['pausing', 'resuming']).execute();
+  }
+
+  /** Anyone's. */
+  sandbox(id: string): Promise<SandboxRecord | undefined> {
+    return this.#db.selectFrom('sandboxes').selectAll().where('id', '=', id).executeTakeFirst();
+  }
+
+  /** Anyone's, the oldest first. */
+  async search({
+    tenant,
+    policies,
+    family,
+    pausedBranches,
+    after,
+    limit = Infinity,
+  }: Search): Promise<SandboxRecord[]> {
+    if (policies?.length === 0) return [];
+    let query = this.#db.selectFrom('sandboxes').selectAll().where('tenant', '=', tenant);
+    if (policies) query = query.where('policyText', 'is', null).where('policyName', 'in', policies);
+    if (family) query = query.where((where) => where('id', '=', family).or('ancestors', 'like', `%"${family}"%`));
+    if (pausedBranches) query = query.where('state', '=', 'paused').where('parent', 'is not', null);
+    if (after)
+      query = query.where((where) =>
+        where(where.refTuple('createdAt', 'id'), '>', where.tuple(after.createdAt, after.id)),
+      );
+    return (limit === Infinity ? query : query.limit(limit)).orderBy('createdAt').orderBy('id').execute();
   }
 
   async addSandboxes(records: readonly SandboxRecord[]): Promise<void> {
     await this.#db.insertInto('sandboxes').values(records).execute();
   }
 
-  async updateSandboxes(
-    updates: readonly { id: string; changes: Partial<SandboxRecord> }[],
-    { snapshot, checkpoint }: Additions = {},
-  ): Promise<void> {
-    await this.#db.transaction().execute(async (tx) => {
-      if (snapshot) {
-        const { layers, ...row } = snapshot;
-        await tx.insertInto('snapshots').values(row).execute();
-        await tx
-          .insertInto('snapshotLayers')
-          .values(layers.map((layer) => ({ tenant: row.tenant, snapshot: row.id, layer })))
-          .execute();
+  /**
+   * Fails, and changes nothing, if one of them has changed hands. Its caller acts on the outcome, such as by deleting a
+   * snapshot that was not entered. So if the answer to the commit is lost, it asks again until it has one.
+   */
+  async updateSandboxes(updates: readonly Update[], additions: Additions = {}): Promise<void> {
+    for (let isInDoubt = false; ; await sleep(RETRY_MS)) {
+      try {
+        return await this.#db.transaction().execute(async (tx) => {
+          await this.#update(tx, updates, additions);
+          isInDoubt = true;
+        });
+      } catch (error) {
+        if (!isInDoubt || !(error instanceof DatabaseDown)) throw error;
       }
-      if (checkpoint) await tx.insertInto('checkpoints').values(checkpoint).execute();
-      for (const { id, changes } of updates) {
-        await tx.updateTable('sandboxes').set(changes).where('id', '=', id).execute();
-      }
-    });
+    }
   }
 
   /** Its checkpoints and ports go with it. */
-  async removeSandbox(id: string): Promise<void> {
-    await this.#db.deleteFrom('sandboxes').where('id', '=', id).execute();
+  async removeSandbox({ id, epoch }: Claim): Promise<void> {
+    await this.#db
+      .deleteFrom('sandboxes')
+      .where((where) => where.and({ id, epoch }))
+      .execute();
   }
 
   /** The oldest first. */
@@ -80,21 +149,28 @@ export class Store {
     return (await this.#db.selectFrom('snapshots').select('id').execute()).map(({ id }) => id);
   }
 
-  /** Forgets and returns the snapshots that no sandbox or checkpoint needs, as itself or as a layer. */
-  removeUnreachableSnapshots(): Promise<Pick<SnapshotRecord, 'id' | 'tenant'>[]> {
-    const roots = this.#db
-      .selectFrom('sandboxes')
-      .select('snapshot')
-      .union(this.#db.selectFrom('checkpoints').select('snapshot'));
-    const needed = this.#db
-      .selectFrom('snapshotLayers')
-      .select('layer')
-      .where('snapshot', 'in', roots.$castTo<{ snapshot: string }>());
-    return this.#db.deleteFrom('snapshots').where('id', 'not in', needed).returning(['id', 'tenant']).execute();
+  /**
+   * Forgets and returns the snapshots that no sandbox or checkpoint needs, as itself or as a layer. `release` runs in
+   * the same transaction.
+   */
+  removeUnreachableSnapshots(release?: (tx: Database, gone: SnapshotId[]) => Promise<void>): Promise<SnapshotId[]> {
+    return this.#db.transaction().execute(async (tx) => {
+      let query = tx.deleteFrom('snapshots');
+      for (const [table, column] of ROOTS) {
+        const needs = sql`select 1 from snapshot_layers layers join ${sql.table(table)} roots
+          on roots.${sql.ref(column)} = layers.snapshot where layers.layer = snapshots.id`;
+        query = query.where(sql<boolean>`not exists (${needs})`);
+      }
+      const gone = await query.returning(['id', 'tenant']).execute();
+      await release?.(tx as unknown as Database, gone);
+      return gone;
+    });
   }
 
-  templates(): Promise<TemplateRecord[]> {
-    return this.#db.selectFrom('templates').selectAll().execute();
+  /** One tenant's, or all. */
+  templates(tenant?: string): Promise<TemplateRecord[]> {
+    const all = this.#db.selectFrom('templates').selectAll();
+    return (tenant === undefined ? all : all.where('tenant', '=', tenant)).execute();
   }
 
   async putTemplate(record: TemplateRecord): Promise<void> {
@@ -113,15 +189,21 @@ export class Store {
   }
 
   async hasSandboxOf(template: string): Promise<boolean> {
-    const query = this.#db.selectFrom('sandboxes').select('id').where('template', '=', template).limit(1);
+    const query = this.#db
+      .selectFrom('sandboxes')
+      .select('id')
+      .where('template', '=', template)
+      .where(this.#isOurs)
+      .limit(1);
     return (await query.executeTakeFirst()) !== undefined;
   }
 
   ports(): Promise<PortRecord[]> {
-    return this.#db.selectFrom('ports').selectAll().execute();
+    return this.#db.selectFrom('ports').selectAll().where(this.#isOurs).execute();
   }
 
-  async putPort(record: PortRecord): Promise<void> {
+  async putPort(port: Omit<PortRecord, 'node'>): Promise<void> {
+    const record = { ...port, node: this.#node };
     await this.#db
       .insertInto('ports')
       .values(record)
@@ -134,5 +216,39 @@ export class Store {
       .deleteFrom('ports')
       .where((where) => where.and({ sandbox, port }))
       .execute();
+  }
+
+  /** It may be run twice. */
+  async #update(tx: Kysely<Tables>, updates: readonly Update[], { snapshot, checkpoint }: Additions): Promise<void> {
+    if (snapshot) {
+      const { layers, ...row } = snapshot;
+      await tx
+        .insertInto('snapshots')
+        .values({ ...row, holder: this.#node })
+        .onConflict((conflict) => conflict.doNothing())
+        .execute();
+      await tx
+        .insertInto('snapshotLayers')
+        .values(layers.map((layer) => ({ tenant: row.tenant, snapshot: row.id, layer })))
+        .onConflict((conflict) => conflict.doNothing())
+        .execute();
+    }
+    for (const { id, epoch, changes } of updates) {
+      const query = tx
+        .updateTable('sandboxes')
+        .set(changes)
+        .where((where) => where.and({ id, epoch }));
+      if ((await query.executeTakeFirstOrThrow()).numUpdatedRows === 0n) throw new Moved(id);
+    }
+    if (checkpoint)
+      await tx
+        .insertInto('checkpoints')
+        .values(checkpoint)
+        .onConflict((conflict) => conflict.column('id').doNothing())
+        .execute();
+  }
+
+  get #isOurs(): RawBuilder<boolean> {
+    return this.#node === null ? sql<boolean>`true` : sql<boolean>`node = ${this.#node}`;
   }
 }

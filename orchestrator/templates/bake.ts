@@ -43,6 +43,7 @@ export async function bake(
   if (Buffer.byteLength(JSON.stringify(recipe.env)) > MAX_ENVIRONMENT_BYTES)
     throw new OutkeyError('too_large', `The variables exceed ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
 
+  await namedTemplates.refresh(actor.tenant);
   const ids = { booted: newBuildId(actor.tenant), built: newBuildId(actor.tenant) };
   const late = new AbortController();
   const timer = setTimeout(() => late.abort(), recipe.timeoutSeconds * 1000);

@@ -1,10 +1,10 @@
 // A built template's memory restores only at its own size, and under the VMM that saved it.
 import { OutkeyError } from '../../core/errors.ts';
-import type { Shape, Vmm } from '../vmm/vmm.ts';
-import type { Template } from './template.ts';
+import { describeVmm, type Shape, type Vmm } from '../vmm/vmm.ts';
+import type { TemplateManifest } from './template.ts';
 
-export function requireUsable(template: Template, shape: Shape, vmm: Vmm): void {
-  const [then, now] = [template.vmm, vmm].map(({ name, version, cpu }) => `${name} ${version} (CPU: ${cpu})`);
+export function requireUsable(template: TemplateManifest, shape: Shape, vmm: Vmm): void {
+  const [then, now] = [template.vmm, vmm].map(describeVmm);
   if (then !== now) {
     throw new OutkeyError(
       'conflict',

@@ -56,6 +56,17 @@ export class NamedTemplates {
     throw new OutkeyError('not_found', `There is no template "${name}".`, 'List them with `outkey template ls`.');
   }
 
+  /** Learns of the names that other nodes have given and taken, for one tenant or for all. */
+  refresh(tenant?: string): Promise<void> {
+    return this.#change(async () => {
+      const stored = await this.#around.store.templates(tenant);
+      const before = this.ids;
+      this.#records = [...this.#records.filter((record) => record.tenant !== (tenant ?? record.tenant)), ...stored];
+      const after = new Set(this.ids);
+      for (const id of before) if (!after.has(id)) await this.collect(id);
+    });
+  }
+
   /** Keeps these folders until `use` settles, and then removes those that nothing else holds. */
   async holding<T>(ids: readonly string[], use: () => Promise<T>): Promise<T> {
     const hold = [...ids];
@@ -120,7 +131,7 @@ export class NamedTemplates {
   }
 
   async #sizeDisplacedBy(id: string): Promise<string | undefined> {
-    if (isSameShape((await this.#around.templates.get(id)).shape, this.#around.usual)) return undefined;
+    if (isSameShape((await this.#around.templates.describe(id)).shape, this.#around.usual)) return undefined;
     this.#sizes.delete(id);
     const [oldest = id] = this.#sizes.add(id);
     return this.#sizes.size > MAX_SPARE_SIZES && this.#sizes.delete(oldest) ? oldest : undefined;

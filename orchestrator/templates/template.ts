@@ -12,7 +12,7 @@ export const BASE_TEMPLATE = 'base';
 
 const shapeSchema = z.object({ cpus: z.int(), memoryMiB: z.int(), diskMiB: z.int() });
 
-const manifestSchema = z.object({
+export const manifestSchema = z.object({
   version: z.literal(1),
   tenant: z.string(),
   /** The id of the imported root that the guest trusts. Without one, it trusts the tenant's own. */

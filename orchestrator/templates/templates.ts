@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import type { Root } from '../../broker/authority/ca.ts';
 import { newId } from '../../core/ids.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
+import type { SharedTemplates } from '../fleet/shared-templates.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { Machines } from '../machines/machines.ts';
 import type { Shape } from '../vmm/vmm.ts';
@@ -17,6 +18,8 @@ export interface TemplateSources {
   image: GuestImage;
   machines: Machines;
   currentRoot: (tenant: string) => Promise<Root>;
+  /** In a fleet, the folders are copies of these. */
+  shared?: SharedTemplates | undefined;
 }
 
 /** The folders of a home's templates. */
@@ -31,10 +34,9 @@ export class Templates {
   /** The template for new sandboxes of this size. The first caller boots it, and the others wait. */
   async ensure(tenant: string, shape: Shape): Promise<Template> {
     const { id, recipe } = await this.#plan(tenant, shape);
-    return this.#remember(id, async (directory) => {
-      if (!existsSync(directory)) await buildTemplate(this.#sources.machines, recipe, directory);
-      return readTemplate(directory);
-    });
+    return this.#remember(id, (directory) =>
+      this.#load(directory, () => buildTemplate(this.#sources.machines, recipe, directory)),
+    );
   }
 
   /** What `ensure` would call it. */
@@ -51,7 +53,22 @@ export class Templates {
   }
 
   get(id: string): Promise<Template> {
-    return this.#remember(id, readTemplate);
+    return this.#remember(id, (directory) => this.#load(directory));
+  }
+
+  /** Fetches no files. */
+  async describe(id: string): Promise<TemplateManifest> {
+    return (await this.#sources.shared?.describe(id)) ?? this.get(id);
+  }
+
+  folderOf(id: string): string {
+    return join(this.#sources.directory, id);
+  }
+
+  /** The ids of the folders that are here. */
+  async present(): Promise<string[]> {
+    if (!existsSync(this.#sources.directory)) return [];
+    return (await readdir(this.#sources.directory)).filter((id) => !id.endsWith('.partial'));
   }
 
   /** Boots another root than the built-in one, and saves that as `id`. */
@@ -65,7 +82,8 @@ export class Templates {
       imageEnvironment: root.environment,
     };
     await buildTemplate(machines, recipe, join(directory, id));
-    return this.get(id);
+    // Only one build uses it, so no other node needs it.
+    return this.#remember(id, readTemplate);
   }
 
   /** Saves a machine that came from the template `from` as `id`, and leaves it frozen. */
@@ -113,6 +131,14 @@ export class Templates {
     };
     const digest = hash('sha256', JSON.stringify([manifest, caCertificate]));
     return { id: `${tenant}-${digest.slice(0, 16)}`, recipe: { manifest, image, caCertificate } };
+  }
+
+  async #load(directory: string, build?: () => Promise<void>): Promise<Template> {
+    const { shared } = this.#sources;
+    if (!existsSync(directory)) await shared?.fetch(directory);
+    if (!existsSync(directory)) await build?.();
+    await shared?.share(await readTemplate(directory), directory);
+    return readTemplate(directory);
   }
 
   #remember(id: string, load: (directory: string) => Promise<Template>): Promise<Template> {

@@ -55,6 +55,13 @@ export interface Vmm {
   adopt(spec: VmSpec, pid: number): Promise<Vm>;
 }
 
+export type VmmKind = Pick<Vmm, 'version' | 'cpu'> & { readonly name: string };
+
+/** Memory restores only where this is the same. */
+export function describeVmm({ name, version, cpu }: VmmKind): string {
+  return `${name} ${version} (CPU: ${cpu})`;
+}
+
 export interface Vm {
   /** The VMM's process on the host. */
   readonly pid: number;

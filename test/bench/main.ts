@@ -8,11 +8,12 @@ import { cli, guest } from './commands.ts';
 import { creation } from './creation.ts';
 import { decisions } from './decisions.ts';
 import { density } from './density.ts';
+import { fleet } from './fleet.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { proxy } from './proxy/rows.ts';
 import { start } from './start.ts';
 
-const BENCHMARKS = { creation, start, churn, density, lifecycle, scaling, cli, guest, proxy, decisions, audit };
+const BENCHMARKS = { creation, start, churn, density, lifecycle, scaling, cli, guest, proxy, decisions, audit, fleet };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));

@@ -1,12 +1,13 @@
 import { findProgram } from '../../core/program.ts';
 import { installPackages } from '../../orchestrator/host/packages.ts';
+import { postgresPrograms } from './postgres.ts';
 
 /** The programs that tests run on the host, with their packages. */
 const PROGRAMS = { curl: 'curl', git: 'git', openssl: 'openssl', python3: 'python3', 'mkfs.xfs': 'xfsprogs' };
 
 export async function setup() {
-  await installPackages(
-    Object.entries(PROGRAMS).flatMap(([name, pkg]) => (findProgram(name) ? [] : pkg)),
-    (line) => process.stderr.write(`${line}\n`),
+  const missing = Object.entries(PROGRAMS).flatMap(([name, pkg]) => (findProgram(name) ? [] : pkg));
+  await installPackages([...missing, ...(postgresPrograms() ? [] : ['postgresql'])], (line) =>
+    process.stderr.write(`${line}\n`),
   );
 }

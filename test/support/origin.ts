@@ -17,6 +17,8 @@ interface SeenRequest {
   readonly body: Buffer;
   /** The client's port, which tells connections apart. */
   readonly connection: number | undefined;
+  /** The client's address. */
+  readonly from: string | undefined;
 }
 
 export type Handler = (request: SeenRequest, response: ServerResponse) => void;
@@ -36,23 +38,23 @@ export interface Origin {
 
 /** A server on loopback: HTTPS for `hosts` under a CA of its own, or plain HTTP. By default it answers "ok". */
 export async function startOrigin(
-  options: { hosts?: string[]; handler?: Handler; plain?: boolean } = {},
+  options: { hosts?: string[]; handler?: Handler; plain?: boolean; host?: string } = {},
 ): Promise<Origin> {
-  const { hosts = ['api.example.test'], handler = (_, response) => response.end('ok') } = options;
+  const { host = '127.0.0.1', hosts = ['api.example.test'], handler = (_, response) => response.end('ok') } = options;
   const root = await createRoot('Test origin');
   const serve = async (request: IncomingMessage, response: ServerResponse) => {
     const { method = '', url = '', headers, socket } = request;
     const body = await buffer(request).catch(() => undefined);
     if (!body) return;
-    const seen = { method, url, headers, body, connection: socket.remotePort };
+    const seen = { method, url, headers, body, connection: socket.remotePort, from: socket.remoteAddress };
     origin.requests.push(seen);
     origin.handler(seen, response);
   };
   const server = options.plain ? createPlainServer(serve) : createServer(await createLeaf(root, hosts), serve);
-  await once(server.listen(0, '127.0.0.1'), 'listening');
+  await once(server.listen(0, host), 'listening');
   const { port } = server.address() as AddressInfo;
   const origin: Origin = {
-    address: `127.0.0.1:${port}`,
+    address: `${host}:${port}`,
     port,
     ca: root.cert,
     requests: [],

@@ -5,7 +5,7 @@ import type { AuditLog } from '../../../broker/audit/log.ts';
 import type { Tally } from '../../../broker/audit/summary.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
-import { type FilterFlags, filterOf, withAuditLog, withFilterFlags } from '../audit-filter.ts';
+import { type FilterFlags, filterOf, gatherAuditLog, withAuditLog, withFilterFlags } from '../audit-filter.ts';
 import { jsonLine, printAll, printJson, printLine, printTable, progress } from '../output.ts';
 import { wholeNumber } from '../values.ts';
 import { registerEvidenceCommands } from './evidence.ts';
@@ -15,6 +15,7 @@ const MAX_REQUEST_WIDTH = 100;
 const ROWS_TO_MEASURE = 1000;
 const TOP = 10;
 const POLL_MS = 250;
+const GATHER_MS = 2000;
 /** How long `tail` waits for a request's end before it shows the start alone. */
 const SETTLE_MS = 2000;
 
@@ -90,7 +91,8 @@ async function tail(log: AuditLog, flags: Flags & { lines: number; follow?: bool
   const widths: number[] = [];
   let seen = log.newest;
   await printAll(render(log.page(filter, 'newest', Math.min(flags.lines, 10_000)).entries.reverse(), flags, widths));
-  for (; flags.follow && process.stdout.writable; log.refresh()) {
+  for (let gatheredAt = Date.now(); flags.follow && process.stdout.writable; log.refresh()) {
+    if (Date.now() - gatheredAt > GATHER_MS) gatheredAt = await gatherAuditLog().then(Date.now);
     const arrivals = log.arrivals(filter, seen);
     const waiting = arrivals.findIndex(
       ({ entry, isUnderWay }) => isUnderWay && Date.now() - Date.parse(entry.time) < SETTLE_MS,

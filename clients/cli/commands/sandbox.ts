@@ -77,11 +77,16 @@ async function list(flags: { json?: boolean; tree?: boolean }): Promise<void> {
   const { sandboxes } = await (await ensureDaemon()).call<Listing>('GET', '/v1/sandboxes');
   if (flags.json) return sandboxes.forEach((sandbox) => printJson(sandbox));
   const lines = flags.tree ? drawTree(sandboxes) : sandboxes.map((item) => ({ label: item.id, item }));
+  const where = sandboxes.some(({ node }) => node !== null) ? 'node' : 'vmm';
   const rows = lines.map(({ label, item }) =>
-    item ? [label, item.state, item.policy, item.vmm, item.createdAt] : [label, 'removed'],
+    item ? [label, stateOf(item), item.policy, item[where] ?? '', item.createdAt] : [label, 'removed'],
   );
-  printTable(['ID', 'STATE', 'POLICY', 'VMM', 'CREATED'], rows);
+  printTable(['ID', 'STATE', 'POLICY', where.toUpperCase(), 'CREATED'], rows);
   for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
+}
+
+function stateOf({ state, durable }: SandboxView): string {
+  return durable ? state : `${state}, not uploaded`;
 }
 
 async function forwardPort(

@@ -2,6 +2,7 @@
 import type { Api } from '../../api/http.ts';
 import { type Entries, isPaused } from '../entries.ts';
 import { NotRunning } from '../errors.ts';
+import { routeEnvd } from '../routing.ts';
 import { identify } from './caller.ts';
 import { Rpc } from './connect.ts';
 import { filesystemService } from './filesystem.ts';
@@ -15,6 +16,8 @@ export function envdRoutes(api: Api, entries: Entries): void {
   api.addContentTypeParser('*', (_request, _payload, done) => done(null));
   // What is left of a body after a refusal is of no use.
   api.addHook('onSend', async ({ raw }, reply) => void (raw.complete || reply.header('connection', 'close')));
+
+  routeEnvd(api, entries);
 
   api.get('/health', async (request, reply) => {
     const { sandbox } = await identify(entries, request, reply);

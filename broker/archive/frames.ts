@@ -1,0 +1,78 @@
+// The format of every object in the bucket: parts of files, sealed in order, so that none can be changed or left out.
+// After the magic, each frame is a 32-bit length and its bytes: the wrapped key, the pieces, and an empty one.
+import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
+import { seal, unseal } from '../../core/kms/seal.ts';
+
+const MAGIC = Buffer.from('outkey-parcel-v1\n');
+export const PIECE_BYTES = 1024 * 1024;
+const MAX_FRAME_BYTES = PIECE_BYTES + 1024;
+
+const placeSchema = z.object({ file: z.string().regex(/^\w[\w.-]{0,127}$/), size: z.int(), offset: z.int().min(0) });
+
+/** Bytes at an offset of a file that is `size` long. What no piece covers is zeros. */
+export interface Piece extends z.infer<typeof placeSchema> {
+  readonly data: Buffer;
+}
+
+export async function* sealPieces(
+  pieces: AsyncIterable<Piece> | Iterable<Piece>,
+  { key, wrapped }: { key: Buffer; wrapped: Buffer },
+): AsyncGenerator<Buffer, void> {
+  let index = 0;
+  yield Buffer.concat([MAGIC, frame(wrapped)]);
+  for await (const { data, ...place } of pieces)
+    yield frame(seal(key, String(index++), Buffer.concat([Buffer.from(`${JSON.stringify(place)}\n`), data])));
+  yield frame(seal(key, String(index), Buffer.alloc(0)));
+}
+
+/** Each piece that it gives is as it was sealed. Only its return says that they were all. */
+export async function* openPieces(
+  name: string,
+  source: AsyncIterable<Buffer>,
+  unwrap: (wrapped: Buffer) => Promise<Buffer>,
+): AsyncGenerator<Piece, void> {
+  const damaged = (how: string): OutkeyError =>
+    new OutkeyError('corrupt_data', `The object ${name} in the bucket ${how}.`, 'Restore it from a backup.');
+  const chunks = source[Symbol.asyncIterator]();
+  let rest: Buffer = Buffer.alloc(0);
+
+  async function take(bytes: number): Promise<Buffer> {
+    const parts = [rest];
+    for (let held = rest.length; held < bytes;) {
+      const { done, value } = await chunks.next();
+      if (done) throw damaged('is cut short');
+      parts.push(value);
+      held += value.length;
+    }
+    const all = parts.length === 1 ? rest : Buffer.concat(parts);
+    rest = all.subarray(bytes);
+    return all.subarray(0, bytes);
+  }
+
+  async function takeFrame(): Promise<Buffer> {
+    const length = (await take(4)).readUInt32BE();
+    if (length > MAX_FRAME_BYTES) throw damaged('is corrupt');
+    return take(length);
+  }
+
+  try {
+    if (!(await take(MAGIC.length)).equals(MAGIC)) throw damaged('is in no format that this Outkey knows');
+    const key = await unwrap(await takeFrame());
+    for (let index = 0; ; index++) {
+      const plain = unseal(key, String(index), await takeFrame());
+      if (!plain) throw damaged(`is corrupt or swapped, at piece ${index}`);
+      if (plain.length === 0) return;
+      const cut = plain.indexOf('\n');
+      yield { ...placeSchema.parse(JSON.parse(plain.toString('utf8', 0, cut))), data: plain.subarray(cut + 1) };
+    }
+  } finally {
+    await chunks.return?.();
+  }
+}
+
+function frame(bytes: Buffer): Buffer {
+  const length = Buffer.alloc(4);
+  length.writeUInt32BE(bytes.length);
+  return Buffer.concat([length, bytes]);
+}

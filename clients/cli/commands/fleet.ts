@@ -1,0 +1,87 @@
+import { resolve } from 'node:path';
+import type { Command } from 'commander';
+import { OutkeyError } from '../../../core/errors.ts';
+import { locateHome } from '../../../core/home.ts';
+import type { NodeView } from '../../../orchestrator/api/nodes.ts';
+import type { DrainLine } from '../../../orchestrator/fleet/drain.ts';
+import { localActor } from '../../sdk/actor.ts';
+import { ensureDaemon } from '../../sdk/daemon.ts';
+import { route } from '../../sdk/transport.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
+import { duration } from '../values.ts';
+
+export function registerFleetCommands(program: Command): void {
+  const node = program.command('node').description("manage a fleet's nodes");
+  node.command('list').alias('ls').description('list nodes').option('--json', 'print JSON Lines').action(list);
+  node
+    .command('drain')
+    .description("move a node's sandboxes to others, and keep new ones from it; exit 1 if any stays")
+    .argument('[name]', 'its name or id (default: this node)')
+    .option('--wait <time>', "how long a sandbox's calls may hold up its move (default: 10s)", duration)
+    .option('--undo', 'let it take sandboxes again')
+    .option('--json', 'print JSON Lines')
+    .action(drain);
+  node
+    .command('rm')
+    .description('forget a node that is gone for good')
+    .argument('<name>')
+    .action(async (name: string) => (await ensureDaemon()).call('DELETE', route`/v1/nodes/${name}`));
+  program
+    .command('migrate')
+    .description("move this machine's state into the empty fleet that config.yaml names")
+    .action(async () => {
+      const { migrateHome } = await import('../../../orchestrator/transfer/load.ts');
+      await migrateHome(locateHome(), localActor(), progress);
+      progress("This machine is now the fleet's first node. Start its daemon.");
+    });
+  program
+    .command('backup')
+    .description('copy a running fleet into a folder: its state, snapshots, templates and audit log')
+    .argument('<folder>')
+    .action(async (folder: string) => {
+      const { backUp } = await import('../../../orchestrator/transfer/backup.ts');
+      await backUp(locateHome(), resolve(folder), localActor(), progress);
+      progress('The backup is whole. It opens only with the KMS key, which is not in it.');
+    });
+  program
+    .command('restore')
+    .description('fill the empty fleet that config.yaml names from a backup')
+    .argument('<folder>')
+    .action(async (folder: string) => {
+      const { restoreBackup } = await import('../../../orchestrator/transfer/load.ts');
+      await restoreBackup(locateHome(), resolve(folder), localActor(), progress);
+      progress('The fleet is restored, with every sandbox paused. Start its nodes, from empty homes.');
+    });
+}
+
+async function nodes(): Promise<NodeView[]> {
+  return (await (await ensureDaemon()).call<{ nodes: NodeView[] }>('GET', '/v1/nodes')).nodes;
+}
+
+async function list({ json }: { json?: boolean }): Promise<void> {
+  if (json) return (await nodes()).forEach(printJson);
+  const rows = (await nodes()).map(({ name, isThis, state, sandboxes, running, freeMemoryMiB, address, vmm, id }) => [
+    ...[isThis ? `${name} (this)` : name, state, `${sandboxes}`, `${running}`, `${freeMemoryMiB} MiB`],
+    ...[address, vmm, id],
+  ]);
+  printTable(['NAME', 'STATE', 'SANDBOXES', 'RUNNING', 'ROOM', 'ADDRESS', 'VMM', 'ID'], rows);
+}
+
+async function drain(
+  name: string | undefined,
+  flags: { wait?: number; undo?: boolean; json?: boolean },
+): Promise<void> {
+  const daemon = await ensureDaemon();
+  const path = route`/v1/nodes/${name ?? (await nodes()).find(({ isThis }) => isThis)?.id ?? ''}/drain`;
+  if (flags.undo) return daemon.call('DELETE', path);
+  let problems = 0;
+  for await (const line of daemon.lines<DrainLine>('POST', path, { json: { waitSeconds: flags.wait } })) {
+    const { sandbox, to, problem } = line;
+    if (problem) problems++;
+    if (flags.json) printJson(line);
+    else printLine(`${sandbox}  ${[to && `moved to ${to}`, problem].filter(Boolean).join(', but: ') || 'has ended'}`);
+  }
+  if (problems > 0)
+    throw new OutkeyError('conflict', `${problems} sandbox(es) did not move whole.`, 'Mend that, and drain it again.');
+  progress('The node is empty, and takes no sandbox until `outkey node drain --undo`.');
+}

@@ -1,0 +1,101 @@
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { DeleteObjectCommand, GetObjectCommand, S3Client } from '@aws-sdk/client-s3';
+import { Upload } from '@aws-sdk/lib-storage';
+import { codeOf, messageOf, OutkeyError } from './errors.ts';
+import type { BucketConfig } from './fleet-config.ts';
+import { newId } from './ids.ts';
+import { patience } from './patience.ts';
+import { quietenSdk } from './remote/aws.ts';
+
+const MIB = 1024 * 1024;
+const PART_BYTES = 8 * MIB;
+const PARTS_AT_ONCE = 4;
+/** S3 takes 10,000. The rest is room for framing. */
+const MAX_PARTS = 9000;
+const TRIES = 4;
+
+/** An S3 bucket. Credentials come from the SDK's usual chain. Whatever keeps it from answering is `unavailable`. */
+export class S3Bucket {
+  readonly #config: BucketConfig;
+  readonly #client: S3Client;
+
+  constructor(config: BucketConfig) {
+    const { endpoint, region } = config;
+    this.#config = config;
+    quietenSdk();
+    this.#client = new S3Client({
+      ...{ endpoint, region, forcePathStyle: endpoint !== undefined, maxAttempts: TRIES },
+      requestHandler: { connectionTimeout: patience(3000), socketTimeout: patience(15_000) },
+      // What we store proves itself, and many S3 servers lack the newer checksums.
+      ...{ requestChecksumCalculation: 'WHEN_REQUIRED', responseChecksumValidation: 'WHEN_REQUIRED' },
+    });
+  }
+
+  /** In parallel parts, each of which is tried several times. The object appears whole or not at all. */
+  async put(name: string, content: AsyncIterable<Buffer>, roughBytes: number): Promise<void> {
+    const body = Readable.from(content, { objectMode: false });
+    const upload = new Upload({
+      client: this.#client,
+      params: { ...this.#place(name), Body: body },
+      partSize: Math.max(PART_BYTES, Math.ceil(roughBytes / MAX_PARTS)),
+      queueSize: PARTS_AT_ONCE,
+    });
+    try {
+      await upload.done();
+    } catch (cause) {
+      throw cause instanceof OutkeyError ? cause : this.#failure('store', name, cause);
+    } finally {
+      body.destroy();
+    }
+  }
+
+  /** A download that breaks off goes on from where it was. */
+  async *get(name: string): AsyncGenerator<Buffer, void> {
+    for (let offset = 0, breaks = 0; ;) {
+      const command = new GetObjectCommand({ ...this.#place(name), Range: offset ? `bytes=${offset}-` : undefined });
+      const { Body } = await this.#client.send(command).catch((cause: unknown) => {
+        throw this.#failure('fetch', name, cause);
+      });
+      try {
+        for await (const chunk of Body as AsyncIterable<Buffer>) {
+          offset += chunk.length;
+          yield chunk;
+        }
+        return;
+      } catch (cause) {
+        if (++breaks === TRIES) throw this.#failure('fetch', name, cause);
+      }
+    }
+  }
+
+  /** Harmless if there is no such object. */
+  async remove(name: string): Promise<void> {
+    await this.#client.send(new DeleteObjectCommand(this.#place(name))).catch((cause: unknown) => {
+      throw this.#failure('delete', name, cause);
+    });
+  }
+
+  /** Tries each kind of call on an object of its own. */
+  async probe(): Promise<void> {
+    const name = newId('probe');
+    await this.put(name, Readable.from([Buffer.from(name)]), name.length);
+    await buffer(this.get(name));
+    await this.remove(name);
+  }
+
+  #place(name: string): { Bucket: string; Key: string } {
+    return { Bucket: this.#config.name, Key: this.#config.prefix + name };
+  }
+
+  #failure(verb: string, name: string, cause: unknown): OutkeyError {
+    const kind = codeOf(cause) ?? (cause instanceof Error ? cause.name : 'Error');
+    const bucket = `The bucket ${this.#config.name}`;
+    if (kind === 'NoSuchKey')
+      return new OutkeyError('corrupt_data', `${bucket} lacks ${name}.`, 'Restore that object from a backup.');
+    const fix = 'Check that it is up, the fleet section of config.yaml, and the AWS credentials.';
+    return new OutkeyError('unavailable', `${bucket} could not ${verb} ${name}: ${kind} (${messageOf(cause)}).`, fix, {
+      cause,
+    });
+  }
+}

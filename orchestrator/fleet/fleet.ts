@@ -1,0 +1,87 @@
+// What a node of a fleet has that a machine alone does not. The operations on it are beside this file.
+import { readFileSync, statSync } from 'node:fs';
+import { isIPv6 } from 'node:net';
+import { join } from 'node:path';
+import { sql } from 'kysely';
+import { LRUCache } from 'lru-cache';
+import type { Logger } from 'pino';
+import type { Parcels } from '../../broker/archive/parcels.ts';
+import type { Authority } from '../../broker/authority/authority.ts';
+import { type Database, openPostgres } from '../../core/database.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { FleetConfig } from '../../core/fleet-config.ts';
+import { homeId } from '../../core/home-id.ts';
+import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
+import type { Capacity } from '../sandbox/capacity.ts';
+import { type Node, NodeStore } from '../store/nodes.ts';
+import { describeVmm, type Vmm } from '../vmm/vmm.ts';
+import { Calls } from './calls.ts';
+import { Lease } from './lease.ts';
+import { Peers } from './peers.ts';
+import { SharedSnapshots } from './shared-snapshots.ts';
+import { SharedTemplates } from './shared-templates.ts';
+
+export interface Fleet {
+  /** This node's. */
+  readonly id: string;
+  readonly config: FleetConfig;
+  readonly nodes: NodeStore;
+  /** The nodes by id, for showing. It may be a few seconds old. */
+  readonly directory: LRUCache<string, Node>;
+  readonly lease: Lease;
+  readonly peers: Peers;
+  readonly calls: Calls;
+  readonly parcels: Parcels;
+  readonly snapshots: SharedSnapshots;
+  readonly templates: SharedTemplates;
+}
+
+interface Ground {
+  home: Home;
+  database: Database;
+  authority: Authority;
+  vmm: Vmm;
+  capacity: Capacity;
+  log: Logger;
+}
+
+export async function openFleet(config: FleetConfig, ground: Ground): Promise<Fleet> {
+  const { home, database, authority, vmm, capacity, log } = ground;
+  const id = homeId(home);
+  const nodes = new NodeStore(database);
+  const parcels = authority.parcels as Parcels;
+  const peers = new Peers(await authority.signingKey(DEFAULT_TENANT, 'nodes').catch(explainKeyFailure));
+  capacity.isDraining = Boolean((await nodes.get(id))?.isDraining);
+
+  const address = await addressOf(config, database);
+  const occupant = `${readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim()} ${statSync(home.root).ino}`;
+  const self = { id, name: config.node, address, occupant, vmm: describeVmm(vmm), isolation: vmm.isolation };
+  // A connection of its own, so that a renewal waits behind no other work.
+  const line = openPostgres(config.database, { connections: 1, deadlineMs: 500 * config.leaseSeconds });
+  const renewals = new NodeStore(line);
+  const lease = new Lease(config, log, (leaseMs, options) =>
+    renewals.renew({ ...self, ...capacity.room, isDraining: Number(capacity.isDraining) }, leaseMs, options),
+  );
+  return {
+    ...{ id, config, nodes, lease, peers, parcels, calls: new Calls() },
+    directory: new LRUCache({ max: 10_000, ttl: 10_000, fetchMethod: (node) => nodes.get(node) }),
+    snapshots: new SharedSnapshots(database, parcels, { ...config, id, directory: join(home.root, 'snapshots') }),
+    templates: new SharedTemplates(database, parcels),
+  };
+}
+
+async function addressOf({ advertise, listen }: FleetConfig, database: Database): Promise<string> {
+  const { host, port } = advertise ?? listen;
+  if (host !== '0.0.0.0' && host !== '[::]') return `${host}:${port}`;
+  const { rows } = await sql<{ seen: string | null }>`select host(inet_client_addr()) as seen`.execute(database);
+  const seen = rows[0]?.seen;
+  if (seen) return `${isIPv6(seen) ? `[${seen}]` : seen}:${port}`;
+  const fix = 'Set fleet.advertise in config.yaml.';
+  throw new OutkeyError('invalid_config', 'The database cannot tell where other nodes would find this one.', fix);
+}
+
+function explainKeyFailure(cause: unknown): never {
+  if (!(cause instanceof OutkeyError) || cause.code !== 'kms_unavailable') throw cause;
+  const fix = 'Every node needs the same KMS key. If that is a local one, copy the key file from the first node.';
+  throw new OutkeyError(cause.code, cause.message, fix, { cause });
+}

@@ -1,0 +1,112 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import { hostTime, Tenure } from '../../broker/proxy/tenure.ts';
+import { messageOf, OutkeyError } from '../../core/errors.ts';
+import type { FleetConfig } from '../../core/fleet-config.ts';
+
+const RENEWALS_PER_LEASE = 6;
+/** The rest is the margin in which guests come to a stop, before any other node may take them. */
+const USED_SHARE = 2 / 3;
+
+type Renew = (leaseMs: number, options?: { isStopping: boolean }) => Promise<void>;
+
+export interface LeaseHolder {
+  /** The lease has run out here. Others may take its sandboxes from a third of a lease on. */
+  lapse(): void;
+  /** The lease is renewed after a lapse, but not yet in use: what others took meanwhile must go. */
+  regain(): Promise<void>;
+  /** It holds until this `hostTime`. */
+  extend(until: number): void;
+}
+
+/** This node's right to run its sandboxes. It counts from when a renewal was sent, so it ends here before it does there. */
+export class Lease {
+  readonly #config: Pick<FleetConfig, 'leaseSeconds' | 'restartSeconds'>;
+  readonly #log: Logger;
+  readonly #renew: Renew;
+  readonly #tenure = new Tenure(() => this.#lapse());
+  readonly #stopping = new AbortController();
+  #holder: LeaseHolder | undefined;
+  #loop: Promise<void> | undefined;
+  #steadySince = Infinity;
+  #cause = 'It has not been renewed in time.';
+
+  constructor(config: Pick<FleetConfig, 'leaseSeconds' | 'restartSeconds'>, log: Logger, renew: Renew) {
+    this.#config = config;
+    this.#log = log;
+    this.#renew = renew;
+    this.#tenure.end();
+  }
+
+  get isHeld(): boolean {
+    return !this.#tenure.isOver;
+  }
+
+  /** After an outage of the database every lease has run out. Only a node that has been in touch for a while can judge. */
+  get mayJudgeOthers(): boolean {
+    return this.isHeld && hostTime() - this.#steadySince >= this.#leaseMs;
+  }
+
+  require(): void {
+    if (this.isHeld) return;
+    const message = `This node's lease has run out, so its sandboxes are frozen. ${this.#cause}`;
+    throw new OutkeyError('unavailable', message, 'Call another node, or mend the way to the database.');
+  }
+
+  /** Resolves once it is held, and keeps renewing it. */
+  async take(holder: LeaseHolder): Promise<void> {
+    await this.#renewOnce(holder);
+    this.#holder = holder;
+    this.#loop = this.#keep(holder);
+  }
+
+  /** Tells the others at once of a change in this node's room. */
+  announce(): Promise<void> {
+    return this.#renew(this.#leaseMs);
+  }
+
+  /** Once nothing is brokered any more. The others leave its sandboxes alone for as long as a restart may take. */
+  async leave(): Promise<void> {
+    this.#stopping.abort();
+    await this.#loop;
+    this.#holder = undefined;
+    await this.#renew(1000 * this.#config.restartSeconds, { isStopping: true });
+  }
+
+  get #leaseMs(): number {
+    return 1000 * this.#config.leaseSeconds;
+  }
+
+  async #keep(holder: LeaseHolder): Promise<void> {
+    const { signal } = this.#stopping;
+    const rest = (): Promise<boolean> => sleep(this.#leaseMs / RENEWALS_PER_LEASE, true, { signal }).catch(() => false);
+    while (await rest()) {
+      await this.#renewOnce(holder).catch((error: unknown) => {
+        if (this.#steadySince !== Infinity) this.#log.error({ err: error }, 'the lease was not renewed');
+        this.#steadySince = Infinity;
+        this.#cause = messageOf(error);
+      });
+    }
+  }
+
+  async #renewOnce(holder: LeaseHolder): Promise<void> {
+    const until = hostTime() + this.#leaseMs * USED_SHARE;
+    await this.#renew(this.#leaseMs);
+    if (!this.isHeld) {
+      this.#steadySince = Infinity;
+      await holder.regain();
+    }
+    if (hostTime() >= until) return;
+    this.#tenure.set(until);
+    this.#steadySince = Math.min(this.#steadySince, hostTime());
+    holder.extend(until);
+  }
+
+  #lapse(): void {
+    if (!this.#holder) return;
+    this.#log.error('the lease has run out: sandboxes are frozen, and nothing is brokered');
+    // A timer may run a moment early.
+    this.#tenure.end();
+    this.#holder.lapse();
+  }
+}

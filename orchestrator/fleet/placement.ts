@@ -1,0 +1,119 @@
+// Where a sandbox runs. It stays on the node that has it, with its snapshots at hand, while that has room.
+import { codeOf } from '../../core/errors.ts';
+import { patience } from '../../core/patience.ts';
+import type { Actor } from '../sandbox/actor.ts';
+import { recordLifecycle } from '../sandbox/acts.ts';
+import type { Room } from '../sandbox/capacity.ts';
+import { makeDurable } from '../sandbox/durable.ts';
+import { pause } from '../sandbox/pause.ts';
+import { inBackground } from '../sandbox/recovery.ts';
+import { resume } from '../sandbox/resume.ts';
+import type { Sandbox } from '../sandbox/sandbox.ts';
+import type { Node } from '../store/nodes.ts';
+import { describeVmm, type VmmKind } from '../vmm/vmm.ts';
+import type { Fleet } from './fleet.ts';
+
+const NODES_ASKED = 5;
+const ASK_MS = patience(3000);
+
+export interface Need {
+  readonly memoryMiB: number;
+  /** What its memory was saved by, if it has any. */
+  readonly vmm?: VmmKind | undefined;
+}
+
+/** The other nodes that could take it, the roomiest first. */
+export async function candidates(fleet: Fleet, { vmm }: Pick<Need, 'vmm'>): Promise<Node[]> {
+  return (await fleet.nodes.list())
+    .filter(({ id, isLive, occupant, isDraining }) => id !== fleet.id && isLive && occupant !== null && !isDraining)
+    .filter((node) => !vmm || node.vmm === describeVmm(vmm))
+    .sort((a, b) => b.freeMemory - a.freeMemory);
+}
+
+/** It asks them, since what the store says of their room is seconds old. */
+export async function findRoom(fleet: Fleet, need: Need): Promise<Node | undefined> {
+  for (const node of (await candidates(fleet, need)).slice(0, NODES_ASKED)) {
+    const call = { to: 'node', method: 'GET', path: '/room', signal: AbortSignal.timeout(ASK_MS) } as const;
+    const room = await fleet.peers.call<Room>(node, call).catch(() => undefined);
+    if (room && room.freeSandboxes > 0 && room.freeMemory >= need.memoryMiB) return node;
+  }
+  return undefined;
+}
+
+export async function needOf({ record, services }: Sandbox): Promise<Need> {
+  const { shape, vmm } = await services.templates.describe(record.template);
+  return { memoryMiB: shape.memoryMiB, vmm };
+}
+
+/** Pauses a sandbox, and gives it to another node once the bucket has all of it. The caller holds its turn. */
+export async function handOver(sandbox: Sandbox, fleet: Fleet, to: Node, actor: Pick<Actor, 'name'>): Promise<void> {
+  const { store, namedTemplates } = sandbox.services;
+  await pause(sandbox);
+  await makeDurable(sandbox);
+  for (const { tenant, snapshot } of await store.checkpoints(sandbox.id))
+    await fleet.snapshots.upload({ tenant, id: snapshot });
+  await sandbox.amend({ node: to.id, epoch: sandbox.record.epoch + 1 });
+  fleet.calls.hangUp(sandbox);
+  await sandbox.leave();
+  await recordLifecycle(sandbox, actor, 'sandbox.move', { from: fleet.config.node, to: to.name });
+  // Without this it finds out by itself, only later.
+  const nudge = { to: 'node', method: 'POST', path: `/accept/${sandbox.id}` } as const;
+  await fleet.peers.call(to, { ...nudge, signal: AbortSignal.timeout(ASK_MS) }).catch(() => {});
+  await namedTemplates.collect(sandbox.record.template);
+}
+
+/**
+ * Sees to it that a paused sandbox can wake. It gives the node that has it now, if this one could not run it. Else it
+ * holds room here if there is any, until `over`.
+ */
+export async function place(sandbox: Sandbox, fleet: Fleet, over: Promise<unknown>): Promise<Node | undefined> {
+  const { capacity, machines, templates } = sandbox.services;
+  const { shape, vmm } = await templates.describe(sandbox.record.template);
+  if (sandbox.isElsewhere) return undefined;
+  try {
+    if (describeVmm(vmm) === describeVmm(machines.vmm)) {
+      capacity.reserve([sandbox.id], shape);
+      void over.then(
+        () => sandbox.isElsewhere || inBackground(sandbox, async () => sandbox.machine ?? capacity.release(sandbox.id)),
+      );
+      return undefined;
+    }
+  } catch (error) {
+    if (codeOf(error) !== 'at_capacity') throw error;
+  }
+  const node = await findRoom(fleet, { ...shape, vmm });
+  if (!node) return undefined;
+  return fleet.calls.between(sandbox, 0, async () => {
+    if (sandbox.isElsewhere) return undefined;
+    return sandbox.serially(async () => {
+      if (sandbox.record.state !== 'paused') return undefined;
+      await handOver(sandbox, fleet, node, { name: 'system' });
+      return node;
+    });
+  });
+}
+
+/** Resumes a paused sandbox here or, failing that, on another node. */
+export async function resumeAnywhere(sandbox: Sandbox, fleet: Fleet, actor: Actor): Promise<void> {
+  let finish = (): void => {};
+  try {
+    const node = await place(sandbox, fleet, new Promise<void>((resolve) => (finish = resolve)));
+    if (node) return await resumeOn(node, sandbox, fleet, actor);
+    await sandbox.serially(async () => {
+      if (sandbox.machine) return;
+      await resume(sandbox);
+      await recordLifecycle(sandbox, actor, 'sandbox.resume');
+    });
+  } finally {
+    finish();
+  }
+}
+
+export async function resumeOn(node: Node, { id }: Sandbox, fleet: Fleet, actor: Actor): Promise<void> {
+  await fleet.peers.call(node, { method: 'POST', path: `/v1/sandboxes/${id}/resume`, actor, body: {} });
+}
+
+/** For what the fleet does to a tenant's sandbox by itself. */
+export function systemActor({ record }: Sandbox): Actor {
+  return { tenant: record.tenant, name: 'system', role: 'admin' };
+}

@@ -1,0 +1,160 @@
+import { existsSync, renameSync } from 'node:fs';
+import { mkdir, readdir, rm, stat, utimes } from 'node:fs/promises';
+import { join } from 'node:path';
+import { CamelCasePlugin, type Kysely } from 'kysely';
+import type { Parcels } from '../../broker/archive/parcels.ts';
+import type { Database } from '../../core/database.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { Borrow } from '../snapshots/snapshots.ts';
+import type { Tables } from '../store/schema.ts';
+import type { SnapshotId } from '../store/store.ts';
+import { contentOf, diskUsage, writeFolder } from './folders.ts';
+
+const IDS_PER_QUERY = 1000;
+
+interface Place {
+  /** This node's. */
+  readonly id: string;
+  readonly directory: string;
+  readonly cacheMiB: number;
+}
+
+export function objectOf({ tenant, id }: SnapshotId): string {
+  return `${tenant}/snapshots/${id}`;
+}
+
+/** A fleet's snapshots: each folder is an object in the bucket, and this node's folders are a cache of those. */
+export class SharedSnapshots {
+  readonly #db: Kysely<Tables>;
+  readonly #parcels: Parcels;
+  readonly #place: Place;
+  readonly #pins = new Set<readonly string[]>();
+  readonly #transfers = new Map<string, Promise<void>>();
+
+  constructor(database: Database, parcels: Parcels, place: Place) {
+    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+    this.#parcels = parcels;
+    this.#place = place;
+  }
+
+  /** Keeps these folders until the result is called. */
+  pin(ids: readonly string[]): () => void {
+    this.#pins.add(ids);
+    return () => void this.#pins.delete(ids);
+  }
+
+  readonly borrow: Borrow = async (snapshot, use) => {
+    const layers = await this.#layersOf(snapshot);
+    const unpin = this.pin(layers.map(({ id }) => id));
+    try {
+      await allSettled(layers.map((layer) => this.fetch(layer)));
+      return await use();
+    } finally {
+      unpin();
+    }
+  };
+
+  /** One folder, without those that it leans on. */
+  async fetch(layer: SnapshotId): Promise<void> {
+    const folder = this.#folderOf(layer);
+    if (existsSync(folder)) return utimes(folder, new Date(), new Date());
+    return this.#once(`fetch ${layer.id}`, () => writeFolder(this.#parcels.get(objectOf(layer)), folder));
+  }
+
+  /** Returns once the bucket has the snapshot, and all that it leans on. */
+  async upload(snapshot: SnapshotId): Promise<void> {
+    const unsent = (await this.#layersOf(snapshot)).filter(({ holder }) => holder !== null);
+    // Itself last, so that a snapshot without a holder is whole in the bucket.
+    for (const layer of unsent.sort((a, b) => Number(a.id === snapshot.id) - Number(b.id === snapshot.id)))
+      await this.#once(`upload ${layer.id}`, () => this.#send(layer));
+  }
+
+  /** Those that only this node has, and that nobody is writing. */
+  async unsent(): Promise<SnapshotId[]> {
+    const query = this.#db.selectFrom('snapshots').select(['id', 'tenant']).where('holder', '=', this.#place.id);
+    return query.orderBy('createdAt').execute();
+  }
+
+  /** Removes the folders that the fleet has forgotten, and past the cache's size the longest unused that the bucket has. */
+  async trim(): Promise<void> {
+    const folders = await this.#idleFolders();
+    const cached: (SnapshotId & { usedAt: number; bytes: number })[] = [];
+    for (let at = 0; at < folders.length; at += IDS_PER_QUERY) {
+      const batch = folders.slice(at, at + IDS_PER_QUERY);
+      const ids = batch.map(({ id }) => id);
+      const rows = await this.#db.selectFrom('snapshots').select(['id', 'holder']).where('id', 'in', ids).execute();
+      const holders = new Map(rows.map(({ id, holder }) => [id, holder]));
+      for (const each of batch) {
+        const folder = this.#folderOf(each);
+        if (!holders.has(each.id)) await this.#evict(each);
+        else if (holders.get(each.id) === null)
+          cached.push({ ...each, usedAt: (await stat(folder)).mtimeMs, bytes: await diskUsage(folder) });
+      }
+    }
+    let room = this.#place.cacheMiB * 2 ** 20;
+    for (const each of cached.sort((a, b) => b.usedAt - a.usedAt))
+      if ((room -= each.bytes) < 0) await this.#evict(each);
+  }
+
+  async #send(layer: SnapshotId): Promise<void> {
+    const row = await this.#db.selectFrom('snapshots').select('holder').where('id', '=', layer.id).executeTakeFirst();
+    if (!row?.holder) return;
+    if (!existsSync(this.#folderOf(layer))) {
+      const fix = 'Restore its folder from a backup, or roll back to another checkpoint.';
+      throw new OutkeyError('snapshot_unusable', `Snapshot ${layer.id} is neither here nor in the bucket.`, fix);
+    }
+    await this.#parcels.put(objectOf(layer), await contentOf(this.#folderOf(layer)), async (tx) => {
+      const query = (tx as Kysely<Tables>).updateTable('snapshots').set({ holder: null }).where('id', '=', layer.id);
+      return (await query.executeTakeFirstOrThrow()).numUpdatedRows === 1n;
+    });
+  }
+
+  #layersOf({ id }: SnapshotId): Promise<(SnapshotId & { holder: string | null })[]> {
+    return this.#db
+      .selectFrom('snapshotLayers')
+      .innerJoin('snapshots', 'snapshots.id', 'layer')
+      .select(['id', 'snapshots.tenant', 'holder'])
+      .where('snapshot', '=', id)
+      .execute();
+  }
+
+  /** One that is pinned now may be entered in the store just after that is asked. */
+  async #idleFolders(): Promise<SnapshotId[]> {
+    const { directory } = this.#place;
+    await mkdir(directory, { recursive: true, mode: 0o700 });
+    const found: SnapshotId[] = [];
+    for (const tenant of await readdir(directory, { withFileTypes: true })) {
+      const ids = tenant.isDirectory() ? await readdir(join(directory, tenant.name)) : [];
+      for (const id of ids) if (!this.#isPinned(id)) found.push({ tenant: tenant.name, id });
+    }
+    return found;
+  }
+
+  async #evict(layer: SnapshotId): Promise<void> {
+    const folder = this.#folderOf(layer);
+    if (this.#isPinned(layer.id) || !existsSync(folder)) return;
+    // In one step, since a caller may ask for it at any moment.
+    renameSync(folder, `${folder}.gone`);
+    await rm(`${folder}.gone`, { recursive: true, force: true });
+  }
+
+  #isPinned(name: string): boolean {
+    const [id = ''] = name.split('.', 1);
+    return [...this.#pins].some((ids) => ids.includes(id));
+  }
+
+  #folderOf({ tenant, id }: SnapshotId): string {
+    return join(this.#place.directory, tenant, id);
+  }
+
+  #once(key: string, transfer: () => Promise<void>): Promise<void> {
+    const running = this.#transfers.get(key) ?? transfer().finally(() => this.#transfers.delete(key));
+    this.#transfers.set(key, running);
+    return running;
+  }
+}
+
+/** Every download must have stopped before its folder is unpinned. */
+async function allSettled(transfers: Promise<void>[]): Promise<void> {
+  for (const result of await Promise.allSettled(transfers)) if (result.status === 'rejected') throw result.reason;
+}

@@ -1,0 +1,104 @@
+import { existsSync } from 'node:fs';
+import { readFile, rm, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { CamelCasePlugin, type Kysely } from 'kysely';
+import { LRUCache } from 'lru-cache';
+import type { Parcels } from '../../broker/archive/parcels.ts';
+import type { Database } from '../../core/database.ts';
+import { newId } from '../../core/ids.ts';
+import type { SharedTemplateRecord, Tables } from '../store/schema.ts';
+import { manifestSchema, type TemplateManifest } from '../templates/template.ts';
+import { contentOf, writeFolder } from './folders.ts';
+
+/** In a folder, it names the object that the folder is a copy of. */
+export const ORIGIN_FILE = 'origin';
+const UNUSED_MS = 86_400_000;
+
+/** Snapshots lie over one boot of their template, so a fleet has one of each: the first that reached the bucket. */
+export class SharedTemplates {
+  readonly #db: Kysely<Tables>;
+  readonly #parcels: Parcels;
+  readonly #manifests = new LRUCache<string, TemplateManifest>({ max: 10_000 });
+
+  constructor(database: Database, parcels: Parcels) {
+    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+    this.#parcels = parcels;
+  }
+
+  async describe(id: string): Promise<TemplateManifest | undefined> {
+    if (!this.#manifests.has(id)) {
+      const row = await this.#find(id);
+      if (row) this.#manifests.set(id, manifestSchema.parse(JSON.parse(row.manifest)));
+    }
+    return this.#manifests.get(id);
+  }
+
+  /** Makes `directory` a copy of the fleet's template of that name, if there is one. */
+  async fetch(directory: string): Promise<void> {
+    const row = await this.#touch(basename(directory));
+    if (row) await writeFolder(this.#parcels.get(row.object), directory, (staging) => markOrigin(staging, row.object));
+  }
+
+  /** Gives the fleet a folder that was made here. If another node was first, it takes that one's in its place. */
+  async share(template: TemplateManifest, directory: string): Promise<void> {
+    if (existsSync(join(directory, ORIGIN_FILE))) return;
+    const object = await this.offer(template, directory);
+    if (object) return markOrigin(directory, object);
+    await rm(directory, { recursive: true, force: true });
+    await this.fetch(directory);
+  }
+
+  /** Uploads a folder and leaves it as it is. Gives the object's name, unless the fleet has that template already. */
+  async offer(template: TemplateManifest, directory: string): Promise<string | undefined> {
+    const [id, { tenant }] = [basename(directory), template];
+    const object = `${tenant}/templates/${newId(id)}`;
+    const row = { id, tenant, object, manifest: JSON.stringify(manifestSchema.parse(template)), usedAt: now() };
+    const claim = async (tx: Database): Promise<boolean> => {
+      const query = (tx as Kysely<Tables>).withPlugin(new CamelCasePlugin()).insertInto('sharedTemplates').values(row);
+      const result = await query.onConflict((conflict) => conflict.doNothing()).executeTakeFirstOrThrow();
+      return result.numInsertedOrUpdatedRows === 1n;
+    };
+    if (await this.#find(id)) return undefined;
+    return (await this.#parcels.put(object, await contentOf(directory), claim)) ? object : undefined;
+  }
+
+  /** Says that this node still has a copy. False if the fleet has let that go meanwhile, and so it must not be used. */
+  async renew(directory: string): Promise<boolean> {
+    const origin = await readFile(join(directory, ORIGIN_FILE), 'utf8').catch(() => undefined);
+    return origin === undefined || origin === (await this.#touch(basename(directory)))?.object;
+  }
+
+  /** Lets go of those that no name and no sandbox needs, and that no node has had for a day. */
+  async collect(): Promise<void> {
+    await this.#db.transaction().execute(async (tx) => {
+      const gone = await tx
+        .deleteFrom('sharedTemplates')
+        .where('usedAt', '<', new Date(Date.now() - UNUSED_MS).toISOString())
+        .where('id', 'not in', tx.selectFrom('templates').select('id'))
+        .where(({ not, exists, selectFrom }) =>
+          not(exists(selectFrom('sandboxes').select('sandboxes.id').whereRef('template', '=', 'sharedTemplates.id'))),
+        )
+        .returning('object')
+        .execute();
+      const objects = gone.map(({ object }) => object);
+      await this.#parcels.discard(tx as unknown as Database, objects);
+    });
+  }
+
+  #find(id: string): Promise<SharedTemplateRecord | undefined> {
+    return this.#db.selectFrom('sharedTemplates').selectAll().where('id', '=', id).executeTakeFirst();
+  }
+
+  #touch(id: string): Promise<SharedTemplateRecord | undefined> {
+    const query = this.#db.updateTable('sharedTemplates').set({ usedAt: now() }).where('id', '=', id);
+    return query.returningAll().executeTakeFirst();
+  }
+}
+
+function markOrigin(directory: string, object: string): Promise<void> {
+  return writeFile(join(directory, ORIGIN_FILE), object, { flush: true });
+}
+
+function now(): string {
+  return new Date().toISOString();
+}

@@ -1,0 +1,130 @@
+import { CamelCasePlugin, type Kysely } from 'kysely';
+import { type Database, databaseTime, exclusively } from '../../core/database.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { NodeRecord, SandboxRecord, Tables } from './schema.ts';
+import type { Claim } from './store.ts';
+
+export interface Node extends NodeRecord {
+  /** Its lease has not run out. */
+  isLive: boolean;
+}
+
+/** A fleet's nodes, their leases, and the passing of sandboxes between them. Only the database's clock counts. */
+export class NodeStore {
+  readonly #db: Kysely<Tables>;
+
+  /** `Store.open` has made its tables. */
+  constructor(database: Database) {
+    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+  }
+
+  async list(): Promise<Node[]> {
+    const now = await databaseTime(this.#db);
+    const rows = await this.#db.selectFrom('nodes').selectAll().orderBy('name').orderBy('id').execute();
+    return rows.map((row) => ({ ...row, isLive: row.leaseUntil > now }));
+  }
+
+  async get(id: string): Promise<Node | undefined> {
+    const now = await databaseTime(this.#db);
+    const row = await this.#db.selectFrom('nodes').selectAll().where('id', '=', id).executeTakeFirst();
+    return row && { ...row, isLive: row.leaseUntil > now };
+  }
+
+  /** How many sandboxes each node has. */
+  async counts(): Promise<Map<string, number>> {
+    const query = this.#db.selectFrom('sandboxes').select(({ fn }) => ['node', fn.countAll<number>().as('count')]);
+    return new Map((await query.groupBy('node').execute()).map(({ node, count }) => [node, count]));
+  }
+
+  /** Nobody takes the node's sandboxes for `leaseMs` from now. `isStopping` lets any daemon of its home go on. */
+  renew(self: Omit<NodeRecord, 'leaseUntil'>, leaseMs: number, { isStopping = false } = {}): Promise<void> {
+    return this.#about(self.id, async (tx, node, now) => {
+      if (node?.occupant && node.occupant !== self.occupant && node.leaseUntil > now) {
+        throw new OutkeyError(
+          'conflict',
+          `The node ${node.name} at ${node.address} holds this home's lease.`,
+          'If this host has just crashed, wait for that to run out. If this home is a copy, start from an empty one.',
+        );
+      }
+      const row = { ...self, leaseUntil: now + leaseMs, ...(isStopping && { occupant: null }) };
+      await tx
+        .insertInto('nodes')
+        .values(row)
+        .onConflict((conflict) => conflict.column('id').doUpdateSet(row))
+        .execute();
+    });
+  }
+
+  /** Takes up a sandbox that was handed to `node`. Undefined if it has changed hands since it was read. */
+  accept(claim: Claim, node: string): Promise<SandboxRecord | undefined> {
+    return reassign(this.#db, claim, node);
+  }
+
+  /**
+   * Takes a sandbox from a node whose lease has run out, with the `changes` that its loss calls for. Checkpoints that
+   * only that node had are forgotten. Undefined if the node is back, or another was first.
+   */
+  takeOver(
+    lost: Claim & { node: string },
+    node: string,
+    changesFor: (record: SandboxRecord) => Partial<SandboxRecord>,
+  ): Promise<SandboxRecord | undefined> {
+    return this.#about(lost.node, async (tx, owner, now) => {
+      const record = owner && owner.leaseUntil > now ? undefined : await reassign(tx, lost, node);
+      if (!record) return undefined;
+      const unsent = tx.selectFrom('snapshots').select('id').where('holder', 'is not', null);
+      await tx.deleteFrom('checkpoints').where('sandbox', '=', record.id).where('snapshot', 'in', unsent).execute();
+      const changed = tx.updateTable('sandboxes').set(changesFor(record)).where('id', '=', record.id);
+      return changed.returningAll().executeTakeFirstOrThrow();
+    });
+  }
+
+  /** Some of a node's sandboxes that can do without it: those that the bucket has, and those that are to go anyway. */
+  movable(node: string, limit: number): Promise<SandboxRecord[]> {
+    return this.#db
+      .selectFrom('sandboxes')
+      .selectAll()
+      .where('node', '=', node)
+      .where((where) =>
+        where.or([
+          where('uploaded', 'is not', null),
+          where('state', 'in', ['creating', 'deleting']),
+          where('ephemeral', '=', 1),
+          where('expiresAt', '<=', new Date().toISOString()),
+        ]),
+      )
+      .orderBy((order) => order('state', '=', 'paused'))
+      .limit(limit)
+      .execute();
+  }
+
+  /** Forgets a node whose lease has run out and which has no sandboxes. Says whether it was so. */
+  remove(id: string): Promise<boolean> {
+    return this.#about(id, async (tx, node, now) => {
+      const owned = await tx.selectFrom('sandboxes').select('id').where('node', '=', id).limit(1).executeTakeFirst();
+      if (owned || (node && node.occupant !== null && node.leaseUntil > now)) return false;
+      await tx.deleteFrom('ports').where('node', '=', id).execute();
+      await tx.deleteFrom('nodes').where('id', '=', id).execute();
+      return true;
+    });
+  }
+
+  /** A renewal and a takeover never overlap. */
+  #about<Result>(
+    id: string,
+    work: (tx: Kysely<Tables>, node: NodeRecord | undefined, now: number) => Promise<Result>,
+  ): Promise<Result> {
+    return exclusively(this.#db, [`node ${id}`], async (tx, now) =>
+      work(tx, await tx.selectFrom('nodes').selectAll().where('id', '=', id).executeTakeFirst(), now),
+    );
+  }
+}
+
+function reassign(db: Kysely<Tables>, { id, epoch }: Claim, node: string): Promise<SandboxRecord | undefined> {
+  return db
+    .updateTable('sandboxes')
+    .set({ node, epoch: epoch + 1 })
+    .where((where) => where.and({ id, epoch }))
+    .returningAll()
+    .executeTakeFirst();
+}

@@ -1,0 +1,100 @@
+// Fills an empty fleet from a folder that is laid out as a home: a machine's own, or a backup. It can be run again.
+import { existsSync } from 'node:fs';
+import { readdir, rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { sql } from 'kysely';
+import { AuditArchive } from '../../broker/archive/audit-archive.ts';
+import type { Store } from '../../broker/authority/tables.ts';
+import { type Database, exclusively, openOwnState } from '../../core/database.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import { homeId } from '../../core/home-id.ts';
+import { DEFAULT_TENANT, type Home, locateHome } from '../../core/home.ts';
+import { lockFile } from '../../core/lock.ts';
+import { SharedSnapshots } from '../fleet/shared-snapshots.ts';
+import { SharedTemplates } from '../fleet/shared-templates.ts';
+import { readTemplate } from '../templates/template.ts';
+import { readBackupNote } from './backup.ts';
+import { type Report, type Site, withSite } from './site.ts';
+import { copyTables, createTables } from './tables.ts';
+
+/** Makes a machine the first node of a fleet. Its VMs run on meanwhile, and its next daemon adopts them. */
+export async function migrateHome(home: Home, actor: string, report: Report): Promise<void> {
+  if (!existsSync(home.database))
+    throw new OutkeyError('conflict', `${home.root} has no state of its own to move.`, 'Start the daemon.');
+  const lock = await lockFile(home.daemonLock, 0);
+  if (!lock) throw new OutkeyError('conflict', `A daemon serves ${home.root}.`, 'Stop it with `outkey down`.');
+  await withSite(home, async (site) => {
+    await load(site, home, { id: homeId(home), isNode: true }, report);
+    await rename(home.database, `${home.database}.migrated`);
+    await site.authority.journal.record({ kind: 'admin', tenant: DEFAULT_TENANT, actor, action: 'fleet.migrate' });
+  }).finally(() => lock.release());
+}
+
+export async function restoreBackup(home: Home, folder: string, actor: string, report: Report): Promise<void> {
+  const { id, takenAt } = await readBackupNote(folder);
+  await withSite(home, async (site) => {
+    await load(site, locateHome({ OUTKEY_HOME: folder }), { id, isNode: false }, report);
+    await sql`delete from nodes where id = ${id}`.execute(site.database);
+    const act = { action: 'fleet.restore', details: { takenAt } };
+    await site.authority.journal.record({ kind: 'admin', tenant: DEFAULT_TENANT, actor, ...act });
+  });
+}
+
+interface Holder {
+  /** Who has the files until the bucket does. */
+  readonly id: string;
+  /** It goes on to run the sandboxes. */
+  readonly isNode: boolean;
+}
+
+async function load(site: Site, source: Home, holder: Holder, report: Report): Promise<void> {
+  const { database, parcels, authority } = site;
+  report('Copying the tables');
+  const own = openOwnState(source);
+  try {
+    await createTables(own);
+    await exclusively(database, ['load'], (to) => own.transaction().execute((from) => enter(from, to, holder, site)));
+    // So that the one file holds all of it.
+    await sql`pragma wal_checkpoint(truncate)`.execute(own);
+  } finally {
+    await own.destroy();
+  }
+
+  const templates = new SharedTemplates(database, parcels);
+  const shelf = join(source.root, 'templates');
+  for (const id of existsSync(shelf) ? await readdir(shelf) : []) {
+    if (id.endsWith('.partial')) continue;
+    report(`Uploading the template ${id}`);
+    await templates[holder.isNode ? 'share' : 'offer'](await readTemplate(join(shelf, id)), join(shelf, id));
+  }
+
+  const place = { ...site.config, id: holder.id, directory: join(source.root, 'snapshots') };
+  const snapshots = new SharedSnapshots(database, parcels, place);
+  const unsent = await snapshots.unsent();
+  report(`Uploading ${unsent.length} snapshot(s)`);
+  for (const snapshot of unsent) await snapshots.upload(snapshot);
+  await sql`update sandboxes set uploaded = snapshot where uploaded is null`.execute(database);
+
+  report('Uploading the audit log');
+  const archive = new AuditArchive(database as Store, parcels, { writer: holder.id, folder: source.audit });
+  await archive.push((await authority.journal.chains.keys()).publicKey);
+}
+
+async function enter(from: Database, to: Database, { id, isNode }: Holder, { config }: Site): Promise<void> {
+  const { rows: nodes } = await sql<{ id: string; lease_until: number }>`select id, lease_until from nodes`.execute(to);
+  // An earlier run has come this far, and no daemon has started since.
+  if (nodes.some((node) => node.id === id) && nodes.every((node) => node.lease_until === 0)) return;
+  const { rows: used } = await sql`select 1 from tenant_keys union select 1 from policies`.execute(to);
+  if (used.length + nodes.length > 0) {
+    const fix = 'Give fleet.database an empty one. Further nodes join with empty homes.';
+    throw new OutkeyError('conflict', 'The database already holds a fleet.', fix);
+  }
+  await copyTables(from, to);
+  await sql`insert into nodes values (${id}, ${config.node}, '', '', 'emulation', null, 0, 0, 0, 0, 0)`.execute(to);
+  await sql`update snapshots set holder = ${id}`.execute(to);
+  await sql`update sandboxes set uploaded = null`.execute(to);
+  await sql`update audit_chains set writer = ${id}`.execute(to);
+  if (!isNode) return;
+  await sql`update sandboxes set node = ${id}`.execute(to);
+  await sql`update ports set node = ${id}`.execute(to);
+}

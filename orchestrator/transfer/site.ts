@@ -1,0 +1,36 @@
+import type { Parcels } from '../../broker/archive/parcels.ts';
+import { Authority } from '../../broker/authority/authority.ts';
+import { loadConfig } from '../../core/config.ts';
+import { type Database, openPostgres } from '../../core/database.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { FleetConfig } from '../../core/fleet-config.ts';
+import type { Home } from '../../core/home.ts';
+import { createTables } from './tables.ts';
+
+/** A fleet's database and bucket, as a command sees them. */
+export interface Site {
+  readonly config: FleetConfig;
+  readonly database: Database;
+  readonly authority: Authority;
+  readonly parcels: Parcels;
+}
+
+export type Report = (line: string) => void;
+
+/** The fleet that the home's config.yaml names. */
+export async function withSite<Result>(home: Home, work: (site: Site) => Promise<Result>): Promise<Result> {
+  const config = loadConfig(home);
+  if (!config.fleet) {
+    const fix = 'Add fleet.database and fleet.bucket. To back up one machine, copy its home after `outkey down`.';
+    throw new OutkeyError('invalid_config', `${home.config} names no fleet.`, fix);
+  }
+  const database = openPostgres(config.fleet.database, { deadlineMs: 0 });
+  try {
+    await createTables(database);
+    const authority = await Authority.open({ home, config, database });
+    const site = { config: config.fleet, database, authority, parcels: authority.parcels as Parcels };
+    return await work(site).finally(() => authority.journal.close());
+  } finally {
+    await database.destroy();
+  }
+}
