@@ -24,7 +24,7 @@ export function openPool(url: string, { connections = 10, deadlineMs = patience(
     // The server's own deadline is of no use when its answer cannot arrive.
     ...{ statement_timeout: deadlineMs, query_timeout: deadlineMs },
     // Frees the locks of a node that was cut off inside a transaction.
-    idle_in_transaction_session_timeout: deadlineMs,
+    idle_in_transaction_session_timeout: Math.ceil(deadlineMs / 2),
   });
   // Whoever uses a broken connection next is told.
   pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}));

@@ -50,9 +50,10 @@ job "outkey" {
     value     = "true"
   }
 
+  # Run a new version's `outkey setup` on the hosts first. A node that builds its guest here may be taken for lost.
   update {
     max_parallel = 1
-    stagger      = "30s"
+    stagger      = "2m"
   }
 
   group "node" {

@@ -1,7 +1,7 @@
 // Finds out who makes a call, and whether they may, before its body is read.
 import type { ServerResponse } from 'node:http';
 import type { FastifyRequest } from 'fastify';
-import { OutkeyError } from '../../core/errors.ts';
+import { DatabaseDown, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { consoleActor } from '../console/listener.ts';
 import { type Actor, requireHostOwner } from '../sandbox/actor.ts';
@@ -52,10 +52,11 @@ function hostOwner({ headers }: FastifyRequest): Actor {
   return { tenant: DEFAULT_TENANT, role: 'admin', name: /^local:[\w.@:-]{1,64}$/.test(claimed) ? claimed : 'local' };
 }
 
-/** A stream does not outlast its token. */
+/** A stream does not outlast its token. While the database is down nothing can be revoked, so only its time counts. */
 export function endWithToken(response: ServerResponse, { access }: Services, { token }: Actor): void {
-  const check = async (): Promise<unknown> =>
-    (await access.token(token?.id ?? '').catch(() => undefined)) ?? response.destroy();
+  const stands = (error: unknown): boolean =>
+    error instanceof DatabaseDown && Date.parse(token?.expiresAt ?? '') > Date.now();
+  const check = async (): Promise<unknown> => (await access.token(token?.id ?? '').catch(stands)) || response.destroy();
   if (response.destroyed) return;
   const timer = setInterval(check, RECHECK_MS);
   response.once('close', () => clearInterval(timer));

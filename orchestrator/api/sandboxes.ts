@@ -123,7 +123,7 @@ async function view(sandbox: Sandbox): Promise<SandboxView> {
   const [vmm, isolation] = node ? [node.vmm.split(' ', 1)[0], node.isolation] : [here.name, here.isolation];
   // A damaged template must not hide the sandbox from whoever would remove it.
   const found = await sandbox.manifest();
-  const place = { vmm, isolation, node: node?.name ?? null, durable: isDurable(sandbox) };
+  const place = { vmm, isolation, node: node?.name ?? null, durable: record.snapshot !== null && isDurable(sandbox) };
   const template = found && (found.name ?? BASE_TEMPLATE);
   // Parsing keeps only the fields that the view has.
   return sandboxView.parse({ ...record, ...found?.shape, template, policy: record.policyName, ...place });

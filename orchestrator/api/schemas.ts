@@ -75,7 +75,7 @@ export const sandboxView = z.object({
   notice: z.string().nullable(),
   machine: z.string().nullable(),
   snapshot: z.string().nullable(),
-  /** False while a fleet's bucket lacks that snapshot. */
+  /** Whether there is such a snapshot, and in a fleet whether the bucket has it. */
   durable: z.boolean(),
   /** Null outside a fleet. */
   node: z.string().nullable(),

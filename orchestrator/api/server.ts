@@ -1,7 +1,7 @@
 import Fastify, { type FastifyBaseLogger, type FastifyReply, LogController } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
-import { overflow, routeCalls } from '../fleet/router.ts';
+import { routeCalls, secondTry } from '../fleet/router.ts';
 import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
@@ -61,7 +61,7 @@ export async function createApi({ log, sandboxes, ports, metrics, shutDown }: Ap
 
   api.setErrorHandler((thrown, request, reply) => {
     const fail = (error: unknown): void => sendError(reply, toOutkeyError(error, request.log));
-    if (fleet) overflow(sandboxes, fleet, thrown, reply).catch(fail);
+    if (fleet) secondTry(sandboxes, fleet, thrown, reply).catch(fail);
     else fail(thrown);
   });
 

@@ -5,8 +5,10 @@ import type { Api } from '../api/http.ts';
 import { sandboxParams } from '../api/schemas.ts';
 import { forward, hopsOf } from '../fleet/forward.ts';
 import { type Errand, MAX_HOPS, reach } from '../fleet/locate.ts';
+import { abandon, Stranded } from '../fleet/ownership.ts';
 import { findRoom } from '../fleet/placement.ts';
 import { needFor } from '../fleet/router.ts';
+import { noSuchSandbox } from '../sandbox/states.ts';
 import { accessHolder } from './access.ts';
 import type { Entries } from './entries.ts';
 import { findSnapshot, POLICY_KEY } from './lifecycle.ts';
@@ -16,11 +18,20 @@ const CREATE = /^POST (\/v2)?\/sandboxes$/;
 
 /** Its hooks must come after the one that finds the caller. */
 export function routeRest(api: Api, entries: Entries): void {
-  if (!entries.sandboxes.services.fleet) return;
+  const { sandboxes } = entries;
+  const { fleet } = sandboxes.services;
+  if (!fleet) return;
   api.addHook('onRequest', async ({ actor, method, params, routeOptions: { url = '' } }, reply) => {
     const id = url.includes('/sandboxes/:id') ? sandboxParams.safeParse(params).data?.id : undefined;
-    if (id)
-      await pass(entries, reply, { actor, id, wakes: /(connect|resume)$/.test(url), removes: method === 'DELETE' });
+    if (!id) return;
+    await pass(entries, reply, { actor, id, wakes: /(connect|resume)$/.test(url) }).catch(async (error: unknown) => {
+      if (!(error instanceof Stranded) || method !== 'DELETE') throw error;
+      const sandbox = await sandboxes.getAnywhere(actor, id);
+      await entries.load([sandbox]);
+      if (!entries.has(sandbox, 'sandbox')) throw noSuchSandbox(id);
+      await abandon(sandboxes, fleet, actor, id);
+      return reply.code(204).send();
+    });
   });
   api.addHook('preValidation', async ({ actor, method, body, routeOptions }, reply) => {
     if (!CREATE.test(`${method} ${routeOptions.url}`)) return;

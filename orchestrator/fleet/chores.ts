@@ -6,7 +6,6 @@ import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { describeVmm } from '../vmm/vmm.ts';
 import type { Fleet } from './fleet.ts';
 import { reconcile, takeOver } from './ownership.ts';
-import { resumeAnywhere, systemActor } from './placement.ts';
 import { objectOf } from './shared-snapshots.ts';
 
 const SECOND = 1000;
@@ -20,29 +19,25 @@ export function doChores(sandboxes: Sandboxes, fleet: Fleet, ports: Ports, signa
     const report = (error: unknown): void => log.error({ err: error }, `${name} failed; it will be tried again`);
     void repeat({ everyMs, signal, report }, async () => fleet.lease.isHeld && work());
   }
-  const followPolicies = policyFollower(sandboxes);
-  every(SECOND, 'following policies and ports', () => followPolicies().then(() => ports.prune()));
+  every(SECOND, 'following policies and ports', () => followPolicies(sandboxes).then(() => ports.prune()));
   every(leaseMs / 6, "taking lost nodes' sandboxes", () => rescue(sandboxes, fleet));
   every(leaseMs / 6, 'uploading snapshots', () => uploadUnsent(sandboxes, fleet));
   every(leaseMs, 'comparing sandboxes with the store', () => reconcile(sandboxes, fleet));
   every(leaseMs, 'trimming the cache', () => fleet.snapshots.trim().then(() => trimTemplates(sandboxes, fleet)));
-  every(leaseMs, 'collecting garbage', () => collect(sandboxes, fleet));
+  every(leaseMs, 'collecting garbage', () => collect(fleet));
 }
 
-/** Makes what puts the policies in force that were applied through other nodes. It asks once for each name. */
-export function policyFollower(sandboxes: Sandboxes): () => Promise<void> {
-  const seen = new WeakMap<object, string>();
-  return async () => {
-    const hashes = new Map<string, string>();
-    for (const sandbox of sandboxes.all()) {
-      const { machine, record } = sandbox;
-      if (!machine || record.policyText !== null) continue;
-      const name = `${record.tenant} ${record.policyName}`;
-      const hash = hashes.get(name) ?? (await sandbox.policy()).hash;
-      hashes.set(name, hash);
-      if (seen.get(machine) !== hash) await sandbox.reloadPolicy().then(() => seen.set(machine, hash));
-    }
-  };
+/** Puts in force the policies that were applied through other nodes. It asks the store once for each name. */
+export async function followPolicies(sandboxes: Sandboxes): Promise<void> {
+  const hashes = new Map<string, string>();
+  for (const sandbox of sandboxes.all()) {
+    const { machine, record } = sandbox;
+    if (!machine || record.policyText !== null) continue;
+    const name = `${record.tenant} ${record.policyName}`;
+    const hash = hashes.get(name) ?? (await sandbox.policy()).hash;
+    hashes.set(name, hash);
+    if (sandbox.hashInForce !== hash) await sandbox.reloadPolicy();
+  }
 }
 
 async function rescue(sandboxes: Sandboxes, fleet: Fleet): Promise<boolean> {
@@ -53,15 +48,10 @@ async function rescue(sandboxes: Sandboxes, fleet: Fleet): Promise<boolean> {
   let hasMore = false;
   for (const from of capacity.isDraining ? [] : lost.filter(({ vmm }) => vmm === describeVmm(machines.vmm))) {
     const records = await fleet.nodes.movable(from.id, RESCUES_AT_ONCE);
-    const rescues = records.map(async (record) => {
-      const sandbox = await takeOver(sandboxes, fleet, record, { from });
-      hasMore ||= sandbox !== undefined;
-      if (sandbox?.record.state !== 'paused' || record.state === 'paused') return;
-      await resumeAnywhere(sandbox, fleet, systemActor(sandbox));
-    });
-    for (const each of await Promise.allSettled(rescues))
-      if (each.status === 'rejected')
-        log.error({ err: each.reason, node: from.name }, 'a sandbox was not brought back');
+    for (const each of await Promise.allSettled(records.map((record) => takeOver(sandboxes, fleet, record, from)))) {
+      if (each.status === 'fulfilled') hasMore ||= each.value;
+      else log.error({ err: each.reason, node: from.name }, 'a sandbox was not taken over');
+    }
   }
   return hasMore;
 }
@@ -87,9 +77,10 @@ export async function trimTemplates({ services }: Sandboxes, fleet: Fleet): Prom
   }
 }
 
-async function collect({ services: { store } }: Sandboxes, fleet: Fleet): Promise<void> {
+async function collect(fleet: Fleet): Promise<void> {
   if ((await fleet.nodes.list()).find(({ isLive, occupant }) => isLive && occupant !== null)?.id !== fleet.id) return;
-  await store.removeUnreachableSnapshots((tx, gone) => fleet.parcels.discard(tx, gone.map(objectOf)));
+  await fleet.collector.removeUnreachableSnapshots((tx, gone) => fleet.parcels.discard(tx, gone.map(objectOf)));
+  await fleet.snapshots.reprieve();
   await fleet.templates.collect();
   while (await fleet.parcels.sweep());
 }

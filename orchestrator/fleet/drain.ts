@@ -57,11 +57,13 @@ export async function* drain(sandboxes: Sandboxes, fleet: Fleet, order: Order): 
 
 async function move(sandbox: Sandbox, fleet: Fleet, { actor, waitSeconds, signal }: Order): Promise<DrainLine> {
   let to: string | null = null;
+  let finish = (): void => {};
+  const over = new Promise<void>((resolve) => (finish = resolve));
   try {
     if (sandbox.record.ephemeral) await once(sandbox, 'removed', { signal });
     else {
       await fleet.calls.between(sandbox, 1000 * waitSeconds, async () => {
-        const moved = await sandbox.serially(() => leave(sandbox, fleet, actor));
+        const moved = await sandbox.serially(() => leave(sandbox, fleet, actor, over));
         to = moved.node.name;
         if (moved.wasRunning) await resumeOn(moved.node, sandbox, fleet, { ...actor, tenant: sandbox.record.tenant });
       });
@@ -70,13 +72,20 @@ async function move(sandbox: Sandbox, fleet: Fleet, { actor, waitSeconds, signal
   } catch (error) {
     const isGone = to === null && (sandbox.isElsewhere || sandbox.record.state === 'deleting');
     return { sandbox: sandbox.id, to, problem: isGone ? null : messageOf(error) };
+  } finally {
+    finish();
   }
 }
 
-async function leave(sandbox: Sandbox, fleet: Fleet, actor: Actor): Promise<{ node: Node; wasRunning: boolean }> {
+async function leave(
+  sandbox: Sandbox,
+  fleet: Fleet,
+  actor: Actor,
+  over: Promise<void>,
+): Promise<{ node: Node; wasRunning: boolean }> {
   const wasRunning = sandbox.record.state !== 'paused';
   const need = await needOf(sandbox);
-  const others = wasRunning ? [await findRoom(fleet, need)] : await candidates(fleet, need);
+  const others = wasRunning ? [await findRoom(fleet, need, { id: sandbox.id, over })] : await candidates(fleet, need);
   const node = others[randomInt(others.length || 1)];
   if (!node) throw new OutkeyError('at_capacity', 'No other node with the same VMM has room for it.', 'Add a node.');
   try {

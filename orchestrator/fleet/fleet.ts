@@ -14,12 +14,15 @@ import { homeId } from '../../core/home-id.ts';
 import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
 import type { Capacity } from '../sandbox/capacity.ts';
 import { type Node, NodeStore } from '../store/nodes.ts';
+import { Store } from '../store/store.ts';
 import { describeVmm, type Vmm } from '../vmm/vmm.ts';
 import { Calls } from './calls.ts';
 import { Lease } from './lease.ts';
 import { Peers } from './peers.ts';
 import { SharedSnapshots } from './shared-snapshots.ts';
 import { SharedTemplates } from './shared-templates.ts';
+
+const COLLECT_MS = 600_000;
 
 export interface Fleet {
   /** This node's. */
@@ -29,6 +32,8 @@ export interface Fleet {
   /** The nodes by id, for showing. It may be a few seconds old. */
   readonly directory: LRUCache<string, Node>;
   readonly lease: Lease;
+  /** The store on a connection whose deadline allows for a look at every snapshot. */
+  readonly collector: Store;
   readonly peers: Peers;
   readonly calls: Calls;
   readonly parcels: Parcels;
@@ -64,6 +69,7 @@ export async function openFleet(config: FleetConfig, ground: Ground): Promise<Fl
   );
   return {
     ...{ id, config, nodes, lease, peers, parcels, calls: new Calls() },
+    collector: await Store.open(openPostgres(config.database, { connections: 1, deadlineMs: COLLECT_MS }), id),
     directory: new LRUCache({ max: 10_000, ttl: 10_000, fetchMethod: (node) => nodes.get(node) }),
     snapshots: new SharedSnapshots(database, parcels, { ...config, id, directory: join(home.root, 'snapshots') }),
     templates: new SharedTemplates(database, parcels),

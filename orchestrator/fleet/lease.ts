@@ -8,7 +8,7 @@ const RENEWALS_PER_LEASE = 6;
 /** The rest is the margin in which guests come to a stop, before any other node may take them. */
 const USED_SHARE = 2 / 3;
 
-type Renew = (leaseMs: number, options?: { isStopping: boolean }) => Promise<void>;
+type Renew = (leaseMs: number, options?: { isStopping: boolean }) => Promise<'kept' | 'new'>;
 
 export interface LeaseHolder {
   /** The lease has run out here. Others may take its sandboxes from a third of a lease on. */
@@ -61,8 +61,8 @@ export class Lease {
   }
 
   /** Tells the others at once of a change in this node's room. */
-  announce(): Promise<void> {
-    return this.#renew(this.#leaseMs);
+  async announce(): Promise<void> {
+    if ((await this.#renew(this.#leaseMs)) === 'new') this.#lapse();
   }
 
   /** Once nothing is brokered any more. The others leave its sandboxes alone for as long as a restart may take. */
@@ -91,7 +91,8 @@ export class Lease {
 
   async #renewOnce(holder: LeaseHolder): Promise<void> {
     const until = hostTime() + this.#leaseMs * USED_SHARE;
-    await this.#renew(this.#leaseMs);
+    // The database's clock may have jumped.
+    if ((await this.#renew(this.#leaseMs)) === 'new' && this.isHeld) this.#lapse();
     if (!this.isHeld) {
       this.#steadySince = Infinity;
       await holder.regain();

@@ -10,7 +10,7 @@ import type { Sandboxes, Viewer } from '../sandbox/sandboxes.ts';
 import { noSuchSandbox } from '../sandbox/states.ts';
 import type { Node } from '../store/nodes.ts';
 import type { Fleet } from './fleet.ts';
-import { accept, takeOver } from './ownership.ts';
+import { abandon, accept, Stranded, takeOver } from './ownership.ts';
 import { PeerUnreachable } from './peers.ts';
 import { place } from './placement.ts';
 
@@ -28,7 +28,6 @@ export interface Errand {
   readonly hops?: number | undefined;
   /** It needs the guest to run. */
   readonly wakes?: boolean;
-  readonly removes?: boolean;
   /** Its client can come back where it was. */
   readonly isStream?: boolean;
   /** It is for a command that has started. */
@@ -66,10 +65,15 @@ export async function reach<Result>(
 export async function removeAnywhere(sandboxes: Sandboxes, actor: Actor, id: string): Promise<void> {
   const { fleet } = sandboxes.services;
   const call = { method: 'DELETE', path: `/v1/sandboxes/${id}`, actor };
-  const { here } = fleet
-    ? await reach(sandboxes, fleet, { actor, id, removes: true }, (node) => fleet.peers.call(node, call))
-    : { here: sandboxes.get(actor, id) };
-  await here?.serially(() => remove(here, actor), { evenIfDeleting: true });
+  try {
+    const { here } = fleet
+      ? await reach(sandboxes, fleet, { actor, id }, (node) => fleet.peers.call(node, call))
+      : { here: sandboxes.get(actor, id) };
+    await here?.serially(() => remove(here, actor), { evenIfDeleting: true });
+  } catch (error) {
+    if (!fleet || !(error instanceof Stranded)) throw error;
+    await abandon(sandboxes, fleet, actor, id);
+  }
 }
 
 /** False if it has moved, or may have. */
@@ -92,13 +96,13 @@ async function isReady(sandbox: Sandbox, fleet: Fleet, errand: Errand): Promise<
 }
 
 /** Undefined if it is coming here. */
-async function ownerOf(sandboxes: Sandboxes, fleet: Fleet, { actor, id, removes }: Errand): Promise<Node | undefined> {
+async function ownerOf(sandboxes: Sandboxes, fleet: Fleet, { actor, id }: Errand): Promise<Node | undefined> {
   const record = await sandboxes.services.store.sandbox(id);
   if (record?.tenant !== actor.tenant || !mayUse(actor, record)) throw noSuchSandbox(id);
   if (record.node === fleet.id) return void (await accept(sandboxes, fleet, record));
   const from = await fleet.nodes.get(record.node);
   if (from?.isLive) return from;
-  return void (await takeOver(sandboxes, fleet, record, { from, toRemove: removes }));
+  return void (await takeOver(sandboxes, fleet, record, from));
 }
 
 function restless(id: string): OutkeyError {

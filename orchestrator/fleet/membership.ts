@@ -25,7 +25,10 @@ export async function joinFleet(sandboxes: Sandboxes, fleet: Fleet): Promise<Mem
       );
   }
   await fleet.lease.take({
-    lapse: () => forEachMachine('hold'),
+    lapse() {
+      void broker.serveUntil(0);
+      forEachMachine('hold');
+    },
     regain: async () => void (await dropTaken(sandboxes)),
     extend: (until) => void broker.serveUntil(until).then(() => fleet.lease.isHeld && forEachMachine('release')),
   });

@@ -1,35 +1,46 @@
 // What nodes ask of each other, beside the calls that they pass on.
-import type { IncomingMessage } from 'node:http';
+import { once } from 'node:events';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type Duplex, pipeline } from 'node:stream';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { errorBody, toOutkeyError } from '../api/http.ts';
 import { bridgeTo } from '../ports/bridge.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import { policyFollower } from './chores.ts';
+import { followPolicies } from './chores.ts';
 import type { Fleet } from './fleet.ts';
 import { accept } from './ownership.ts';
 import { relayIn } from './peers.ts';
+import { releaseUnused } from './placement.ts';
 
 export function serveNodes(sandboxes: Sandboxes, fleet: Fleet, ports: Ports): void {
   const { capacity, broker, store, log } = sandboxes.services;
-  const followPolicies = policyFollower(sandboxes);
-  const routes: Record<string, (id: string) => Promise<unknown>> = {
-    room: async () => (fleet.lease.require(), capacity.room),
-    refresh: () => Promise.all([followPolicies(), broker.refresh(), ports.prune()]),
-    async accept(id) {
+  const routes: Record<string, (response: ServerResponse, ...parts: string[]) => Promise<unknown>> = {
+    async room(response, memoryMiB, id) {
+      fleet.lease.require();
+      const name = id || 'asked about';
+      capacity.reserve([name], { memoryMiB: Number(memoryMiB) });
+      if (!id) return capacity.release(name);
+      response.flushHeaders();
+      await once(response, 'close');
+      const sandbox = sandboxes.find(id);
+      return sandbox ? releaseUnused(sandbox) : capacity.release(id);
+    },
+    refresh: () => Promise.all([followPolicies(sandboxes), broker.refresh(), ports.prune()]),
+    async accept(_, id = '') {
       const record = await store.sandbox(id);
       if (record?.node === fleet.id) await accept(sandboxes, fleet, record);
     },
   };
   fleet.peers.serve('node', ({ url = '' }, response) => {
-    const [, name = '', id = ''] = url.split('/');
+    const [, name = '', ...parts] = url.split('/');
     const unknown = new OutkeyError('not_found', `This node does not know "${name}".`, 'Upgrade it.');
-    (routes[name]?.(id) ?? Promise.reject(unknown)).then(
-      (result) => response.end(JSON.stringify(result)),
+    (routes[name]?.(response, ...parts) ?? Promise.reject(unknown)).then(
+      () => response.end(),
       (thrown: unknown) => {
         const error = toOutkeyError(thrown, log);
-        response.writeHead(error.status).end(JSON.stringify(errorBody(error)));
+        if (response.headersSent) response.destroy();
+        else response.writeHead(error.status).end(JSON.stringify(errorBody(error)));
       },
     );
   });

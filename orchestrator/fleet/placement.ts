@@ -3,7 +3,6 @@ import { codeOf } from '../../core/errors.ts';
 import { patience } from '../../core/patience.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
-import type { Room } from '../sandbox/capacity.ts';
 import { makeDurable } from '../sandbox/durable.ts';
 import { pause } from '../sandbox/pause.ts';
 import { inBackground } from '../sandbox/recovery.ts';
@@ -22,6 +21,12 @@ export interface Need {
   readonly vmm?: VmmKind | undefined;
 }
 
+export interface Booking {
+  /** The sandbox's. */
+  readonly id: string;
+  readonly over: Promise<unknown>;
+}
+
 /** The other nodes that could take it, the roomiest first. */
 export async function candidates(fleet: Fleet, { vmm }: Pick<Need, 'vmm'>): Promise<Node[]> {
   return (await fleet.nodes.list())
@@ -30,12 +35,20 @@ export async function candidates(fleet: Fleet, { vmm }: Pick<Need, 'vmm'>): Prom
     .sort((a, b) => b.freeMemory - a.freeMemory);
 }
 
-/** It asks them, since what the store says of their room is seconds old. */
-export async function findRoom(fleet: Fleet, need: Need): Promise<Node | undefined> {
+/** It asks them, since what the store says of their room is seconds old. With a `booking`, the room is held until it is over. */
+export async function findRoom(fleet: Fleet, need: Need, booking?: Booking): Promise<Node | undefined> {
   for (const node of (await candidates(fleet, need)).slice(0, NODES_ASKED)) {
-    const call = { to: 'node', method: 'GET', path: '/room', signal: AbortSignal.timeout(ASK_MS) } as const;
-    const room = await fleet.peers.call<Room>(node, call).catch(() => undefined);
-    if (room && room.freeSandboxes > 0 && room.freeMemory >= need.memoryMiB) return node;
+    const late = new AbortController();
+    const timer = setTimeout(() => late.abort(), ASK_MS);
+    const path = `/room/${need.memoryMiB}/${booking?.id ?? ''}`;
+    const reply = await fleet.peers
+      .send(node, { to: 'node', method: 'POST', path, signal: late.signal })
+      .catch(() => undefined);
+    clearTimeout(timer);
+    // The other node holds it for as long as the connection lasts, so that no crash leaves it held.
+    const release = (): unknown => reply?.on('error', () => {}).destroy();
+    void (reply?.statusCode === 200 && booking ? booking.over.then(release) : release());
+    if (reply?.statusCode === 200) return node;
   }
   return undefined;
 }
@@ -73,15 +86,13 @@ export async function place(sandbox: Sandbox, fleet: Fleet, over: Promise<unknow
   try {
     if (describeVmm(vmm) === describeVmm(machines.vmm)) {
       capacity.reserve([sandbox.id], shape);
-      void over.then(
-        () => sandbox.isElsewhere || inBackground(sandbox, async () => sandbox.machine ?? capacity.release(sandbox.id)),
-      );
+      void over.then(() => releaseUnused(sandbox));
       return undefined;
     }
   } catch (error) {
     if (codeOf(error) !== 'at_capacity') throw error;
   }
-  const node = await findRoom(fleet, { ...shape, vmm });
+  const node = await findRoom(fleet, { ...shape, vmm }, { id: sandbox.id, over });
   if (!node) return undefined;
   return fleet.calls.between(sandbox, 0, async () => {
     if (sandbox.isElsewhere) return undefined;
@@ -91,6 +102,12 @@ export async function place(sandbox: Sandbox, fleet: Fleet, over: Promise<unknow
       return node;
     });
   });
+}
+
+/** Gives back the room that was held for a sandbox, unless it has come to run. */
+export async function releaseUnused(sandbox: Sandbox): Promise<void> {
+  const { id, services } = sandbox;
+  if (!sandbox.isElsewhere) await inBackground(sandbox, async () => sandbox.machine ?? services.capacity.release(id));
 }
 
 /** Resumes a paused sandbox here or, failing that, on another node. */
@@ -111,9 +128,4 @@ export async function resumeAnywhere(sandbox: Sandbox, fleet: Fleet, actor: Acto
 
 export async function resumeOn(node: Node, { id }: Sandbox, fleet: Fleet, actor: Actor): Promise<void> {
   await fleet.peers.call(node, { method: 'POST', path: `/v1/sandboxes/${id}/resume`, actor, body: {} });
-}
-
-/** For what the fleet does to a tenant's sandbox by itself. */
-export function systemActor({ record }: Sandbox): Actor {
-  return { tenant: record.tenant, name: 'system', role: 'admin' };
 }

@@ -13,6 +13,7 @@ import { BASE_TEMPLATE } from '../templates/template.ts';
 import type { Fleet } from './fleet.ts';
 import { forward, hopsOf } from './forward.ts';
 import { MAX_HOPS, reach, removeAnywhere } from './locate.ts';
+import { abandon, Stranded } from './ownership.ts';
 import { findRoom, type Need, resumeAnywhere } from './placement.ts';
 
 const ONE = '/v1/sandboxes/:id';
@@ -38,7 +39,6 @@ export function routeCalls(api: Api, sandboxes: Sandboxes, fleet: Fleet): void {
     const errand = {
       ...{ actor: request.actor, id, reply: reply.raw, hops: hopsOf(fleet, request) },
       wakes: /\/(resume|exec|processes|files)/.test(route),
-      removes: route === `DELETE ${ONE}`,
       isStream: /\/(output|watch)$/.test(route),
       isFollowUp: route.includes('/:process/'),
     };
@@ -57,12 +57,21 @@ export function routeCalls(api: Api, sandboxes: Sandboxes, fleet: Fleet): void {
   });
 }
 
-/** Answers a call that failed for lack of room with the help of other nodes. It throws if there is no such way. */
-export async function overflow(sandboxes: Sandboxes, fleet: Fleet, error: unknown, reply: FastifyReply): Promise<void> {
+/** Answers a call that failed for lack of room, or of its sandbox's node, in another way. It throws if there is none. */
+export async function secondTry(
+  sandboxes: Sandboxes,
+  fleet: Fleet,
+  error: unknown,
+  reply: FastifyReply,
+): Promise<void> {
   const { request } = reply;
   const { actor } = request;
   const route = routeOf(request);
   const body = request.body as CreateOptions & { count: number };
+  if (error instanceof Stranded && route === `DELETE ${ONE}` && !isRepeatable(request)) {
+    await abandon(sandboxes, fleet, actor, sandboxParams.parse(request.params).id);
+    return reply.code(204).send();
+  }
   if (codeOf(error) !== 'at_capacity') throw error;
 
   if (route === BRANCH) {

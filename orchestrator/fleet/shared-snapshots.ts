@@ -1,7 +1,7 @@
 import { existsSync, renameSync } from 'node:fs';
 import { mkdir, readdir, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
-import { CamelCasePlugin, type Kysely } from 'kysely';
+import { CamelCasePlugin, type Kysely, sql } from 'kysely';
 import type { Parcels } from '../../broker/archive/parcels.ts';
 import type { Database } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
@@ -73,6 +73,14 @@ export class SharedSnapshots {
   async unsent(): Promise<SnapshotId[]> {
     const query = this.#db.selectFrom('snapshots').select(['id', 'tenant']).where('holder', '=', this.#place.id);
     return query.orderBy('createdAt').execute();
+  }
+
+  /** An upload that was tried again just as its first try went through may have left a live object listed for deletion. */
+  async reprieve(): Promise<void> {
+    await sql`delete from discarded_objects where exists (select 1 from snapshots
+      where id = split_part(name, '/', 3) and name = tenant || '/snapshots/' || id and holder is null)`.execute(
+      this.#db,
+    );
   }
 
   /** Removes the folders that the fleet has forgotten, and past the cache's size the longest unused that the bucket has. */

@@ -95,7 +95,7 @@ export class SharedTemplates {
   }
 }
 
-function markOrigin(directory: string, object: string): Promise<void> {
+export function markOrigin(directory: string, object: string): Promise<void> {
   return writeFile(join(directory, ORIGIN_FILE), object, { flush: true });
 }
 

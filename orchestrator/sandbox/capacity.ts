@@ -34,7 +34,7 @@ export class Capacity {
   }
 
   /** Holds room for all of the sandboxes or, throwing, for none. */
-  reserve(ids: readonly string[], { memoryMiB }: Shape): void {
+  reserve(ids: readonly string[], { memoryMiB }: Pick<Shape, 'memoryMiB'>): void {
     const wanted = ids.filter((id) => !this.#held.has(id)).length;
     const shortage = wanted > 0 && this.#shortage(wanted, memoryMiB);
     if (shortage)

@@ -7,6 +7,7 @@ import { wake } from './resume.ts';
 import { markCrashed, salvage } from './salvage.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
+import { Moved } from './states.ts';
 
 /** A guest that dies this often within the window is left paused, until someone asks for it. */
 const MAX_DEATHS = 3;
@@ -60,22 +61,33 @@ export async function settle(sandbox: Sandbox): Promise<void> {
   if (state === 'creating' || state === 'deleting' || ephemeral || expired) return remove(sandbox);
   if (state === 'resuming') await sandbox.undo('undo resume');
   if (state === 'pausing') await sandbox.undo('undo pause');
-  if (sandbox.record.state === 'running' && !sandbox.machine) await adopt(sandbox);
+  if (sandbox.record.state === 'running') await adopt(sandbox);
 }
 
 async function adopt(sandbox: Sandbox): Promise<void> {
-  const { machines, capacity, log } = sandbox.services;
-  const template = await sandbox.template();
-  const machine = await machines.adopt(sandbox.record.machine ?? '', template).catch((error: unknown) => {
-    log.warn({ err: error, sandbox: sandbox.id }, 'its VM could not be adopted');
-  });
-  if (!machine) return markCrashed(sandbox, 'its VMM was found dead');
-  capacity.hold(sandbox.id, template.shape);
-  // Without its broker it is merely offline, which is no reason to lose it.
-  await sandbox
-    .connect(machine)
-    .catch((error: unknown) => log.error({ err: error, sandbox: sandbox.id }, 'it has no network'));
-  await machine.carryOn().catch(() => markCrashed(sandbox, 'its guest was found shut down'));
+  const { machines, capacity, fleet, log } = sandbox.services;
+  try {
+    // The store refuses this if the sandbox has changed hands since its record was read.
+    if (fleet) await sandbox.amend({ state: 'running' });
+    const template = await sandbox.template();
+    const machine =
+      sandbox.machine ??
+      (await machines.adopt(sandbox.record.machine ?? '', template).catch((error: unknown) => {
+        log.warn({ err: error, sandbox: sandbox.id }, 'its VM could not be adopted');
+      }));
+    if (!machine) return await markCrashed(sandbox, 'its VMM was found dead');
+    capacity.hold(sandbox.id, template.shape);
+    await sandbox.connect(machine).catch((error: unknown) => {
+      if (error instanceof Moved || error instanceof DatabaseDown) throw error;
+      // Without its broker it is merely offline, which is no reason to lose it.
+      log.error({ err: error, sandbox: sandbox.id }, 'it has no network');
+    });
+    await machine.carryOn().catch(() => markCrashed(sandbox, 'its guest was found shut down'));
+  } catch (error) {
+    if (!(error instanceof Moved)) throw error;
+    await sandbox.leave().then(() => sandbox.disconnect(error));
+    capacity.release(sandbox.id);
+  }
 }
 
 /** For work that no caller waits for. */

@@ -38,6 +38,8 @@ export class Sandbox extends EventEmitter<Events> {
   news: string | undefined;
   /** Whether a call resumes it when it is paused. */
   wakesOnCall = (): boolean => true;
+  /** That of its own policy as the broker has it. Undefined while that is changing. */
+  hashInForce: string | undefined;
   #record: SandboxRecord;
   #machine: Machine | undefined;
   #brokered = false;
@@ -167,8 +169,10 @@ export class Sandbox extends EventEmitter<Events> {
     // One after another, so that an older answer from the store cannot arrive last.
     const reload = this.#reloads.then(async () => {
       if (!this.#brokered) return;
+      this.hashInForce = undefined;
       const policy = await this.policy();
       if (this.#brokered) await this.services.broker.setPolicy(this.id, policy, this.standing);
+      this.hashInForce = policy.hash;
     });
     this.#reloads = reload.catch(() => {});
     return reload;
@@ -180,13 +184,16 @@ export class Sandbox extends EventEmitter<Events> {
     return { LANG: 'C.UTF-8', ...TRUST_ENVIRONMENT, ...(await placeKeyFiles(agent, files)), ...env };
   }
 
-  /** Gives a machine this sandbox's identity: from here on, the broker takes its traffic for ours. */
+  /** Gives a machine this sandbox's identity: from here on, the broker takes its traffic for ours. It can be tried again. */
   async connect(machine: Machine): Promise<void> {
+    if (this.#machine !== machine)
+      void machine.vm.ended.then((reason) => this.#machine === machine && this.emit('died', machine, reason));
     this.#machine = machine;
     this.lastVisitAt = Date.now();
-    void machine.vm.ended.then((reason) => this.#machine === machine && this.emit('died', machine, reason));
+    if (this.#brokered) return this.reloadPolicy();
     if (this.services.fleet?.lease.isHeld === false) await machine.hold();
     const policy = await this.policy();
+    if (this.#isElsewhere) throw new Moved(this.id);
     await this.services.broker.attach({
       sandbox: this.id,
       tenant: this.#record.tenant,
@@ -196,7 +203,7 @@ export class Sandbox extends EventEmitter<Events> {
       standing: this.standing,
       openSockets: () => machine.spec.namespace.openBrokerSockets(),
     });
-    // Before the guest has run.
+    // It may have left meanwhile.
     if (this.#isElsewhere) throw new Moved(this.id);
     this.#brokered = true;
     // Another may have been applied meanwhile.
@@ -221,7 +228,9 @@ export class Sandbox extends EventEmitter<Events> {
     this.#isElsewhere = true;
     this.endTimeline(reason);
     this.emit('left');
+    const unattached = this.#machine ? null : this.#record.machine;
     await this.disconnect(reason);
+    if (unattached) await this.services.machines.discard(unattached);
     this.services.capacity.release(this.id);
   }
 

@@ -36,8 +36,8 @@ export class NodeStore {
     return new Map((await query.groupBy('node').execute()).map(({ node, count }) => [node, count]));
   }
 
-  /** Nobody takes the node's sandboxes for `leaseMs` from now. `isStopping` lets any daemon of its home go on. */
-  renew(self: Omit<NodeRecord, 'leaseUntil'>, leaseMs: number, { isStopping = false } = {}): Promise<void> {
+  /** Nobody takes the node's sandboxes for `leaseMs` from now. `isStopping` lets any daemon of its home go on. It says whether the lease was still running. */
+  renew(self: Omit<NodeRecord, 'leaseUntil'>, leaseMs: number, { isStopping = false } = {}): Promise<'kept' | 'new'> {
     return this.#about(self.id, async (tx, node, now) => {
       if (node?.occupant && node.occupant !== self.occupant && node.leaseUntil > now) {
         throw new OutkeyError(
@@ -52,6 +52,7 @@ export class NodeStore {
         .values(row)
         .onConflict((conflict) => conflict.column('id').doUpdateSet(row))
         .execute();
+      return node && node.leaseUntil > now ? 'kept' : 'new';
     });
   }
 

@@ -111,6 +111,8 @@ export class Store {
           isInDoubt = true;
         });
       } catch (error) {
+        // A hand-over that went through refuses its own repeat.
+        if (isInDoubt && error instanceof Moved && updates.every(({ changes }) => changes.epoch !== undefined)) return;
         if (!isInDoubt || !(error instanceof DatabaseDown)) throw error;
       }
     }

@@ -10,8 +10,9 @@ import { OutkeyError } from '../../core/errors.ts';
 import { homeId } from '../../core/home-id.ts';
 import { DEFAULT_TENANT, type Home, locateHome } from '../../core/home.ts';
 import { lockFile } from '../../core/lock.ts';
+import { runProgram } from '../../core/program.ts';
 import { SharedSnapshots } from '../fleet/shared-snapshots.ts';
-import { SharedTemplates } from '../fleet/shared-templates.ts';
+import { markOrigin, SharedTemplates } from '../fleet/shared-templates.ts';
 import { readTemplate } from '../templates/template.ts';
 import { readBackupNote } from './backup.ts';
 import { type Report, type Site, withSite } from './site.ts';
@@ -53,9 +54,12 @@ async function load(site: Site, source: Home, holder: Holder, report: Report): P
   const own = openOwnState(source);
   try {
     await createTables(own);
-    await exclusively(database, ['load'], (to) => own.transaction().execute((from) => enter(from, to, holder, site)));
     // So that the one file holds all of it.
     await sql`pragma wal_checkpoint(truncate)`.execute(own);
+    // By another process, since closing the file here would drop SQLite's locks.
+    const hash = (await runProgram('sha256sum', ['--zero', source.database])).toString().slice(0, 64);
+    const origin = { name: site.config.node, hash };
+    await exclusively(database, ['load'], (to) => own.transaction().execute((from) => enter(from, to, holder, origin)));
   } finally {
     await own.destroy();
   }
@@ -65,7 +69,8 @@ async function load(site: Site, source: Home, holder: Holder, report: Report): P
   for (const id of existsSync(shelf) ? await readdir(shelf) : []) {
     if (id.endsWith('.partial')) continue;
     report(`Uploading the template ${id}`);
-    await templates[holder.isNode ? 'share' : 'offer'](await readTemplate(join(shelf, id)), join(shelf, id));
+    const object = await templates.offer(await readTemplate(join(shelf, id)), join(shelf, id));
+    if (object && holder.isNode) await markOrigin(join(shelf, id), object);
   }
 
   const place = { ...site.config, id: holder.id, directory: join(source.root, 'snapshots') };
@@ -80,17 +85,27 @@ async function load(site: Site, source: Home, holder: Holder, report: Report): P
   await archive.push((await authority.journal.chains.keys()).publicKey);
 }
 
-async function enter(from: Database, to: Database, { id, isNode }: Holder, { config }: Site): Promise<void> {
-  const { rows: nodes } = await sql<{ id: string; lease_until: number }>`select id, lease_until from nodes`.execute(to);
-  // An earlier run has come this far, and no daemon has started since.
-  if (nodes.some((node) => node.id === id) && nodes.every((node) => node.lease_until === 0)) return;
+/** Until its daemon starts, the holder's row has the source's hash in place of an address. */
+async function enter(
+  from: Database,
+  to: Database,
+  { id, isNode }: Holder,
+  { name, hash }: { name: string; hash: string },
+): Promise<void> {
+  const { rows: nodes } = await sql<{ id: string; address: string }>`select id, address from nodes`.execute(to);
+  const earlier = nodes.find((node) => node.id === id);
+  if (earlier?.address === hash) return;
+  if (earlier) {
+    const message = 'The database holds an earlier copy of this state, which has changed since.';
+    throw new OutkeyError('conflict', message, 'Give fleet.database an empty one.');
+  }
   const { rows: used } = await sql`select 1 from tenant_keys union select 1 from policies`.execute(to);
   if (used.length + nodes.length > 0) {
     const fix = 'Give fleet.database an empty one. Further nodes join with empty homes.';
     throw new OutkeyError('conflict', 'The database already holds a fleet.', fix);
   }
   await copyTables(from, to);
-  await sql`insert into nodes values (${id}, ${config.node}, '', '', 'emulation', null, 0, 0, 0, 0, 0)`.execute(to);
+  await sql`insert into nodes values (${id}, ${name}, ${hash}, '', 'emulation', null, 0, 0, 0, 0, 0)`.execute(to);
   await sql`update snapshots set holder = ${id}`.execute(to);
   await sql`update sandboxes set uploaded = null`.execute(to);
   await sql`update audit_chains set writer = ${id}`.execute(to);

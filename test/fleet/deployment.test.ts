@@ -34,6 +34,15 @@ test('a machine becomes a fleet with all that it has, and a backup of that fills
   a.configure({ fleet: { endpoint: 'http://127.0.0.1:9' } });
   expect(await a.home.run(['migrate'])).toMatchObject(refusal('ECONNREFUSED'));
   expect((await a.home.run(['doctor'])).stdout).toMatch(/fleet +failed .*ECONNREFUSED/);
+  // It goes on alone for a while, so what was copied is out of date.
+  a.configure({ fleet: false });
+  await a.cli(['secret', 'set', 'later'], 'value');
+  a.configure({});
+  expect(await a.home.run(['migrate'])).toMatchObject(refusal('which has changed since'));
+  await cluster.useNewSite();
+  a.site = cluster.site;
+  a.configure({ fleet: { endpoint: 'http://127.0.0.1:9' } });
+  expect(await a.home.run(['migrate'])).toMatchObject(refusal('ECONNREFUSED'));
   a.configure({});
   expect(await a.cli(['doctor'])).toMatch(/fleet +ok /);
   await a.cli(['migrate']);

@@ -1,12 +1,13 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
+import { Transport } from '../../clients/sdk/transport.ts';
 import { eventually } from '../support/eventually.ts';
 import { PATIENTLY } from '../support/stage.ts';
 import { LEASE_SECONDS } from './cluster.ts';
 import { brokersOf, keepCalling, useCluster } from './use-cluster.ts';
 
-const fleet = useCluster();
+const fleet = useCluster({ a: { api: { listen: '127.0.0.1:7002' } } });
 const placeOf = (node, id) => node.get(id).then(({ node: name, state }) => `${name} ${state}`);
 const packetsOf = ({ pid }) => readFileSync(`/proc/${pid}/net/dev`, 'utf8').match(/tap\S*: *\d+ +(\d+)/)[1];
 
@@ -30,15 +31,20 @@ test("restarting a node's daemon, or killing it, leaves its VMs running", async 
 });
 
 test("a killed node's sandboxes return on the other, from their last checkpoint", async () => {
-  const { a, b } = fleet;
-  const [running, paused, unsaved] = [await a.create(), await a.create(), await a.create()];
+  const { a, b, cluster } = fleet;
+  const [running, paused, unsaved, unwanted] = await Promise.all([a.create(), a.create(), a.create(), a.create()]);
   for (const id of [running, paused]) await a.remember(id, id);
   await a.sh(running, 'echo before >note');
   await a.post(running, 'checkpoints');
   await a.sh(running, 'echo after >note; sync');
   await a.post(paused, 'pause');
   await a.sh(unsaved, 'echo only here >note; sync');
+  expect((await b.get(unsaved)).durable).toBe(false);
+  b.refuse(cluster.s3.port);
   await a.kill();
+  await expect.poll(() => placeOf(b, running), PATIENTLY).toBe('b paused');
+  await sleep(3000);
+  b.mend();
 
   await expect.poll(() => placeOf(b, running), PATIENTLY).toBe('b running');
   expect((await b.get(running)).notice).toMatch(/its node a was lost. It came back from its last checkpoint/);
@@ -47,6 +53,11 @@ test("a killed node's sandboxes return on the other, from their last checkpoint"
   expect(await b.recall(paused)).toBe(paused);
 
   await expect(b.sh(unsaved, 'true')).rejects.toThrow(/has no checkpoint, and its node a is lost/);
+  await b.cli(['rm', unwanted]);
+  expect((await b.home.auditEntries('--sandbox', unwanted, '--all')).at(-1)).toMatchObject({
+    action: 'sandbox.remove',
+    actor: expect.stringMatching(/^local/),
+  });
   expect((await b.home.run(['node', 'rm', 'a'])).stderr).toMatch(/has sandboxes/);
   await a.start();
   expect(await b.sh(unsaved, 'cat note')).toBe('only here');
@@ -108,6 +119,11 @@ test('with the database down calls fail with 503 and the cause, and after its re
   const { a, b, cluster } = fleet;
   const ids = [await a.create(), await b.create()];
   for (const id of ids) await a.remember(id, id).then(() => a.post(id, 'checkpoints'));
+  const door = await a.host.expose(7002);
+  const token = await a.cli(['token', 'create', 'runner', '--role', 'admin']);
+  const run = new Transport({ url: new URL(door.url), token }).lines('POST', '/v1/runs', { json: {} });
+  onTestFinished(() => run.return().then(door.close));
+  await run.next();
   const vmms = [a.vmms(), b.vmms()];
 
   await cluster.postgres.stop();

@@ -127,6 +127,14 @@ test('a drain that cannot move a sandbox says so, and leaves it running', async 
   expect(await b.recall(id)).toBe('still here');
 });
 
+test('a drain into too little room moves what fits, and leaves the rest running', async () => {
+  const { a, b } = fleet;
+  await Promise.all([a.create(), b.create(), b.create(), b.create()]);
+  expect((await b.home.run(['node', 'drain'])).stdout.match(/has room for it/g)).toHaveLength(2);
+  const places = (await a.list()).map(({ node, state }) => `${node} ${state}`);
+  expect(places.sort()).toEqual(['a running', 'a running', 'b running', 'b running']);
+});
+
 test('a template that is built on one node starts on the other', async () => {
   const { a, b } = fleet;
   await a.cli(['template', 'build', 'tools', '--setup', 'echo built >/home/user/proof']);

@@ -55,6 +55,14 @@ test('policies, secrets, approvals and revocations made on one node hold on the 
   expect(await statusOf(b, id, '/v1/me')).toBe('200');
   expect(cluster.origin.requests.at(-1).headers.authorization).toMatch(/rotated/);
 
+  // Back and forth between two polls of the store.
+  const apiApply = (node, name) =>
+    node.api.call('POST', '/v1/policies', { json: { text: readFileSync(join(a.home.root, name), 'utf8') } });
+  a.home.write('closed.yaml', 'version: 1\nname: changing\n');
+  await apiApply(b, 'closed.yaml');
+  await apiApply(a, 'changing.yaml');
+  expect(await statusOf(b, id, '/v1/me')).toBe('200');
+
   const asking = statusOf(b, id, '/v1/refunds', '-X POST');
   const pending = async () => (await a.api.call('GET', '/v1/approvals')).approvals;
   await expect.poll(pending, PATIENTLY).toHaveLength(1);

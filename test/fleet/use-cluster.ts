@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { afterAll, afterEach, beforeAll } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { Cluster } from './cluster.ts';
@@ -20,7 +21,8 @@ export function useCluster(configs = {}) {
       if (!node.isScheduled) await node.start();
       await eventually(() => node.api.call('DELETE', `/v1/nodes/${node.name}/drain`));
     }
-    for (const { id } of await a.list()) await eventually(() => a.api.call('DELETE', `/v1/sandboxes/${id}`));
+    for (const { id } of await a.list()) await a.api.call('DELETE', `/v1/sandboxes/${id}`).catch(() => {});
+    await eventually(async () => assert.deepEqual(await a.list(), []));
     cluster.origin.requests.length = 0;
   });
   afterAll(() => fleet.cluster.close());

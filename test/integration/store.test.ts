@@ -240,6 +240,9 @@ describe('a way to PostgreSQL that breaks', () => {
     const additions = { snapshot: snapshot('s1'), checkpoint: checkpoint('cp', 's1') };
     await store.updateSandboxes([{ id: 'sb', epoch: 0, changes: { snapshot: 's1' } }], additions);
     expect([commitsToLose, await store.checkpoints('sb')]).toEqual([-1, [additions.checkpoint]]);
+    commitsToLose = 1;
+    await store.updateSandboxes([{ id: 'sb', epoch: 0, changes: { node: 'b', epoch: 1 } }]);
+    expect(await store.sandbox('sb')).toMatchObject({ node: 'b', epoch: 1 });
   });
 
   test('silence is a 503 without the password, and the next call gets a new connection', async () => {

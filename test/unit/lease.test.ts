@@ -43,6 +43,13 @@ test('it counts from when a renewal was sent, however late the answer', async ()
   expect(lease.isHeld).toBe(false);
 });
 
+test('it is looked at anew if the database found it run out', async () => {
+  const { lease, database, events } = await held();
+  database.renew = async () => 'new';
+  await seconds(6);
+  expect([lease.isHeld, events]).toEqual([true, ['lapse', 'regain while lapsed']]);
+});
+
 test('it is over once the host wakes from a suspension', async () => {
   const { lease } = await held();
   vi.setSystemTime(Date.now() + 60_000);

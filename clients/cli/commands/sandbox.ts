@@ -85,8 +85,8 @@ async function list(flags: { json?: boolean; tree?: boolean }): Promise<void> {
   for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
 }
 
-function stateOf({ state, durable }: SandboxView): string {
-  return durable ? state : `${state}, not uploaded`;
+function stateOf({ state, snapshot, durable }: SandboxView): string {
+  return durable || snapshot === null ? state : `${state}, not uploaded`;
 }
 
 async function forwardPort(
