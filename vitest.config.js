@@ -12,7 +12,7 @@ export default defineConfig({
     testTimeout: 180_000,
     hookTimeout: 300_000,
     maxWorkers: 2,
-    include: ['test/{unit,integration,vm}/**/*.test.ts'],
+    include: ['test/{unit,integration,fuzz,docs,vm}/**/*.test.ts'],
     exclude: LONG,
     globalSetup: 'test/support/global-setup.ts',
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
