@@ -1,0 +1,92 @@
+// One sandbox, and the values that it may hold after all that it was told and all that was done to it.
+let lastValue = 0;
+
+/** Under a lock and only upwards, since a write whose caller was cut off may still be on its way. */
+const WRITE = `exec 9>/dev/shm/lock; flock 9
+disk=$(cat value 2>/dev/null || echo 0); echo "$disk $(cat /dev/shm/value 2>/dev/null || echo 0)"
+[ $NEXT -gt $disk ]
+echo $NEXT >/dev/shm/next; mv /dev/shm/next /dev/shm/value
+echo $NEXT >next; sync next; mv next value; sync .`;
+
+const union = (...sets) => new Set(sets.flatMap((set) => [...set]));
+
+export class Guest {
+  /** What a death of its VMM may have taken it back to. */
+  afterDeath = new Set();
+  /** By name, the values that each may hold. */
+  checkpoints = new Map();
+  deaths = 0;
+
+  constructor(run, id, values = new Set([0]), mayHaveBooted = false) {
+    Object.assign(this, { run, id, path: `/v1/sandboxes/${id}`, mayHaveBooted });
+    this.values = values;
+    /** What its latest snapshot may hold. */
+    this.saved = values;
+    this.hasSavedMemory = false;
+  }
+
+  get possible() {
+    return union(this.values, this.afterDeath);
+  }
+
+  /** With no snapshot of its memory it boots from its disk, which has every acknowledged write. */
+  noteDeath() {
+    this.deaths++;
+    this.afterDeath = union(this.possible, this.saved);
+    this.mayHaveBooted ||= !this.hasSavedMemory;
+  }
+
+  /** Checks what it holds, and gives it a new value. Says whether that was acknowledged. */
+  async write() {
+    const [next, { deaths }] = [++lastValue, this];
+    const command = { command: ['bash', '-ec', WRITE], env: { NEXT: `${next}` }, timeoutSeconds: 120 };
+    const { reply, error } = await this.run.call('write', 'POST', `${this.path}/exec`, command);
+    if (error?.code === 'not_found') this.run.violate(`${this.id} is gone`);
+    if (reply?.stdout) {
+      const [disk, memory] = reply.stdout.trim().split(' ').map(Number);
+      const isSound = this.possible.has(disk) && (this.possible.has(memory) || (memory === 0 && this.mayHaveBooted));
+      this.run.count('states checked');
+      if (!isSound)
+        this.run.violate(`${this.id} has ${disk} on disk and ${memory} in memory, not ${[...this.possible]}`);
+    }
+    if (reply?.exitCode !== 0) {
+      if (reply) this.run.count(`write: exit ${reply.exitCode} ${reply.stderr.trim().slice(-60)}`);
+      this.values = union(this.values, [next]);
+      return false;
+    }
+    this.values = new Set([next]);
+    if (this.deaths === deaths) [this.afterDeath, this.mayHaveBooted] = [new Set(), false];
+    return true;
+  }
+
+  async callOut() {
+    const url = `https://api.example.test/v1/${++lastValue}`;
+    const script = `curl -sim 60 '${url}/[1-${this.run.between(1, 40)}]' >replies; curl -sm 60 -X DELETE ${url}; head -c 2M /dev/urandom >/dev/shm/dirty`;
+    await this.run.call('requests', 'POST', `${this.path}/exec`, { command: ['bash', '-c', script] });
+  }
+
+  /** For a pause, a checkpoint or a branch. */
+  async save(action, json) {
+    const { reply, ...outcome } = await this.run.call(action, 'POST', `${this.path}/${action}`, json);
+    this.saved = reply ? this.possible : union(this.saved, this.possible);
+    this.hasSavedMemory ||= Boolean(reply) && !this.mayHaveBooted;
+    return { reply, ...outcome };
+  }
+
+  async checkpoint() {
+    const name = `c${++lastValue}`;
+    if ((await this.save('checkpoints', { name })).reply)
+      this.checkpoints.set(name, { values: this.possible, mayHaveBooted: this.mayHaveBooted });
+  }
+
+  async rollBack() {
+    const [checkpoint, then] = this.run.pick([...this.checkpoints]) ?? [];
+    if (!then) return;
+    const { reply, error } = await this.run.call('rollback', 'POST', `${this.path}/rollback`, { checkpoint });
+    if (error?.code === 'not_found') this.run.violate(`${this.id} has lost its checkpoint ${checkpoint}`);
+    if (reply) [this.values, this.saved, this.afterDeath] = [then.values, then.values, new Set()];
+    else [this.values, this.saved] = [union(this.values, then.values), union(this.saved, then.values)];
+    this.mayHaveBooted ||= then.mayHaveBooted;
+    this.hasSavedMemory &&= !then.mayHaveBooted;
+  }
+}

@@ -1,0 +1,110 @@
+// Random lifecycle operations and brokered traffic, while everything that can fail does.
+import { execFileSync } from 'node:child_process';
+import { randomInt } from 'node:crypto';
+import { mkdtempSync, readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { eventually } from '../support/eventually.ts';
+import { assertNoLeaks } from '../support/leaks.ts';
+import { filesHolding, memoryHolds } from '../support/search.ts';
+import { World } from '../support/world.ts';
+import { injectFaults } from './faults.ts';
+import { Load } from './load.ts';
+import { Run } from './run.ts';
+
+const minutes = Number(process.env.OUTKEY_SOAK_MINUTES ?? 30);
+const seed = process.env.OUTKEY_SOAK_SEED ?? `${randomInt(1e9)}`;
+const CONFIG = { sandbox: { memoryMiB: 256 }, broker: { workers: 2 }, audit: { rotateMiB: 1 } };
+const DRIVERS = 3;
+
+const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
+const world = new World();
+
+beforeAll(async () => {
+  // A file system of its own, which can fill up.
+  const volume = join(folder, 'ext4');
+  writeFileSync(volume, '');
+  truncateSync(volume, 6 * 2 ** 30);
+  execFileSync('mkfs.ext4', ['-q', '-m0', volume]);
+  await world.open({ ...CONFIG, pool: { size: 1 } }, ({ root }) => execFileSync('mount', ['-o', 'loop', volume, root]));
+  await world.create().then(() => world.removeAll());
+});
+afterAll(() =>
+  world
+    .close(() => execFileSync('umount', ['--lazy', world.home.root]))
+    .finally(() => rmSync(folder, { recursive: true })),
+);
+
+const tally = (items) => items.reduce((counts, item) => counts.set(item, (counts.get(item) ?? 0) + 1), new Map());
+
+test(`${minutes} minutes of faults lose nothing, leak nothing and leave a whole log (seed ${seed})`, async () => {
+  const run = new Run(world, { seed, minutes });
+  const load = new Load(run);
+  const machines = new Set();
+  world.origin.handler = ({ headers: { authorization } }, response) =>
+    response.setHeader('x-echo', authorization).end(authorization);
+
+  let isCalm = false;
+  const supervisor = (async () => {
+    for (; !isCalm; await sleep(500)) {
+      for (const machine of world.machines()) machines.add(machine);
+      await world.daemonPid().catch(() => world.home.run(['ls']));
+    }
+  })();
+  await Promise.all([
+    injectFaults(run, load),
+    load.administer(),
+    ...Array.from({ length: DRIVERS }, () => load.drive()),
+  ]);
+  isCalm = true;
+  await supervisor;
+  await world.cli(['ls']);
+
+  // Nothing acknowledged is lost, and every sandbox works.
+  await load.checkSettings();
+  for (const guest of load.guests.values()) {
+    if (!(await guest.write())) run.violate(`${guest.id} cannot be written to`);
+    const { reply } = await run.call('last call', 'POST', `${guest.path}/exec`, {
+      command: ['curl', '-so/dev/null', '-w%{http_code}', 'https://api.example.test/v1/last'],
+    });
+    if (reply?.stdout !== '200') run.violate(`${guest.id} has no network`);
+    const names = (await world.checkpoints(guest.id)).map(({ name }) => name);
+    expect.soft(names).toEqual(expect.arrayContaining([...guest.checkpoints.keys()]));
+  }
+  const strangers = (await world.list()).filter(({ id }) => !load.guests.has(id));
+  const { requests } = world.origin;
+  Object.assign(run.counts, {
+    'requests at the origin': requests.length,
+    VMs: machines.size,
+    'sandboxes unheard of': strangers.length,
+  });
+  for (const name of Object.keys(run.counts).sort()) process.stderr.write(`${run.counts[name]}\t${name}\n`);
+  expect.soft(run.violations).toEqual([]);
+  expect.soft(strangers.filter(({ id }) => load.removed.has(id))).toEqual([]);
+  expect.soft(strangers.length).toBeLessThanOrEqual(load.unheard);
+  expect.soft(Object.keys(run.counts).filter((name) => name.startsWith('fault: '))).toHaveLength(5);
+
+  // The origin was only ever sent the secret, and none of its versions is anywhere else.
+  const sent = new Set(requests.map(({ headers }) => headers.authorization));
+  expect.soft([...sent].filter((header) => !load.secrets.includes(header?.slice('Bearer '.length)))).toEqual([]);
+  expect.soft(filesHolding(world.home.root, world.secret)).toEqual([]);
+  expect.soft(world.vmms().filter(({ pid }) => memoryHolds(pid, world.secret))).toEqual([]);
+
+  // The log is whole, and has every request that the origin saw.
+  expect.soft(JSON.parse((await world.home.run(['audit', 'verify', '--json'])).stdout).problems).toEqual([]);
+  const recorded = tally((await world.home.auditEntries()).flatMap(({ secret, path }) => (secret ? path : [])));
+  const seen = tally(requests.map(({ url }) => url));
+  expect.soft([...seen].filter(([path, count]) => count > (recorded.get(path) ?? 0))).toEqual([]);
+
+  // Nothing is left over, but for the pool's one VM. It is looked for before a restart could sweep it up.
+  await world.create();
+  await world.removeAll();
+  expect.soft(['scratch', 'snapshots/default'].flatMap((name) => readdirSync(join(world.home.root, name)))).toEqual([]);
+  await eventually(() => expect([world.machines(), world.vmms()].map(({ length }) => length)).toEqual([1, 1]));
+  await world.cli(['down']);
+  world.configure(CONFIG);
+  await world.cli(['ls']);
+  await assertNoLeaks(world, [...machines]);
+});
