@@ -5,7 +5,7 @@ import { branch, create } from '../sandbox/create.ts';
 import { isDurable } from '../sandbox/durable.ts';
 import { pause } from '../sandbox/pause.ts';
 import { persistently } from '../sandbox/recovery.ts';
-import { remove } from '../sandbox/remove.ts';
+import { remove, removeInTurn } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import { placeOf, type Sandboxes } from '../sandbox/sandboxes.ts';
@@ -106,10 +106,6 @@ export function change(
     await recordLifecycle(sandbox, actor, action, details);
     return view(sandbox);
   });
-}
-
-function removeInTurn(sandbox: Sandbox, actor: Actor): Promise<void> {
-  return sandbox.serially(() => remove(sandbox, actor), { evenIfDeleting: true });
 }
 
 export async function views(sandboxes: readonly Sandbox[]): Promise<{ sandboxes: SandboxView[] }> {

@@ -6,7 +6,7 @@ import type { Actor } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';
 import { branch, create, NO_NETWORK } from '../sandbox/create.ts';
 import { pause } from '../sandbox/pause.ts';
-import { remove } from '../sandbox/remove.ts';
+import { removeInTurn } from '../sandbox/remove.ts';
 import { resume } from '../sandbox/resume.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import { visit } from '../sandbox/visit.ts';
@@ -165,16 +165,12 @@ export async function suspend(
   await entries.change(sandbox, { deadline: null, reboots: !keepMemory && isFlushed === true });
 }
 
-export function kill(sandbox: Sandbox, actor: Actor): Promise<void> {
-  return sandbox.serially(() => remove(sandbox, actor), { evenIfDeleting: true });
-}
-
 /** A sandbox that gets no entry would be seen by nobody and never time out. */
 async function settle(made: readonly Sandbox[], actor: Actor, enter: () => Promise<void>): Promise<void> {
   try {
     await enter();
   } catch (error) {
-    await Promise.allSettled(made.map((sandbox) => kill(sandbox, actor)));
+    await Promise.allSettled(made.map((sandbox) => removeInTurn(sandbox, actor)));
     throw error;
   }
 }

@@ -5,10 +5,11 @@ import { OutkeyError } from '../../core/errors.ts';
 import type { Api } from '../api/http.ts';
 import { removeAnywhere } from '../fleet/locate.ts';
 import type { Actor } from '../sandbox/actor.ts';
+import { removeInTurn } from '../sandbox/remove.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import { keyHolder } from './access.ts';
 import { type Entries, isPaused } from './entries.ts';
-import { connect, createSandbox, deadlineIn, findSnapshot, fork, kill, suspend, takeSnapshot } from './lifecycle.ts';
+import { connect, createSandbox, deadlineIn, findSnapshot, fork, suspend, takeSnapshot } from './lifecycle.ts';
 import { metricsOf } from './metrics.ts';
 import { networkSchema, updateNetwork } from './network.ts';
 import { routeRest } from './routing.ts';
@@ -66,7 +67,7 @@ export function restRoutes(api: Api, entries: Entries): void {
   api.get(ONE, { schema: { params } }, (request) => sandboxView(entries, find(request)));
 
   api.delete(ONE, { schema: { params } }, async (request, reply) => {
-    await kill(find(request), request.actor);
+    await removeInTurn(find(request), request.actor);
     return reply.code(204).send();
   });
 

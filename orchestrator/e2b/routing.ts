@@ -15,6 +15,8 @@ import { findSnapshot, POLICY_KEY } from './lifecycle.ts';
 import { newSandbox, type NewSandbox } from './schemas.ts';
 
 const CREATE = /^POST (\/v2)?\/sandboxes$/;
+/** Those of creates as they came, since validation renames and fills in. */
+const bodies = new WeakMap<FastifyReply, object>();
 
 /** Its hooks must come after the one that finds the caller. */
 export function routeRest(api: Api, entries: Entries): void {
@@ -41,9 +43,6 @@ export function routeRest(api: Api, entries: Entries): void {
     if (snapshot) await pass(entries, reply, { actor, id: snapshot.id }, bodies.get(reply));
   });
 }
-
-/** As they came, since validation renames and fills in. */
-const bodies = new WeakMap<FastifyReply, object>();
 
 export function routeEnvd(api: Api, entries: Entries): void {
   const { services } = entries.sandboxes;

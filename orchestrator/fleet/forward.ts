@@ -8,6 +8,7 @@ import type { Fleet } from './fleet.ts';
 import type { Peer, Relay } from './peers.ts';
 
 const HOP_BY_HOP = ['host', 'connection', 'keep-alive', 'transfer-encoding', 'expect', 'upgrade', 'te', 'trailer'];
+const CHUNKED = { 'transfer-encoding': 'chunked' };
 
 interface Forwarding {
   readonly to: Relay['to'];
@@ -50,8 +51,6 @@ export async function forward(
     .flushHeaders();
   pipeline(answer, reply.raw, () => {});
 }
-
-const CHUNKED = { 'transfer-encoding': 'chunked' };
 
 function without(headers: IncomingHttpHeaders, more: readonly string[] = []): IncomingHttpHeaders {
   return Object.fromEntries(Object.entries(headers).filter(([name]) => ![...HOP_BY_HOP, ...more].includes(name)));

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { patience } from '../../core/patience.ts';
 import { type Actor, mayUse } from '../sandbox/actor.ts';
-import { remove } from '../sandbox/remove.ts';
+import { removeInTurn } from '../sandbox/remove.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes, Viewer } from '../sandbox/sandboxes.ts';
 import { noSuchSandbox } from '../sandbox/states.ts';
@@ -69,7 +69,7 @@ export async function removeAnywhere(sandboxes: Sandboxes, actor: Actor, id: str
     const { here } = fleet
       ? await reach(sandboxes, fleet, { actor, id }, (node) => fleet.peers.call(node, call))
       : { here: sandboxes.get(actor, id) };
-    await here?.serially(() => remove(here, actor), { evenIfDeleting: true });
+    if (here) await removeInTurn(here, actor);
   } catch (error) {
     if (!fleet || !(error instanceof Stranded)) throw error;
     await abandon(sandboxes, fleet, actor, id);

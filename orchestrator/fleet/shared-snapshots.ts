@@ -1,12 +1,12 @@
 import { existsSync, renameSync } from 'node:fs';
 import { mkdir, readdir, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
-import { CamelCasePlugin, type Kysely, sql } from 'kysely';
+import { type Kysely, sql } from 'kysely';
 import type { Parcels } from '../../broker/archive/parcels.ts';
 import type { Database } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Borrow } from '../snapshots/snapshots.ts';
-import type { Tables } from '../store/schema.ts';
+import { type Tables, tablesOf } from '../store/schema.ts';
 import type { SnapshotId } from '../store/store.ts';
 import { contentOf, diskUsage, writeFolder } from './folders.ts';
 
@@ -32,7 +32,7 @@ export class SharedSnapshots {
   readonly #transfers = new Map<string, Promise<void>>();
 
   constructor(database: Database, parcels: Parcels, place: Place) {
-    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+    this.#db = tablesOf(database);
     this.#parcels = parcels;
     this.#place = place;
   }
@@ -112,7 +112,7 @@ export class SharedSnapshots {
       throw new OutkeyError('snapshot_unusable', `Snapshot ${layer.id} is neither here nor in the bucket.`, fix);
     }
     await this.#parcels.put(objectOf(layer), await contentOf(this.#folderOf(layer)), async (tx) => {
-      const query = (tx as Kysely<Tables>).updateTable('snapshots').set({ holder: null }).where('id', '=', layer.id);
+      const query = tablesOf(tx).updateTable('snapshots').set({ holder: null }).where('id', '=', layer.id);
       return (await query.executeTakeFirstOrThrow()).numUpdatedRows === 1n;
     });
   }

@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs';
 import { readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { CamelCasePlugin, type Kysely } from 'kysely';
+import type { Kysely } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import type { Parcels } from '../../broker/archive/parcels.ts';
 import type { Database } from '../../core/database.ts';
 import { newId } from '../../core/ids.ts';
-import type { SharedTemplateRecord, Tables } from '../store/schema.ts';
+import { type SharedTemplateRecord, type Tables, tablesOf } from '../store/schema.ts';
 import { manifestSchema, type TemplateManifest } from '../templates/template.ts';
 import { contentOf, writeFolder } from './folders.ts';
 
@@ -21,7 +21,7 @@ export class SharedTemplates {
   readonly #manifests = new LRUCache<string, TemplateManifest>({ max: 10_000 });
 
   constructor(database: Database, parcels: Parcels) {
-    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+    this.#db = tablesOf(database);
     this.#parcels = parcels;
   }
 
@@ -54,7 +54,7 @@ export class SharedTemplates {
     const object = `${tenant}/templates/${newId(id)}`;
     const row = { id, tenant, object, manifest: JSON.stringify(manifestSchema.parse(template)), usedAt: now() };
     const claim = async (tx: Database): Promise<boolean> => {
-      const query = (tx as Kysely<Tables>).withPlugin(new CamelCasePlugin()).insertInto('sharedTemplates').values(row);
+      const query = tablesOf(tx).insertInto('sharedTemplates').values(row);
       const result = await query.onConflict((conflict) => conflict.doNothing()).executeTakeFirstOrThrow();
       return result.numInsertedOrUpdatedRows === 1n;
     };

@@ -1,6 +1,7 @@
 import { lookup } from 'node:dns/promises';
 import { isIPv6 } from 'node:net';
 import { OutkeyError } from '../../core/errors.ts';
+import { Queue } from '../../core/queue.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { bridgeTo, type GuestPort } from './bridge.ts';
@@ -21,7 +22,7 @@ export class Ports {
   readonly #sandboxes: Sandboxes;
   /** By sandbox, and then by the guest's port. */
   readonly #forwards = new Map<string, Map<number, Forward>>();
-  #changes: Promise<unknown> = Promise.resolve();
+  readonly #changes = new Queue();
 
   private constructor(sandboxes: Sandboxes) {
     this.#sandboxes = sandboxes;
@@ -44,12 +45,12 @@ export class Ports {
 
   /** Opening a port again keeps its address unless another is given, and replaces its token. */
   open(sandbox: Sandbox, port: number, listen?: typeof LOOPBACK): Promise<OpenPort> {
-    return this.#change(() => this.#open(sandbox, port, listen));
+    return this.#changes.run(() => this.#open(sandbox, port, listen));
   }
 
   /** Harmless if the port is not open. */
   close({ id, services }: Sandbox, port: number): Promise<void> {
-    return this.#change(async () => {
+    return this.#changes.run(async () => {
       await services.store.removePort(id, port);
       this.#drop(id, (each) => each === port);
     });
@@ -57,7 +58,7 @@ export class Ports {
 
   /** Stops forwarding the ports that were closed, opened again or removed with their sandbox through another node. */
   prune(): Promise<void> {
-    return this.#change(async () => {
+    return this.#changes.run(async () => {
       if (this.#forwards.size === 0) return;
       const stored = new Set(
         (await this.#sandboxes.services.store.ports()).map((each) => `${each.sandbox} ${each.port}`),
@@ -117,11 +118,5 @@ export class Ports {
     const forwards = this.#forwards.get(id);
     for (const [port, forward] of forwards ?? []) if (which(port) && forwards?.delete(port)) forward.close();
     if (forwards?.size === 0) this.#forwards.delete(id);
-  }
-
-  #change<T>(change: () => Promise<T>): Promise<T> {
-    const result = this.#changes.then(change);
-    this.#changes = result.catch(() => {});
-    return result;
   }
 }

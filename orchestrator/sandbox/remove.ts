@@ -1,7 +1,12 @@
 import { OutkeyError } from '../../core/errors.ts';
+import type { Actor } from './actor.ts';
 import { recordLifecycle, SYSTEM } from './acts.ts';
 import { collectSnapshots } from './collect.ts';
 import type { Sandbox } from './sandbox.ts';
+
+export function removeInTurn(sandbox: Sandbox, actor: Pick<Actor, 'name'>): Promise<void> {
+  return sandbox.serially(() => remove(sandbox, actor), { evenIfDeleting: true });
+}
 
 /** The caller holds the sandbox's turn. It can be called again after a failure. */
 export async function remove(sandbox: Sandbox, actor = SYSTEM): Promise<void> {

@@ -4,6 +4,7 @@ import { type Overlay, overlay, parseLayer } from '../../broker/policy/layers.ts
 import type { Policy } from '../../broker/policy/model.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import type { OutkeyError } from '../../core/errors.ts';
+import { Queue } from '../../core/queue.ts';
 import type { Agent } from '../guest/agent.ts';
 import { placeKeyFiles } from '../guest/key-files.ts';
 import { TRUST_ENVIRONMENT } from '../guest/trust.ts';
@@ -46,8 +47,8 @@ export class Sandbox extends EventEmitter<Events> {
   #timeline: Timeline = {};
   #ownPolicy: Policy | undefined;
   #standing: Standing | undefined;
-  #queue: Promise<unknown> = Promise.resolve();
-  #reloads: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Queue();
+  readonly #reloads = new Queue();
   #isElsewhere: boolean;
 
   /** One that is `elsewhere` stands in for another node's, and can only be looked at. */
@@ -82,13 +83,11 @@ export class Sandbox extends EventEmitter<Events> {
 
   /** Runs a lifecycle operation after every one that was asked for before it. Those behind a removal fail. */
   serially<T>(operation: () => Promise<T>, { evenIfDeleting = false } = {}): Promise<T> {
-    const result = this.#queue.then(() => {
+    return this.#turns.run(() => {
       if (this.#isElsewhere) throw new Moved(this.id);
       if (this.#record.state === 'deleting' && !evenIfDeleting) throw noSuchSandbox(this.id);
       return operation();
     });
-    this.#queue = result.catch(() => {});
-    return result;
   }
 
   advance(transition: Transition, changes: Partial<SandboxRecord> = {}, additions?: Additions): Promise<void> {
@@ -167,15 +166,13 @@ export class Sandbox extends EventEmitter<Events> {
   /** Takes no turn, since a policy must not wait behind a slow operation. */
   reloadPolicy(): Promise<void> {
     // One after another, so that an older answer from the store cannot arrive last.
-    const reload = this.#reloads.then(async () => {
+    return this.#reloads.run(async () => {
       if (!this.#brokered) return;
       this.hashInForce = undefined;
       const policy = await this.policy();
       if (this.#brokered) await this.services.broker.setPolicy(this.id, policy, this.standing);
       this.hashInForce = policy.hash;
     });
-    this.#reloads = reload.catch(() => {});
-    return reload;
   }
 
   /** What every command finds in its environment. */
@@ -235,8 +232,8 @@ export class Sandbox extends EventEmitter<Events> {
   }
 
   /** Resolves when the operations asked for so far are over. */
-  async settled(): Promise<void> {
-    await this.#queue;
+  settled(): Promise<void> {
+    return this.#turns.settled();
   }
 
   #apply(update: Partial<SandboxRecord>): void {

@@ -1,14 +1,13 @@
-import { CamelCasePlugin, type Kysely } from 'kysely';
+import type { Kysely } from 'kysely';
 import type { Database } from '../../core/database.ts';
-import type { ReplyRecord, Tables, TokenRecord } from './schema.ts';
+import { type ReplyRecord, type Tables, tablesOf, type TokenRecord } from './schema.ts';
 
 /** The API's own state: tokens, and replies that are kept for repeated calls. Neither is found once it has expired. */
 export class AccessStore {
   readonly #db: Kysely<Tables>;
 
-  /** `Store.open` has made its tables. */
   constructor(database: Database) {
-    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+    this.#db = tablesOf(database);
   }
 
   token(id: string): Promise<TokenRecord | undefined> {

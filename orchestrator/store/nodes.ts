@@ -1,7 +1,7 @@
-import { CamelCasePlugin, type Kysely } from 'kysely';
+import type { Kysely } from 'kysely';
 import { type Database, databaseTime, exclusively } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
-import type { NodeRecord, SandboxRecord, Tables } from './schema.ts';
+import { type NodeRecord, type SandboxRecord, type Tables, tablesOf } from './schema.ts';
 import type { Claim } from './store.ts';
 
 export interface Node extends NodeRecord {
@@ -13,9 +13,8 @@ export interface Node extends NodeRecord {
 export class NodeStore {
   readonly #db: Kysely<Tables>;
 
-  /** `Store.open` has made its tables. */
   constructor(database: Database) {
-    this.#db = (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
+    this.#db = tablesOf(database);
   }
 
   async list(): Promise<Node[]> {

@@ -1,3 +1,5 @@
+import { CamelCasePlugin, type Kysely } from 'kysely';
+import type { Database } from '../../core/database.ts';
 import type { Role } from '../sandbox/actor.ts';
 import type { State } from '../sandbox/states.ts';
 
@@ -149,4 +151,9 @@ export interface Tables {
   checkpoints: CheckpointRecord;
   ports: PortRecord;
   templates: TemplateRecord;
+}
+
+/** `Store.open` has made them. */
+export function tablesOf(database: Database): Kysely<Tables> {
+  return (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
 }

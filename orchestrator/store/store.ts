@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CamelCasePlugin, type Kysely, type RawBuilder, sql } from 'kysely';
+import { type Kysely, type RawBuilder, sql } from 'kysely';
 import { migrate, type Database } from '../../core/database.ts';
 import { DatabaseDown } from '../../core/errors.ts';
 import { Moved } from '../sandbox/states.ts';
 import { MIGRATIONS } from './migrations.ts';
 import type { CheckpointRecord, PortRecord, SandboxRecord, SnapshotRecord, Tables, TemplateRecord } from './schema.ts';
+import { tablesOf } from './schema.ts';
 
 /** What comes into being together with a change to a sandbox. */
 export interface Additions {
@@ -50,8 +51,8 @@ export class Store {
 
   /** A fleet's `node` owns only its own sandboxes and ports. Without one, all are ours. */
   static async open(database: Database, node: string | null = null): Promise<Store> {
-    const db = await migrate<Tables>(database, 'orchestrator', MIGRATIONS);
-    return new Store(db.withPlugin(new CamelCasePlugin()), node);
+    await migrate(database, 'orchestrator', MIGRATIONS);
+    return new Store(tablesOf(database), node);
   }
 
   /** Our own. */

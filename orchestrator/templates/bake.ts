@@ -4,7 +4,7 @@ import { addEnvironment } from '../guest/environment.ts';
 import { type Actor, requireHostOwner } from '../sandbox/actor.ts';
 import { recordAdmin } from '../sandbox/acts.ts';
 import { createFromTemplate } from '../sandbox/create.ts';
-import { remove } from '../sandbox/remove.ts';
+import { removeInTurn } from '../sandbox/remove.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Services } from '../sandbox/services.ts';
@@ -100,7 +100,7 @@ async function build(
     progress.step('Saving the template');
     template = await sandbox.serially(() => capture(sandbox, ids.built, name));
   } finally {
-    await sandbox.serially(() => remove(sandbox, actor), { evenIfDeleting: true });
+    await removeInTurn(sandbox, actor);
   }
 
   progress.signal.throwIfAborted();

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { OutkeyError } from '../../core/errors.ts';
+import { Queue } from '../../core/queue.ts';
 import type { WarmPool } from '../machines/pool.ts';
 import type { TemplateRecord } from '../store/schema.ts';
 import type { Store } from '../store/store.ts';
@@ -31,7 +32,7 @@ export class NamedTemplates {
   readonly #builds = new Set<Pick<TemplateRecord, 'tenant' | 'name'>>();
   /** The other sizes that were used last, the latest at the end. */
   readonly #sizes = new Set<string>();
-  #changes: Promise<unknown> = Promise.resolve();
+  readonly #changes = new Queue();
 
   private constructor(around: Surroundings, records: TemplateRecord[]) {
     this.#around = around;
@@ -58,7 +59,7 @@ export class NamedTemplates {
 
   /** Learns of the names that other nodes have given and taken, for one tenant or for all. */
   refresh(tenant?: string): Promise<void> {
-    return this.#change(async () => {
+    return this.#changes.run(async () => {
       const stored = await this.#around.store.templates(tenant);
       const before = this.ids;
       this.#records = [...this.#records.filter((record) => record.tenant !== (tenant ?? record.tenant)), ...stored];
@@ -98,7 +99,7 @@ export class NamedTemplates {
 
   /** Takes the name from any earlier build. */
   put(record: TemplateRecord): Promise<void> {
-    return this.#change(async () => {
+    return this.#changes.run(async () => {
       await this.#around.store.putTemplate(record);
       const earlier = this.#find(record.tenant, record.name);
       this.#records.push(record);
@@ -107,7 +108,7 @@ export class NamedTemplates {
   }
 
   remove(tenant: string, name: string): Promise<void> {
-    return this.#change(async () => {
+    return this.#changes.run(async () => {
       refuseBase(name);
       const record = this.get(tenant, name);
       await this.#around.store.removeTemplate(tenant, name);
@@ -144,12 +145,6 @@ export class NamedTemplates {
   async #retire(record: TemplateRecord): Promise<void> {
     this.#records = this.#records.filter((other) => other !== record);
     await this.collect(record.id);
-  }
-
-  #change(change: () => Promise<void>): Promise<void> {
-    const result = this.#changes.then(change);
-    this.#changes = result.catch(() => {});
-    return result;
   }
 }
 
