@@ -34,12 +34,19 @@ export function entryOf(first: AuditRecord, end?: AuditRecord): AuditEntry {
     type,
     ...fields
   } = { ...first, ...end, type: first.type, time: first.time };
-  if (type === 'act' || type === 'dns' || type === 'suppressed') return { kind: type, ...fields } as AuditEntry;
+  if (type === 'act' || type === 'dns' || type === 'suppressed')
+    return { kind: kindOf(first), ...fields } as AuditEntry;
   const entry = { status: null, ...fields } as AuditEntry;
   const findings = [
     ...new Set([first, end].flatMap((record) => (record && 'findings' in record && record.findings) || [])),
   ];
-  return { ...entry, kind: entry.method ? 'request' : 'connection', ...(findings.length > 0 && { findings }) };
+  return { ...entry, kind: kindOf(first), ...(findings.length > 0 && { findings }) };
+}
+
+export function kindOf(first: AuditRecord): Kind {
+  if (first.type === 'act') return first.kind;
+  if (first.type === 'dns' || first.type === 'suppressed') return first.type;
+  return 'method' in first && first.method ? 'request' : 'connection';
 }
 
 export function isRead(operation: string): boolean {
@@ -56,7 +63,7 @@ export function isUnseen({ kind, status }: Pick<AuditEntry, 'kind' | 'status'>):
   return kind === 'connection' || kind === 'suppressed' || status === 101;
 }
 
-export function describeEntry(entry: AuditEntry): string {
+export function describeEntry(entry: Partial<AuditEntry>): string {
   const { method, host, port, path, operations, action, target, details, counts } = entry;
   if (action)
     return [action, target, ...Object.entries(details ?? {}).map(([key, value]) => `${key}=${value}`)]
