@@ -5,6 +5,7 @@ import type { PoolOptions } from './pool.ts';
 const ARCHIVE_EVERY_MS = 5000;
 const SHIP_EVERY_MS = 1000;
 const RETIRE_EVERY_MS = 3_600_000;
+const DAY_MS = 86_400_000;
 
 /** Runs until `signal` is aborted. */
 export function keepHouse({ authority, config, log }: PoolOptions, signal: AbortSignal): void {
@@ -14,9 +15,11 @@ export function keepHouse({ authority, config, log }: PoolOptions, signal: Abort
   }
   if (config.fleet) keep('archiving', ARCHIVE_EVERY_MS, () => authority.journal.chains.archive());
   if (config.audit.otlp) keep('shipping', SHIP_EVERY_MS, () => authority.outbound.shipAudit());
-  if (config.audit.retainDays === undefined) return;
+  const { retainDays } = config.audit;
+  if (retainDays === undefined) return;
   keep('retention', RETIRE_EVERY_MS, async () => {
-    const chains = await authority.outbound.retireAudit();
+    const before = Date.now() - retainDays * DAY_MS;
+    const chains = await authority.journal.chains.retire(before, (chain) => authority.outbound.hasShipped(chain));
     if (chains.length > 0) log.error({ chains }, 'audit chains do not verify, and are kept past their time');
   });
 }

@@ -90,7 +90,7 @@ export class Authority {
       store,
       stored: new TokenStore(store, this.keys),
       secrets: this.secrets,
-      callIssuer: (order, secrets) => this.outbound.callIssuer(order, secrets),
+      callIssuer: (call) => this.outbound.callIssuer(call),
     });
   }
 

@@ -1,6 +1,7 @@
 // The call that buys a token. It leaves as a guest's request would: recorded first, and past the same guards.
 import { randomUUID } from 'node:crypto';
 import { OutkeyError } from '../../core/errors.ts';
+import { Secret } from '../../core/secret.ts';
 import type { AuditWriter } from '../audit/writer.ts';
 import { MintFault, type Token } from '../credentials/minter.ts';
 import { minterFor, refreshTokenOf } from '../credentials/minters.ts';
@@ -12,7 +13,7 @@ import { Refusal } from '../proxy/refusal.ts';
 import { post } from './post.ts';
 import { mayGoTo } from './sealed-hosts.ts';
 import type { OpenSecret } from './secrets.ts';
-import type { OpenSecrets, TokenOrder } from './tokens.ts';
+import type { IssuerCall } from './tokens.ts';
 
 const MAX_LIFETIME_MS = 86_400_000;
 const TOKEN = /^[!-~]{1,8192}$/;
@@ -21,8 +22,7 @@ const KNOWN_ERROR =
   /\b(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type|AccessDenied|InvalidClientTokenId|SignatureDoesNotMatch|ExpiredToken)\b/;
 
 export async function callIssuer(
-  order: TokenOrder,
-  secrets: OpenSecrets,
+  { order, secrets, rotate }: IssuerCall,
   dial: Dialer,
   audit: AuditWriter,
 ): Promise<Token> {
@@ -30,7 +30,7 @@ export async function callIssuer(
   const minter = minterFor(credential.mint);
   const { query: _query, headers: _headers, ...target } = targetOf('POST', minter.url);
   const secret = secrets.get(credential.secret) as OpenSecret;
-  const valueOf = (name = ''): OpenSecret['value'] | undefined => secrets.get(name)?.value;
+  const valueOf = (name = ''): Secret | undefined => secrets.get(name)?.value;
   try {
     // A policy could else name any host as its token endpoint.
     const guardrails = policy.layers.filter(({ kind }) => kind === 'guardrails');
@@ -63,7 +63,13 @@ export async function callIssuer(
         throw error;
       },
     );
-    audit.append(subject, { type: 'end', requestId, status });
+    try {
+      // First, since the issuer has spent the old one, whatever fails from here on.
+      const next = status < 300 && minter.nextRefreshToken?.(text);
+      if (next) await rotate(new Secret(next));
+    } finally {
+      audit.append(subject, { type: 'end', requestId, status });
+    }
 
     if (status >= 300)
       throw new MintFault(`${target.host} answered ${status} (${KNOWN_ERROR.exec(text)?.[0] ?? 'no known cause'})`);

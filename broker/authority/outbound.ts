@@ -11,7 +11,7 @@ import type { Journal } from './journal.ts';
 import type { Secrets } from './secrets.ts';
 import { isShipped, ship } from './shipper.ts';
 import type { Store } from './tables.ts';
-import type { OpenSecrets, TokenOrder } from './tokens.ts';
+import type { IssuerCall } from './tokens.ts';
 
 interface Parts {
   readonly store: Store;
@@ -28,9 +28,9 @@ export class Outbound {
     this.#parts = parts;
   }
 
-  async callIssuer(order: TokenOrder, secrets: OpenSecrets): Promise<Token> {
+  async callIssuer(call: IssuerCall): Promise<Token> {
     const { callIssuer } = await import('./issuer-call.ts');
-    return callIssuer(order, secrets, await this.#dialer(), await this.#parts.journal.writer());
+    return callIssuer(call, await this.#dialer(), await this.#parts.journal.writer());
   }
 
   /** Calls the approval webhook, if there is one. */
@@ -57,14 +57,10 @@ export class Outbound {
     });
   }
 
-  /** Applies the retention period to what has been shipped, and gives the chains that it kept as evidence. */
-  retireAudit(): Promise<string[]> {
+  /** Whether the collector, if there is one, has all of the chain. */
+  async hasShipped(chain: string): Promise<boolean> {
     const { store, config, journal } = this.#parts;
-    const before = Date.now() - 86_400_000 * (config.audit.retainDays ?? Infinity);
-    return journal.chains.retire(
-      before,
-      async (chain) => !config.audit.otlp || isShipped(store, journal.chains.folder, chain),
-    );
+    return !config.audit.otlp || isShipped(store, journal.chains.folder, chain);
   }
 
   async #secret(tenant: string, name: string): Promise<Secret> {

@@ -23,13 +23,20 @@ export interface TokenOrder {
   readonly credential: Credential & { readonly mint: Mint };
 }
 
-export type OpenSecrets = ReadonlyMap<string, OpenSecret>;
+type OpenSecrets = ReadonlyMap<string, OpenSecret>;
+
+export interface IssuerCall {
+  readonly order: TokenOrder;
+  readonly secrets: OpenSecrets;
+  /** Stores the refresh token that the reply brought. */
+  rotate(next: Secret): Promise<void>;
+}
 
 interface Parts {
   readonly store: Store;
   readonly stored: TokenStore;
   readonly secrets: Secrets;
-  readonly callIssuer: (order: TokenOrder, secrets: OpenSecrets) => Promise<Token>;
+  readonly callIssuer: (call: IssuerCall) => Promise<Token>;
 }
 
 /** Keeps one live token for each minted credential, however many workers, brokers and branches ask at once. */
@@ -72,14 +79,16 @@ export class Tokens {
 
   #renewOnce(order: TokenOrder, versions: string): Promise<StoredToken> {
     const key = JSON.stringify([idOf(order), versions]);
-    const failure = this.#failures.get(key);
+    // Without the versions, which a failed call can change by rotating the refresh token.
+    const failureKey = JSON.stringify(idOf(order));
+    const failure = this.#failures.get(failureKey);
     if (failure) return Promise.reject(failure.error);
     let renewal = this.#renewals.get(key);
     if (!renewal) {
       renewal = this.#locked(order, () => this.#renew(order));
       this.#renewals.set(key, renewal);
       void renewal
-        .catch((error: unknown) => this.#failures.set(key, { error }))
+        .catch((error: unknown) => this.#failures.set(failureKey, { error }))
         .finally(() => this.#renewals.delete(key));
     }
     return renewal;
@@ -92,18 +101,8 @@ export class Tokens {
     if (last?.versions === versionsOf(secrets) && Date.now() < last.renewAt) return last;
 
     const mintedAt = Date.now();
-    const { value, lifetimeMs, refreshToken } = await this.#parts.callIssuer(order, secrets);
-    const spent = secrets.get(refreshTokenOf(order.credential) ?? '');
-    if (spent && refreshToken !== undefined && refreshToken !== spent.value.reveal()) {
-      // If someone has set the secret meanwhile, theirs stands.
-      const next = await this.#parts.secrets.replace(
-        order.subject.tenant,
-        spent.name,
-        new Secret(refreshToken),
-        spent.version,
-      );
-      if (next) secrets.set(spent.name, { ...spent, ...next });
-    }
+    const rotate = (next: Secret): Promise<void> => this.#rotate(order, secrets, last, next);
+    const { value, lifetimeMs } = await this.#parts.callIssuer({ order, secrets, rotate });
     const expiresAt = mintedAt + lifetimeMs;
     const renewAt = expiresAt - Math.min(RENEW_BEFORE_MS, lifetimeMs / 4);
     const token = {
@@ -116,6 +115,25 @@ export class Tokens {
     };
     await this.#parts.stored.write(idOf(order), token);
     return token;
+  }
+
+  /** Brings `secrets` up to date too. */
+  async #rotate(
+    order: TokenOrder,
+    secrets: Map<string, OpenSecret>,
+    last: StoredToken | undefined,
+    next: Secret,
+  ): Promise<void> {
+    const spent = secrets.get(refreshTokenOf(order.credential) ?? '');
+    if (!spent || next.reveal() === spent.value.reveal()) return;
+    const before = versionsOf(secrets);
+    const saved = await this.#parts.secrets.replace(order.subject.tenant, spent.name, next, spent.version);
+    // If someone has set the secret meanwhile, theirs stands.
+    if (!saved) return;
+    secrets.set(spent.name, { ...saved, value: next });
+    // The last token serves on until it expires, should this reply bring no other.
+    if (last?.versions === before)
+      await this.#parts.stored.write(idOf(order), { ...last, versions: versionsOf(secrets) });
   }
 
   /** Credentials that share a refresh token must take turns at it. */

@@ -6,6 +6,8 @@ export interface Minter {
   request(secret: string, refreshToken: string | undefined): Promise<TokenRequest>;
   /** Throws unless the reply holds a token. */
   read(reply: string): Token;
+  /** The one that replaces what was sent. It is read apart, since it counts even where the rest of the reply is of no use. */
+  nextRefreshToken?(reply: string): string | undefined;
   /** How the broker answers an SDK that asks for a token itself. */
   readonly endpoint?: {
     readonly urls: readonly string[];
@@ -23,8 +25,6 @@ export interface TokenRequest {
 export interface Token {
   readonly value: string;
   readonly lifetimeMs: number;
-  /** Replaces the one that was sent. */
-  readonly refreshToken?: string | undefined;
 }
 
 /** What stands in a guest where keys would be. */

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { parseJson } from '../../core/text.ts';
 import { FORM, HOUR_SECONDS, type Minter, type Token } from './minter.ts';
 
 /** RFC 6749: client credentials (section 4.4), or a refresh token (section 6). The secret is the client's. */
@@ -19,8 +20,8 @@ const replySchema = z.object({
   access_token: z.string(),
   // Some servers send it as text.
   expires_in: z.coerce.number().positive().nullish(),
-  refresh_token: z.string().nullish(),
 });
+const rotationSchema = z.object({ refresh_token: z.string().min(1) });
 
 export function oauth2Minter({ tokenUrl, clientId, clientAuth, scopes, params }: OAuth2Mint): Minter {
   return {
@@ -40,18 +41,15 @@ export function oauth2Minter({ tokenUrl, clientId, clientAuth, scopes, params }:
       return { headers, body: form.toString() };
     },
     read: readAccessToken,
+    nextRefreshToken: (reply) => rotationSchema.safeParse(parseJson(reply)).data?.refresh_token,
     endpoint: { urls: [tokenUrl], answer: answerWithPlaceholder },
   };
 }
 
 /** Section 5.1. */
 export function readAccessToken(reply: string): Token {
-  const { access_token, expires_in, refresh_token } = replySchema.parse(JSON.parse(reply));
-  return {
-    value: access_token,
-    lifetimeMs: 1000 * (expires_in ?? HOUR_SECONDS),
-    refreshToken: refresh_token || undefined,
-  };
+  const { access_token, expires_in } = replySchema.parse(JSON.parse(reply));
+  return { value: access_token, lifetimeMs: 1000 * (expires_in ?? HOUR_SECONDS) };
 }
 
 export function answerWithPlaceholder(placeholder: string): { status: number; json: object } {

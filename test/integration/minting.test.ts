@@ -31,6 +31,7 @@ const githubApp = {
 const credentials = {
   plain: oauth2('plain', { scopes: ['read', 'write'], params: { audience: 'api' } }),
   rotating: oauth2('rotating', { refreshToken: 'refresh', clientAuth: 'body' }),
+  fickle: oauth2('fickle', { refreshToken: 'fickle' }),
   broken: oauth2('broken'),
   github: { secret: 'app-key', env: 'GH_TOKEN', mint: { githubApp } },
   google: {
@@ -52,6 +53,7 @@ beforeAll(async () => {
   const account = { client_email: 'real@example.test', private_key_id: 'key-1', private_key: pem('pkcs8') };
   await setSecret(home, 'client', CLIENT_SECRET);
   await setSecret(home, 'refresh', 'refresh-0');
+  await setSecret(home, 'fickle', 'fickle-0');
   await setSecret(home, 'app-key', pem('pkcs1'));
   await setSecret(home, 'account', JSON.stringify(account, null, 2));
   broker = await startBroker(home, home.write('policy.yaml', { version: 1, credentials, rules }));
@@ -146,6 +148,16 @@ test('C9: twenty callers on two brokers share each short token, and the refresh 
   const listed = (await home.run(['secret', 'list', '--json'])).stdout;
   expect(listed).toContain(`"name":"refresh","version":${minted.length + 1}`);
   expect(minted.length).toBeLessThan(seenAt(API).length / 2);
+});
+
+test('a new refresh token is kept when the rest of its reply is of no use', async () => {
+  const replies = [{ access_token: 'has a space' }, { access_token: 'a', expires_in: 0 }, { access_token: 'usable' }];
+  issue = () => ({ ...replies[seenAt(AUTH).length - 1], refresh_token: `fickle-${seenAt(AUTH).length}` });
+  expect((await broker.curl(`${API}/fickle/me`)).body).toContain('not text that a header can carry');
+  await expect
+    .poll(async () => (await broker.curl(`${API}/fickle/me`)).status, { timeout: 60_000, interval: 500 })
+    .toBe(200);
+  expect(seenAt(AUTH).map((seen) => formOf(seen).refresh_token)).toEqual(['fickle-0', 'fickle-1', 'fickle-2']);
 });
 
 test('a failure to mint names its cause, quotes nothing else, and stops no other credential', async () => {
