@@ -9,6 +9,8 @@ import type { PoolOptions } from './postgres.ts';
 
 const BUSY_TIMEOUT_MS = 10_000;
 const NO_CHANGE = { changes: 0, lastInsertRowid: 0 };
+/** As a number, since pg reads a timestamp in only one of the server's date styles. */
+const CLOCK = sql`floor(1000 * extract(epoch from clock_timestamp()))::bigint`;
 
 /** One step of a schema. Once released it never changes; later steps are appended. */
 export type Migration = (db: Kysely<unknown>) => Promise<void>;
@@ -78,9 +80,9 @@ export function exclusively<Tables, Result>(
     let now = Date.now();
     // Everyone takes them in the same order, so nobody deadlocks.
     for (const name of isPostgres(db) ? names.toSorted() : []) {
-      const { rows } = await sql<{ now: Date }>`select clock_timestamp() as now
+      const { rows } = await sql<{ now: number }>`select ${CLOCK} as now
         from pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(tx);
-      now = rows[0]?.now.getTime() ?? now;
+      now = rows[0]?.now ?? now;
     }
     return work(tx, now);
   });
@@ -88,8 +90,8 @@ export function exclusively<Tables, Result>(
 
 /** By the clock that `exclusively` gives. */
 export async function databaseTime<Tables>(db: Kysely<Tables>): Promise<number> {
-  const clock = isPostgres(db) ? await sql<{ now: Date }>`select clock_timestamp() as now`.execute(db) : undefined;
-  return clock?.rows[0]?.now.getTime() ?? Date.now();
+  const clock = isPostgres(db) ? await sql<{ now: number }>`select ${CLOCK} as now`.execute(db) : undefined;
+  return clock?.rows[0]?.now ?? Date.now();
 }
 
 export function statements(...texts: string[]): Migration {

@@ -4,8 +4,11 @@ import pg from 'pg';
 import { codeOf, DatabaseDown, messageOf, OutkeyError } from './errors.ts';
 import { patience } from './patience.ts';
 
-/** By SQLSTATE: the connection, the login, the database's name, resources, an operator, I/O, a standby, idleness. */
-const OUTAGE = /^(08|28|3D|53|57|58|25006|25P03)/;
+/**
+ * By SQLSTATE: the connection, the login, the database's name, a deadlock, resources, an operator, I/O, a standby,
+ * idleness, a lock's timeout. Each may pass.
+ */
+const OUTAGE = /^(08|28|3D|40|53|57|58|25006|25P03|55P03)/;
 const NUL_IN_TEXT = '22021';
 
 export interface PoolOptions {
@@ -18,35 +21,43 @@ export function openPool(url: string, { connections = 10, deadlineMs = patience(
   const types = new pg.TypeOverrides();
   // None of ours comes near 2^53.
   types.setTypeParser(pg.types.builtins.INT8, Number);
+  // The second frees the locks of a node that was cut off inside a transaction.
+  const timeouts = { statement_timeout: deadlineMs, idle_in_transaction_session_timeout: Math.ceil(deadlineMs / 2) };
   const pool = new pg.Pool({
     ...{ connectionString: url, application_name: 'outkey', types, max: connections, keepAlive: true },
     ...{ connectionTimeoutMillis: deadlineMs || 10_000, idleTimeoutMillis: 60_000, allowExitOnIdle: true },
     // The server's own deadline is of no use when its answer cannot arrive.
-    ...{ statement_timeout: deadlineMs, query_timeout: deadlineMs },
-    // Frees the locks of a node that was cut off inside a transaction.
-    idle_in_transaction_session_timeout: Math.ceil(deadlineMs / 2),
+    ...{ ...timeouts, query_timeout: deadlineMs },
   });
+  // Each transaction says them again, since a pooler drops what is said at the start, and pg leaves out a zero.
+  const settings = Object.entries(timeouts).map(([name, value]) => `set local ${name} = ${value}`);
   // Whoever uses a broken connection next is told.
   pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}));
   const down = (cause: unknown): DatabaseDown =>
     new DatabaseDown(new URL(url).host, messageOf(cause) || String(codeOf(cause)), { cause });
   return {
-    connect: () =>
-      pool.connect().then(
-        (client) => guarded(client, down),
-        (cause: unknown) => Promise.reject(down(cause)),
-      ),
+    async connect() {
+      try {
+        return guarded(await pool.connect(), settings, down);
+      } catch (cause) {
+        throw down(cause);
+      }
+    },
     end: () => pool.end(),
   };
 }
 
-function guarded(client: pg.PoolClient, down: (cause: unknown) => DatabaseDown): PostgresPoolClient {
+function guarded(
+  client: pg.PoolClient,
+  settings: readonly string[],
+  down: (cause: unknown) => DatabaseDown,
+): PostgresPoolClient {
   let isBroken = false;
   async function query(text: string, values: unknown[]): Promise<object> {
     // Dropping the connection rolls back, and a second failure would hide the first.
     if (isBroken && text === 'rollback') return { command: 'ROLLBACK', rowCount: 0, rows: [] };
     try {
-      return await client.query(text, values);
+      return await client.query(withSettings(text, settings), values);
     } catch (cause) {
       if (codeOf(cause) === NUL_IN_TEXT)
         throw new OutkeyError('invalid_input', 'The text holds a NUL, which cannot be stored.', 'Take it out.');
@@ -56,4 +67,10 @@ function guarded(client: pg.PoolClient, down: (cause: unknown) => DatabaseDown):
     }
   }
   return { query: query as PostgresPoolClient['query'], release: () => client.release(isBroken) };
+}
+
+/** Only under this isolation does a transaction that waited for a lock see what its holder wrote. */
+function withSettings(text: string, settings: readonly string[]): string {
+  const spelt = text === 'begin' ? 'start transaction isolation level read committed' : text;
+  return spelt.startsWith('start transaction') ? [spelt, ...settings].join('; ') : text;
 }

@@ -1,7 +1,11 @@
 // The counters of rates and budgets. They belong to a rule or a credential, so no branch, rollback or restart resets one.
+import { hash } from 'node:crypto';
 import { exclusively } from '../../core/database.ts';
 import type { Limit } from '../policy/model.ts';
 import type { Store } from './tables.ts';
+
+/** An entry of a PostgreSQL index holds 2,704 bytes, and a rule's id can have more. */
+const MAX_KEY_BYTES = 2600;
 
 export interface Excess {
   readonly label: string;
@@ -20,7 +24,7 @@ export function reserve(
   limits: readonly Limit[],
   at?: number,
 ): Promise<Excess | undefined> {
-  const keys = limits.map(({ key }) => key);
+  const keys = limits.map(storedKey);
   const names = keys.map((key) => `usage ${tenant} ${key}`);
   return exclusively(store, names, async (tx, clock) => {
     const now = at ?? clock;
@@ -34,7 +38,7 @@ export function reserve(
       limit,
       ...aged(
         limit,
-        rows.find(({ key }) => key === limit.key),
+        rows.find(({ key }) => key === storedKey(limit)),
         now,
       ),
     }));
@@ -49,12 +53,16 @@ export function reserve(
     for (const { limit, used, since } of counters) {
       await tx
         .insertInto('usage')
-        .values({ tenant, key: limit.key, used: used + 1, since })
+        .values({ tenant, key: storedKey(limit), used: used + 1, since })
         .onConflict((conflict) => conflict.columns(['tenant', 'key']).doUpdateSet({ used: used + 1, since }))
         .execute();
     }
     return undefined;
   });
+}
+
+function storedKey({ key }: Limit): string {
+  return Buffer.byteLength(key) > MAX_KEY_BYTES ? hash('sha256', key) : key;
 }
 
 function aged({ kind, count, periodMs }: Limit, counter: Counter | undefined, now: number): Counter {

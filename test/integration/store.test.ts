@@ -1,4 +1,5 @@
 // The same queries and migrations on both databases. Each connection stands for another process or node.
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -6,7 +7,7 @@ import { sql } from 'kysely';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { Authority } from '../../broker/authority/authority.ts';
 import { loadConfig } from '../../core/config.ts';
-import { openOwnState, openPostgres } from '../../core/database.ts';
+import { exclusively, openOwnState, openPostgres } from '../../core/database.ts';
 import { DatabaseDown } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { newRecord } from '../../orchestrator/sandbox/settings.ts';
@@ -48,6 +49,18 @@ afterEach(() => home.remove());
 function closing(database) {
   onTestFinished(() => database.destroy());
   return database;
+}
+
+/** A database whose owner has changed these defaults. */
+async function createWith(settings) {
+  const url = await server.postgres.createDatabase();
+  const database = openPostgres(url);
+  for (const [name, value] of Object.entries(settings))
+    await sql`alter database ${sql.id(new URL(url).pathname.slice(1))} set ${sql.raw(name)} = ${sql.lit(value)}`.execute(
+      database,
+    );
+  await database.destroy();
+  return url;
 }
 
 describe.each(['SQLite', 'PostgreSQL'])('%s', (dialect) => {
@@ -183,6 +196,12 @@ describe.each(['SQLite', 'PostgreSQL'])('%s', (dialect) => {
     expect([await access.tokens('t'), await access.reply('k')]).toEqual([[token], reply]);
   });
 
+  test("a budget is counted under a rule's longest id", async () => {
+    const id = String.fromCodePoint(...Array.from({ length: 2048 }, () => randomInt(0x4e00, 0x9fff)));
+    const limits = [{ kind: 'budget', count: 1, periodMs: 3_600_000, key: `budget 3600000 rule ${id}`, label: 'long' }];
+    expect((await racing(2, (authority) => authority.reserve('t', limits))).filter(Boolean)).toHaveLength(1);
+  });
+
   test('a store that a newer Outkey wrote is refused', async () => {
     await sql`update schema_versions set version = version + 1`.execute(database);
     await expect(Store.open(database)).rejects.toThrow('A newer Outkey');
@@ -205,6 +224,48 @@ test('the tables go from SQLite to PostgreSQL and back unchanged', async () => {
     await from.transaction().execute((source) => to.transaction().execute((target) => copyTables(source, target)));
   expect(await (await Store.open(chain[2])).sandboxes()).toEqual(records);
   expect((await (await open(chain[2])).secrets.open('t', 'key')).value.reveal()).toBe('value');
+});
+
+describe('PostgreSQL with other defaults', () => {
+  test('in isolation and dates still lets racing callers spend a budget once', async () => {
+    const url = await createWith({ default_transaction_isolation: 'repeatable read', datestyle: 'German' });
+    const authority = await Authority.open({ home, config: loadConfig(home), database: closing(openPostgres(url)) });
+    const limits = [{ kind: 'budget', count: 10, periodMs: 3_600_000, key: 'k', label: 'k' }];
+    expect((await times(30, () => authority.reserve('t', limits))).filter((excess) => !excess)).toHaveLength(10);
+  });
+
+  test('in timeouts does not cut a copy short', async () => {
+    const url = await createWith({ statement_timeout: '1min', idle_in_transaction_session_timeout: '1min' });
+    const instant = closing(openPostgres(url, { deadlineMs: 0 }))
+      .transaction()
+      .setIsolationLevel('repeatable read');
+    const settings = sql`select current_setting('statement_timeout') a,
+      current_setting('idle_in_transaction_session_timeout') b, current_setting('transaction_isolation') c`;
+    expect((await instant.execute((tx) => settings.execute(tx))).rows).toEqual([
+      { a: '0', b: '0', c: 'repeatable read' },
+    ]);
+  });
+});
+
+test('the loser of a deadlock gets a 503', async () => {
+  const database = closing(openPostgres(await server.postgres.createDatabase()));
+  let holders = 0;
+  const cross = (first, second) =>
+    exclusively(database, [first], async (tx) => {
+      for (holders++; holders < 2;) await sleep(5);
+      await sql`select pg_advisory_xact_lock(hashtextextended(${second}, 0))`.execute(tx);
+    }).catch((error) => error);
+  expect((await Promise.all([cross('a', 'b'), cross('b', 'a')])).filter(Boolean)).toMatchObject([
+    { status: 503, message: expect.stringContaining('deadlock') },
+  ]);
+});
+
+test.for([
+  ['sslmode=verify-full', 'does not support SSL'],
+  ['sslrootcert=/no/such.pem', '/no/such.pem'],
+])('with %s, nothing goes to a server without TLS', async ([query, cause]) => {
+  const database = closing(openPostgres(`${await server.postgres.createDatabase()}?${query}`));
+  await expect(Store.open(database)).rejects.toMatchObject({ status: 503, message: expect.stringContaining(cause) });
 });
 
 describe('a way to PostgreSQL that breaks', () => {
@@ -234,7 +295,7 @@ describe('a way to PostgreSQL that breaks', () => {
 
   test('a change whose commit went through unanswered counts as made', async () => {
     let commitsToLose = 0;
-    const store = await throughRelay((sent) => sent.includes('commit') && commitsToLose-- > 0 && 'break');
+    const store = await throughRelay((sent) => sent.includes('commit\0') && commitsToLose-- > 0 && 'break');
     await store.addSandboxes([sandbox('sb')]);
     commitsToLose = 2;
     const additions = { snapshot: snapshot('s1'), checkpoint: checkpoint('cp', 's1') };
