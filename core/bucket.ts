@@ -2,11 +2,11 @@ import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { DeleteObjectCommand, GetObjectCommand, S3Client } from '@aws-sdk/client-s3';
 import { Upload } from '@aws-sdk/lib-storage';
-import { codeOf, messageOf, OutkeyError } from './errors.ts';
+import { messageOf, OutkeyError } from './errors.ts';
 import type { BucketConfig } from './fleet-config.ts';
 import { newId } from './ids.ts';
 import { patience } from './patience.ts';
-import { quietenSdk } from './remote/aws.ts';
+import { kindOf, quietenSdk } from './remote/aws.ts';
 
 const MIB = 1024 * 1024;
 const PART_BYTES = 8 * MIB;
@@ -14,6 +14,8 @@ const PARTS_AT_ONCE = 4;
 /** S3 takes 10,000. The rest is room for framing. */
 const MAX_PARTS = 9000;
 const TRIES = 4;
+/** The SDK's own limit is 50, and it takes the wait for one of those for a server that does not answer. */
+const AGENT = { maxSockets: Infinity };
 
 /** An S3 bucket. Credentials come from the SDK's usual chain. Whatever keeps it from answering is `unavailable`. */
 export class S3Bucket {
@@ -26,7 +28,12 @@ export class S3Bucket {
     quietenSdk();
     this.#client = new S3Client({
       ...{ endpoint, region, forcePathStyle: endpoint !== undefined, maxAttempts: TRIES },
-      requestHandler: { connectionTimeout: patience(3000), socketTimeout: patience(15_000) },
+      requestHandler: {
+        connectionTimeout: patience(3000),
+        socketTimeout: patience(15_000),
+        httpAgent: AGENT,
+        httpsAgent: AGENT,
+      },
       // What we store proves itself, and many S3 servers lack the newer checksums.
       ...{ requestChecksumCalculation: 'WHEN_REQUIRED', responseChecksumValidation: 'WHEN_REQUIRED' },
     });
@@ -50,7 +57,7 @@ export class S3Bucket {
     }
   }
 
-  /** A download that breaks off goes on from where it was. */
+  /** A download that breaks off goes on from where it was, for as long as it gets further. */
   async *get(name: string): AsyncGenerator<Buffer, void> {
     for (let offset = 0, breaks = 0; ;) {
       const command = new GetObjectCommand({ ...this.#place(name), Range: offset ? `bytes=${offset}-` : undefined });
@@ -60,6 +67,7 @@ export class S3Bucket {
       try {
         for await (const chunk of Body as AsyncIterable<Buffer>) {
           offset += chunk.length;
+          breaks = 0;
           yield chunk;
         }
         return;
@@ -89,11 +97,14 @@ export class S3Bucket {
   }
 
   #failure(verb: string, name: string, cause: unknown): OutkeyError {
-    const kind = codeOf(cause) ?? (cause instanceof Error ? cause.name : 'Error');
+    const kind = kindOf(cause);
     const bucket = `The bucket ${this.#config.name}`;
     if (kind === 'NoSuchKey')
       return new OutkeyError('corrupt_data', `${bucket} lacks ${name}.`, 'Restore that object from a backup.');
-    const fix = 'Check that it is up, the fleet section of config.yaml, and the AWS credentials.';
+    const fix =
+      kind === 'AccessDenied' && verb === 'fetch'
+        ? 'Allow s3:GetObject, and s3:ListBucket, without which S3 says this of a missing object too.'
+        : 'Check that it is up, the fleet section of config.yaml, and the AWS credentials.';
     return new OutkeyError('unavailable', `${bucket} could not ${verb} ${name}: ${kind} (${messageOf(cause)}).`, fix, {
       cause,
     });

@@ -1,6 +1,6 @@
 import { DecryptCommand, EncryptCommand, KMSClient } from '@aws-sdk/client-kms';
 import { OutkeyError } from '../errors.ts';
-import { type AwsOptions, quietenSdk, regionOf, rethrowWithKind } from '../remote/aws.ts';
+import { type AwsOptions, quietenSdk, regionOf, rethrowWithKind, SHORT_CALLS } from '../remote/aws.ts';
 import { withDeadline } from '../remote/deadline.ts';
 import type { KeyContext, Kms } from './kms.ts';
 
@@ -19,7 +19,7 @@ export class AwsKms implements Kms {
   constructor({ keyId, region, endpoint }: AwsKmsOptions) {
     this.#keyId = keyId;
     quietenSdk();
-    this.#client = new KMSClient({ region: region ?? regionOf(keyId), endpoint });
+    this.#client = new KMSClient({ region: region ?? regionOf(keyId), endpoint, requestHandler: SHORT_CALLS });
   }
 
   wrap(context: KeyContext, key: Buffer): Promise<Buffer> {

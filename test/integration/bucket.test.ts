@@ -30,10 +30,12 @@ describe.runIf(CAN_RUN_S3)('with a bucket', () => {
       const { method, url: path, headers } = incoming;
       const fate = fault(incoming);
       if (fate === 'fail') return void incoming.resume().on('end', () => response.writeHead(503).end());
+      if (fate === 'deny') return void response.writeHead(403).end('<Error><Code>AccessDenied</Code></Error>');
       const pass = (answer) => {
         response.writeHead(answer.statusCode, answer.headers);
         if (fate === 'cut')
           answer.once('data', (bytes) => response.write(bytes, () => response.destroy()) + answer.destroy());
+        else if (fate instanceof Promise) void fate.then(() => answer.pipe(response));
         else answer.pipe(response);
       };
       incoming.pipe(
@@ -90,9 +92,25 @@ describe.runIf(CAN_RUN_S3)('with a bucket', () => {
     await put('t/large', pieces);
     expect(new Set(parts.filter((part, at) => parts.indexOf(part) < at))).toEqual(new Set(['1', '2', '3']));
     const ranges = [];
-    fault = ({ headers }) => ranges.push(headers.range) < 3 && 'cut';
+    fault = ({ headers }) => ranges.push(headers.range) < 7 && 'cut';
     expect((await get('t/large')).equals(bytesOf(pieces))).toBe(true);
-    expect(ranges).toEqual([undefined, expect.stringMatching(/^bytes=\d+-$/), expect.stringMatching(/^bytes=\d+-$/)]);
+    expect(ranges).toEqual([undefined, ...Array(6).fill(expect.stringMatching(/^bytes=\d+-$/))]);
+  });
+
+  test("no download waits for another's connection", async () => {
+    const count = 60;
+    const data = Buffer.from('small');
+    await put('t/small', [{ file: 'f', size: data.length, offset: 0, data }]);
+    const calls = new Set();
+    let release;
+    const allArrived = new Promise((resolve) => (release = resolve));
+    fault = ({ headers }) => (calls.add(headers['amz-sdk-invocation-id']).size === count && release(), allArrived);
+    expect(await Promise.all(Array.from({ length: count }, () => get('t/small')))).toEqual(Array(count).fill(data));
+  });
+
+  test('a refused download says that AWS hides a missing object so', async () => {
+    fault = () => 'deny';
+    await expect(get('t/any')).rejects.toMatchObject({ status: 503, fix: expect.stringContaining('s3:ListBucket') });
   });
 
   test('a failed upload is not claimed, and an object that nobody claims is deleted when it is due', async () => {

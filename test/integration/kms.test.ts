@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { renameSync, statSync } from 'node:fs';
+import { once } from 'node:events';
+import { renameSync, rmSync, statSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { CreateKeyCommand, KMSClient } from '@aws-sdk/client-kms';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
@@ -59,6 +61,48 @@ test('another key file does not unwrap', async () => {
   const [kms, other] = [await openKms(await localKey()), await openKms(await localKey())];
   await other.wrap(CONTEXT, randomBytes(32));
   await expect(other.unwrap(CONTEXT, await kms.wrap(CONTEXT, randomBytes(32)))).rejects.toThrow('does not open');
+});
+
+// moto neither throttles, nor minds that a key is disabled.
+describe('an AWS KMS that', () => {
+  /** Each call meets the next fate: the name of an error, or silence. After the last, they succeed. */
+  async function scripted(...fates) {
+    const server = createServer((request, response) => {
+      const fate = fates.shift();
+      request.resume();
+      if (fate === 'silence') return;
+      response.writeHead(fate ? 400 : 200, { 'content-type': 'application/x-amz-json-1.1' });
+      response.end(JSON.stringify(fate ? { __type: fate, message: 'No.' } : { Plaintext: btoa('key') }));
+    }).listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    onTestFinished(() => void server.close().closeAllConnections());
+    const kms = await openKms({
+      provider: 'aws',
+      keyId: 'k',
+      region,
+      endpoint: `http://127.0.0.1:${server.address().port}`,
+    });
+    return () => kms.unwrap(CONTEXT, Buffer.from('wrapped')).then(String);
+  }
+
+  test.for(['ThrottlingException', 'silence'])('answers with %s is asked again', async (fate) => {
+    expect(await (await scripted(fate))()).toBe('key');
+  });
+
+  test('has disabled the key says so, and is not asked again', async () => {
+    await expect((await scripted('DisabledException'))()).rejects.toThrow('could not decrypt: DisabledException');
+  });
+
+  test('is never called, since the credentials do not come, is given up on', async () => {
+    const profile = join(scratch.root, 'aws-config');
+    scratch.write('aws-config', `[default]\ncredential_process = while test -e ${profile}; do sleep 0.2; done\n`);
+    for (const [name, value] of Object.entries({ AWS_ACCESS_KEY_ID: '', AWS_CONFIG_FILE: profile })) {
+      vi.stubEnv(name, value);
+      onTestFinished(() => void vi.stubEnv(name, AWS_TEST_ENV[name]));
+    }
+    onTestFinished(() => rmSync(profile));
+    await expect((await scripted())()).rejects.toThrow('no answer in 10 s');
+  });
 });
 
 test('a missing key file gives a 503, is not replaced, and works again once it is back', async () => {
