@@ -2,13 +2,21 @@ import { readFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Agent, request } from 'undici';
 import { z } from 'zod';
+import { codeOf } from '../errors.ts';
 import { parseJson } from '../text.ts';
 
-const ATTEMPTS = 3;
-const RETRY_MS = 200;
+/** Together they outlast a rate limit's usual second. */
+const RETRY_DELAYS_MS = [200, 400, 800];
 const MAX_REPLY_BYTES = 1024 * 1024;
-/** A standby that is behind, a rate limit, and a server that is failing or sealed. */
-const PASSING_STATUSES = [412, 429, 500, 502, 503];
+/** A standby that cannot forward or is behind, a rate limit, and a server that is failing or sealed. */
+const PASSING_STATUSES = [307, 412, 429, 500, 502, 503, 504];
+const BROKEN_CONNECTION = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'UND_ERR_SOCKET'];
+/** For replies that name no cause. A redirect is not followed, since the token would go with it. */
+const CAUSE_BY_STATUS: Readonly<Record<number, string>> = {
+  200: 'the reply is of another engine',
+  307: 'a standby that does not forward; name the active node',
+  404: 'not found',
+};
 
 export interface VaultOptions {
   readonly address: string;
@@ -21,7 +29,16 @@ export interface VaultOptions {
 
 const replySchema = z.object({ data: z.unknown().optional(), errors: z.array(z.string()).optional() });
 
-/** Vault's HTTP API. */
+class BadReply extends Error {
+  readonly status: number;
+
+  constructor(status: number, cause: string | undefined) {
+    super(`status ${status} (${cause || CAUSE_BY_STATUS[status] || 'no cause given'})`);
+    this.status = status;
+  }
+}
+
+/** Vault's HTTP API. Nothing that Outkey asks of it does harm when it is asked twice. */
 export class VaultClient {
   readonly #options: VaultOptions;
   readonly #dispatcher: Agent;
@@ -36,21 +53,30 @@ export class VaultClient {
 
   /** Posts `input`, or reads if there is none, and gives the reply's `data`. Call it within `withDeadline`. */
   async call<Data>(path: string, expected: z.ZodType<Data>, signal: AbortSignal, input?: object): Promise<Data> {
-    const { address, namespace } = this.#options;
-    const url = `${address.replace(/\/+$/, '')}/v1/${path}`;
-    const headers = { 'x-vault-token': await this.#token(), 'x-vault-namespace': namespace };
-    const message = input ? { method: 'POST', body: JSON.stringify(input) } : { method: 'GET' };
-    for (let attempt = 1; ; attempt++) {
-      const { statusCode, body } = await request(url, { ...message, headers, signal, dispatcher: this.#dispatcher });
-      const reply = replySchema.safeParse(parseJson(await body.text())).data;
-      const data = expected.safeParse(reply?.data);
-      if (statusCode === 200 && data.success) return data.data;
-      if (attempt === ATTEMPTS || !PASSING_STATUSES.includes(statusCode)) {
-        const cause = reply?.errors?.join('; ').replace(/\s+/g, ' ').trim();
-        throw new Error(`status ${statusCode} (${cause || (statusCode === 404 ? 'not found' : 'no cause given')})`);
+    for (const delayMs of RETRY_DELAYS_MS) {
+      try {
+        return await this.#attempt(path, expected, signal, input);
+      } catch (error) {
+        if (!isPassing(error)) throw error;
       }
-      await sleep(RETRY_MS * attempt, undefined, { signal });
+      await sleep(delayMs, undefined, { signal });
     }
+    return this.#attempt(path, expected, signal, input);
+  }
+
+  async #attempt<Data>(path: string, expected: z.ZodType<Data>, signal: AbortSignal, input?: object): Promise<Data> {
+    const { address, namespace } = this.#options;
+    const { statusCode, body } = await request(`${address.replace(/\/+$/, '')}/v1/${path}`, {
+      ...(input ? { method: 'POST', body: JSON.stringify(input) } : { method: 'GET' }),
+      // Vault Agent and Vault Proxy can be set to refuse a request without the last.
+      headers: { 'x-vault-token': await this.#token(), 'x-vault-namespace': namespace, 'x-vault-request': 'true' },
+      signal,
+      dispatcher: this.#dispatcher,
+    });
+    const reply = replySchema.safeParse(parseJson(await body.text())).data;
+    const data = expected.safeParse(reply?.data);
+    if (statusCode === 200 && data.success) return data.data;
+    throw new BadReply(statusCode, reply?.errors?.join('; ').replace(/\s+/g, ' ').trim());
   }
 
   async #token(): Promise<string> {
@@ -59,4 +85,10 @@ export class VaultClient {
     if (!token) throw new Error('there is no token, in tokenFile or VAULT_TOKEN');
     return token;
   }
+}
+
+function isPassing(error: unknown): boolean {
+  return error instanceof BadReply
+    ? PASSING_STATUSES.includes(error.status)
+    : BROKEN_CONNECTION.includes(codeOf(error) ?? '');
 }

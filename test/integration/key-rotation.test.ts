@@ -1,11 +1,16 @@
+import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { rmSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Authority } from '../../broker/authority/authority.ts';
 import { loadConfig } from '../../core/config.ts';
 import { openDatabase } from '../../core/database.ts';
 import { openKms } from '../../core/kms/open.ts';
 import { setSecret } from '../support/broker.ts';
+import { condaProgram, freePorts } from '../support/conda.ts';
+import { eventually } from '../support/eventually.ts';
 import { createTestHome } from '../support/home.ts';
 import { KEY } from '../support/stage.ts';
 import { CAN_RUN_VAULT, startVault } from '../support/vault.ts';
@@ -51,6 +56,21 @@ test('a Vault that would be reached in the clear is refused', () => {
   expect(() => loadConfig(home)).toThrow(/in the clear/);
 });
 
+test("a connection to Vault that breaks is made again, and a standby's redirect is named and not followed", async () => {
+  const paths = [];
+  const server = createServer(({ url, socket }, response) =>
+    paths.push(url) === 1 ? socket.destroy() : response.writeHead(307, { location: '/elsewhere' }).end(),
+  ).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  onTestFinished(() => void server.close().closeAllConnections());
+  const home = newHome({
+    kms: { provider: 'vault', address: `http://127.0.0.1:${server.address().port}`, key: 'k', tokenFile: 'token' },
+  });
+  home.write('token', 'any');
+  await expect((await openKms(loadConfig(home).kms)).wrap(SNAPSHOT, randomBytes(32))).rejects.toThrow('a standby');
+  expect(paths).toEqual(Array(4).fill('/v1/transit/encrypt/k'));
+});
+
 describe.skipIf(!CAN_RUN_VAULT)('Vault transit', () => {
   let vault;
   beforeAll(async () => void (vault = await startVault()), 900_000);
@@ -92,6 +112,28 @@ describe.skipIf(!CAN_RUN_VAULT)('Vault transit', () => {
     await expect(readSecret(forgotten.home)).rejects.toThrow(/Vault could not decrypt.*too old/);
   });
 
+  test('is reached through a Vault Proxy that insists on its header', async () => {
+    const { home } = await vaultHome();
+    const address = `127.0.0.1:${await freePorts(1)}`;
+    const settings = `vault { address = "${vault.address}" }
+      api_proxy {}
+      listener "tcp" { address = "${address}", tls_disable = true, require_request_header = true }`;
+    const flags = ['proxy', `-config=${home.write('proxy.hcl', settings)}`];
+    const proxy = spawn(condaProgram('vault').install(), flags, { env: { HOME: home.root }, stdio: 'ignore' });
+    onTestFinished(() => void proxy.kill('SIGKILL'));
+    expect((await eventually(() => fetch(`http://${address}/v1/sys/health`))).status).toBe(412);
+    const kms = await openKms({ ...loadConfig(home).kms, address: `http://${address}` });
+    expect(String(await kms.wrap(SNAPSHOT, randomBytes(32)))).toMatch(/^vault:v1:/);
+  });
+
+  test('waits out a rate limit', async () => {
+    const { home, name } = await vaultHome();
+    await vault.post(`sys/quotas/rate-limit/${name}`, { path: `transit/encrypt/${name}`, rate: 1 });
+    const kms = await openKms(loadConfig(home).kms);
+    for (let call = 0; call < 3; call++)
+      expect(String(await kms.wrap(SNAPSHOT, randomBytes(32)))).toMatch(/^vault:v1:/);
+  });
+
   test('a home moves there from its local key', async () => {
     const { home, kms } = await vaultHome();
     home.write('config.yaml', {});
@@ -101,5 +143,18 @@ describe.skipIf(!CAN_RUN_VAULT)('Vault transit', () => {
     home.write('config.yaml', { kms });
     rmSync(home.masterKey);
     expect(await readSecret(home)).toBe(KEY);
+  });
+
+  test('a key that cannot bind the context is refused', async () => {
+    await vault.post('transit/keys/rsa', { type: 'rsa-2048' });
+    const kms = await openKms({ ...loadConfig((await vaultHome()).home).kms, key: 'rsa' });
+    await expect(kms.wrap(SNAPSHOT, randomBytes(32))).rejects.toThrow('associated_data');
+  });
+
+  // Last, since nothing here can unseal it.
+  test('says that it is sealed', async () => {
+    const kms = await openKms(loadConfig((await vaultHome()).home).kms);
+    await vault.post('sys/seal');
+    await expect(kms.wrap(SNAPSHOT, randomBytes(32))).rejects.toThrow('status 503 (Vault is sealed)');
   });
 });
