@@ -37,6 +37,10 @@ export async function collectDevices(spec: VmSpec, to: string): Promise<void> {
   await copyFile(path, to);
 }
 
+export function failedToStart(vmm: string, reason: string, cause: unknown): OutkeyError {
+  return new OutkeyError('host_failure', `${vmm} did not start: ${reason}`, 'Run `outkey doctor`.', { cause });
+}
+
 /** Why a guest shut down, from the end of its console. */
 export function describeShutdown(consoleText: string): string {
   const telling = consoleText.split(/\r?\n/).filter((line) => /outkey-agent|panic|reboot:/.test(line));

@@ -8,6 +8,8 @@ export const API_SOCKET = 'api.sock';
 /** Long enough to write and sync the memory of the largest guest. */
 const REPLY_DEADLINE_MS = patience(600_000);
 const MAX_REPLY_CHARACTERS = 16 * 1024;
+/** By the numbers in which Rust reports them. Callers tell these from other failures. */
+const DISK_FULL: Readonly<Record<string, string>> = { 28: 'ENOSPC', 122: 'EDQUOT' };
 
 export type ApiRequest = readonly [method: 'GET' | 'PUT' | 'PATCH', path: string, body?: object];
 
@@ -44,9 +46,8 @@ export class FirecrackerApi {
       if ((reply.statusCode ?? 500) >= 300)
         throw new Error(/"fault_message": *"(.*)"/.exec(text)?.[1] ?? `status ${reply.statusCode}`);
     } catch (cause) {
-      // Rust's words for ENOSPC, which callers tell from other failures.
-      if (messageOf(cause).includes('(os error 28)'))
-        throw Object.assign(new Error(messageOf(cause)), { code: 'ENOSPC' });
+      const code = DISK_FULL[/\(os error (\d+)\)/.exec(messageOf(cause))?.[1] ?? ''];
+      if (code) throw Object.assign(new Error(messageOf(cause)), { code });
       throw new OutkeyError(
         'host_failure',
         `Firecracker failed at ${method} ${path}: ${messageOf(cause)}.`,

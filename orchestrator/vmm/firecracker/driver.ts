@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
-import { createOutput } from '../shared.ts';
+import { createOutput, failedToStart } from '../shared.ts';
 import type { BootSource, Vm, Vmm, VmSpec, VmState } from '../vmm.ts';
 import { FirecrackerApi, type ApiRequest } from './api.ts';
 import type { Binaries } from './binaries.ts';
@@ -66,12 +66,7 @@ export class Firecracker implements Vmm {
     } catch (cause) {
       const log = output.close().slice(-KEPT_LOG_CHARACTERS);
       const reason = cause instanceof OutkeyError ? cause.message : `${messageOf(cause)}. ${log}`;
-      throw new OutkeyError(
-        'host_failure',
-        `Firecracker did not start: ${reason.replace(/\s+/g, ' ').trim()}`,
-        'Run `outkey doctor`.',
-        { cause },
-      );
+      throw failedToStart('Firecracker', reason.replace(/\s+/g, ' ').trim(), cause);
     }
   }
 }

@@ -6,14 +6,14 @@ import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { messageOf } from '../../../core/errors.ts';
 import { patience } from '../../../core/patience.ts';
 import { runProgram } from '../../../core/program.ts';
 import { spawnJailed } from '../../host/jail.ts';
 import { listenOnPath } from '../../host/libc.ts';
 import { killProcess } from '../../host/processes.ts';
 import { createSparseFile } from '../../host/sparse.ts';
-import { atSocket, createOutput, DEVICES_OUT, MIB } from '../shared.ts';
+import { atSocket, createOutput, DEVICES_OUT, failedToStart, MIB } from '../shared.ts';
 import type { BootSource, Vm, Vmm, VmSpec, VmState } from '../vmm.ts';
 import { BINARY, bootCommand, FILES, restoreCommand } from './command.ts';
 import { Monitor } from './monitor.ts';
@@ -58,7 +58,7 @@ export class Qemu implements Vmm {
   }
 
   async adopt(spec: VmSpec, pid: number): Promise<Vm> {
-    const monitor = new Monitor(atSocket(spec.directory, MONITOR_SOCKET, (path) => connect(path)));
+    const monitor = connectMonitor(spec);
     const vm = new QemuVm(spec, pid, monitor);
     await monitor.execute('qmp_capabilities');
     return vm;
@@ -89,7 +89,7 @@ export class Qemu implements Vmm {
       ?.setEncoding('utf8')
       .on('data', (text: string) => (stderr = (stderr + text).slice(-KEPT_STDERR_BYTES)));
     const closed = once(child, 'close').catch((error: unknown) => (stderr = messageOf(error)));
-    const monitor = new Monitor(atSocket(spec.directory, MONITOR_SOCKET, (path) => connect(path)));
+    const monitor = connectMonitor(spec);
     let pid: number | undefined;
     try {
       pid = ((await json(child.stdio.at(-1) as Readable)) as { 'child-pid': number })['child-pid'];
@@ -101,14 +101,13 @@ export class Qemu implements Vmm {
       if (pid !== undefined) await killProcess(pid, spec.id);
       monitor.close();
       await closed;
-      throw new OutkeyError(
-        'host_failure',
-        `QEMU did not start: ${stderr.trim() || messageOf(cause)}`,
-        'Run `outkey doctor`.',
-        { cause },
-      );
+      throw failedToStart('QEMU', stderr.trim() || messageOf(cause), cause);
     }
   }
+}
+
+function connectMonitor({ directory }: VmSpec): Monitor {
+  return new Monitor(atSocket(directory, MONITOR_SOCKET, (path) => connect(path)));
 }
 
 async function waitUntilLoaded(monitor: Monitor): Promise<void> {

@@ -21,6 +21,7 @@ export class Monitor extends EventEmitter<{ event: [name: string]; close: [] }> 
   /** Random, so that a late reply to an earlier daemon is not taken for ours. */
   #nextId = randomInt(2 ** 40);
   #partial = '';
+  #whyClosed = 'its process has ended';
 
   constructor(socket: Socket) {
     super();
@@ -28,16 +29,19 @@ export class Monitor extends EventEmitter<{ event: [name: string]; close: [] }> 
     socket.on('data', (text: string) => this.#receive(text));
     socket.on('error', () => {});
     socket.on('close', () => {
-      for (const settle of this.#waiting.values()) settle({ error: { desc: 'its process has ended' } });
+      for (const settle of this.#waiting.values()) settle({ error: { desc: this.#whyClosed } });
       this.emit('close');
     });
   }
 
   async execute<Result = unknown>(command: string, args: object = {}): Promise<Result> {
     const id = this.#nextId++;
-    const timer = setTimeout(() => this.close(), REPLY_DEADLINE_MS);
+    const timer = setTimeout(
+      () => this.#giveUp(`it gave no answer in ${REPLY_DEADLINE_MS / 1000} s`),
+      REPLY_DEADLINE_MS,
+    );
     const reply = await new Promise<Message>((resolve) => {
-      if (this.#socket.destroyed) return resolve({ error: { desc: 'its process has ended' } });
+      if (this.#socket.destroyed) return resolve({ error: { desc: this.#whyClosed } });
       this.#waiting.set(id, resolve);
       this.#socket.write(`${JSON.stringify({ execute: command, arguments: args, id })}\n`);
     });
@@ -51,10 +55,15 @@ export class Monitor extends EventEmitter<{ event: [name: string]; close: [] }> 
     this.#socket.destroy();
   }
 
+  #giveUp(why: string): void {
+    this.#whyClosed = why;
+    this.close();
+  }
+
   #receive(text: string): void {
     const lines = (this.#partial + text).split('\n');
     this.#partial = lines.pop() ?? '';
-    if (this.#partial.length > MAX_MESSAGE_BYTES) return this.close();
+    if (this.#partial.length > MAX_MESSAGE_BYTES) return this.#giveUp('its answer is too long');
     try {
       for (const line of lines) {
         const message = JSON.parse(line) as Message;
@@ -62,7 +71,7 @@ export class Monitor extends EventEmitter<{ event: [name: string]; close: [] }> 
         else if (message.id !== undefined) this.#waiting.get(message.id)?.(message);
       }
     } catch {
-      this.close();
+      this.#giveUp('its answer is not JSON');
     }
   }
 }
