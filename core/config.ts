@@ -5,7 +5,7 @@ import { availableParallelism, totalmem } from 'node:os';
 import { resolve } from 'node:path';
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
-import { type Endpoint, parseEndpoint, parseListen } from './endpoint.ts';
+import { type Endpoint, isLoopback, parseEndpoint, parseListen } from './endpoint.ts';
 import { OutkeyError } from './errors.ts';
 import { type FleetConfig, fleetSchema } from './fleet-config.ts';
 import type { Home } from './home.ts';
@@ -179,7 +179,7 @@ function parseProxy(text: string): string {
 
 function parseListener({ listen, cert, key }: { listen?: Endpoint; cert?: string; key?: string }): ListenerConfig {
   if (cert && key) return { listen, tls: { cert, key } };
-  if (!cert && !key && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(listen?.host ?? 'localhost')) return { listen };
+  if (!cert && !key && (!listen || isLoopback(listen.host))) return { listen };
   throw invalid('Tokens would cross the network in the clear.', 'Give both "cert" and "key", or listen on loopback.');
 }
 

@@ -23,6 +23,10 @@ export function parseListen(text: string): Endpoint {
   throw new OutkeyError('invalid_config', `"${text}" has no port.`, 'Write it like 127.0.0.1:9464.');
 }
 
+export function isLoopback(host: string): boolean {
+  return /^(localhost|127(\.\d+){3}|\[::1\])$/.test(host);
+}
+
 /** As sockets take it. */
 export function bareHost({ host }: Pick<Endpoint, 'host'>): string {
   return host.replace(/^\[|\]$/g, '');

@@ -1,6 +1,7 @@
 // The whole log in one file, which an auditor can verify with only the public key.
 import { createHash, type KeyObject } from 'node:crypto';
 import { OutkeyError } from '../../core/errors.ts';
+import { parseJson } from '../../core/text.ts';
 import { type AuditKeys, manifestSchema, readSigned, sealSchema, sign } from './checkpoint.ts';
 import { type Line, linesOf } from './files.ts';
 import { type Chain, type Verification, verify } from './verify.ts';
@@ -85,9 +86,5 @@ function* chainsIn(lines: Generator<Line, void>): Generator<Chain, void> {
 }
 
 function fieldsOf(line: Line | void): Record<string, unknown> {
-  try {
-    return { ...(JSON.parse(line?.text ?? '') as object) };
-  } catch {
-    return {};
-  }
+  return { ...(parseJson(line?.text ?? '') as object) };
 }

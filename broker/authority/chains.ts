@@ -1,9 +1,10 @@
 // The register of the audit log's chains, with each one's latest signed checkpoint. It is in the store, apart from the log.
 import { randomBytes } from 'node:crypto';
-import { closeSync, fsyncSync, mkdirSync, openSync, chmodSync, rmSync, statSync } from 'node:fs';
+import { chmodSync, closeSync, mkdirSync, openSync, rmSync, statSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { exclusively } from '../../core/database.ts';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { syncFolder } from '../../core/files.ts';
 import type { AuditArchive } from '../archive/audit-archive.ts';
 import { type AuditKeys, type Checkpoint, checkpointSchema, keysFrom, readSigned, sign } from '../audit/checkpoint.ts';
 import { chainsIn, fileOf } from '../audit/files.ts';
@@ -130,9 +131,7 @@ export class Chains {
       // A worker may pass through it to the file that it is given, and list nothing. The home keeps others out.
       chmodSync(this.folder, 0o711);
       closeSync(openSync(fileOf(this.folder, chain), 'wx', 0o600));
-      const directory = openSync(this.folder, 'r');
-      fsyncSync(directory);
-      closeSync(directory);
+      syncFolder(this.folder);
     } catch (cause) {
       const message = `Cannot start an audit log in ${this.folder}: ${messageOf(cause)}.`;
       throw new OutkeyError('audit_unavailable', message, 'Make it a folder that you can write.', { cause });

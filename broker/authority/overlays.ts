@@ -2,10 +2,10 @@
 import type { Transaction } from 'kysely';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
-import { failingTests } from '../policy/explain.ts';
 import { compileGrant, type Grant, type Overlay, parseLayer } from '../policy/layers.ts';
 import type { Layer, Policy } from '../policy/model.ts';
 import { parsePolicy } from '../policy/parse.ts';
+import { requirePassingTests } from './policies.ts';
 import type { Store, Tables } from './tables.ts';
 
 const MAX_GRANTS = 1000;
@@ -161,11 +161,6 @@ export class Overlays {
 
 function checkGuardrails(text: string, file: string): string {
   const { hash } = parseLayer('guardrails', text, file);
-  const [failure] = failingTests(parsePolicy(text, file));
-  if (!failure) return hash;
-  throw new OutkeyError(
-    'invalid_policy',
-    `${file}:${failure.test.line}: The guardrails fail this test of their own.`,
-    'See why with `outkey policy test`.',
-  );
+  requirePassingTests(parsePolicy(text, file), file, 'The guardrails fail this test of their own.');
+  return hash;
 }

@@ -23,11 +23,7 @@ export class Policies {
   /** A policy that does not load, or fails its own tests, leaves the stored one in force. */
   async apply(tenant: string, text: string, fileName: string): Promise<Policy> {
     const policy = parsePolicy(text, fileName);
-    const [failure] = failingTests(policy);
-    if (failure) {
-      const message = `${fileName}:${failure.test.line}: The policy fails this test of its own.`;
-      throw new OutkeyError('invalid_policy', message, 'See why with `outkey policy test`.');
-    }
+    requirePassingTests(policy, fileName, 'The policy fails this test of its own.');
     const row = { tenant, name: policy.name, hash: policy.hash, text, updated_at: new Date().toISOString() };
     await this.#store
       .insertInto('policies')
@@ -58,4 +54,11 @@ export class Policies {
     this.#compiled.set(key, policy);
     return policy;
   }
+}
+
+export function requirePassingTests(policy: Policy, fileName: string, complaint: string): void {
+  const [failure] = failingTests(policy);
+  if (!failure) return;
+  const message = `${fileName}:${failure.test.line}: ${complaint}`;
+  throw new OutkeyError('invalid_policy', message, 'See why with `outkey policy test`.');
 }

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { parseJson } from '../../core/text.ts';
 import type { GuestValues } from './minter.ts';
 
 export interface AwsKeys {
@@ -15,14 +16,11 @@ const keysSchema = z.object({ AccessKeyId: part, SecretAccessKey: part, SessionT
 /** Reads `ID:SECRET`, `ID:SECRET:TOKEN`, or the JSON that `aws configure export-credentials` prints. */
 export function readAwsKeys(secret: string): AwsKeys | undefined {
   const [AccessKeyId, SecretAccessKey, SessionToken] = secret.split(':');
-  try {
-    const keys = keysSchema.parse(
-      secret.startsWith('{') ? JSON.parse(secret) : { AccessKeyId, SecretAccessKey, SessionToken },
-    );
-    return { accessKeyId: keys.AccessKeyId, secretAccessKey: keys.SecretAccessKey, sessionToken: keys.SessionToken };
-  } catch {
-    return undefined;
-  }
+  const given = secret.startsWith('{') ? parseJson(secret) : { AccessKeyId, SecretAccessKey, SessionToken };
+  const keys = keysSchema.safeParse(given).data;
+  return (
+    keys && { accessKeyId: keys.AccessKeyId, secretAccessKey: keys.SecretAccessKey, sessionToken: keys.SessionToken }
+  );
 }
 
 export function placeholderKeyId(placeholder: string): string {

@@ -1,5 +1,6 @@
 import { decodeProtectedHeader } from 'jose/decode/protected_header';
 import { z } from 'zod';
+import { parseJson } from '../../core/text.ts';
 import { signAssertion } from './assertion.ts';
 import { FORM, type Minter, MintFault } from './minter.ts';
 import { answerWithPlaceholder, readAccessToken } from './oauth2.ts';
@@ -59,9 +60,7 @@ export function keyIdOf(token: string): string | undefined {
 }
 
 function readKeyFile(secret: string): z.output<typeof keyFileSchema> {
-  try {
-    return keyFileSchema.parse(JSON.parse(secret));
-  } catch {
-    throw new MintFault("its secret is not a service account's JSON key file");
-  }
+  const file = keyFileSchema.safeParse(parseJson(secret)).data;
+  if (file) return file;
+  throw new MintFault("its secret is not a service account's JSON key file");
 }

@@ -1,8 +1,8 @@
-import { randomBytes, randomUUID } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { link, open, readFile, rm, writeFile } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { readFile } from 'node:fs/promises';
 import { codeOf, messageOf, OutkeyError } from '../errors.ts';
+import { createOnce } from '../files.ts';
 import { bindingOf, type KeyContext, type Kms } from './kms.ts';
 import { KEY_BYTES, seal, unseal } from './seal.ts';
 
@@ -18,12 +18,7 @@ export class LocalKms implements Kms {
   }
 
   async wrap(context: KeyContext, key: Buffer): Promise<Buffer> {
-    if (!existsSync(this.#keyFile)) {
-      await this.#create().catch((cause: unknown) => {
-        const message = `The KMS key file ${this.#keyFile} cannot be created: ${messageOf(cause)}.`;
-        throw new OutkeyError('kms_unavailable', message, 'Point kms.keyFile into a folder that you can write.');
-      });
-    }
+    if (!existsSync(this.#keyFile)) this.#create();
     return seal(await this.#read(), bindingOf(context), key);
   }
 
@@ -33,19 +28,13 @@ export class LocalKms implements Kms {
     return key;
   }
 
-  /** Linking publishes a whole file or none, and lets one of several racing processes win. */
-  async #create(): Promise<void> {
-    const draft = `${this.#keyFile}.${randomUUID()}`;
+  #create(): void {
     try {
-      await writeFile(draft, `${HEADER}${randomBytes(KEY_BYTES).toString('base64')}\n`, { mode: 0o600, flush: true });
-      await link(draft, this.#keyFile);
-    } catch (error) {
-      if (codeOf(error) !== 'EEXIST') throw error;
-    } finally {
-      await rm(draft, { force: true });
+      createOnce(this.#keyFile, `${HEADER}${randomBytes(KEY_BYTES).toString('base64')}\n`);
+    } catch (cause) {
+      const message = `The KMS key file ${this.#keyFile} cannot be created: ${messageOf(cause)}.`;
+      throw new OutkeyError('kms_unavailable', message, 'Point kms.keyFile into a folder that you can write.');
     }
-    const folder = await open(dirname(this.#keyFile));
-    await folder.sync().finally(() => folder.close());
   }
 
   async #read(): Promise<Buffer> {

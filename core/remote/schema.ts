@@ -1,9 +1,8 @@
 // The keys of config.yaml that say how to reach AWS and Vault, as a KMS or as a source of secrets.
 import { z } from 'zod';
+import { isLoopback } from '../endpoint.ts';
 import type { AwsOptions } from './aws.ts';
 import type { VaultOptions } from './vault.ts';
-
-const LOOPBACK = /^http:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(\/|$)/;
 
 /** Schemas of values that name files, which are relative to the home. */
 export interface FileFields {
@@ -23,7 +22,7 @@ export const awsFields: FieldsOf<AwsOptions> = { region: z.string().optional(), 
 
 export function vaultFields({ path, certificates }: FileFields): FieldsOf<VaultOptions> {
   return {
-    address: url.refine((address) => address.startsWith('https:') || LOOPBACK.test(address), {
+    address: url.refine(isPrivateChannel, {
       error: 'Keys would cross the network in the clear.',
       params: { fix: 'Use https://, or a Vault Agent on loopback.' },
     }),
@@ -31,4 +30,8 @@ export function vaultFields({ path, certificates }: FileFields): FieldsOf<VaultO
     tokenFile: path.optional(),
     ca: certificates,
   };
+}
+
+function isPrivateChannel(address: string): boolean {
+  return address.startsWith('https:') || (URL.canParse(address) && isLoopback(new URL(address).hostname));
 }

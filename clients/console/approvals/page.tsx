@@ -20,7 +20,7 @@ export function ApprovalsPage({ query }: { query: Query<{ approvals: Approval[] 
       <Loaded query={query}>
         {({ approvals }) =>
           shown ? (
-            <div className="split">
+            <div className="split with-list">
               <nav className="card choices" aria-label="Waiting requests" onKeyDown={moveBetweenRows}>
                 {approvals.length === 0 && <p className="muted">Nothing is waiting.</p>}
                 {approvals.map((approval) => (

@@ -47,8 +47,8 @@ export function AuditPage({ params }: { params: Params }): ReactNode {
       </nav>
       <FilterBar params={params} summary={summary.data} isLive={isLive} setLive={setLive} />
       {isTraffic && !entries.failure && <Problem failure={summary.failure} retry={summary.reload} />}
-      <div className={isTraffic ? 'audit with-rail' : 'audit'}>
-        <div>
+      <div className={isTraffic ? 'split with-rail' : 'split'}>
+        <div className="stack">
           {isTraffic && <Traffic summary={summary.data} params={params} />}
           <Loaded query={entries}>{(page) => <Entries page={page} params={params} />}</Loaded>
         </div>

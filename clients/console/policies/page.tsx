@@ -29,7 +29,7 @@ export function PoliciesPage({ params }: { params: Params }): ReactNode {
           }
           const hash = policies.find(({ name }) => name === chosen)?.hash;
           return (
-            <div className="split">
+            <div className="split with-list">
               <nav className="card choices" aria-label="Policies" onKeyDown={moveBetweenRows}>
                 {policies.map(({ name, updatedAt }) => (
                   <Link key={name} data-row href={withParams('/policies', { name })} aria-current={name === chosen}>

@@ -1,3 +1,4 @@
+import { groupBy } from '../../../core/group.ts';
 import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
 
 /** A piece of the lines to the left of a row. */
@@ -13,12 +14,11 @@ export interface TreeRow {
 /** Orders sandboxes under their parents. */
 export function treeRows(sandboxes: readonly SandboxView[]): TreeRow[] {
   const byId = new Map(sandboxes.map((sandbox) => [sandbox.id, sandbox]));
-  const children = new Map<string | null, string[]>();
-  for (const { id, parent } of sandboxes) children.set(parent, [...(children.get(parent) ?? []), id]);
+  const children = groupBy(sandboxes, ({ parent }) => parent);
   const roots = new Set(sandboxes.flatMap(({ id, parent }) => (parent && byId.has(parent) ? [] : (parent ?? id))));
 
   function rows(id: string, guides: Guide[], inherited: Guide[]): TreeRow[] {
-    const below = (children.get(id) ?? []).flatMap((child, at, { length }) =>
+    const below = (children.get(id) ?? []).flatMap(({ id: child }, at, { length }) =>
       at === length - 1
         ? rows(child, [...inherited, 'last'], [...inherited, 'none'])
         : rows(child, [...inherited, 'fork'], [...inherited, 'pass']),
