@@ -75,6 +75,13 @@ describe('a restored guest', () => {
     expect([await sh(clone, read), await sh(source, read)]).toEqual(['memory\ndisk\n', 'later\nlater\n']);
   });
 
+  test('can be captured again without a thaw between', async (context) => {
+    const machine = await start(context);
+    for (let round = 0; round < 2; round++) await machine.captureFrozen(mkdtempSync(join(directory, 'capture-')));
+    await machine.wake();
+    expect(await sh(machine, 'echo written >note; sync; cat note')).toBe('written\n');
+  });
+
   test('that panics is reported as ended, with its last words', async (context) => {
     const machine = await start(context);
     await expect(sh(machine, 'echo c | sudo tee /proc/sysrq-trigger')).rejects.toThrow(/shut down/);
