@@ -23,8 +23,8 @@ test('refused WebSockets that never hang up do not use up its connections', asyn
 });
 
 test('opening a port again at the same host name replaces its token', async () => {
-  const sandbox = { id: 'sb-1', record: {}, services: { store: { putPort: async () => {} } }, once: () => {} };
-  const ports = new Ports();
+  const sandbox = { record: { id: 'sb-1' }, services: { store: { putPort: async () => {} } } };
+  const ports = await Ports.restore({ services: { store: { ports: async () => [] } }, find: () => undefined });
   onTestFinished(() => ports.stop());
   const first = await ports.open(sandbox, 3000, { host: 'localhost', port: 0 });
   const { origin, port } = new URL(first.url);
