@@ -1,9 +1,11 @@
 // A home on a small XFS file system of its own: one that can fill up, and that has reflinks.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdtempSync, rmSync, statfsSync, truncateSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, rmSync, statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { eventually } from '../support/eventually.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
 import { World } from '../support/world.ts';
 
@@ -70,6 +72,24 @@ test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs
   await assertNoLeaks(world);
   await world.post(id, 'pause');
   expect(await world.recall(id)).toBe('still here');
+});
+
+test('a guest that writes to a full disk waits for room, and sees no error', async () => {
+  const id = await world.create();
+  const disk = join(world.home.root, 'machines', (await world.get(id)).machine, 'disk');
+  fill(8);
+  const before = statSync(disk).blocks;
+  const writing = world.sh(id, 'yes | head -c 30M >large; sync large');
+  await eventually(() => expect(statSync(disk).blocks).toBeGreaterThan(before + 8192));
+  await sleep(2000);
+  empty();
+  await writing;
+  expect(
+    await world.sh(
+      id,
+      'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; yes | head -c 30M | cmp - large && echo same',
+    ),
+  ).toBe('same');
 });
 
 test.for(['a daemon', 'none'])(

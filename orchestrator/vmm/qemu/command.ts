@@ -70,7 +70,7 @@ function machine({ id, shape }: VmSpec): string[] {
     ['-global', 'virtio-mmio.force-legacy=off'],
     ['-drive', `id=root,file=${FILES.root},format=raw,if=none,readonly=on,file.locking=off`],
     ['-device', 'virtio-blk-device,drive=root'],
-    ['-drive', `id=disk,file=${FILES.disk},format=raw,if=none,discard=unmap,werror=report,file.locking=off`],
+    ['-drive', `id=disk,file=${FILES.disk},format=raw,if=none,discard=unmap,werror=enospc,file.locking=off`],
     ['-device', 'virtio-blk-device,drive=disk'],
     ['-netdev', `tap,id=net,fd=${TAP_FD}`],
     ['-device', `virtio-net-device,netdev=net,mac=${LINK.guestMac}`],
