@@ -28,6 +28,7 @@ export class Chains {
   readonly #archive: AuditArchive | undefined;
   readonly #seed: () => Promise<Buffer>;
   #keys: Promise<AuditKeys> | undefined;
+  #hasUnsigned = false;
 
   constructor(store: Store, folder: string, seed: () => Promise<Buffer>, archive?: AuditArchive) {
     this.#store = store;
@@ -61,6 +62,8 @@ export class Chains {
         .select(({ fn }) => fn.max('number').as('last'))
         .executeTakeFirstOrThrow();
       const number = (last ?? 0) + 1;
+      if (keys) await vouchForNewest(tx, keys);
+      else this.#hasUnsigned = true;
       const checkpoint = keys ? await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys) : null;
       const inFleet = this.#archive && { writer: this.writer, archived_checkpoint: checkpoint };
       await tx
@@ -75,7 +78,10 @@ export class Chains {
   }
 
   async sign(id: ChainId, { records, hash }: Omit<Head, 'bytes'>, state: Checkpoint['state']): Promise<void> {
-    const checkpoint = await sign({ ...id, records, hash, state }, await this.keys());
+    const keys = await this.keys();
+    if (this.#hasUnsigned) await exclusively(this.#store, ['audit chains'], (tx) => vouchForNewest(tx, keys));
+    this.#hasUnsigned = false;
+    const checkpoint = await sign({ ...id, records, hash, state }, keys);
     const save = (store: Store): Promise<unknown> =>
       store.updateTable('audit_chains').set({ checkpoint }).where('id', '=', id.chain).execute();
     if (state !== 'retired') return void (await save(this.#store));
@@ -136,5 +142,27 @@ export class Chains {
       const message = `Cannot start an audit log in ${this.folder}: ${messageOf(cause)}.`;
       throw new OutkeyError('audit_unavailable', message, 'Make it a folder that you can write.', { cause });
     }
+  }
+}
+
+/**
+ * Signs that the chains which began while the KMS was down exist, for those whose writers were killed before it was back.
+ * Only past the last signed one, or removing any old chain's checkpoint would get it a blank one.
+ */
+async function vouchForNewest(tx: Store, keys: AuditKeys): Promise<void> {
+  const signed = tx.selectFrom('audit_chains').select('number').where('checkpoint', 'is not', null);
+  const last = await signed.orderBy('number', 'desc').limit(1).executeTakeFirst();
+  const newer = tx
+    .selectFrom('audit_chains')
+    .select(['id', 'number', 'writer'])
+    .where('number', '>', last?.number ?? 0);
+  for (const { id: chain, number, writer } of await newer.execute()) {
+    const checkpoint = await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys);
+    await tx
+      .updateTable('audit_chains')
+      .set({ checkpoint, ...(writer !== null && { archived_checkpoint: checkpoint }) })
+      .where('id', '=', chain)
+      .where('checkpoint', 'is', null)
+      .execute();
   }
 }

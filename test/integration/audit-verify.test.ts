@@ -1,6 +1,6 @@
 // Each way of tampering with a log, in its home and in an export.
 import { hash } from 'node:crypto';
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { fileOf } from '../../broker/audit/files.ts';
 import { chainsOf, verify } from '../../broker/audit/verify.ts';
@@ -97,6 +97,22 @@ test('a torn last line after a crash is told apart from tampering', async () => 
     /^2:4 The last 2 record\(s\) are not signed.*\n2:6 The last line is unfinished/,
   );
 });
+
+test.each(['starts a chain', 'signs its own'])(
+  'a writer that lived and died in a KMS outage is vouched for by the next that %s',
+  async (how) => {
+    const open = async () => (await Authority.open({ home, config: loadConfig(home), database })).journal.chains;
+    renameSync(home.masterKey, `${home.masterKey}.away`);
+    const [killed, survivor] = [await open(), await open()];
+    ids.push((await killed.register()).chain);
+    const own = how === 'signs its own' && (await survivor.register());
+    renameSync(`${home.masterKey}.away`, home.masterKey);
+    await database.updateTable('audit_chains').set({ checkpoint: null }).where('id', '=', ids[1]).execute();
+    await (own ? survivor.sign(own, { records: 0, hash: own.chain }, 'open') : survivor.register());
+    // The older chain, whose checkpoint was removed, gets none.
+    expect(await remarks()).toMatch(/^1:null It has no checkpoint[^\n]*$/);
+  },
+);
 
 test('retention keeps a chain that does not verify', async () => {
   edit(1, (lines) => lines.slice(1));
