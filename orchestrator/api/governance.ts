@@ -1,7 +1,7 @@
 // Policies, what is laid over them, and approvals.
 import { z } from 'zod';
 import { describePolicy } from '../../broker/policy/tools/describe.ts';
-import { tellOthers } from '../fleet/broadcast.ts';
+import { tellOthers } from '../fleet/peers/broadcast.ts';
 import { grant, narrow, revoke } from '../sandbox/access.ts';
 import { recordAdmin } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';

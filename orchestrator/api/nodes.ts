@@ -3,7 +3,7 @@ import { OutkeyError } from '../../core/errors.ts';
 import { NODE_NAME } from '../../core/fleet-config.ts';
 import { drain, setDraining } from '../fleet/drain.ts';
 import type { Fleet } from '../fleet/fleet.ts';
-import { forward } from '../fleet/forward.ts';
+import { forward } from '../fleet/peers/forward.ts';
 import { recordAdmin } from '../sandbox/acts.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import type { Node } from '../store/nodes.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { tellOthers } from '../fleet/broadcast.ts';
+import { tellOthers } from '../fleet/peers/broadcast.ts';
 import type { Ports } from '../ports/ports.ts';
 import { requireHostOwner } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';

@@ -1,7 +1,7 @@
 import Fastify, { type FastifyBaseLogger, type FastifyReply, LogController } from 'fastify';
 import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
 import { OutkeyError } from '../../core/errors.ts';
-import { routeCalls, secondTry } from '../fleet/router.ts';
+import { routeCalls, secondTry } from '../fleet/routing/router.ts';
 import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';

@@ -1,6 +1,6 @@
 // E2B's operations, in terms of Outkey's own.
 import { codeOf, OutkeyError } from '../../core/errors.ts';
-import { removeAnywhere } from '../fleet/locate.ts';
+import { removeAnywhere } from '../fleet/routing/locate.ts';
 import { addEnvironment } from '../guest/environment.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import { recordLifecycle } from '../sandbox/acts.ts';

@@ -3,7 +3,7 @@ import { hash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Api } from '../api/http.ts';
-import { removeAnywhere } from '../fleet/locate.ts';
+import { removeAnywhere } from '../fleet/routing/locate.ts';
 import type { Actor } from '../sandbox/actor.ts';
 import { removeInTurn } from '../sandbox/remove.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';

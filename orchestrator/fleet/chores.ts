@@ -6,7 +6,7 @@ import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { describeVmm } from '../vmm/vmm.ts';
 import type { Fleet } from './fleet.ts';
 import { reconcile, takeOver } from './ownership.ts';
-import { objectOf } from './shared-snapshots.ts';
+import { objectOf } from './shared/snapshots.ts';
 
 const SECOND = 1000;
 /** Few, so that the other nodes get their share. */

@@ -16,11 +16,11 @@ import type { Capacity } from '../sandbox/capacity.ts';
 import { type Node, NodeStore } from '../store/nodes.ts';
 import { Store } from '../store/store.ts';
 import { describeVmm, type Vmm } from '../vmm/vmm.ts';
-import { Calls } from './calls.ts';
+import { Calls } from './routing/calls.ts';
 import { Lease } from './lease.ts';
-import { Peers } from './peers.ts';
-import { SharedSnapshots } from './shared-snapshots.ts';
-import { SharedTemplates } from './shared-templates.ts';
+import { Peers } from './peers/peers.ts';
+import { SharedSnapshots } from './shared/snapshots.ts';
+import { SharedTemplates } from './shared/templates.ts';
 
 const COLLECT_MS = 600_000;
 

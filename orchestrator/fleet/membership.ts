@@ -3,7 +3,7 @@ import type { Ports } from '../ports/ports.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { doChores, trimTemplates } from './chores.ts';
 import type { Fleet } from './fleet.ts';
-import { serveNodes } from './node-routes.ts';
+import { serveNodes } from './peers/routes.ts';
 import { dropTaken } from './ownership.ts';
 
 export interface Membership {

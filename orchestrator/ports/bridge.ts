@@ -1,6 +1,6 @@
 import type { Duplex, Writable } from 'node:stream';
 import { OutkeyError } from '../../core/errors.ts';
-import { reach } from '../fleet/locate.ts';
+import { reach } from '../fleet/routing/locate.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Sandboxes } from '../sandbox/sandboxes.ts';
 import { Visit } from '../sandbox/visit.ts';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import type { Root } from '../../broker/authority/ca.ts';
 import { newId } from '../../core/ids.ts';
 import type { GuestImage } from '../../guest-image/image.ts';
-import type { SharedTemplates } from '../fleet/shared-templates.ts';
+import type { SharedTemplates } from '../fleet/shared/templates.ts';
 import type { Machine } from '../machines/machine.ts';
 import type { Machines } from '../machines/machines.ts';
 import type { Shape } from '../vmm/vmm.ts';

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { createServer, get } from 'node:https';
 import { expect, onTestFinished, test } from 'vitest';
 import { createLeaf, createRoot } from '../../broker/tls/certificates.ts';
-import { Peers, PeerUnreachable } from '../../orchestrator/fleet/peers.ts';
+import { Peers, PeerUnreachable } from '../../orchestrator/fleet/peers/peers.ts';
 
 const key = randomBytes(32);
 const CALL = { method: 'GET', path: '/', actor: { tenant: 't', name: 'zoë', role: 'auditor' } };

@@ -1,18 +1,18 @@
 // Finds the node that has a sandbox, and makes that this one if its own is lost.
 import type { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OutkeyError } from '../../core/errors.ts';
-import { patience } from '../../core/patience.ts';
-import { type Actor, mayUse } from '../sandbox/actor.ts';
-import { removeInTurn } from '../sandbox/remove.ts';
-import type { Sandbox } from '../sandbox/sandbox.ts';
-import type { Sandboxes, Viewer } from '../sandbox/sandboxes.ts';
-import { noSuchSandbox } from '../sandbox/states.ts';
-import type { Node } from '../store/nodes.ts';
-import type { Fleet } from './fleet.ts';
-import { abandon, accept, Stranded, takeOver } from './ownership.ts';
-import { PeerUnreachable } from './peers.ts';
-import { place } from './placement.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { patience } from '../../../core/patience.ts';
+import { type Actor, mayUse } from '../../sandbox/actor.ts';
+import { removeInTurn } from '../../sandbox/remove.ts';
+import type { Sandbox } from '../../sandbox/sandbox.ts';
+import type { Sandboxes, Viewer } from '../../sandbox/sandboxes.ts';
+import { noSuchSandbox } from '../../sandbox/states.ts';
+import type { Node } from '../../store/nodes.ts';
+import type { Fleet } from '../fleet.ts';
+import { abandon, accept, Stranded, takeOver } from '../ownership.ts';
+import { PeerUnreachable } from '../peers/peers.ts';
+import { place } from '../placement.ts';
 
 /** Long enough for a daemon to restart. */
 const PATIENCE_MS = patience(15_000);

@@ -1,20 +1,20 @@
 // Lets any node answer for any sandbox, and sends new ones where there is room.
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { codeOf } from '../../core/errors.ts';
-import type { Api } from '../api/http.ts';
-import { isRepeatable } from '../api/idempotency.ts';
-import { views } from '../api/sandboxes.ts';
-import { type CreateRequest, sandboxParams } from '../api/schemas.ts';
-import { branch, create } from '../sandbox/create.ts';
-import type { Sandbox } from '../sandbox/sandbox.ts';
-import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import type { CreateOptions } from '../sandbox/settings.ts';
-import { BASE_TEMPLATE } from '../templates/template.ts';
-import type { Fleet } from './fleet.ts';
-import { forward, hopsOf } from './forward.ts';
+import { codeOf } from '../../../core/errors.ts';
+import type { Api } from '../../api/http.ts';
+import { isRepeatable } from '../../api/idempotency.ts';
+import { views } from '../../api/sandboxes.ts';
+import { type CreateRequest, sandboxParams } from '../../api/schemas.ts';
+import { branch, create } from '../../sandbox/create.ts';
+import type { Sandbox } from '../../sandbox/sandbox.ts';
+import type { Sandboxes } from '../../sandbox/sandboxes.ts';
+import type { CreateOptions } from '../../sandbox/settings.ts';
+import { BASE_TEMPLATE } from '../../templates/template.ts';
+import type { Fleet } from '../fleet.ts';
+import { forward, hopsOf } from '../peers/forward.ts';
 import { MAX_HOPS, reach, removeAnywhere } from './locate.ts';
-import { abandon, Stranded } from './ownership.ts';
-import { findRoom, type Need, resumeAnywhere } from './placement.ts';
+import { abandon, Stranded } from '../ownership.ts';
+import { findRoom, type Need, resumeAnywhere } from '../placement.ts';
 
 const ONE = '/v1/sandboxes/:id';
 const CREATE = 'POST /v1/sandboxes';

@@ -1,6 +1,6 @@
 import { EventEmitter, once } from 'node:events';
 import type { Writable } from 'node:stream';
-import type { Sandbox } from '../sandbox/sandbox.ts';
+import type { Sandbox } from '../../sandbox/sandbox.ts';
 
 interface Traffic {
   readonly open: Map<Writable, { isStream: boolean }>;

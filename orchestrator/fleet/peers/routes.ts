@@ -2,16 +2,16 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type Duplex, pipeline } from 'node:stream';
-import { messageOf, OutkeyError } from '../../core/errors.ts';
-import { errorBody, toOutkeyError } from '../api/http.ts';
-import { bridgeTo } from '../ports/bridge.ts';
-import type { Ports } from '../ports/ports.ts';
-import type { Sandboxes } from '../sandbox/sandboxes.ts';
-import { followPolicies } from './chores.ts';
-import type { Fleet } from './fleet.ts';
-import { accept } from './ownership.ts';
+import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { errorBody, toOutkeyError } from '../../api/http.ts';
+import { bridgeTo } from '../../ports/bridge.ts';
+import type { Ports } from '../../ports/ports.ts';
+import type { Sandboxes } from '../../sandbox/sandboxes.ts';
+import { followPolicies } from '../chores.ts';
+import type { Fleet } from '../fleet.ts';
+import { accept } from '../ownership.ts';
 import { relayIn } from './peers.ts';
-import { releaseUnused } from './placement.ts';
+import { releaseUnused } from '../placement.ts';
 
 export function serveNodes(sandboxes: Sandboxes, fleet: Fleet, ports: Ports): void {
   const { capacity, broker, store, log } = sandboxes.services;

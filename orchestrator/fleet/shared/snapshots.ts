@@ -2,12 +2,12 @@ import { existsSync, renameSync } from 'node:fs';
 import { mkdir, readdir, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Kysely, sql } from 'kysely';
-import type { Parcels } from '../../broker/archive/parcels.ts';
-import type { Database } from '../../core/database.ts';
-import { OutkeyError } from '../../core/errors.ts';
-import type { Borrow } from '../snapshots/snapshots.ts';
-import { type Tables, tablesOf } from '../store/schema.ts';
-import type { SnapshotId } from '../store/store.ts';
+import type { Parcels } from '../../../broker/archive/parcels.ts';
+import type { Database } from '../../../core/database.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import type { Borrow } from '../../snapshots/snapshots.ts';
+import { type Tables, tablesOf } from '../../store/schema.ts';
+import type { SnapshotId } from '../../store/store.ts';
 import { contentOf, diskUsage, writeFolder } from './folders.ts';
 
 const IDS_PER_QUERY = 1000;

@@ -1,5 +1,5 @@
-import { patience } from '../../core/patience.ts';
-import type { Services } from '../sandbox/services.ts';
+import { patience } from '../../../core/patience.ts';
+import type { Services } from '../../sandbox/services.ts';
 
 const WAIT_MS = patience(2000);
 

@@ -1,8 +1,8 @@
 // TLS between nodes. Both ends prove that they hold a key which only the fleet's KMS opens, so there are no certificates.
 import { once } from 'node:events';
 import { connect, type TlsOptions, type TLSSocket } from 'node:tls';
-import { bareHost, parseEndpoint } from '../../core/endpoint.ts';
-import { patience } from '../../core/patience.ts';
+import { bareHost, parseEndpoint } from '../../../core/endpoint.ts';
+import { patience } from '../../../core/patience.ts';
 
 const IDENTITY = 'outkey-node-v1';
 const HANDSHAKE_MS = patience(5000);

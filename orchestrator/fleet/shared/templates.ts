@@ -3,11 +3,11 @@ import { readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { Kysely } from 'kysely';
 import { LRUCache } from 'lru-cache';
-import type { Parcels } from '../../broker/archive/parcels.ts';
-import type { Database } from '../../core/database.ts';
-import { newId } from '../../core/ids.ts';
-import { type SharedTemplateRecord, type Tables, tablesOf } from '../store/schema.ts';
-import { manifestSchema, type TemplateManifest } from '../templates/template.ts';
+import type { Parcels } from '../../../broker/archive/parcels.ts';
+import type { Database } from '../../../core/database.ts';
+import { newId } from '../../../core/ids.ts';
+import { type SharedTemplateRecord, type Tables, tablesOf } from '../../store/schema.ts';
+import { manifestSchema, type TemplateManifest } from '../../templates/template.ts';
 import { contentOf, writeFolder } from './folders.ts';
 
 /** In a folder, it names the object that the folder is a copy of. */

@@ -4,12 +4,12 @@ import { type IncomingMessage, type OutgoingHttpHeaders, request, type RequestLi
 import { createServer, type Server } from 'node:https';
 import type { Duplex, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { bareHost, type Endpoint } from '../../core/endpoint.ts';
-import { codeOf, type ErrorCode, messageOf, OutkeyError } from '../../core/errors.ts';
-import type { ErrorBody } from '../api/schemas.ts';
-import type { Actor } from '../sandbox/actor.ts';
-import type { NodeRecord } from '../store/schema.ts';
-import { dialPeer, serverOptions } from './peer-tls.ts';
+import { bareHost, type Endpoint } from '../../../core/endpoint.ts';
+import { codeOf, type ErrorCode, messageOf, OutkeyError } from '../../../core/errors.ts';
+import type { ErrorBody } from '../../api/schemas.ts';
+import type { Actor } from '../../sandbox/actor.ts';
+import type { NodeRecord } from '../../store/schema.ts';
+import { dialPeer, serverOptions } from './tls.ts';
 
 const HEADER = 'x-outkey-relay';
 const MAX_CONNECTIONS = 16_384;

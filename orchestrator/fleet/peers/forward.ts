@@ -3,8 +3,8 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { pipeline } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { callerLeft } from '../api/http.ts';
-import type { Fleet } from './fleet.ts';
+import { callerLeft } from '../../api/http.ts';
+import type { Fleet } from '../fleet.ts';
 import type { Peer, Relay } from './peers.ts';
 
 const HOP_BY_HOP = ['host', 'connection', 'keep-alive', 'transfer-encoding', 'expect', 'upgrade', 'te', 'trailer'];
