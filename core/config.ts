@@ -56,8 +56,8 @@ export interface Config {
   readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
   /** How many machines wait, restored, for each template. */
   readonly pool: { readonly size: number };
-  /** The most that may run at once. */
-  readonly capacity: { readonly sandboxes: number; readonly memoryMiB: number };
+  /** The most that may run at once. `kept` counts the paused sandboxes too. */
+  readonly capacity: { readonly sandboxes: number; readonly memoryMiB: number; readonly kept: number };
   /** Without it, this machine stands alone. */
   readonly fleet?: FleetConfig | undefined;
 }
@@ -143,6 +143,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     maxProcesses: integer(...SANDBOX_RANGES.maxProcesses).default(1024),
   });
   const capacity = mapping({
+    kept: integer(1, 10_000_000).default(100_000),
     sandboxes: integer(1, 100_000).default(1000),
     memoryMiB: integer(256, 1_073_741_824).default(Math.floor((totalmem() * MEMORY_OVERCOMMIT) / 2 ** 20)),
   });

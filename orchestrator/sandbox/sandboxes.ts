@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import type { Policy } from '../../broker/policy/model.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import { reviveWhenItDies } from './recovery.ts';
 import { Sandbox } from './sandbox.ts';
@@ -26,6 +27,11 @@ export class Sandboxes extends EventEmitter<{ admitted: [sandbox: Sandbox] }> {
 
   /** Stores new sandboxes, and takes charge of them. */
   async enter(records: readonly SandboxRecord[]): Promise<Sandbox[]> {
+    const { kept } = this.services.config.capacity;
+    if (this.#all.size + this.#passing.size + records.length > kept) {
+      const message = `The host is full: it may keep ${kept} sandboxes, paused ones included.`;
+      throw new OutkeyError('at_capacity', message, 'Remove some, or raise capacity.kept.');
+    }
     for (const { id } of records) this.#passing.add(id);
     try {
       await this.services.store.addSandboxes(records);
