@@ -1,8 +1,10 @@
 // Brings a fresh clone to where `npm start`, `npm test` and `npm run bench` can run. Needs only Node.
 import { spawnSync } from 'node:child_process';
 import { statSync } from 'node:fs';
+import { requireWritableCheckout } from './writable.js';
 
 process.chdir(`${import.meta.dirname}/..`);
+requireWritableCheckout();
 
 function run(command, ...args) {
   const { status } = spawnSync(command, args, { stdio: ['ignore', 2, 2] });

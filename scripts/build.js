@@ -3,8 +3,10 @@ import { execFileSync } from 'node:child_process';
 import { chmodSync, existsSync, readFileSync, rmSync } from 'node:fs';
 import { buildConsole } from './build-console.js';
 import { bundleCli } from './bundle-cli.js';
+import { requireWritableCheckout } from './writable.js';
 
 process.chdir(`${import.meta.dirname}/..`);
+requireWritableCheckout();
 const { bin } = JSON.parse(readFileSync('package.json', 'utf8'));
 
 const TSC = 'node_modules/.bin/tsc';
