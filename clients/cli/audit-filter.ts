@@ -1,11 +1,13 @@
 // The flags that the audit commands share.
+import { accessSync, constants } from 'node:fs';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Kind, KINDS } from '../../broker/audit/entry.ts';
 import type { AuditFilter } from '../../broker/audit/filter.ts';
 import type { AuditLog } from '../../broker/audit/log.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT, locateHome } from '../../core/home.ts';
 import { inHome } from './in-home.ts';
+import { progress } from './output.ts';
 import { duration } from './values.ts';
 
 export type FilterFlags = Omit<AuditFilter, 'tenant' | 'kinds'> & { kind?: Kind[]; all?: boolean };
@@ -33,8 +35,17 @@ export function filterOf({ kind, all, ...flags }: FilterFlags): AuditFilter {
   return { ...flags, tenant: DEFAULT_TENANT, kinds: all ? KINDS : kind };
 }
 
+/** Whoever asks what a sandbox did must not take silence for an answer when its branches did the work. */
+export function mentionBranches(log: AuditLog, filter: AuditFilter): void {
+  if (filter.sandbox === undefined || filter.descendants) return;
+  const total = (descendants: boolean): number => log.summary({ ...filter, descendants }).totals.requests;
+  const more = total(true) - total(false);
+  if (more > 0) progress(`outkey: note: its branches have ${more} more. Add --descendants to include them.`);
+}
+
 /** It fails afterwards if part of the log could not be read. */
 export async function withAuditLog<Result>(work: (log: AuditLog) => Result | Promise<Result>): Promise<Result> {
+  requireOwnHome();
   await gatherAuditLog();
   const log = new (await import('../../broker/audit/log.ts')).AuditLog(locateHome());
   try {
@@ -50,6 +61,18 @@ export async function withAuditLog<Result>(work: (log: AuditLog) => Result | Pro
 export async function gatherAuditLog(): Promise<void> {
   const { fleet } = (await import('../../core/config.ts')).loadConfig(locateHome());
   if (fleet) await inHome(({ journal }) => journal.chains.gather());
+}
+
+/** Even a reader writes there, to bring the index up to date. */
+function requireOwnHome(): void {
+  const { root } = locateHome();
+  try {
+    accessSync(root, constants.R_OK | constants.W_OK);
+  } catch (cause) {
+    if (codeOf(cause) !== 'EACCES') return;
+    const fix = 'Run as the user who owns this home, or set OUTKEY_HOME to another folder.';
+    throw new OutkeyError('permission_denied', `You may not open the audit log in ${root}.`, fix, { cause });
+  }
 }
 
 /** A time without a zone is in UTC, as the log's are. */

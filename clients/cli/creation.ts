@@ -1,9 +1,9 @@
 // What `create` and `run` share.
-import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import { readPolicyFile } from '../../broker/policy/file.ts';
 import type { CreateRequest, SandboxView } from '../../orchestrator/api/schemas.ts';
 import { progress } from './output.ts';
+import { isPolicyFile } from './policy-files.ts';
 import { duration, size, wholeNumber } from './values.ts';
 
 const SLOW_START_MS = 2500;
@@ -38,7 +38,7 @@ export function withCreateFlags(command: Command): Command {
 
 export function createRequest(flags: CreateFlags): CreateRequest {
   const { policy, narrow, template, from, cpus, maxProcesses } = flags;
-  const isFile = policy !== undefined && (existsSync(policy) || /\/|\.(ya?ml|json)$/i.test(policy));
+  const isFile = policy !== undefined && isPolicyFile(policy);
   return {
     policy: isFile ? { text: readPolicyFile(policy), file: policy } : policy,
     narrow: narrow === undefined ? undefined : { text: readPolicyFile(narrow), file: narrow },

@@ -5,10 +5,10 @@ export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   '': [
     'outkey init agent.yaml',
     'echo "$KEY" | outkey secret set api-key',
-    'outkey run --policy agent.yaml -- curl https://api.example.com/v1/me',
+    'outkey run --policy agent.yaml -- curl -sS https://api.example.com/v1/me',
     'outkey audit query',
   ],
-  run: ['outkey run --policy agent.yaml -- python3 agent.py', 'outkey run --memory 2G -- make test'],
+  run: ['outkey run --policy agent.yaml -- python3 - <agent.py', 'outkey run --memory 2G -- free -h'],
   create: ['id=$(outkey create --policy agent.yaml --idle-timeout 10m)'],
   exec: ['outkey exec $id -- ls -l'],
   cp: ['outkey cp ./src $id:src', 'outkey cp $id:report.txt .'],
@@ -25,7 +25,7 @@ export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   ],
   'policy explain': ['outkey policy explain agent.yaml POST https://api.stripe.com/v1/refunds'],
   'policy diff': ['outkey policy diff main/agent.yaml agent.yaml --markdown'],
-  'policy learn': ['outkey policy learn agent.yaml --sandbox $id'],
+  'policy learn': ['outkey policy learn agent.yaml --sandbox $id --descendants'],
   grant: ["outkey grant $id 'POST https://api.example.com/v1/jobs' --for 30m --reason 'Ticket 812'"],
   revoke: ["outkey revoke $id --reason 'It went astray.'"],
   'audit query': [

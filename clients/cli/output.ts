@@ -39,6 +39,10 @@ export function printTable(header: readonly string[], rows: readonly (readonly s
   }
 }
 
+export function count(total: number, noun: string): string {
+  return `${total} ${noun}${total === 1 ? '' : 's'}`;
+}
+
 export function progress(text: string): void {
   process.stderr.write(`${text.split('\n').map(printable).join('\n')}\n`);
 }

@@ -5,7 +5,14 @@ import type { AuditLog } from '../../../broker/audit/log.ts';
 import type { Tally } from '../../../broker/audit/summary.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
-import { type FilterFlags, filterOf, gatherAuditLog, withAuditLog, withFilterFlags } from '../audit-filter.ts';
+import {
+  type FilterFlags,
+  filterOf,
+  gatherAuditLog,
+  mentionBranches,
+  withAuditLog,
+  withFilterFlags,
+} from '../audit-filter.ts';
 import { jsonLine, printAll, printJson, printLine, printTable, progress } from '../output.ts';
 import { wholeNumber } from '../values.ts';
 import { registerEvidenceCommands } from './evidence.ts';
@@ -25,9 +32,7 @@ export function registerAuditCommands(program: Command): void {
   const audit = program.command('audit').description('read and check the record of what sandboxes did');
   const filtered = (name: string, description: string): Command =>
     withFilterFlags(audit.command(name).description(description)).option('--json', 'print JSON Lines');
-  filtered('query', 'list entries, oldest first').action((flags: Flags) =>
-    withAuditLog((log) => printAll(render(log.entries(filterOf(flags)), flags, []))),
-  );
+  filtered('query', 'list entries, oldest first').action(query);
   filtered('tail', 'list the newest entries')
     .option('-n, --lines <count>', 'how many, up to 10,000', wholeNumber, 20)
     .option('-f, --follow', 'and then each new one')
@@ -41,6 +46,14 @@ export function registerAuditCommands(program: Command): void {
     .action(show);
   registerEvidenceCommands(audit);
   audit.command('reindex').description('build the query index anew from the log').action(reindex);
+}
+
+function query(flags: Flags): Promise<void> {
+  return withAuditLog(async (log) => {
+    const filter = filterOf(flags);
+    await printAll(render(log.entries(filter), flags, []));
+    if (!flags.json) mentionBranches(log, filter);
+  });
 }
 
 /** A table takes its widths from its first rows, so that it need not be held whole. Empty `widths` ask for a header. */
@@ -139,6 +152,7 @@ function summary(flags: Flags): Promise<void> {
     };
     const { sandboxes: SANDBOX, hosts: HOST, secrets: SECRET, writes: WRITE, denials: DENIAL } = found;
     for (const [title, tallies] of Object.entries({ SANDBOX, HOST, SECRET, WRITE, DENIAL })) section(title, tallies);
+    mentionBranches(log, filterOf(flags));
   });
 }
 

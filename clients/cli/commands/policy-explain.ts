@@ -4,7 +4,7 @@ import type { Explanation } from '../../../broker/policy/explain.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { readSmallFile } from '../../../core/yaml-file.ts';
 import { printJson, printLine } from '../output.ts';
-import { loadPolicy } from '../policy-files.ts';
+import { findPolicy } from '../policy-files.ts';
 
 interface Flags {
   body?: string;
@@ -17,8 +17,8 @@ export function registerExplainCommand(policy: Command): void {
   policy
     .command('explain')
     .description('say what a policy does with one request')
-    .usage('[options] <file> <method> <url>')
-    .arguments('<file> <request...>')
+    .usage('[options] <file|name> <method> <url>')
+    .arguments('<file|name> <request...>')
     .option('--body <file>', "the request's body, of up to 1 MiB")
     .option('-H, --header <header>', 'such as "stripe-account: acct_1"', (one, all: string[] = []) => [...all, one])
     .option('--git <operation>', 'fetch, "push REF" or "delete REF", with a repository\'s URL and no method')
@@ -26,8 +26,12 @@ export function registerExplainCommand(policy: Command): void {
     .action(explainRequest);
 }
 
-async function explainRequest(file: string, words: string[], { body, header = [], git, json }: Flags): Promise<void> {
-  const policy = await loadPolicy(file);
+async function explainRequest(
+  reference: string,
+  words: string[],
+  { body, header = [], git, json }: Flags,
+): Promise<void> {
+  const policy = await findPolicy(reference);
   const { fromRawHeaders } = await import('../../../broker/credentials/message.ts');
   const { requestsOf } = await import('../../../broker/policy/examples.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');

@@ -3,15 +3,15 @@ import type { Command } from 'commander';
 import type { AuditEntry } from '../../../broker/audit/entry.ts';
 import type { Replayed } from '../../../broker/policy/tools/replay.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
-import { withAuditLog } from '../audit-filter.ts';
-import { printJson, printLine, printTable, progress } from '../output.ts';
-import { count, loadPolicy } from '../policy-files.ts';
+import { filterOf, mentionBranches, withAuditLog } from '../audit-filter.ts';
+import { count, printJson, printLine, printTable, progress } from '../output.ts';
+import { findPolicy } from '../policy-files.ts';
 
 const MAX_REQUEST_WIDTH = 120;
 
 interface Flags {
   sandbox?: string;
+  descendants?: boolean;
   json?: boolean;
 }
 
@@ -19,21 +19,27 @@ export function registerLogCommands(policy: Command): void {
   policy
     .command('replay')
     .description('say which logged requests a policy would decide differently')
-    .argument('<file>')
+    .argument('<file|name>')
     .option('--sandbox <id>', 'only those of one sandbox')
+    .option('--descendants', 'and those of its branches')
     .option('--json', 'print JSON Lines')
     .action(replayLog);
   policy
     .command('learn')
     .description('draft narrow rules from logged requests')
-    .argument('[file]', "the run's policy, whose credentials, conditions and denials are kept")
+    .argument('[file|name]', "the run's policy, whose credentials, conditions and denials are kept")
     .option('--sandbox <id>', 'only those of one sandbox')
+    .option('--descendants', 'and those of its branches')
     .action(learnFromLog);
 }
 
 /** The only place where these commands read the log. */
-async function readEntries(sandbox: string | undefined): Promise<AuditEntry[]> {
-  const entries = await withAuditLog((log) => [...log.entries({ tenant: DEFAULT_TENANT, sandbox })]);
+async function readEntries({ sandbox, descendants }: Flags): Promise<AuditEntry[]> {
+  const filter = filterOf({ sandbox, descendants });
+  const entries = await withAuditLog((log) => {
+    mentionBranches(log, filter);
+    return [...log.entries(filter)];
+  });
   if (entries.length > 0) return entries;
   throw new OutkeyError(
     'not_found',
@@ -42,10 +48,10 @@ async function readEntries(sandbox: string | undefined): Promise<AuditEntry[]> {
   );
 }
 
-async function replayLog(file: string, { sandbox, json }: Flags): Promise<void> {
-  const policy = await loadPolicy(file);
+async function replayLog(reference: string, { json, ...flags }: Flags): Promise<void> {
+  const policy = await findPolicy(reference);
   const { replay } = await import('../../../broker/policy/tools/replay.ts');
-  const { results, unchanged, skipped } = replay(policy, await readEntries(sandbox));
+  const { results, unchanged, skipped } = replay(policy, await readEntries(flags));
   if (json) for (const result of results) printJson(result);
   else if (results.length > 0) printTable(['COUNT', 'REQUEST', 'WAS', 'NOW'], results.map(toRow));
   const total = (isKnown: boolean): number =>
@@ -58,10 +64,10 @@ async function replayLog(file: string, { sandbox, json }: Flags): Promise<void> 
   for (const line of lines) if (line) (json ? progress : printLine)(line);
 }
 
-async function learnFromLog(file: string | undefined, { sandbox }: Flags): Promise<void> {
-  const base = file === undefined ? undefined : await loadPolicy(file);
+async function learnFromLog(reference: string | undefined, flags: Flags): Promise<void> {
+  const base = reference === undefined ? undefined : await findPolicy(reference);
   const { learn } = await import('../../../broker/policy/tools/learn.ts');
-  for (const line of learn(await readEntries(sandbox), base).split('\n')) printLine(line);
+  for (const line of learn(await readEntries(flags), base).split('\n')) printLine(line);
 }
 
 function toRow({ count: times, request, operations, was, now, lacks }: Replayed): string[] {

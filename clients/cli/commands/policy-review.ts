@@ -1,14 +1,10 @@
 // The commands that show a policy to whoever reviews it.
-import { existsSync } from 'node:fs';
 import { type Command, Option } from 'commander';
-import type { Policy } from '../../../broker/policy/model.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
-import { inHome } from '../in-home.ts';
 import { printJson, printLine, reportFailure } from '../output.ts';
-import { loadPolicy } from '../policy-files.ts';
+import { findPolicy } from '../policy-files.ts';
 
 /** As in diff(1), where 1 means that there are differences. */
 const EXIT_TROUBLE = 2;
@@ -83,11 +79,6 @@ async function show(reference: string | undefined, { effective, json, sandbox }:
 async function schema(): Promise<void> {
   const { policyJsonSchema } = await import('../../../broker/policy/tools/json-schema.ts');
   printText(JSON.stringify(policyJsonSchema(), null, 2));
-}
-
-async function findPolicy(reference: string): Promise<Policy> {
-  if (existsSync(reference) || /\/|\.(ya?ml|json)$/i.test(reference)) return loadPolicy(reference);
-  return inHome((authority) => authority.policies.get(DEFAULT_TENANT, reference));
 }
 
 function printText(text: string): void {

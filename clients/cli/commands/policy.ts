@@ -4,9 +4,9 @@ import type { Policy } from '../../../broker/policy/model.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
 import { findDaemon } from '../../sdk/daemon.ts';
-import { administer } from '../in-home.ts';
-import { printLine, progress } from '../output.ts';
-import { count, loadPolicy } from '../policy-files.ts';
+import { administer, inHome } from '../in-home.ts';
+import { count, printJson, printLine, printTable, progress } from '../output.ts';
+import { loadPolicy } from '../policy-files.ts';
 import { registerExplainCommand, summarise } from './policy-explain.ts';
 import { registerLogCommands } from './policy-log.ts';
 import { registerReviewCommands } from './policy-review.ts';
@@ -24,6 +24,12 @@ export function registerPolicyCommands(program: Command): void {
   registerReviewCommands(policy);
   registerLogCommands(policy);
   policy.command('apply').description('store a policy under its name').argument('<file>').action(apply);
+  policy
+    .command('list')
+    .alias('ls')
+    .description('list the applied policies')
+    .option('--json', 'print JSON Lines')
+    .action(list);
 }
 
 async function check(file: string, { strict }: { strict?: boolean }): Promise<void> {
@@ -64,6 +70,15 @@ async function apply(file: string): Promise<void> {
   const { name } = await (daemon?.call<{ name: string }>('POST', '/v1/policies', { json: { text, file } }) ??
     store(text, file));
   printLine(name);
+}
+
+async function list({ json }: { json?: boolean }): Promise<void> {
+  const applied = await inHome(({ policies }) => policies.list(DEFAULT_TENANT));
+  if (json) return applied.forEach(printJson);
+  printTable(
+    ['NAME', 'HASH', 'UPDATED'],
+    applied.map(({ name, hash, updatedAt }) => [name, hash.slice(0, 12), updatedAt]),
+  );
 }
 
 function store(text: string, file: string): Promise<Policy> {

@@ -1,0 +1,59 @@
+// Command files only declare their flags. They import what does the work when they run, to keep start-up short.
+import { Command } from 'commander';
+import { registerAccessCommands } from './commands/access.ts';
+import { registerApprovalCommands } from './commands/approvals.ts';
+import { registerAuditCommands } from './commands/audit.ts';
+import { registerBrokerCommands } from './commands/broker.ts';
+import { registerCaCommands } from './commands/ca.ts';
+import { registerCheckpointCommands } from './commands/checkpoints.ts';
+import { registerConsoleCommands } from './commands/console.ts';
+import { registerExecCommands } from './commands/exec.ts';
+import { registerFileCommands } from './commands/files.ts';
+import { registerFleetCommands } from './commands/fleet.ts';
+import { registerHostCommands } from './commands/host.ts';
+import { registerInitCommand } from './commands/init.ts';
+import { registerIntegrationCommands } from './commands/integration.ts';
+import { registerKeyCommands } from './commands/key.ts';
+import { registerMcpCommand } from './commands/mcp.ts';
+import { registerPolicyCommands } from './commands/policy.ts';
+import { registerPresetCommands } from './commands/presets.ts';
+import { registerProcessCommands } from './commands/processes.ts';
+import { registerSandboxCommands } from './commands/sandbox.ts';
+import { registerSecretCommands } from './commands/secret.ts';
+import { registerTemplateCommands } from './commands/templates.ts';
+import { registerTokenCommands } from './commands/token.ts';
+import { addExamples } from './examples.ts';
+
+/** In the order of `--help`, under its headings. */
+const GROUPS: Record<string, ((program: Command) => void)[]> = {
+  'Sandboxes:': [
+    registerExecCommands,
+    registerSandboxCommands,
+    registerCheckpointCommands,
+    registerProcessCommands,
+    registerFileCommands,
+    registerTemplateCommands,
+  ],
+  'Policies and secrets:': [
+    registerInitCommand,
+    registerPolicyCommands,
+    registerPresetCommands,
+    registerSecretCommands,
+    registerKeyCommands,
+    registerCaCommands,
+  ],
+  'Oversight:': [registerAuditCommands, registerConsoleCommands, registerApprovalCommands, registerAccessCommands],
+  'Other ways in:': [registerBrokerCommands, registerMcpCommand, registerTokenCommands],
+  'The host and the fleet:': [registerHostCommands, registerIntegrationCommands, registerFleetCommands],
+};
+
+export function createProgram(): Command {
+  const program = new Command('outkey').description("Runs an AI agent's code in a microVM that holds no credentials.");
+  for (const [heading, registrars] of Object.entries(GROUPS)) {
+    program.commandsGroup(heading);
+    for (const register of registrars) register(program);
+  }
+  program.commandsGroup('Help:').helpCommand(true);
+  addExamples(program);
+  return program;
+}
