@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isLoopback } from '../../core/endpoint.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { type Home, locateHome } from '../../core/home.ts';
 import { ensureDaemon } from './daemon.ts';
@@ -84,7 +85,7 @@ export class Connection {
 
 function checked(text: string): URL {
   const url = URL.canParse(text) ? new URL(text) : undefined;
-  const isLocal = url?.protocol === 'http:' && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
+  const isLocal = url?.protocol === 'http:' && isLoopback(url.hostname);
   if (url && (isLocal || url.protocol === 'https:')) return url;
   throw new OutkeyError(
     'invalid_input',

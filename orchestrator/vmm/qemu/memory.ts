@@ -26,8 +26,9 @@ export async function saveChangedPages(pid: number, memoryBytes: number, to: str
 
 async function findGuestMemory(pid: number): Promise<number> {
   const maps = await readFile(`/proc/${pid}/maps`, 'utf8');
+  // From inside a chroot, the path has the jail's place before it.
   const start = maps.match(
-    new RegExp(`^([0-9a-f]+)-\\S+ rw-p 0+ \\S+ \\d+ +${FILES.memory}(?: \\(deleted\\))?$`, 'm'),
+    new RegExp(`^([0-9a-f]+)-\\S+ rw-p 0+ \\S+ \\d+ .*${FILES.memory}(?: \\(deleted\\))?$`, 'm'),
   )?.[1];
   if (start) return Number.parseInt(start, 16);
   throw new OutkeyError(
