@@ -7,6 +7,7 @@ import type { Opaque } from '../policy/model.ts';
 import { opaqueFor, rawHostAt } from '../policy/opaque.ts';
 import { newFacts, refuseConnection, type SandboxContext, toRefusal } from './context.ts';
 import { type Dialled, handshake, takeHandshake } from './handshake.ts';
+import { MAX_STREAMS } from './limits.ts';
 import { Http2Front } from './parse-http2.ts';
 import { HttpFront } from './parse.ts';
 import { passThrough, peekServerName } from './passthrough.ts';
@@ -37,7 +38,7 @@ export class Acceptor {
     this.#listener = listener;
     this.#options = options;
     this.#front = new HttpFront(sandbox, (socket, dialled) => void this.#admit(socket, dialled));
-    this.#http2Front = new Http2Front(sandbox);
+    this.#http2Front = new Http2Front(sandbox, Math.max(MAX_STREAMS, options.maxConnections));
     listener?.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
   }
 

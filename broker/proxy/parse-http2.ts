@@ -27,6 +27,8 @@ import { Roster } from './roster.ts';
 
 export class Http2Front {
   readonly #sandbox: SandboxContext;
+  readonly #maxStreams: number;
+  #openStreams = 0;
   readonly #exchanges = new Roster<Promise<void>>();
   readonly #server: Http2Server = createServer({
     // Twice our own limits, so that a request just past those gets a reply and a record.
@@ -43,8 +45,10 @@ export class Http2Front {
     maxSessionRejectedStreams: 1,
   });
 
-  constructor(sandbox: SandboxContext) {
+  /** `maxStreams` is for all of the sandbox's connections together, and so bounds the uploads that wait in memory. */
+  constructor(sandbox: SandboxContext, maxStreams: number) {
     this.#sandbox = sandbox;
+    this.#maxStreams = maxStreams;
   }
 
   serve(socket: Socket, route: Destination): void {
@@ -76,7 +80,8 @@ export class Http2Front {
         streams += 1;
         lastSeen = stream.id ?? lastSeen;
         stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
-        this.#take(stream, fields, flags, raw, route);
+        if (this.#openStreams < this.#maxStreams) this.#take(stream, fields, flags, raw, route);
+        else this.#turnAway(stream, route);
       });
       socket.prependOnceListener('close', recordUnseen).prependOnceListener('error', recordUnseen);
       session.once('goaway', recordUnseen).once('close', () => clearTimeout(idle));
@@ -94,6 +99,13 @@ export class Http2Front {
     await Promise.all(this.#exchanges.members);
   }
 
+  /** A reset, since a reply that the guest does not read would keep the stream open. Clients may safely send it again. */
+  #turnAway(stream: ServerHttp2Stream, route: Destination): void {
+    const reason = `${this.#maxStreams} HTTP/2 requests are under way. Wait for some, or raise broker.limits.connections.`;
+    this.#sandbox.ledger.refusal(newFacts(this.#sandbox, route), { status: null, error: 'too_many_streams', reason });
+    stream.on('error', () => {}).close(constants.NGHTTP2_REFUSED_STREAM);
+  }
+
   #take(
     stream: ServerHttp2Stream,
     fields: IncomingHttpHeaders,
@@ -101,6 +113,8 @@ export class Http2Front {
     raw: string[],
     route: Destination,
   ): void {
+    this.#openStreams += 1;
+    stream.once('close', () => (this.#openStreams -= 1));
     const reply = new Http2Reply(stream);
     const ended = new Cutoff();
     const end = (): void => ended.cut(CLOSED);

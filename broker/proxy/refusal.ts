@@ -44,6 +44,7 @@ const STATUS_BY_ERROR = {
   too_many_handshakes: null,
   too_many_certificates: null,
   too_many_pipelined: null,
+  too_many_streams: null,
   unknown_protocol: null,
   handshake_failed: null,
   certificate_rejected: null,
