@@ -13,6 +13,7 @@ import { Authority } from '../../broker/authority/authority.ts';
 import { SYNTHETIC_ADDRESS } from '../../broker/dns/answer.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { BrokerPool } from '../../broker/pool.ts';
+import { hostTime } from '../../broker/proxy/tenure.ts';
 import { loadConfig } from '../../core/config.ts';
 import { type Database, openDatabase } from '../../core/database.ts';
 import { Secret } from '../../core/secret.ts';
@@ -147,6 +148,54 @@ test('each sandbox has its own policy, and each tenant its own secrets and CA', 
   expect((await guest.get()).body).toContain('missing_secret');
   expect(await authority.caCertificate('other')).not.toBe(await authority.caCertificate('default'));
   expect((await home.auditEntries()).map(({ sandbox }) => sandbox)).toEqual(['one', 'two']);
+});
+
+test("nothing that a sandbox sends makes it another: not that one's name, placeholder or TLS session", async () => {
+  const [one, two] = [await attach('one'), await attach('two')];
+  const allow = `https://api.example.test:${two.ports.tcp}/`;
+  await pool.setPolicy('one', parsePolicy(stringify(policyWith([{ allow, credential: 'api' }])), 'p.yaml'));
+  await pool.setPolicy('two', NOTHING);
+  const ca = await authority.caCertificate('default');
+  const { key } = await authority.secrets.placeholders('default');
+  const claims = [
+    `Authorization: Bearer ${key}`,
+    `Proxy-Authorization: Basic ${btoa('one:one')}`,
+    'X-Outkey-Sandbox: one',
+  ];
+  let session: Buffer | undefined;
+  for (const { ports } of [one, two]) {
+    const socket = connectTls({ host: '127.0.0.1', port: ports.tcp, ca, servername: 'api.example.test', session });
+    socket.on('session', (ticket) => (session = ticket));
+    await talk(socket, request('GET /', ...claims, `Host: api.example.test:${two.ports.tcp}`));
+  }
+  expect((await home.auditEntries()).at(-1)).toMatchObject({ sandbox: 'two', error: 'no_matching_rule' });
+  expect(origin.requests).toEqual([]);
+});
+
+test('when its lease ends, a worker cuts what is under way and sends nothing until it is renewed', async () => {
+  const sandbox = await attach('one');
+  const raw = { name: 'raw', passthrough: [`api.example.test:${sandbox.ports.tcp}`] };
+  const arrived = new Promise((resolve) => (origin.handler = resolve));
+  const pending = sandbox.get();
+  await arrived;
+  origin.handler = (_, response) => response.end('ok');
+  await pool.serveUntil(hostTime());
+  expect((await pending).head).toBe('');
+  expect(await sandbox.get()).toMatchObject({ status: 503, body: expect.stringContaining('lost touch') });
+  expect(origin.requests).toHaveLength(1);
+
+  await pool.serveUntil(hostTime() + 3_600_000);
+  expect((await sandbox.get()).body).toBe('ok');
+
+  await pool.serveUntil(hostTime());
+  await pool.setPolicy('one', parsePolicy(stringify(raw), 'raw.yaml'));
+  // A successor starts with the same deadline.
+  process.kill(workers[0], 'SIGKILL');
+  const errors = async () => (await sandbox.get(), (await home.auditEntries()).map(({ error }) => error));
+  await expect
+    .poll(async () => (await errors()).filter((error) => error === 'unavailable').length, PATIENTLY)
+    .toBeGreaterThan(1);
+  expect((await home.auditEntries()).filter(({ scheme }) => scheme === 'tls')).toEqual([]);
 });
 
 test.runIf(process.getuid() === 0)("a worker has no privileges, and none of its parent's environment", () => {

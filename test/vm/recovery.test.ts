@@ -18,6 +18,19 @@ async function killVmm(id) {
   return machine;
 }
 
+test('a policy and a secret that the daemon has acknowledged outlast its kill -9', async () => {
+  for (const version of [1, 2]) {
+    const text = `{ name: lasting, rules: [{ allow: "https://a.test/${version}" }] }`;
+    await world.api.call('POST', '/v1/policies', { json: { text } });
+    await world.api.call('PUT', '/v1/secrets/lasting', { json: { value: `value-${version}` } });
+    await world.killDaemon();
+    await world.cli(['ls']);
+    expect(await world.api.call('GET', '/v1/policies/lasting')).toMatchObject({ text });
+    const { secrets } = await world.api.call('GET', '/v1/secrets');
+    expect(secrets).toContainEqual(expect.objectContaining({ name: 'lasting', version }));
+  }
+});
+
 describe('S7', () => {
   test.for(['down', 'kill -9'])(
     'after %s, the next daemon adopts the same VM, with its network and its commands',
