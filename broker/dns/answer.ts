@@ -1,5 +1,6 @@
 // DNS is never forwarded, so it cannot carry data out. SNI or Host later says which name was meant.
-import dnsPacket, { type DecodedPacket } from 'dns-packet';
+import dnsPacket, { type Question } from 'dns-packet';
+import ipaddr from 'ipaddr.js';
 import { canonicalHost } from '../policy/host.ts';
 import type { Opaque } from '../policy/model.ts';
 import { guestAddressOf } from '../policy/opaque.ts';
@@ -14,6 +15,10 @@ const FORMAT_ERROR = 1;
 const NOT_IMPLEMENTED = 4;
 const OPCODE_MASK = 0x7800;
 const ERROR_MASK = 0x000f;
+const MAX_LABEL_BYTES = 63;
+const TYPE_AND_CLASS_BYTES = 4;
+/** The start of a record: a pointer to the question's name, then type A and class IN. */
+const ABOUT_THE_QUESTION = Buffer.from([0xc0, HEADER_BYTES, 0, 1, 0, 1]);
 
 /** The reply to a datagram, or undefined if it is not a query. */
 export function answerQuery(
@@ -28,9 +33,15 @@ export function answerQuery(
   const flags = (asked & (OPCODE_MASK | dnsPacket.RECURSION_DESIRED)) | dnsPacket.RECURSION_AVAILABLE;
   if (asked & OPCODE_MASK) return dnsPacket.encode({ type: 'response', id, flags: flags | NOT_IMPLEMENTED });
   try {
-    const response = respondTo(dnsPacket.decode(datagram), opaque);
-    heard?.(response.questions?.[0]?.name.toLowerCase() ?? '');
-    return dnsPacket.encode({ type: 'response', id, flags, ...response });
+    const [question, ...more] = dnsPacket.decode(datagram).questions ?? [];
+    if (!question || more.length > 0) throw new RangeError('A query has one question.');
+    const repeated = questionBytes(datagram);
+    const records = recordsFor(question, opaque);
+    heard?.(question.name.toLowerCase());
+    const header = dnsPacket.encode({ type: 'response', id, flags });
+    header.writeUInt16BE(1, 4);
+    header.writeUInt16BE(records.length, 6);
+    return Buffer.concat([header, repeated, ...records]);
   } catch {
     return dnsPacket.encode({ type: 'response', id, flags: flags | FORMAT_ERROR });
   }
@@ -41,15 +52,21 @@ export function isAnswer(reply: Buffer): boolean {
   return (reply.readUInt16BE(2) & ERROR_MASK) === 0;
 }
 
-function respondTo(
-  { questions = [] }: DecodedPacket,
-  opaque: readonly Opaque[],
-): Pick<DecodedPacket, 'questions' | 'answers'> {
-  const [question] = questions;
-  if (!question || questions.length > 1) throw new RangeError('A query has one question.');
-  if (question.type !== 'A' || question.class !== 'IN') return { questions };
+/** As it was asked. A label may hold any byte, so dns-packet cannot write back every name that it reads. */
+function questionBytes(datagram: Buffer): Buffer {
+  let at = HEADER_BYTES;
+  for (let length; (length = datagram.readUInt8(at++)) > 0; at += length) {
+    if (length > MAX_LABEL_BYTES) throw new RangeError('The first name has nothing to point back to.');
+  }
+  return datagram.subarray(HEADER_BYTES, at + TYPE_AND_CLASS_BYTES);
+}
+
+function recordsFor(question: Question, opaque: readonly Opaque[]): Buffer[] {
+  if (question.type !== 'A' || question.class !== 'IN') return [];
   const name = canonicalHost(question.name);
   const raw = opaque.find(({ kind, host }) => kind === 'tcp' && host === name);
-  const data = raw ? guestAddressOf(raw.host) : SYNTHETIC_ADDRESS;
-  return { questions, answers: [{ type: 'A', name: question.name, ttl: TTL_SECONDS, data }] };
+  const address = ipaddr.IPv4.parse(raw ? guestAddressOf(raw.host) : SYNTHETIC_ADDRESS).toByteArray();
+  const ttl = Buffer.alloc(4);
+  ttl.writeUInt32BE(TTL_SECONDS);
+  return [Buffer.concat([ABOUT_THE_QUESTION, ttl, Buffer.from([0, address.length, ...address])])];
 }

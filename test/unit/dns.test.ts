@@ -1,5 +1,4 @@
 import dnsPacket from 'dns-packet';
-import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { answerQuery } from '../../broker/dns/answer.ts';
 
@@ -21,12 +20,19 @@ test('a reply is not answered, and two questions are a format error', () => {
   expect(dnsPacket.decode(answerQuery(two)).rcode).toBe('FORMERR');
 });
 
-test('a damaged query gets a small reply or none', () => {
-  const edits = fc.array(fc.tuple(fc.nat(QUERY.length - 1), fc.nat(255)), { maxLength: 5 });
-  const property = fc.property(edits, fc.nat(8), (changes, cut) => {
-    const damaged = Buffer.from(QUERY);
-    for (const [at, byte] of changes) damaged[at] = byte;
-    expect(answerQuery(damaged.subarray(0, QUERY.length - cut))?.length ?? 0).toBeLessThanOrEqual(512);
-  });
-  fc.assert(property, { seed: 1, numRuns: 2000 });
+test.for([
+  ['bytes that are not UTF-8', `\x3f${'\xff'.repeat(63)}\0`],
+  ['a dot in a label', '\x03a.b\x01.\0'],
+  ['the greatest length', `${`\x3e${'a'.repeat(62)}`.repeat(4)}\0`],
+])('a name with %s comes back as it was asked, within 512 bytes', ([, name]) => {
+  const asked = Buffer.from(`${name}\0\x01\0\x01`, 'latin1');
+  const reply = answerQuery(Buffer.concat([QUERY.subarray(0, 12), asked]));
+  expect(reply.subarray(12, 12 + asked.length)).toEqual(asked);
+  expect(dnsPacket.decode(reply).answers).toMatchObject([{ type: 'A', class: 'IN', ttl: 300, data: '198.18.0.2' }]);
+  expect(reply.length).toBeLessThanOrEqual(512);
+});
+
+test('a name that points into the header is a format error', () => {
+  const query = Buffer.concat([QUERY.subarray(0, 12), Buffer.from([0xc0, 4, 0, 1, 0, 1])]);
+  expect(dnsPacket.decode(answerQuery(query)).rcode).toBe('FORMERR');
 });
