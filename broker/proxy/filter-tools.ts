@@ -1,41 +1,56 @@
 // Takes the tools that a policy would refuse out of an MCP server's list, so that a model does not try them.
-import { StringDecoder } from 'node:string_decoder';
 import { valuesOf, without } from '../credentials/message.ts';
 import type { Reply } from './forward.ts';
 import { MAX_MESSAGE_BYTES } from './limits.ts';
 import { Refusal } from './refusal.ts';
-
-const EVENT_END = /\r\n\r\n|\n\n|\r\r/g;
 
 type IsListed = (tool: string) => boolean;
 
 /** `reply` is not compressed. */
 export function filterTools(reply: Reply, isListed: IsListed): Reply {
   const isStream = valuesOf(reply.headers, 'content-type').some((type) => /^text\/event-stream/i.test(type));
-  async function* filtered(): AsyncGenerator<Buffer> {
-    const decoder = new StringDecoder();
-    let held = '';
-    for await (const chunk of reply.body) {
-      const text = decoder.write(chunk);
-      held += text;
-      if (held.length > MAX_MESSAGE_BYTES)
-        throw new Refusal('unscannable_reply', `The list of tools exceeds ${MAX_MESSAGE_BYTES} bytes.`);
-      if (!isStream || !/[\r\n]/.test(text)) continue;
-      let start = 0;
-      for (const { index, 0: gap } of held.matchAll(EVENT_END)) {
-        yield Buffer.from(filterEvent(held.slice(start, index), isListed) + gap);
-        start = index + gap.length;
-      }
-      held = held.slice(start);
-    }
-    held += decoder.end();
-    yield Buffer.from(isStream ? held : (filterMessages(held, isListed) ?? held));
+  const body = (isStream ? filterEvents : filterWhole)(textOf(reply.body), isListed);
+  return { ...reply, headers: without(reply.headers, 'content-length', 'etag'), body };
+}
+
+/** Without a byte order mark, which clients skip. */
+async function* textOf(body: AsyncIterable<Buffer>): AsyncGenerator<string> {
+  const decoder = new TextDecoder();
+  for await (const chunk of body) yield decoder.decode(chunk, { stream: true });
+  yield decoder.decode();
+}
+
+async function* filterWhole(texts: AsyncIterable<string>, isListed: IsListed): AsyncGenerator<Buffer> {
+  let held = '';
+  for await (const text of texts) held = bounded(held + text);
+  yield Buffer.from(filterMessages(held, isListed) ?? held);
+}
+
+/** Each line may end in CR, LF or both, and goes on with LF. */
+async function* filterEvents(texts: AsyncIterable<string>, isListed: IsListed): AsyncGenerator<Buffer> {
+  let held = '';
+  let last = '\n';
+  for await (const text of texts) {
+    const fresh = (last === '\r' ? text.replace(/^\n/, '') : text).replace(/\r\n?/g, '\n');
+    // Only what is new is searched, or an event in many pieces would take quadratic time.
+    const endsEvent = fresh.includes('\n\n') || (fresh.startsWith('\n') && /[\r\n]/.test(last));
+    last = text.at(-1) ?? last;
+    held = bounded(held + fresh);
+    if (!endsEvent) continue;
+    const events = held.split('\n\n');
+    held = events.pop() ?? '';
+    yield Buffer.from(events.map((event) => `${filterEvent(event, isListed)}\n\n`).join(''));
   }
-  return { ...reply, headers: without(reply.headers, 'content-length', 'etag'), body: filtered() };
+  yield Buffer.from(held);
+}
+
+function bounded(text: string): string {
+  if (text.length <= MAX_MESSAGE_BYTES) return text;
+  throw new Refusal('unscannable_reply', `The list of tools exceeds ${MAX_MESSAGE_BYTES} bytes.`);
 }
 
 function filterEvent(event: string, isListed: IsListed): string {
-  const lines = event.split(/\r\n|\r|\n/);
+  const lines = event.split('\n');
   const data = lines.filter((line) => line.startsWith('data:'));
   const text = filterMessages(data.map((line) => line.slice('data:'.length)).join('\n'), isListed);
   return text === undefined
@@ -55,6 +70,7 @@ function filterMessages(text: string, isListed: IsListed): string | undefined {
   const results = messages.flatMap((message) =>
     Array.isArray(message?.result?.tools) ? (message.result as { tools: ({ name?: unknown } | null)[] }) : [],
   );
-  for (const result of results) result.tools = result.tools.filter((tool) => isListed(String(tool?.name)));
+  for (const result of results)
+    result.tools = result.tools.filter((tool) => typeof tool?.name === 'string' && isListed(tool.name));
   return results.length > 0 ? JSON.stringify(parsed) : undefined;
 }
