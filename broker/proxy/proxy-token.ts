@@ -5,6 +5,9 @@ import { type Header, valuesOf } from '../credentials/message.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
+const HTTP_START = /^[A-Z]/;
+const HEAD_END = /\n\r?\n/;
+
 export function checkProxyToken(headers: readonly Header[], token: string): void {
   const shown = tokenIn(valuesOf(headers, 'proxy-authorization')[0]);
   if (timingSafeEqual(hash('sha256', shown, 'buffer'), hash('sha256', token, 'buffer'))) return;
@@ -18,14 +21,16 @@ export function peekSignedToken(socket: Socket): Promise<string | undefined> {
     const settle = (): void => {
       clearTimeout(timer);
       socket.off('data', onData).off('close', settle).pause().unshift(Buffer.from(head, 'latin1'));
-      const token = tokenIn(/^proxy-authorization:[ \t]*(.*)/im.exec(head.split('\r\n\r\n', 1).join())?.[1]);
+      // What else came with the first head depends on how the bytes were cut, and must not count.
+      const fields = HTTP_START.test(head) ? head.slice(0, MAX_HEAD_BYTES).split(HEAD_END, 1).join() : '';
+      const token = tokenIn(/^proxy-authorization:[ \t]*(.*)/im.exec(fields)?.[1]);
       resolve(token.includes('.') ? token : undefined);
     };
     const onData = (chunk: Buffer): void => {
       const from = Math.max(0, head.length - 2);
       head += chunk.toString('latin1');
       // What is not HTTP goes to the parser at once, to be refused.
-      if (!/^[A-Z]/.test(head) || /\n\r?\n/.test(head.slice(from)) || head.length > MAX_HEAD_BYTES) settle();
+      if (!HTTP_START.test(head) || HEAD_END.test(head.slice(from)) || head.length > MAX_HEAD_BYTES) settle();
     };
     const timer = setTimeout(settle, HANDSHAKE_TIMEOUT_MS);
     socket.on('data', onData).once('close', settle).resume();
