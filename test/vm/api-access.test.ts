@@ -52,7 +52,7 @@ const MAY = {
   approver: /\/v1\/approvals/,
   auditor:
     /^GET \/v1\/(audit(?!\/verify)|policies|secrets|tokens|templates|sandboxes(\/\{id\}(\/checkpoints|\/policy|\/grants)?)?$)|\/explain$/,
-  admin: /^\S+ \/v1\/(?!shutdown|console|audit\/verify)/,
+  admin: /^\S+ \/v1\/(?!shutdown|console|nodes|audit\/verify)/,
 };
 const PUBLIC = ['GET /openapi.json', 'GET /healthz'];
 
