@@ -1,0 +1,56 @@
+// What Outkey reads back from its own home.
+import assert from 'node:assert/strict';
+import { generateKeyPairSync, hash } from 'node:crypto';
+import fc from 'fast-check';
+import { sign } from '../../broker/audit/checkpoint.ts';
+import { verify } from '../../broker/audit/verify.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import { Damage, parseManifest } from '../../orchestrator/snapshots/manifest.ts';
+import { fuzz, mutated, outcomeOf, reshaped } from './fuzz.ts';
+
+const layer = (id) => ({ id, key: 'a2V5', disk: 1, memory: 2 });
+const MANIFEST = {
+  ...{ version: 1, id: 'snap-b', tenant: 'default', parent: 'snap-a', createdAt: '2030-01-01T00:00:00.000Z' },
+  ...{ template: 't', templateBoot: 'b', image: 'i', vmm: { name: 'qemu', version: '1', cpu: 'c' } },
+  ...{ memoryBase: 'template', layers: [layer('snap-b'), layer('snap-a')] },
+};
+const manifest = reshaped([MANIFEST], ['../snap-a', 'snap-a\n', 2]);
+
+fuzz(
+  "a manifest is the expected snapshot's and names nothing outside its shelf, or is refused",
+  2000,
+  { text: fc.oneof(manifest, mutated(manifest, ['"', '../', '\\u002f', '-', 'e9', '"id":"a",'])) },
+  async ({ text }) => {
+    const { value, error } = await outcomeOf(() => parseManifest(text, MANIFEST), Damage, OutkeyError);
+    if (error) return assert.ok(error.message.length < 200 && text !== JSON.stringify(MANIFEST));
+    assert.deepEqual([value.version, value.id, value.tenant], [1, 'snap-b', 'default']);
+    assert.ok(value.layers.length > 0);
+    for (const { id, disk, memory } of value.layers) {
+      assert.equal(encodeURIComponent(id).replaceAll('.', ''), id);
+      assert.ok([disk, memory].every((count) => Number.isSafeInteger(count) && count >= 0));
+    }
+  },
+);
+
+const { publicKey, privateKey } = generateKeyPairSync('ed25519');
+let [log, prev] = ['', 'chain'];
+for (const seq of [0, 1, 2]) {
+  const json = JSON.stringify({ v: 1, seq, prev, type: 'start', path: '/a' });
+  prev = hash('sha256', json);
+  log += `${json.slice(0, -1)},"hash":"${prev}"}\n`;
+}
+const head = { chain: 'chain', number: 1, records: 3, hash: prev, state: 'closed' };
+const checkpoint = await sign(head, { privateKey });
+
+fuzz(
+  'any change to a closed audit chain is found',
+  300,
+  { text: mutated([log], log.split(/(?<=\n)/)) },
+  async ({ text }) => {
+    const lines = text
+      .split(/(?<=\n)/)
+      .map((line) => ({ text: line.replace(/\n$/, ''), isTorn: !line.endsWith('\n') }));
+    const { problems } = await verify([{ id: 'chain', checkpoint, lines }], publicKey, 1);
+    assert.equal(problems.length === 0, text === log);
+  },
+);
