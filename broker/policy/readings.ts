@@ -14,6 +14,9 @@ const REWRITES: readonly ((path: string) => string)[] = [
   // A decoded path that is parsed again, or handed to C, ends early.
   // oxlint-disable-next-line no-control-regex
   (path) => path.replace(/[\0?#].*/s, ''),
+  // A URL parser drops tabs, line breaks and padding at the end, which can leave a dot segment.
+  // oxlint-disable-next-line no-control-regex
+  (path) => path.replace(/[\t\n\r]/g, '').replace(/(?<![\0- ])[\0- ]+$/, ''),
   resolveDotSegments,
 ];
 

@@ -11,7 +11,7 @@ import { compile } from '../support/random-policies.ts';
 import { fuzz, mutated, outcomeOf } from './fuzz.ts';
 
 const PATH_WORDS =
-  '/ // . .. /.. /../ \\ ; ;x ? # % %2e %2E%2e %2f %5c %25 %252e %00 %20 %3b %3f %61 admin ADMIN'.split(' ');
+  '/ // . .. /.. /../ \\ ; ;x ? # % %2e %2E%2e %2f %5c %25 %252e %00 %09 %0a %20 %3b %3f %61 admin ADMIN'.split(' ');
 const HOST_WORDS = ['.', ':', '@', ':443', ':0', '[', ']', '::', '0x', '0', 'xn--', '%2e', '-', '_', '/'];
 const HOSTS = ['api.example.test', 'API.example.test.:443', '192.0.2.1', '[2001:db8::1]:443', 'xn--bcher-kva.test'];
 

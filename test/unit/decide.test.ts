@@ -80,6 +80,12 @@ test('a credential beats none, but does not follow a path out of its rule', () =
   expect(judge(rules, 'GET https://a.test/v1/../echo').verdict).toBe('deny');
 });
 
+test.each(['..%20', '%2e%2e%1f', '.%09./x', '.%0d%0a./x'])('a URL parser would read /v1/%s as outside /v1', (tail) => {
+  const rules = [{ allow: 'https://a.test/v1/**' }];
+  expect(judge(rules, `GET https://a.test/v1/${tail}`).verdict).toBe('deny');
+  expect(judge(rules, `GET https://a.test/v1/a${tail}`).verdict).toBe('allow');
+});
+
 test('a policy without rules denies everything', () => {
   expect(judge([], 'GET https://a.test/')).toMatchObject({ verdict: 'deny', rule: null });
 });
