@@ -22,6 +22,8 @@ export class Scrubber implements BodyScrubber {
   #forms: readonly Form[];
   readonly #reach: number;
   #held: Buffer = NOTHING;
+  /** How much of what is held has been replaced already. It stays, since another secret may start inside it. */
+  #replaced = 0;
 
   constructor(echoes: readonly Echoes[]) {
     // Of two that start at one place, the longer wins.
@@ -60,30 +62,37 @@ export class Scrubber implements BodyScrubber {
     const bytes = this.#held.length > 0 ? Buffer.concat([this.#held, chunk]) : chunk;
     const tailStart = Math.max(0, bytes.length - this.#reach);
     const lastControl = bytes.subarray(tailStart).findLastIndex((byte) => byte < 0x20 || byte === 0x7f);
-    const { output, consumed } = this.#replace(bytes, tailStart + lastControl + 1);
-    this.#held = bytes.subarray(consumed);
+    const limit = tailStart + lastControl + 1;
+    const { output, consumed } = this.#replace(bytes, limit, this.#replaced);
+    this.#held = bytes.subarray(limit);
+    this.#replaced = consumed - limit;
     return output;
   }
 
   end(): Buffer {
-    const rest = this.whole(this.#held);
+    const { output } = this.#replace(this.#held, this.#held.length, this.#replaced);
     this.#held = NOTHING;
-    return rest;
+    this.#replaced = 0;
+    return output;
   }
 
-  /** Replaces each needle that starts before `limit`, and consumes at least that far. */
-  #replace(bytes: Buffer, limit: number): { output: Buffer; consumed: number } {
+  /** Replaces each needle that starts before `limit` and ends after `from`, and consumes at least that far. */
+  #replace(bytes: Buffer, limit: number, from = 0): { output: Buffer; consumed: number } {
     const cursors = this.#forms.map((form) => ({ form, at: bytes.indexOf(form.needle) }));
     const parts: Buffer[] = [];
-    let position = 0;
+    let position = from;
     for (;;) {
       let first: (typeof cursors)[number] | undefined;
       for (const cursor of cursors) {
-        if (cursor.at !== -1 && cursor.at < position) cursor.at = bytes.indexOf(cursor.form.needle, position);
+        const { needle } = cursor.form;
+        const earliest = position - needle.length + 1;
+        if (cursor.at !== -1 && cursor.at < earliest) cursor.at = bytes.indexOf(needle, earliest);
         if (cursor.at !== -1 && cursor.at < (first?.at ?? limit)) first = cursor;
       }
       if (!first) break;
-      parts.push(bytes.subarray(position, first.at), first.form.replacement);
+      // Of two that overlap, the second's rest would be nearly all of a secret.
+      const overlap = Math.max(0, position - first.at);
+      parts.push(bytes.subarray(position, first.at), first.form.replacement.subarray(overlap));
       position = first.at + first.form.needle.length;
       this.count += 1;
     }

@@ -15,7 +15,8 @@ import { Secret } from '../../core/secret.ts';
 import { bytesOf, chunkSizes, chunksOf, fuzz, mutated, outcomeOf, reshaped } from './fuzz.ts';
 
 const KEY = 'sk_live_Zx81/mQ+v7';
-const PLACEHOLDER = 'PLACEHOLDER';
+/** In no spelling does it start or end as a secret here can, so it never completes one. */
+const PLACEHOLDER = 'STANDS_FOR';
 const latin1 = (text) => Buffer.from(text).toString('latin1');
 
 function echoes(value, slot = { kind: 'bearer' }) {
@@ -30,11 +31,13 @@ function through(scrubber, chunks) {
 /** Tries every spelling at every place. */
 function scrubSlowly(text, forms) {
   const longestFirst = forms.toSorted((a, b) => b.text.length - a.text.length);
-  let output = '';
-  for (let at = 0; at < text.length;) {
+  let [output, done] = ['', 0];
+  for (let at = 0; at < text.length; at++) {
     const form = longestFirst.find((each) => text.startsWith(each.text, at));
-    output += form?.replacement.toString('latin1') ?? text[at];
-    at += form?.text.length ?? 1;
+    const end = at + (form?.text.length ?? 1);
+    if (end <= done) continue;
+    output += form?.replacement.toString('latin1', done - at) ?? text[at];
+    done = end;
   }
   return output;
 }

@@ -13,7 +13,7 @@ function echoes(value: string, inject: object = { kind: 'bearer' }) {
 }
 
 test('however a body is cut, the result is that of replacing in the whole', () => {
-  const secret = 'abaab';
+  const secret = 'aabab';
   const body = fc.array(fc.constantFrom(secret, 'a', 'ab', 'b', '\n', 'x'.repeat(30)), { size: 'medium' });
   const property = fc.property(body, fc.integer({ min: 1, max: 90 }), (parts, step) => {
     const text = parts.join('');
@@ -64,6 +64,14 @@ test.each([
 ])('a secret is found as %s escapes it', (_, echo) => {
   const scrubber = new Scrubber([echoes("a+b/c=d&e'é")]);
   expect(`${scrubber.push(Buffer.from(`[${echo}]`))}${scrubber.end()}`).toBe(`[${PH}]`);
+});
+
+test.each([1, 7, 999])('of two secrets that overlap, nothing is left, in pieces of %i', (step) => {
+  const text = `[admin-key-of-another]${'.'.repeat(200)}`;
+  const scrubber = new Scrubber([echoes('admin'), echoes('n-key-of-another')]);
+  let output = '';
+  for (let at = 0; at < text.length; at += step) output += scrubber.push(Buffer.from(text.slice(at, at + step)));
+  expect(output + scrubber.end()).toBe(`[${PH}${PH.slice(1)}]${'.'.repeat(200)}`);
 });
 
 test('of two secrets that start alike, the longer is replaced whole', () => {
