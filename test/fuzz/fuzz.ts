@@ -11,6 +11,7 @@ const SEED = Number(process.env.OUTKEY_FUZZ_SEED ?? (MILLISECONDS ? randomInt(2 
 /** `inputs` is a record of arbitraries, and `check` gets a record of their values. */
 export function fuzz(title, numRuns, inputs, check) {
   const property = fc.asyncProperty(fc.record(inputs), async (values) => void (await check(values)));
+  // oxlint-disable-next-line vitest/expect-expect
   test(`${title} (seed ${SEED})`, { timeout: MILLISECONDS + 180_000 }, async () => {
     const end = Date.now() + MILLISECONDS;
     let batches = 0;
