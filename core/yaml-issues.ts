@@ -39,7 +39,7 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[]): Problem {
       return { path, message: `${subject} must be ${noun}.`, fix };
     }
     case 'invalid_value': {
-      const fix = suggest(String(issue.input), issue.values.map(String));
+      const fix = suggest(typeof issue.input === 'object' ? '' : String(issue.input), issue.values.map(String));
       return { path, message: `${subject} has a value that this Outkey does not know.`, fix };
     }
     case 'invalid_key':

@@ -16,6 +16,10 @@ const home = createTestHome();
 
 afterAll(() => home.remove());
 
+test('a mapping that cannot be turned into text is refused like any other wrong value', () => {
+  expect(() => parsePolicy(CLEAN.replace('version: 1', 'version: { toString: 0 }'), 'p.yaml')).toThrow(/^p.yaml:1: /);
+});
+
 function meaningOf(content: string | Buffer) {
   const { name, credentials, rules } = parsePolicy(readPolicyFile(home.write('p.yaml', content)), 'p.yaml');
   return { name, credentials, rules: rules.map(({ pattern, credential }) => ({ pattern, credential })) };

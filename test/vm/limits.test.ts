@@ -7,7 +7,7 @@ import { useWorld } from '../support/use-world.ts';
 
 const world = useWorld({
   pool: { size: 1 },
-  capacity: { sandboxes: 3, memoryMiB: 2048 },
+  capacity: { sandboxes: 3, memoryMiB: 2048, kept: 20 },
   sandbox: { memoryMiB: 256, diskMiB: 256 },
 });
 const warm = () => eventually(async () => expect((await world.api.call('GET', '/healthz')).warm).toBe(1));
@@ -59,6 +59,14 @@ test('past capacity, a create, a branch and a resume are refused with no VM star
   await expect(world.post(first, 'resume')).rejects.toMatchObject({ code: 'at_capacity' });
   await world.cli(['rm', child]);
   expect(await world.sh(first, 'echo back')).toBe('back');
+});
+
+test('paused branches count against what a host may keep', async () => {
+  const id = await world.create();
+  await world.post(id, 'branch', { count: 19, paused: true });
+  for (const more of [() => world.post(id, 'branch', { paused: true }), () => world.create()])
+    await expect(more()).rejects.toThrow(/may keep 20 sandboxes/);
+  expect(await world.list()).toHaveLength(20);
 });
 
 test('a guest that uses up its disk, memory and processes harms only its own commands', async () => {
