@@ -82,7 +82,8 @@ export async function verify(chains: Iterable<Chain>, publicKey: KeyObject, expe
     const latest = chain.latest ? await readSigned(chain.latest, publicKey, checkpointSchema) : undefined;
     const unsent = (latest?.records ?? 0) - (checkpoint?.records ?? 0);
     if (unsent > 0) say('notices', `${unsent} more signed record(s) are so far only on the node that wrote them.`);
-    result.chains += 1;
+    // A spare that no writer has taken is nothing to count.
+    if (chain.lines || checkpoint?.records !== 0) result.chains += 1;
   }
   if (highest > numbers.size + unvouched) {
     const first = Array.from({ length: numbers.size + 1 }, (_, index) => index + 1).find(

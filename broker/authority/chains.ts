@@ -2,6 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { chmodSync, closeSync, mkdirSync, openSync, rmSync, statSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { SelectQueryBuilder } from 'kysely';
 import { exclusively } from '../../core/database.ts';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { syncFolder } from '../../core/files.ts';
@@ -10,10 +11,13 @@ import { type AuditKeys, type Checkpoint, checkpointSchema, keysFrom, readSigned
 import { chainsIn, fileOf } from '../audit/files.ts';
 import { chainsOf, type Registered, verify } from '../audit/verify.ts';
 import type { Head } from '../audit/writer.ts';
-import type { Store } from './tables.ts';
+import type { Store, Tables } from './tables.ts';
 
 /** A broker must start while the KMS is down. Its chain is then signed once the KMS is back. */
 const KEY_WAIT_MS = 3000;
+/** Enough for a daemon with four workers to start several times in one outage. */
+const SPARES = 32;
+const LOCK = ['audit chains'];
 
 export interface ChainId {
   readonly chain: string;
@@ -28,7 +32,6 @@ export class Chains {
   readonly #archive: AuditArchive | undefined;
   readonly #seed: () => Promise<Buffer>;
   #keys: Promise<AuditKeys> | undefined;
-  #hasUnsigned = false;
 
   constructor(store: Store, folder: string, seed: () => Promise<Buffer>, archive?: AuditArchive) {
     this.#store = store;
@@ -54,34 +57,31 @@ export class Chains {
       this.keys().catch(() => undefined),
       sleep(KEY_WAIT_MS, undefined, { ref: false }),
     ]);
-    const opened_at = new Date().toISOString();
-    const chain = `${opened_at.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
-    const id = await exclusively(this.#store, ['audit chains'], async (tx) => {
-      const { last } = await tx
-        .selectFrom('audit_chains')
-        .select(({ fn }) => fn.max('number').as('last'))
-        .executeTakeFirstOrThrow();
-      const number = (last ?? 0) + 1;
-      if (keys) await vouchForNewest(tx, keys);
-      else this.#hasUnsigned = true;
-      const checkpoint = keys ? await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys) : null;
-      const inFleet = this.#archive && { writer: this.writer, archived_checkpoint: checkpoint };
-      await tx
-        .insertInto('audit_chains')
-        .values({ id: chain, number, opened_at, checkpoint, ...inFleet })
-        .execute();
-      return { chain, number };
-    });
-    this.#createFile(chain);
+    const id = await exclusively(
+      this.#store,
+      LOCK,
+      async (tx) => (keys ? undefined : await this.#takeSpare(tx)) ?? this.#enter(tx, keys),
+    );
+    this.#createFile(id.chain);
     this.hasRegistered = true;
     return id;
   }
 
-  async sign(id: ChainId, { records, hash }: Omit<Head, 'bytes'>, state: Checkpoint['state']): Promise<void> {
+  /**
+   * Signs a few empty chains ahead, for writers that start while the KMS is down and are killed before it is back. To sign
+   * their chains afterwards would also sign any whose checkpoint someone had removed.
+   */
+  async keepSpares(): Promise<void> {
+    if ((await this.#spares(this.#store).execute()).length >= SPARES) return;
     const keys = await this.keys();
-    if (this.#hasUnsigned) await exclusively(this.#store, ['audit chains'], (tx) => vouchForNewest(tx, keys));
-    this.#hasUnsigned = false;
-    const checkpoint = await sign({ ...id, records, hash, state }, keys);
+    await exclusively(this.#store, LOCK, async (tx) => {
+      for (let count = (await this.#spares(tx).execute()).length; count < SPARES; count++)
+        await this.#enter(tx, keys, { is_spare: 1 });
+    });
+  }
+
+  async sign(id: ChainId, { records, hash }: Omit<Head, 'bytes'>, state: Checkpoint['state']): Promise<void> {
+    const checkpoint = await sign({ ...id, records, hash, state }, await this.keys());
     const save = (store: Store): Promise<unknown> =>
       store.updateTable('audit_chains').set({ checkpoint }).where('id', '=', id.chain).execute();
     if (state !== 'retired') return void (await save(this.#store));
@@ -127,6 +127,34 @@ export class Chains {
     return suspect;
   }
 
+  async #enter(tx: Store, keys: AuditKeys | undefined, more: { is_spare?: number } = {}): Promise<ChainId> {
+    const opened_at = new Date().toISOString();
+    const chain = `${opened_at.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
+    const { last } = await tx
+      .selectFrom('audit_chains')
+      .select(({ fn }) => fn.max('number').as('last'))
+      .executeTakeFirstOrThrow();
+    const number = (last ?? 0) + 1;
+    const checkpoint = keys ? await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys) : null;
+    const inFleet = this.#archive && { writer: this.writer, archived_checkpoint: checkpoint };
+    await tx
+      .insertInto('audit_chains')
+      .values({ id: chain, number, opened_at, checkpoint, ...inFleet, ...more })
+      .execute();
+    return { chain, number };
+  }
+
+  #spares(store: Store): SelectQueryBuilder<Tables, 'audit_chains', ChainId> {
+    const spares = store.selectFrom('audit_chains').select(['id as chain', 'number']).where('is_spare', '=', 1);
+    return (this.writer === null ? spares : spares.where('writer', '=', this.writer)).orderBy('number');
+  }
+
+  async #takeSpare(tx: Store): Promise<ChainId | undefined> {
+    const spare = await this.#spares(tx).executeTakeFirst();
+    if (spare) await tx.updateTable('audit_chains').set({ is_spare: 0 }).where('id', '=', spare.chain).execute();
+    return spare;
+  }
+
   #registered(): Promise<Registered[]> {
     return this.#store.selectFrom('audit_chains').select(['id', 'checkpoint']).orderBy('number').execute();
   }
@@ -142,27 +170,5 @@ export class Chains {
       const message = `Cannot start an audit log in ${this.folder}: ${messageOf(cause)}.`;
       throw new OutkeyError('audit_unavailable', message, 'Make it a folder that you can write.', { cause });
     }
-  }
-}
-
-/**
- * Signs that the chains which began while the KMS was down exist, for those whose writers were killed before it was back.
- * Only past the last signed one, or removing any old chain's checkpoint would get it a blank one.
- */
-async function vouchForNewest(tx: Store, keys: AuditKeys): Promise<void> {
-  const signed = tx.selectFrom('audit_chains').select('number').where('checkpoint', 'is not', null);
-  const last = await signed.orderBy('number', 'desc').limit(1).executeTakeFirst();
-  const newer = tx
-    .selectFrom('audit_chains')
-    .select(['id', 'number', 'writer'])
-    .where('number', '>', last?.number ?? 0);
-  for (const { id: chain, number, writer } of await newer.execute()) {
-    const checkpoint = await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys);
-    await tx
-      .updateTable('audit_chains')
-      .set({ checkpoint, ...(writer !== null && { archived_checkpoint: checkpoint }) })
-      .where('id', '=', chain)
-      .where('checkpoint', 'is', null)
-      .execute();
   }
 }

@@ -58,6 +58,8 @@ export interface Tables {
     opened_at: string;
     checkpoint: string | null;
     shipped_bytes: Generated<number>;
+    /** 1 while it waits, signed and without a file, for a writer that starts during a KMS outage. */
+    is_spare: Generated<number>;
     /** In a fleet: the id of the home that has its file, and how much of it the bucket has. */
     writer: string | null;
     archive: Generated<'open' | 'closed' | 'retired'>;
@@ -174,6 +176,10 @@ const MIGRATIONS: readonly Migration[] = [
       chain text not null, end_byte bigint not null, name text not null, primary key (chain, end_byte))`,
     `create table discarded_objects (name text primary key, due text not null)`,
     `create index discarded_objects_due on discarded_objects (due)`,
+  ),
+  statements(
+    `alter table audit_chains add column is_spare integer not null default 0`,
+    `create index audit_chains_spare on audit_chains (is_spare)`,
   ),
 ];
 

@@ -98,21 +98,25 @@ test('a torn last line after a crash is told apart from tampering', async () => 
   );
 });
 
-test.each(['starts a chain', 'signs its own'])(
-  'a writer that lived and died in a KMS outage is vouched for by the next that %s',
-  async (how) => {
-    const open = async () => (await Authority.open({ home, config: loadConfig(home), database })).journal.chains;
-    renameSync(home.masterKey, `${home.masterKey}.away`);
-    const [killed, survivor] = [await open(), await open()];
-    ids.push((await killed.register()).chain);
-    const own = how === 'signs its own' && (await survivor.register());
-    renameSync(`${home.masterKey}.away`, home.masterKey);
-    await database.updateTable('audit_chains').set({ checkpoint: null }).where('id', '=', ids[1]).execute();
-    await (own ? survivor.sign(own, { records: 0, hash: own.chain }, 'open') : survivor.register());
-    // The older chain, whose checkpoint was removed, gets none.
-    expect(await remarks()).toMatch(/^1:null It has no checkpoint[^\n]*$/);
-  },
-);
+test('a writer that lives and dies in a KMS outage gets a chain that was signed ahead', async () => {
+  await chains.keepSpares();
+  renameSync(home.masterKey, `${home.masterKey}.away`);
+  const { journal } = await Authority.open({ home, config: loadConfig(home), database });
+  const [first, second] = [await journal.chains.register(), await journal.chains.register()];
+  ids.push(first.chain);
+  const writer = new AuditWriter(home.audit, first.chain);
+  writer.append({ tenant: 'default' }, { type: 'dns', requestId: 'r', host: 'h' });
+  writer.close();
+  expect([first.number, second.number, await remarks()]).toEqual([4, 5, '']);
+  expect(await remarks('notices')).toContain('3:1 The last 1 record(s) are not signed');
+});
+
+test('no later writer signs for chains whose checkpoints were removed', async () => {
+  await database.updateTable('audit_chains').set({ checkpoint: null }).execute();
+  await chains.register();
+  await chains.keepSpares();
+  expect((await remarks()).match(/It has no checkpoint/g)).toHaveLength(3);
+});
 
 test('retention keeps a chain that does not verify', async () => {
   edit(1, (lines) => lines.slice(1));
