@@ -4,6 +4,8 @@ import { defineConfig } from 'vitest/config';
 export const LONG = [
   'test/vm/!(main-job|secrecy|isolation|branch|protocols).test.ts',
   'test/integration/{ca-import,company-network,key-rotation,kms,revocation,sigv4,sources}.test.ts',
+  // Debian 12's git can hang by itself in a large push over HTTP/2.
+  'test/integration/git.test.ts',
 ];
 
 export default defineConfig({

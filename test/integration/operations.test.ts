@@ -82,6 +82,8 @@ test('P1: under a read-only rule, clone and fetch pass, and a push prints the re
 
 test('H2: the ref rule applies to a 5 MiB push, and git says which ref was refused', async () => {
   const git = await cloneAndCommit('app', 5 * 2 ** 20);
+  // Over HTTP/2, Debian 12's git hangs now and then at the end of a large push. See docs/clients.md.
+  await git('config', 'http.version', 'HTTP/1.1');
   const refused = await git('push', 'origin', 'HEAD:agent/fix', 'HEAD:main');
   expect(refused.stderr).toMatch(
     /\[remote rejected\] HEAD -> main \(Outkey: No rule .* allows git push refs\/heads\/main/,
