@@ -13,10 +13,16 @@ export function filterTools(reply: Reply, isListed: IsListed): Reply {
   return { ...reply, headers: without(reply.headers, 'content-length', 'etag'), body };
 }
 
-/** Without a byte order mark, which clients skip. */
+/** Without byte order marks. Clients skip one, so a second would become the first. */
 async function* textOf(body: AsyncIterable<Buffer>): AsyncGenerator<string> {
   const decoder = new TextDecoder();
-  for await (const chunk of body) yield decoder.decode(chunk, { stream: true });
+  let isStart = true;
+  for await (const chunk of body) {
+    const decoded = decoder.decode(chunk, { stream: true });
+    const text: string = isStart ? decoded.replace(/^\uFEFF+/, '') : decoded;
+    isStart &&= text === '';
+    yield text;
+  }
   yield decoder.decode();
 }
 

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { parse } from 'graphql';
+import { expect, test } from 'vitest';
 import { fromRawHeaders } from '../../broker/credentials/message.ts';
 import { decide } from '../../broker/policy/decide.ts';
 import { Unreadable } from '../../broker/policy/fields.ts';
@@ -62,6 +63,17 @@ const json = (...documents) => fc.oneof(reshaped(documents), mutated(reshaped(do
 const itemsOf = (body) => [JSON.parse(bytesOf(body).toString())].flat();
 const call = (name) => ({ jsonrpc: '2.0', id: 1, method: 'tools/call', params: { name, arguments: { q: 'remove' } } });
 const DOCUMENTS = ['query A { a ...F } fragment F on Q { b }', '{ a } # mutation { b }', '{ a(t: "} mutation { b") }'];
+
+test('an undamaged sample of each kind is allowed, so that the targets below have something to check', () => {
+  expect([
+    isAllowed('/graphql', 'json', JSON.stringify({ query: DOCUMENTS[0] })),
+    isAllowed('/mcp', 'json', JSON.stringify(call('search'))),
+    isAllowed('/pay', 'json', '{"order":{"amount":4}}'),
+    isAllowed('/pay', 'x-www-form-urlencoded', 'order[amount]=4&count=900'),
+    isAllowed('/', 'x-www-form-urlencoded', 'Action=GetUser&Name=DeleteUser'),
+    isAllowed('/bucket/key', 'xml', undefined, { method: 'GET', host: 's3.test', query: 'x-id=GetObject' }),
+  ]).not.toContain(false);
+});
 
 fuzz(
   'no GraphQL mutation passes for a query',

@@ -48,11 +48,11 @@ export function injectFaults(run, load) {
     const filler = join(world.home.root, 'filler');
     const { bavail, bsize } = statfsSync(world.home.root);
     const leftMiB = run.pick([0, 0, 8, 40]);
-    spawnSync('fallocate', ['-l', `${bavail * bsize - (leftMiB + 1) * MIB}`, filler]);
+    const { status } = spawnSync('fallocate', ['-l', `${bavail * bsize - (leftMiB + 1) * MIB}`, filler]);
     if (leftMiB === 0) spawnSync('dd', ['if=/dev/zero', `of=${filler}.rest`, 'bs=4K']);
     await run.rest(5, 25);
     for (const path of [filler, `${filler}.rest`]) rmSync(path, { force: true });
-    return true;
+    return status === 0;
   }
 
   return Promise.all([

@@ -61,8 +61,10 @@ export class Guest {
 
   async callOut() {
     const url = `https://api.example.test/v1/${++lastValue}`;
-    const script = `curl -sim 60 '${url}/[1-${this.run.between(1, 40)}]' >replies; curl -sm 60 -X DELETE ${url}; head -c 2M /dev/urandom >/dev/shm/dirty`;
-    await this.run.call('requests', 'POST', `${this.path}/exec`, { command: ['bash', '-c', script] });
+    const script = `curl -sim 60 '${url}/[1-${this.run.between(1, 40)}]' | tee replies; curl -sm 60 -X DELETE ${url}; head -c 2M /dev/urandom >/dev/shm/dirty`;
+    const { reply } = await this.run.call('requests', 'POST', `${this.path}/exec`, { command: ['bash', '-c', script] });
+    if (reply?.stdout.includes(this.run.world.secret)) this.run.violate(`${this.id} was given the secret`);
+    if (reply?.stdout.includes('x-echo: Bearer ')) this.run.count('echoes checked');
   }
 
   /** For a pause, a checkpoint or a branch. */

@@ -77,7 +77,7 @@ export class Load {
       this.version = (await run.call('secret', 'PUT', '/v1/secrets/api-key', { value })).reply?.version ?? this.version;
       const text = `${POLICY}  - deny: https://api.example.test/${this.secrets.length}\n`;
       const { reply } = await run.call('policy', 'POST', '/v1/policies', { text });
-      this.policies = [...(reply ? [] : (this.policies ?? [])), text];
+      this.policies = [...(reply ? [] : (this.policies ?? [POLICY])), text];
       await run.rest(20, 60);
       await this.checkSettings();
     });
@@ -85,9 +85,10 @@ export class Load {
 
   async checkSettings() {
     const { run } = this;
-    const [secret] = (await run.call('settings', 'GET', '/v1/secrets')).reply?.secrets ?? [];
-    if (secret?.version < this.version) run.violate(`the secret is at ${secret.version}, not ${this.version}`);
-    const { reply } = await run.call('settings', 'GET', '/v1/policies/agent');
+    const { secrets } = (await run.call('settings', 'GET', '/v1/secrets')).reply ?? {};
+    if (secrets && !(secrets[0]?.version >= (this.version ?? 1))) run.violate(`the secret is not at ${this.version}`);
+    const { reply, error } = await run.call('settings', 'GET', '/v1/policies/agent');
+    if (error?.code === 'not_found') run.violate('the policy is gone');
     if (reply && !this.policies.includes(reply.text)) run.violate('the policy is an earlier one');
   }
 }

@@ -82,6 +82,20 @@ test(`${minutes} minutes of faults lose nothing, leak nothing and leave a whole 
   });
   for (const name of Object.keys(run.counts).sort()) process.stderr.write(`${run.counts[name]}\t${name}\n`);
   expect.soft(run.violations).toEqual([]);
+  const operations = [
+    'create',
+    'write',
+    'pause',
+    'resume',
+    'checkpoints',
+    'rollback',
+    'branch',
+    'delete',
+    'secret',
+    'policy',
+  ];
+  const wanted = [...operations.map((name) => `${name}: acknowledged`), 'states checked', 'echoes checked'];
+  expect.soft(wanted.filter((name) => !run.counts[name])).toEqual([]);
   expect.soft(strangers.filter(({ id }) => load.removed.has(id))).toEqual([]);
   expect.soft(strangers.length).toBeLessThanOrEqual(load.unheard);
   expect.soft(Object.keys(run.counts).filter((name) => name.startsWith('fault: '))).toHaveLength(5);

@@ -22,6 +22,7 @@ test.for(['\n\n', '\r\r', '\r\n\r\n', '\n\r\n', '\r\n\n', '\n\r', '\r\r\n'])(
 test('a byte order mark hides no list', async () => {
   expect(await filtered('text/event-stream', `\ufeffdata: ${BOTH}\n\n`)).toBe(`data: ${ONE}\n\n`);
   expect(await filtered('application/json', `\ufeff${BOTH}`)).toBe(ONE);
+  expect(await filtered('application/json', `\ufeff\ufeff${BOTH}`)).toBe(ONE);
 });
 
 test('a tool whose name is not text is left out', async () => {
