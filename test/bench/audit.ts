@@ -1,4 +1,4 @@
-// Queries, verification and export, on a log of a million entries beside one of a tenth as many.
+// Queries, verification, export and replay, on a log of a million entries beside one of a tenth as many.
 import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
@@ -16,6 +16,10 @@ const CHAIN_ENTRIES = 50_000;
 /** Each filter finds this many, spread over the whole log. */
 const MATCHES = 200;
 const FILTERS = { sandbox: { sandbox: 'sb-wanted' }, secret: { secret: 'wanted' }, verdict: { verdict: 'deny' } };
+const POLICY = {
+  credentials: { api: { secret: 'usual', inject: 'bearer' } },
+  rules: [{ allow: 'GET https://*.example.test/v1/things/*', credential: 'api' }],
+};
 
 export async function* audit() {
   const homes = { large: createTestHome(), small: createTestHome() };
@@ -46,9 +50,10 @@ export async function* audit() {
         2,
       );
     }
-    for (const command of ['verify', 'export']) {
+    const replay = ['policy', 'replay', homes.small.write('agent.yaml', POLICY)];
+    for (const command of [['audit', 'verify'], ['audit', 'export'], replay]) {
       yield pair(
-        `${command}'s peak memory, 1,000,000 entries`,
+        `${command[1]}'s peak memory, 1,000,000 entries`,
         'MB',
         await both((size) => peakMegabytes(homes[size], command)),
       );
@@ -97,7 +102,7 @@ function append(writer, index, place) {
 }
 
 async function peakMegabytes(home, command) {
-  const child = spawn(process.execPath, [CLI, 'audit', command], {
+  const child = spawn(process.execPath, [CLI, ...command], {
     env: home.env,
     stdio: ['ignore', 'ignore', 'inherit'],
   });
@@ -107,6 +112,6 @@ async function peakMegabytes(home, command) {
     peak = Math.max(peak, (kibibytes * 1024) / 1e6);
   }, 50);
   const [code] = await once(child, 'exit').finally(() => clearInterval(timer));
-  if (code !== 0) throw new Error(`audit ${command} exited with ${code}.`);
+  if (code !== 0) throw new Error(`${command.join(' ')} exited with ${code}.`);
   return peak;
 }

@@ -33,6 +33,19 @@ const run = (rules, ...examples) =>
     .map((sent) => entryOf(compile(rules), sent));
 const drafted = (rules, ...examples) => parse(learn(run(rules, ...examples), compile(rules))).rules;
 
+test('replay and learn read the log once, as a stream', () => {
+  const [same, gone] = run([ALL], `GET ${A}/same`, `GET ${A}/gone`);
+  function* log() {
+    for (let count = 0; count < 500; count++) yield* [same, gone];
+  }
+  expect(replay(compile([ALL, { deny: `${A}/gone` }]), log())).toMatchObject({
+    unchanged: 500,
+    skipped: 0,
+    results: [{ request: `GET ${A}/gone`, count: 500 }],
+  });
+  expect(learn(log(), compile([ALL]))).toBe(learn([same, gone], compile([ALL])));
+});
+
 test('replay counts what changes, and says where it cannot tell', () => {
   const entries = run(
     [ALL],

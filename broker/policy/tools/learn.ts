@@ -20,8 +20,8 @@ const MAX_NOTE_CHARACTERS = 200;
 const MAX_UNREAD = 256;
 
 /** YAML that loads. `base` is the policy of the run: only it can say how a secret is sent, and under what conditions. */
-export function learn(entries: readonly AuditEntry[], base: Policy | undefined): string {
-  const logged = distinct(entries.flatMap((entry) => loggedOf(entry) ?? []).filter(isWanted));
+export function learn(entries: Iterable<AuditEntry>, base: Policy | undefined): string {
+  const logged = distinctRequests(entries);
   const unread = logged.filter(({ unread, verdict }) => unread && verdict !== 'deny').slice(0, MAX_UNREAD);
   const isUnread = (host: string): boolean => unread.some(({ target }) => hostsOverlap(target.host, host));
   const notes = new Set<string>();
@@ -80,9 +80,15 @@ function isWanted({ verdict, entry }: Logged): boolean {
   return entry.verdict === 'allow' && !entry.rule?.startsWith('the token endpoint of ');
 }
 
-function distinct(logged: readonly Logged[]): Logged[] {
-  const keyOf = ({ entry, ...rest }: Logged): string => JSON.stringify([rest, entry.secret]);
-  return [...groupBy(logged, keyOf).values()].map(([first]) => first);
+function distinctRequests(entries: Iterable<AuditEntry>): Logged[] {
+  const firsts = new Map<string, Logged>();
+  for (const entry of entries) {
+    const logged = loggedOf(entry);
+    if (!logged || !isWanted(logged)) continue;
+    const key = JSON.stringify({ ...logged, entry: entry.secret });
+    if (!firsts.has(key)) firsts.set(key, logged);
+  }
+  return [...firsts.values()];
 }
 
 function hostOf(url: string): string {

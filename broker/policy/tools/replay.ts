@@ -1,5 +1,4 @@
 // What a policy would make of the requests in the audit log, as far as the log can tell.
-import { groupBy } from '../../../core/group.ts';
 import type { AuditEntry } from '../../audit/entry.ts';
 import type { Contents } from '../contents.ts';
 import { type Decision, decideOn, docketFor } from '../decide.ts';
@@ -33,30 +32,37 @@ export interface Replay {
   readonly skipped: number;
 }
 
-export function replay(policy: Policy, entries: readonly AuditEntry[]): Replay {
-  const logged = entries.flatMap((entry) => loggedOf(entry) ?? []);
+/** It keeps only what it reports, so the log may be of any length. */
+export function replay(policy: Policy, entries: Iterable<AuditEntry>): Replay {
   const hopes = [hopeful(policy, 'conditions'), hopeful(policy, 'everything')];
-  const notable = logged.flatMap((each): Omit<Replayed, 'count'> | [] => {
-    const { entry, target, unread, verdict } = each;
-    const was = { verdict, rule: entry.rule ?? null, secret: entry.secret ?? null };
-    const now = unread ? ruleOnUnread(policy, each, unread) : ruleOn(policy, hopes, each);
-    // A request that was stopped after the policy passed it shows no secret.
-    const isSecretKnown = was.secret !== null || entry.error === undefined;
-    const isSame =
-      typeof now === 'string'
-        ? entry.policyHash === policy.hash
-        : now.verdict === verdict && (now.secret === was.secret || !isSecretKnown);
-    if (isSame) return [];
-    const request = unread ? `${unread} ${target.host}:${target.port}` : `${target.method} ${urlOf(target)}`;
-    const outcome = typeof now === 'string' ? { now: null, lacks: now } : { now };
-    return { request, operations: entry.operations ?? [], was, ...outcome };
-  });
-  const groups = groupBy(notable, (result) => JSON.stringify(result));
-  return {
-    results: [...groups.values()].map((group) => ({ ...group[0], count: group.length })),
-    unchanged: logged.length - notable.length,
-    skipped: entries.length - logged.length,
-  };
+  const results = new Map<string, Replayed>();
+  let [unchanged, skipped] = [0, 0];
+  for (const entry of entries) {
+    const logged = loggedOf(entry);
+    const change = logged && changeOf(policy, hopes, logged);
+    if (change) {
+      const key = JSON.stringify(change);
+      results.set(key, { ...change, count: (results.get(key)?.count ?? 0) + 1 });
+    } else if (logged) unchanged += 1;
+    else skipped += 1;
+  }
+  return { results: [...results.values()], unchanged, skipped };
+}
+
+function changeOf(policy: Policy, hopes: readonly Policy[], logged: Logged): Omit<Replayed, 'count'> | undefined {
+  const { entry, target, unread, verdict } = logged;
+  const was = { verdict, rule: entry.rule ?? null, secret: entry.secret ?? null };
+  const now = unread ? ruleOnUnread(policy, logged, unread) : ruleOn(policy, hopes, logged);
+  // A request that was stopped after the policy passed it shows no secret.
+  const isSecretKnown = was.secret !== null || entry.error === undefined;
+  const isSame =
+    typeof now === 'string'
+      ? entry.policyHash === policy.hash
+      : now.verdict === verdict && (now.secret === was.secret || !isSecretKnown);
+  if (isSame) return undefined;
+  const request = unread ? `${unread} ${target.host}:${target.port}` : `${target.method} ${urlOf(target)}`;
+  const outcome = typeof now === 'string' ? { now: null, lacks: now } : { now };
+  return { request, operations: entry.operations ?? [], was, ...outcome };
 }
 
 /** Text stands for what the log lacks. */

@@ -34,24 +34,27 @@ export function registerLogCommands(policy: Command): void {
 }
 
 /** The only place where these commands read the log. */
-async function readEntries({ sandbox, descendants }: Flags): Promise<AuditEntry[]> {
+function withEntries<Result>(
+  { sandbox, descendants }: Flags,
+  use: (entries: Iterable<AuditEntry>) => Result,
+): Promise<Result> {
   const filter = filterOf({ sandbox, descendants });
-  const entries = await withAuditLog((log) => {
+  return withAuditLog((log) => {
     mentionBranches(log, filter);
-    return [...log.entries(filter)];
+    if (log.page(filter, 'newest', 1).entries.length > 0) return use(log.entries(filter));
+    log.requireWhole();
+    throw new OutkeyError(
+      'not_found',
+      `The audit log has no entries${sandbox === undefined ? '' : ` for ${sandbox}`}.`,
+      'Run the agent first. `outkey audit query` shows what is there.',
+    );
   });
-  if (entries.length > 0) return entries;
-  throw new OutkeyError(
-    'not_found',
-    `The audit log has no entries${sandbox === undefined ? '' : ` for ${sandbox}`}.`,
-    'Run the agent first. `outkey audit query` shows what is there.',
-  );
 }
 
 async function replayLog(reference: string, { json, ...flags }: Flags): Promise<void> {
   const policy = await findPolicy(reference);
   const { replay } = await import('../../../broker/policy/tools/replay.ts');
-  const { results, unchanged, skipped } = replay(policy, await readEntries(flags));
+  const { results, unchanged, skipped } = await withEntries(flags, (entries) => replay(policy, entries));
   if (json) for (const result of results) printJson(result);
   else if (results.length > 0) printTable(['COUNT', 'REQUEST', 'WAS', 'NOW'], results.map(toRow));
   const total = (isKnown: boolean): number =>
@@ -67,7 +70,8 @@ async function replayLog(reference: string, { json, ...flags }: Flags): Promise<
 async function learnFromLog(reference: string | undefined, flags: Flags): Promise<void> {
   const base = reference === undefined ? undefined : await findPolicy(reference);
   const { learn } = await import('../../../broker/policy/tools/learn.ts');
-  for (const line of learn(await readEntries(flags), base).split('\n')) printLine(line);
+  const draft = await withEntries(flags, (entries) => learn(entries, base));
+  for (const line of draft.split('\n')) printLine(line);
 }
 
 function toRow({ count: times, request, operations, was, now, lacks }: Replayed): string[] {
