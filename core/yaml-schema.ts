@@ -19,6 +19,15 @@ export function list<Item extends z.ZodType>(item: Item, max: number): z.ZodType
   return z.preprocess((value) => (Array.isArray(value) ? value : [value ?? []].flat()), items).prefault(null);
 }
 
+/** A list that may be written as its only item, and may not be empty. */
+export function oneOrMore<Item extends z.ZodType>(
+  item: Item,
+  max: number,
+  ifEmpty: string,
+): z.ZodType<z.output<Item>[]> {
+  return z.preprocess((value) => (Array.isArray(value) ? value : [value]), z.array(item).min(1, ifEmpty).max(max));
+}
+
 export function integer(min: number, max: number): z.ZodType<number> {
   const range = `Use a whole number from ${min} to ${max}, without a unit.`;
   const unquote = (value: unknown): unknown => (typeof value === 'string' && /^\d+$/.test(value) ? +value : value);
@@ -55,6 +64,10 @@ export function chosenBy<Out>(choose: (value: unknown) => z.ZodType<Out>): z.Zod
     context.issues.push(...(result.error.issues as z.core.$ZodRawIssue[]));
     return z.NEVER;
   });
+}
+
+export function isMapping(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 export function hasKey<Key extends string>(value: unknown, key: Key): value is Record<Key, unknown> {

@@ -68,6 +68,15 @@ export class YamlSource {
     return this.#errorAt(this.#offsetOf(path), message, fix);
   }
 
+  /** Runs `step`, and reports an `OutkeyError` of it at the line of `path`. */
+  at<Result>(path: readonly PropertyKey[], step: () => Result): Result {
+    try {
+      return step();
+    } catch (error) {
+      throw error instanceof OutkeyError ? this.error({ path, message: error.message, fix: error.fix }) : error;
+    }
+  }
+
   lineOf(path: readonly PropertyKey[]): number {
     return this.#lines.linePos(this.#offsetOf(path)).line;
   }

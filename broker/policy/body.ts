@@ -1,5 +1,5 @@
 import { mediaTypeOf, type RequestHead, tokensOf, valuesOf } from '../credentials/message.ts';
-import { decodeText, parseJson, Unreadable } from './fields.ts';
+import { decodeText, parseUnambiguousJson, Unreadable } from './fields.ts';
 
 const FORM_TYPE = 'application/x-www-form-urlencoded';
 const JSON_TYPE = /^application\/([\w.-]+\+json|json|x-amz-json-1\.[01])$/;
@@ -15,7 +15,7 @@ export function readDocument(request: RequestHead): Document {
   const bytes = plainBody(request);
   if (bytes === '') return {};
   const type = mediaTypeOf(request);
-  if (JSON_TYPE.test(type)) return { json: parseJson(bytes) };
+  if (JSON_TYPE.test(type)) return { json: parseUnambiguousJson(bytes) };
   // Many servers read JSON whatever it is labelled.
   const form = type === FORM_TYPE ? decodeText(bytes) : undefined;
   if (form !== undefined && !/^\s*[[{]/.test(form)) {

@@ -1,18 +1,15 @@
 // The shape of a rule's `query`, `headers`, `body` and `arguments`.
 import { z } from 'zod';
-import { OutkeyError } from '../../core/errors.ts';
-import { chosenBy, mapping, parsedBy } from '../../core/yaml-schema.ts';
+import { chosenBy, isMapping, mapping, oneOrMore, parsedBy } from '../../core/yaml-schema.ts';
 import { isReservedHeader } from '../credentials/message.ts';
+import { invalidPolicy } from './errors.ts';
 import type { Condition, Field, Matcher } from './model.ts';
 
 const MAX_FIELDS = 64;
 const MAX_VALUES = 1000;
 
 const scalar = z.unknown().transform(parsedBy(textOf));
-const values = z.preprocess(
-  (value) => (Array.isArray(value) ? value : [value]),
-  z.array(scalar).min(1, 'List at least one value.').max(MAX_VALUES),
-);
+const values = oneOrMore(scalar, MAX_VALUES, 'List at least one value.');
 
 const bound = z.unknown().transform(parsedBy(boundOf));
 
@@ -46,7 +43,7 @@ const test = orValues(
       const matcher = { ...matcherOf(spec), not };
       if (present === undefined) return { presence: optional ? 'optional' : 'required', matcher: stated(matcher) };
       if (optional === undefined && isEmpty(matcher)) return { presence: present ? 'required' : 'absent', matcher };
-      throw invalid(
+      throw invalidPolicy(
         '"present" cannot be combined with other tests.',
         'Remove it: a field that is tested must be there, unless it is "optional".',
       );
@@ -87,13 +84,13 @@ export function conditionsOn(part: Field['part']): z.ZodType<Condition[]> {
 }
 
 function matcherOf({ equals, oneOf, glob, min, max }: Tests): Matcher {
-  if ((min ?? -Infinity) > (max ?? Infinity)) throw invalid('"min" is above "max".', 'Swap them.');
+  if ((min ?? -Infinity) > (max ?? Infinity)) throw invalidPolicy('"min" is above "max".', 'Swap them.');
   return { oneOf: (equals ?? oneOf) && [...(equals ?? []), ...(oneOf ?? [])], globs: glob, min, max };
 }
 
 function stated(matcher: Matcher): Matcher {
   if (isEmpty(matcher))
-    throw invalid('This tests nothing.', 'Give a value, a list, or one of glob, min, max, not and present.');
+    throw invalidPolicy('This tests nothing.', 'Give a value, a list, or one of glob, min, max, not and present.');
   return matcher;
 }
 
@@ -105,8 +102,9 @@ function textOf(value: unknown): string {
   if (typeof value === 'string' && value.length <= 2048) return value;
   if (typeof value === 'boolean' || Number.isSafeInteger(value)) return String(value);
   // 1.10 and 1700000000.000100 would lose their zeros.
-  if (typeof value === 'number') throw invalid('This number could be read in more than one way.', 'Put it in quotes.');
-  throw invalid(
+  if (typeof value === 'number')
+    throw invalidPolicy('This number could be read in more than one way.', 'Put it in quotes.');
+  throw invalidPolicy(
     'A value must be text of up to 2048 characters, a whole number, true or false.',
     'For a nested field, write its name with dots. For none, write { present: false }.',
   );
@@ -115,13 +113,5 @@ function textOf(value: unknown): string {
 function boundOf(value: unknown): number {
   const number = typeof value === 'string' && /^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) ? Number(value) : value;
   if (typeof number === 'number' && Number.isFinite(number)) return number;
-  throw invalid('A bound must be a number.', 'Write it like 5000 or 0.5, with no unit or separator.');
-}
-
-function isMapping(value: unknown): boolean {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_policy', message, fix);
+  throw invalidPolicy('A bound must be a number.', 'Write it like 5000 or 0.5, with no unit or separator.');
 }

@@ -1,10 +1,10 @@
 // The shape of a credential.
 import { z } from 'zod';
-import { OutkeyError } from '../../core/errors.ts';
 import { chosenBy, hasKey, list, mapping, parsedBy, section } from '../../core/yaml-schema.ts';
 import type { Injection } from '../credentials/kinds.ts';
 import { isReservedHeader } from '../credentials/message.ts';
 import type { Mint } from '../credentials/minters.ts';
+import { invalidPolicy } from './errors.ts';
 import { limitKeys } from './limit-schema.ts';
 import { mintSchema } from './mint-schema.ts';
 import type { Credential } from './model.ts';
@@ -108,15 +108,11 @@ function complete({ inject, ...spec }: Written): Omit<Written, 'inject'> & Carri
     return { ...spec, secret: certificate, inject: [] };
   }
   const secret = spec.secret ?? (mint?.kind === 'oauth2' && mint.clientAuth === 'none' ? mint.refreshToken : undefined);
-  if (secret === undefined) throw invalid('"secret" is missing.', 'Name one that `outkey secret set` stores.');
+  if (secret === undefined) throw invalidPolicy('"secret" is missing.', 'Name one that `outkey secret set` stores.');
   const chosen = inject ?? (mint && USUAL_CARRIAGE[mint.kind]);
-  if (!chosen) throw invalid('"inject" is missing.', 'Say where the secret goes, such as "inject: bearer".');
+  if (!chosen) throw invalidPolicy('"inject" is missing.', 'Say where the secret goes, such as "inject: bearer".');
   if (mint && (mint.kind === 'awsRole') !== (chosen.sigv4 !== undefined)) {
-    throw invalid('Only the keys of an AWS role can sign, and they can do nothing else.', 'Remove "inject".');
+    throw invalidPolicy('Only the keys of an AWS role can sign, and they can do nothing else.', 'Remove "inject".');
   }
   return { ...spec, ...chosen, secret };
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_policy', message, fix);
 }

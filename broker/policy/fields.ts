@@ -60,7 +60,7 @@ export function findInJson(document: unknown, name: string): Found {
 }
 
 /** `bytes` holds one byte a character. */
-export function parseJson(bytes: string): unknown {
+export function parseUnambiguousJson(bytes: string): unknown {
   const objects: Set<string>[] = [];
   let values = 0;
   const count = (): void => {

@@ -2,6 +2,7 @@
 import { OutkeyError } from '../../core/errors.ts';
 import { describeIssues, suggest } from '../../core/yaml-issues.ts';
 import { isRival } from './consistency.ts';
+import { invalidPolicy } from './errors.ts';
 import { hostMatches } from './host.ts';
 import { patternsOverlap } from './match.ts';
 import type { Layer, Policy, Rule } from './model.ts';
@@ -32,13 +33,13 @@ export function parseLayer(kind: Layer['kind'], text: string, fileName: string):
   const giving = rules.find(({ credential, permits, from }) => !from && (credential ?? permits[0]));
   if (giving) {
     const message = `${fileName}:${giving.line}: A rule of the ${kind} can only take away.`;
-    throw new OutkeyError('invalid_policy', message, 'Remove its "credential" and "permit".');
+    throw invalidPolicy(message, 'Remove its "credential" and "permit".');
   }
   const counted = new Set(rules.flatMap(({ credential }) => credential?.limits.map(({ key }) => key) ?? []));
   const idle = credentials.flatMap(({ limits }) => limits).find(({ key }) => !counted.has(key));
   if (idle) {
     const message = `${fileName}: In the ${kind}, ${idle.label} would count nothing.`;
-    throw new OutkeyError('invalid_policy', message, 'Put it on a rule.');
+    throw invalidPolicy(message, 'Put it on a rule.');
   }
   const own = rules
     .filter(({ answers }) => !answers)

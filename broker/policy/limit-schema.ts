@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { OutkeyError } from '../../core/errors.ts';
 import { parsedBy } from '../../core/yaml-schema.ts';
+import { invalidPolicy } from './errors.ts';
 import type { Limit } from './model.ts';
 
 const UNIT_MS = { second: 1000, minute: 60_000, hour: 3_600_000, day: 86_400_000, week: 604_800_000 };
@@ -31,9 +31,5 @@ function parseQuota(value: unknown): Quota {
   const unitMs = Object.entries(UNIT_MS).find(([name]) => unit && name.startsWith(unit.toLowerCase()))?.[1];
   if (text && unitMs && !/\dms$|\/ ?ms$/i.test(text))
     return { count: Number(count), periodMs: Number(multiple) * unitMs, text };
-  throw new OutkeyError(
-    'invalid_policy',
-    'A limit is a number of requests and a period.',
-    'Write it like 60/minute, 500/12h or 1000/day.',
-  );
+  throw invalidPolicy('A limit is a number of requests and a period.', 'Write it like 60/minute, 500/12h or 1000/day.');
 }

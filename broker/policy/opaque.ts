@@ -1,6 +1,6 @@
 // Hosts whose traffic the broker does not read: TLS by its server name (`passthrough`), and raw TCP by address (`tcp`).
 import { hash } from 'node:crypto';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidPolicy } from './errors.ts';
 import { addressOf, canonicalHostPattern, hostMatches, parseAuthority } from './host.ts';
 import type { Layer, Opaque, Policy, Rule } from './model.ts';
 
@@ -12,8 +12,7 @@ const BLOCKS = 510;
 export function parsePassthrough(text: string): Opaque {
   const { host, port = HTTPS_PORT } = parseAuthority(text.trim(), canonicalHostPattern) ?? {};
   if (host !== undefined && !addressOf(host)) return { kind: 'tls', host, port, label: `passthrough: ${text}` };
-  throw new OutkeyError(
-    'invalid_policy',
+  throw invalidPolicy(
     `"${text}" is not a host name with an optional port.`,
     'Write it like pinned.example.com, with no scheme or path.',
   );
@@ -23,11 +22,7 @@ export function parseRawTcp(text: string): Opaque {
   const { host, port } = parseAuthority(text.trim(), canonicalHostPattern) ?? {};
   if (host !== undefined && port !== undefined && !host.includes('*'))
     return { kind: 'tcp', host, port, label: `tcp: ${text}` };
-  throw new OutkeyError(
-    'invalid_policy',
-    `"${text}" is not one host and a port.`,
-    'Write it like db.example.com:5432.',
-  );
+  throw invalidPolicy(`"${text}" is not one host and a port.`, 'Write it like db.example.com:5432.');
 }
 
 /** A layer that would have to read the traffic, or does not list the host, keeps it from passing unread. */

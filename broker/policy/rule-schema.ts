@@ -1,9 +1,9 @@
 // The shape of one rule, and what it compiles to.
 import { hash } from 'node:crypto';
 import { z } from 'zod';
-import { OutkeyError } from '../../core/errors.ts';
-import { chosenBy, list, mapping, parsedBy } from '../../core/yaml-schema.ts';
+import { chosenBy, list, mapping, oneOrMore, parsedBy } from '../../core/yaml-schema.ts';
 import { conditionsOn } from './condition-schema.ts';
+import { invalidPolicy } from './errors.ts';
 import { limitKeys, limitsOf } from './limit-schema.ts';
 import { type Condition, PERMITS, type Rule, type Verdict } from './model.ts';
 import { MCP_METHOD, TOOL_CALL } from './operations/mcp.ts';
@@ -24,12 +24,7 @@ export interface Draft {
 export const verdictKeys = { allow: sentence.optional(), ask: sentence.optional(), deny: sentence.optional() };
 
 // An empty one must not read as "no condition".
-const operations = z
-  .preprocess(
-    (value) => (Array.isArray(value) ? value : [value]),
-    z.array(sentence).min(1, 'List at least one.').max(MAX_OPERATIONS),
-  )
-  .optional();
+const operations = oneOrMore(sentence, MAX_OPERATIONS, 'List at least one.').optional();
 
 const shape = mapping({
   ...verdictKeys,
@@ -59,7 +54,7 @@ export function verdictOf(item: Partial<Record<Verdict, string | undefined>>): {
     item[verdict] === undefined ? [] : { verdict, text: item[verdict] },
   );
   if (found && !other) return found;
-  throw invalid('Each item needs exactly one of "allow", "ask" and "deny".', 'Start each item with "- ".');
+  throw invalidPolicy('Each item needs exactly one of "allow", "ask" and "deny".', 'Start each item with "- ".');
 }
 
 function draft(spec: Spec, written: Rule['written']): Draft {
@@ -72,7 +67,7 @@ function draft(spec: Spec, written: Rule['written']): Draft {
   const key = id ?? hash('sha256', JSON.stringify([scopes, conditions, spec.arguments]));
   const limits = limitsOf(spec, { key: `rule ${key}`, label: `the rule "${label}"` });
   if (verdict === 'deny' && (credential ?? permits[0] ?? limits[0])) {
-    throw invalid(
+    throw invalidPolicy(
       'A deny rule sends, permits and limits nothing.',
       'Remove its "credential", "permit", "rate" and "budget".',
     );
@@ -93,10 +88,10 @@ function draft(spec: Spec, written: Rule['written']): Draft {
 
 function scopesOf(spec: Spec, url: string, verdict: Verdict): Scope[] {
   const [key, other] = (Object.keys(SCOPERS) as (keyof typeof SCOPERS)[]).filter((each) => spec[each]);
-  if (other) throw invalid(`A rule cannot have both "${key}" and "${other}".`, 'Write two rules.');
+  if (other) throw invalidPolicy(`A rule cannot have both "${key}" and "${other}".`, 'Write two rules.');
   const namesTools = spec.mcp?.every((item) => !MCP_METHOD.test(item) || item.startsWith(TOOL_CALL));
   if (spec.arguments.length > 0 && !namesTools)
-    throw invalid('Only an MCP tool has "arguments".', 'Name the tool under "mcp", or use "body".');
+    throw invalidPolicy('Only an MCP tool has "arguments".', 'Name the tool under "mcp", or use "body".');
   return key ? SCOPERS[key](url, spec[key] ?? [], verdict) : [{ pattern: parsePattern(url) }];
 }
 
@@ -104,7 +99,7 @@ function conditionsInUrl(query: string | undefined): Condition[] {
   if (query === undefined) return [];
   const parameters = new URLSearchParams(query);
   if (!/^[\w.-]+=[^&#*]*(&[\w.-]+=[^&#*]*)*$/.test(query)) {
-    throw invalid(
+    throw invalidPolicy(
       'A query in a rule is plain name=value pairs.',
       'Put anything else under "query", such as { q: { glob: "a*" } }.',
     );
@@ -119,15 +114,11 @@ function conditionsInUrl(query: string | undefined): Condition[] {
 
 function checkCarriage(scopes: readonly Scope[], permits: Rule['permits']): void {
   if (scopes.some(({ pattern }) => pattern.scheme === 'http')) {
-    throw invalid('A credential cannot be sent over http://, where others could read it.', 'Use https://.');
+    throw invalidPolicy('A credential cannot be sent over http://, where others could read it.', 'Use https://.');
   }
   if (scopes.some(({ pattern }) => pattern.methods?.includes('TRACE'))) {
-    throw invalid('A credential cannot be sent with TRACE, which echoes it.', 'Remove TRACE from the rule.');
+    throw invalidPolicy('A credential cannot be sent with TRACE, which echoes it.', 'Remove TRACE from the rule.');
   }
   if (permits.includes('foreign-keys'))
-    throw invalid('A rule cannot both add a credential and permit foreign keys.', 'Write two rules.');
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_policy', message, fix);
+    throw invalidPolicy('A rule cannot both add a credential and permit foreign keys.', 'Write two rules.');
 }

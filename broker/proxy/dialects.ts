@@ -1,9 +1,9 @@
 // A refusal in the client's own protocol, so that whoever runs the client sees the reason.
-import { printable } from '../../core/text.ts';
+import { parseJson, printable } from '../../core/text.ts';
 import { mediaTypeOf, type RequestHead, valuesOf } from '../credentials/message.ts';
 import { signaturesIn } from '../credentials/sigv4.ts';
+import { packet, parsePush, type Push } from '../policy/operations/git.ts';
 import { MAX_KEYED_BODY_BYTES } from './limits.ts';
-import { packet, parsePush } from '../policy/operations/git.ts';
 import { jsonReply, type Reference, type Refusal, refusalReply, type WholeReply } from './refusal.ts';
 
 /** JSON-RPC leaves -32000 to -32099 to servers. */
@@ -54,7 +54,7 @@ function grpc({ request, usual, line }: Context): WholeReply | undefined {
 /** Git shows the body of a failed push only if it is a report on each ref. */
 function gitPush({ request, line }: Context): WholeReply | undefined {
   if (!isGit(request) || !request.path.endsWith('/git-receive-pack')) return undefined;
-  const { updates = [], capabilities = [] } = attempt(() => parsePush(request.body ?? '')) ?? {};
+  const { updates = [], capabilities = [] } = pushIn(request) ?? {};
   if (!capabilities.some((name) => name.startsWith('report-status'))) return undefined;
   const reason = Buffer.from(line).toString('latin1');
   let report = `${packet('unpack ok\n')}${updates.map(({ ref }) => packet(`ng ${ref} ${reason}\n`)).join('')}0000`;
@@ -125,16 +125,16 @@ function isGit({ headers, path }: RequestHead): boolean {
 
 function jsonOf({ body }: RequestHead): unknown {
   if (!body?.includes('"jsonrpc"') || body.length > MAX_KEYED_BODY_BYTES) return undefined;
-  return attempt(() => JSON.parse(Buffer.from(body, 'latin1').toString()));
+  return parseJson(Buffer.from(body, 'latin1').toString());
 }
 
 function retyped(usual: WholeReply, type: string, body: WholeReply['body']): WholeReply {
   return { ...usual, headers: { ...usual.headers, 'content-type': type }, body };
 }
 
-function attempt<Value>(read: () => Value): Value | undefined {
+function pushIn({ body = '' }: RequestHead): Push | undefined {
   try {
-    return read();
+    return parsePush(body);
   } catch {
     return undefined;
   }

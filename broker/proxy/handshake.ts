@@ -7,7 +7,8 @@ import { type Destination, refuseConnection, type SandboxContext, toRefusal } fr
 import { HANDSHAKE_TIMEOUT_MS } from './limits.ts';
 import { Refusal } from './refusal.ts';
 
-const NO_CERTIFICATE = createSecureContext();
+export const NO_CERTIFICATE = createSecureContext();
+export const STALLED = new Refusal('timeout', 'The TLS handshake stalled.');
 const CERTIFICATE_ALERT = /ALERT_.*(UNKNOWN_CA|CERTIFICATE)/;
 const TRUST_REMEDY = "Add Outkey's root certificate to the trust store that this client uses.";
 
@@ -49,7 +50,7 @@ export async function handshake(
     ALPNProtocols: ['h2', 'http/1.1', 'http/1.0'],
     SNICallback: (serverName, done) => void select(serverName).then(done.bind(null, null), fail),
   });
-  const timer = setTimeout(() => fail(new Refusal('timeout', 'The TLS handshake stalled.')), HANDSHAKE_TIMEOUT_MS);
+  const timer = setTimeout(() => fail(STALLED), HANDSHAKE_TIMEOUT_MS);
   secure.on('error', (error) => fail(handshakeFailure(codeOf(error), host)));
   secure.once('end', () => settled || fail(handshakeFailure(undefined, host)));
   secure.once('close', () => {

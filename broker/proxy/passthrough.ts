@@ -1,18 +1,17 @@
 // Connections that a policy lets through unread. They are audited, and no secret is ever near them.
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
-import { createSecureContext, TLSSocket } from 'node:tls';
+import { TLSSocket } from 'node:tls';
 import { canonicalHost } from '../policy/host.ts';
 import type { Opaque } from '../policy/model.ts';
 import { opaqueFor } from '../policy/opaque.ts';
 import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from './context.ts';
 import { Cutoff } from './cutoff.ts';
+import { NO_CERTIFICATE, STALLED } from './handshake.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from './limits.ts';
 import { Meter } from './meter.ts';
 import { CLOSED, Refusal } from './refusal.ts';
 import { splice } from './splice.ts';
-
-const NO_CERTIFICATE = createSecureContext();
 
 /** Has OpenSSL read the server name from a client's hello, and leaves the hello unread. */
 export function peekServerName(socket: Socket): Promise<string | undefined> {
@@ -43,7 +42,7 @@ export function peekServerName(socket: Socket): Promise<string | undefined> {
       secureContext: NO_CERTIFICATE,
       SNICallback: (name) => settle(name),
     });
-    const timer = setTimeout(() => settle(new Refusal('timeout', 'The TLS handshake stalled.')), HANDSHAKE_TIMEOUT_MS);
+    const timer = setTimeout(() => settle(STALLED), HANDSHAKE_TIMEOUT_MS);
     probe.on('error', giveUp);
     socket.on('data', onData).once('close', onClose).resume();
   });

@@ -67,6 +67,6 @@ async function* decode(body: AsyncIterable<Buffer>, decoder: Transform & Zlib): 
   }
 }
 
-function unscannable(cause: string): Refusal {
+export function unscannable(cause: string): Refusal {
   return new Refusal('unscannable_reply', `The reply ${cause}, so it cannot be checked for secrets and is withheld.`);
 }

@@ -1,5 +1,5 @@
 // gRPC's bodies are messages, each behind a flag and its length. A two-way stream stalls unless each goes on at once.
-import { Refusal } from './refusal.ts';
+import { unscannable } from './scannable.ts';
 import type { BodyScrubber, Scrubber } from './scrub.ts';
 
 export const MESSAGE_STREAM = /^application\/(grpc(-web)?|connect)(\+|;|$)/i;
@@ -27,7 +27,7 @@ export class MessageScrubber implements BodyScrubber {
         parts.push(this.#scrubber.push(taken));
         if ((this.#remaining -= taken.length) === 0) parts.push(this.#scrubber.end());
       } else if ((this.#prefix = Buffer.concat([this.#prefix, taken])).length === PREFIX_BYTES) {
-        if (!PLAIN_FLAGS.includes(this.#prefix.readUInt8(0))) throw unreadable('holds a compressed message');
+        if (!PLAIN_FLAGS.includes(this.#prefix.readUInt8(0))) throw unscannable('holds a compressed message');
         // A body that only claims to be messages could begin a secret here.
         parts.push(this.#scrubber.push(this.#prefix));
         this.#remaining = this.#prefix.readUInt32BE(1);
@@ -38,11 +38,7 @@ export class MessageScrubber implements BodyScrubber {
   }
 
   end(): Buffer {
-    if (this.#remaining > 0 || this.#prefix.length > 0) throw unreadable('ends inside a message');
+    if (this.#remaining > 0 || this.#prefix.length > 0) throw unscannable('ends inside a message');
     return Buffer.alloc(0);
   }
-}
-
-function unreadable(cause: string): Refusal {
-  return new Refusal('unscannable_reply', `The reply ${cause}, so it cannot be checked for secrets and is withheld.`);
 }

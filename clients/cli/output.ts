@@ -39,6 +39,10 @@ export function printTable(header: readonly string[], rows: readonly (readonly s
   }
 }
 
+export function shorten(text: string, width: number): string {
+  return text.length > width ? `${text.slice(0, width - 1)}…` : text;
+}
+
 export function count(total: number, noun: string): string {
   return `${total} ${noun}${total === 1 ? '' : 's'}`;
 }

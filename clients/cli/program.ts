@@ -16,7 +16,6 @@ import { registerIntegrationCommands } from './commands/integration.ts';
 import { registerKeyCommands } from './commands/key.ts';
 import { registerMcpCommand } from './commands/mcp.ts';
 import { registerPolicyCommands } from './commands/policy.ts';
-import { registerPresetCommands } from './commands/presets.ts';
 import { registerProcessCommands } from './commands/processes.ts';
 import { registerSandboxCommands } from './commands/sandbox.ts';
 import { registerSecretCommands } from './commands/secret.ts';
@@ -37,7 +36,6 @@ const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Policies and secrets:': [
     registerInitCommand,
     registerPolicyCommands,
-    registerPresetCommands,
     registerSecretCommands,
     registerKeyCommands,
     registerCaCommands,

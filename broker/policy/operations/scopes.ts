@@ -1,5 +1,5 @@
 // Reads a rule's `git`, `graphql`, `mcp` or `aws`, and says which requests and operations the rule then covers.
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidPolicy } from '../errors.ts';
 import type { Condition, Rule, Verdict } from '../model.ts';
 import { parsePattern } from '../pattern.ts';
 import { fullRef } from './git.ts';
@@ -16,11 +16,11 @@ type Scoper = (url: string, items: readonly string[], verdict: Verdict) => Scope
 export const SCOPERS = { git, graphql, mcp, aws } satisfies Record<string, Scoper>;
 
 function git(url: string, items: readonly string[], verdict: Verdict): Scope[] {
-  if (/\s/.test(url)) throw invalid('A git rule has no methods.', "Give the repository's URL alone.");
+  if (/\s/.test(url)) throw invalidPolicy('A git rule has no methods.', "Give the repository's URL alone.");
   const globs = items.flatMap((item) => {
     const [, action, ref] = /^(fetch$|push|delete)(?: +(\S+))?$/.exec(item) ?? [];
     if (!action)
-      throw invalid(`"${item}" is not a git operation.`, 'Write fetch, push, "push agent/*" or "delete main".');
+      throw invalidPolicy(`"${item}" is not a git operation.`, 'Write fetch, push, "push agent/*" or "delete main".');
     if (action === 'fetch') return action;
     return (action === 'push' ? ['push', 'delete'] : ['delete']).map((verb) => `${verb} ${ref ? fullRef(ref) : '*'}`);
   });
@@ -52,7 +52,7 @@ function graphql(url: string, items: readonly string[]): Scope[] {
   const globs = items.map((item) => {
     const [, type, field = '*'] = /^(query|mutation|subscription)(?: +([\w*]+))?$/.exec(item) ?? [];
     if (type) return `${type} ${field}`;
-    throw invalid(`"${item}" is not a GraphQL operation.`, 'Write query, "query viewer" or "mutation create*".');
+    throw invalidPolicy(`"${item}" is not a GraphQL operation.`, 'Write query, "query viewer" or "mutation create*".');
   });
   return [{ pattern: parsePattern(url), operations: { protocol: 'graphql', globs } }];
 }
@@ -78,15 +78,11 @@ function aws(url: string, items: readonly string[]): Scope[] {
   const labels = pattern.host.split(/[.-]/);
   const actions = items.map((item) => {
     const [, service, action] = /^(?:([a-z\d]+):)?([\w*]+)$/.exec(item) ?? [];
-    if (!action) throw invalid(`"${item}" is not an AWS action.`, 'Write it like s3:GetObject or dynamodb:Get*.');
+    if (!action) throw invalidPolicy(`"${item}" is not an AWS action.`, 'Write it like s3:GetObject or dynamodb:Get*.');
     if (service === undefined || service === 's3' || labels.includes(service))
       return { action, isS3: service === 's3' || labels.includes('s3') };
-    throw invalid(`The host does not show that it is ${service}'s.`, `Write the action alone: ${action}.`);
+    throw invalidPolicy(`The host does not show that it is ${service}'s.`, `Write the action alone: ${action}.`);
   });
   const isS3 = actions.some((each) => each.isS3);
   return [{ pattern, operations: { protocol: isS3 ? 's3' : 'aws', globs: actions.map(({ action }) => action) } }];
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_policy', message, fix);
 }

@@ -1,8 +1,8 @@
 // A preset and its parameters' values in, credentials and rules out. Errors name the preset's own line.
 import type { z } from 'zod';
-import { OutkeyError } from '../../../core/errors.ts';
 import { describeIssues } from '../../../core/yaml-issues.ts';
 import { credentialSchema } from '../credential-schema.ts';
+import { invalidPolicy } from '../errors.ts';
 import type { Section } from '../parse.ts';
 import { ruleSchema } from '../rule-schema.ts';
 import { fillCredential, fillRule, type Values } from './fill.ts';
@@ -11,18 +11,9 @@ import type { Preset } from './preset.ts';
 /** The credential `default` takes `name`, and any other has `name` before its own. Each gets the `limits`. */
 export function expand(preset: Preset, name: string, values: Values, limits: Values): Section {
   const rename = (key: string): string => (key === 'default' ? name : `${name}-${key}`);
-  const at = <Result>(path: readonly PropertyKey[], step: () => Result): Result => {
-    try {
-      return step();
-    } catch (error) {
-      throw error instanceof OutkeyError
-        ? preset.source.error({ path, message: error.message, fix: error.fix })
-        : error;
-    }
-  };
   const credentials: Section['credentials'] = {};
   for (const [key, written] of Object.entries(preset.credentials)) {
-    at(['credentials', key], () => {
+    preset.source.at(['credentials', key], () => {
       const filled = fillCredential(written, values);
       if (filled) credentials[rename(key)] = checked(credentialSchema, { ...filled, ...limits });
     });
@@ -32,13 +23,15 @@ export function expand(preset: Preset, name: string, values: Values, limits: Val
     const key = String(credential);
     if (!Object.hasOwn(preset.credentials, key)) {
       const fix = 'Declare it under the "credentials" of the preset.';
-      throw new OutkeyError('invalid_policy', `The credential "${key}" is not declared.`, fix);
+      throw invalidPolicy(`The credential "${key}" is not declared.`, fix);
     }
     // A preset may do without its credential, as for a public registry.
     return Object.hasOwn(credentials, rename(key)) ? { ...rule, credential: rename(key) } : rule;
   };
   const rules = preset.rules.flatMap((written, index) =>
-    at(['rules', index], () => fillRule(written, values).map((rule) => checked(ruleSchema, withCredential(rule)))),
+    preset.source.at(['rules', index], () =>
+      fillRule(written, values).map((rule) => checked(ruleSchema, withCredential(rule))),
+    ),
   );
   return { credentials, rules };
 }
@@ -47,5 +40,5 @@ function checked<Out>(schema: z.ZodType<Out>, value: unknown): Out {
   const result = schema.safeParse(value, { reportInput: true });
   if (result.success) return result.data;
   const { message, fix } = describeIssues(result.error.issues);
-  throw new OutkeyError('invalid_policy', message, fix);
+  throw invalidPolicy(message, fix);
 }

@@ -1,5 +1,6 @@
 // Puts parameters into a preset's parsed values, so that no parameter can change its structure.
-import { OutkeyError } from '../../../core/errors.ts';
+import { isMapping } from '../../../core/yaml-schema.ts';
+import { invalidPolicy } from '../errors.ts';
 
 const GAPS = /\$\{(\w+)\}/g;
 const MAX_COPIES = 10_000;
@@ -52,12 +53,15 @@ function fillText(text: string, values: Values, unset: WhenUnset): unknown {
   const missing = names.find((name) => valueOf(name, values) === undefined);
   if (missing !== undefined && unset === 'omit') return undefined;
   if (missing !== undefined)
-    throw invalid(`A rule uses "${missing}", which is not set.`, `Add "if: ${missing}" to that rule.`);
+    throw invalidPolicy(`A rule uses "${missing}", which is not set.`, `Add "if: ${missing}" to that rule.`);
   const whole = names.find((name) => text === `\${${name}}`);
   if (whole !== undefined) return values[whole];
   const list = names.find((name) => Array.isArray(values[name]));
   if (list !== undefined)
-    throw invalid(`The list "${list}" is used inside other text.`, 'Put that text in a list, to have it repeated.');
+    throw invalidPolicy(
+      `The list "${list}" is used inside other text.`,
+      'Put that text in a list, to have it repeated.',
+    );
   return text.replace(GAPS, (_, name: string) => String(values[name]));
 }
 
@@ -67,7 +71,7 @@ function bindings(text: string, values: Values): Values[] {
     (all: Values[], name) => {
       const items: unknown[] = [valueOf(name, values) ?? []].flat();
       if (all.length * items.length > MAX_COPIES)
-        throw invalid(`The lists make more than ${MAX_COPIES} rules.`, 'Shorten them.');
+        throw invalidPolicy(`The lists make more than ${MAX_COPIES} rules.`, 'Shorten them.');
       return all.flatMap((bound) => items.map((item) => ({ ...bound, [name]: item })));
     },
     [values],
@@ -98,13 +102,5 @@ function gapsIn(text: string): string[] {
 
 function valueOf(name: string, values: Values): unknown {
   if (Object.hasOwn(values, name)) return values[name];
-  throw invalid(`"${name}" is not a parameter.`, 'Declare it under "parameters".');
-}
-
-function isMapping(node: unknown): node is Values {
-  return typeof node === 'object' && node !== null && !Array.isArray(node);
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_policy', message, fix);
+  throw invalidPolicy(`"${name}" is not a parameter.`, 'Declare it under "parameters".');
 }

@@ -1,8 +1,8 @@
 // Where presets come from: the package, or the end of the policy's own text.
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { OutkeyError } from '../../../core/errors.ts';
 import { suggest } from '../../../core/yaml-issues.ts';
+import { invalidPolicy } from '../errors.ts';
 import { attachedPreset, isPresetPath } from '../file.ts';
 import { parsePreset, type Preset } from './preset.ts';
 
@@ -21,7 +21,7 @@ export function findPreset(reference: string, policyText = ''): Preset {
     const text = attachedPreset(policyText, reference);
     if (text !== undefined) return parsePreset(text, reference);
     const fix = 'Give the policy to the command line as a file, which brings its presets along.';
-    throw new OutkeyError('invalid_policy', `The preset ${reference} did not come with the policy.`, fix);
+    throw invalidPolicy(`The preset ${reference} did not come with the policy.`, fix);
   }
   const id = reference.toLowerCase() + (reference.includes('@') ? '' : '@1');
   let preset = parsed.get(id);
@@ -29,8 +29,7 @@ export function findPreset(reference: string, policyText = ''): Preset {
   const known = builtInPresets();
   if (!known.includes(id)) {
     const names = reference.includes('@') ? known : [...new Set(known.map((each) => each.replace(/@.*/, '')))];
-    throw new OutkeyError(
-      'invalid_policy',
+    throw invalidPolicy(
       `There is no preset "${reference}".`,
       `${suggest(reference, names)} A file's path starts with "./".`,
     );

@@ -1,7 +1,7 @@
 // How a preset declares its parameters, and what a use of it may give for them.
 import { z } from 'zod';
-import { OutkeyError } from '../../../core/errors.ts';
 import { list, mapping, parsedBy, section } from '../../../core/yaml-schema.ts';
+import { invalidPolicy } from '../errors.ts';
 import { urlOf } from '../host.ts';
 import { limitKeys } from '../limit-schema.ts';
 import { repo } from '../mint-schema.ts';
@@ -88,7 +88,7 @@ function argumentSchema(key: string, spec: Parameter): z.ZodType {
     const isEmpty = given === null || (Array.isArray(given) && given.length === 0 && spec.default === undefined);
     if (!isEmpty && (given !== undefined || !isRequired(spec))) return given ?? spec.default;
     const fix = `Give it a value${isRequired(spec) ? '' : ', or leave it out'}: ${spec.about}.`;
-    throw new OutkeyError('invalid_policy', `"${key}" is ${isEmpty ? 'empty' : 'missing'}.`, fix);
+    throw invalidPolicy(`"${key}" is ${isEmpty ? 'empty' : 'missing'}.`, fix);
   };
   return z.unknown().transform(parsedBy(orDefault)).pipe(value);
 }

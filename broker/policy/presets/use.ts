@@ -1,4 +1,3 @@
-import { OutkeyError } from '../../../core/errors.ts';
 import { describeIssues } from '../../../core/yaml-issues.ts';
 import type { YamlSource } from '../../../core/yaml.ts';
 import type { Section } from '../parse.ts';
@@ -11,14 +10,7 @@ import { argumentsSchema } from './parameters.ts';
 export function usePresets(source: YamlSource, uses: PolicyFile['use'], policyText: string): Section[] {
   return uses.map(({ preset: reference, as, ...given }, index) => {
     const at = ['use', index];
-    const reported = <Result>(step: () => Result): Result => {
-      try {
-        return step();
-      } catch (error) {
-        throw error instanceof OutkeyError ? source.error({ path: at, message: error.message, fix: error.fix }) : error;
-      }
-    };
-    const preset = reported(() => findPreset(reference, policyText));
+    const preset = source.at(at, () => findPreset(reference, policyText));
     const values = argumentsSchema(preset.parameters).safeParse(given, { reportInput: true });
     if (!values.success) {
       const problem = describeIssues(values.error.issues);
@@ -26,7 +18,7 @@ export function usePresets(source: YamlSource, uses: PolicyFile['use'], policyTe
     }
     const name = as ?? preset.preset;
     const limits = Object.fromEntries(Object.entries(given).filter(([key]) => key === 'rate' || key === 'budget'));
-    const section = reported(() => expand(preset, name, values.data, limits));
+    const section = source.at(at, () => expand(preset, name, values.data, limits));
     const [limit] = Object.keys(limits);
     if (limit !== undefined && Object.keys(section.credentials).length === 0) {
       const message = `A "${limit}" counts the uses of a secret, and this preset sends none.`;

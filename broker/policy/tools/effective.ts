@@ -1,7 +1,7 @@
 // A policy with its presets written out.
 import { z } from 'zod';
-import { OutkeyError } from '../../../core/errors.ts';
 import { YamlSource } from '../../../core/yaml.ts';
+import { invalidPolicy } from '../errors.ts';
 import type { Policy, Rule } from '../model.ts';
 import { parsePolicy } from '../parse.ts';
 import { asWritten, writtenCredential } from './describe.ts';
@@ -19,8 +19,7 @@ export function effectivePolicy(policy: Policy): object {
     ...Object.fromEntries(['passthrough', 'tcp', 'tests'].flatMap((key) => (file[key] ? [[key, file[key]]] : []))),
   };
   if (areAlike(policy, parsePolicy(toYaml(plain), `${policy.name} (effective)`))) return plain;
-  throw new OutkeyError(
-    'invalid_policy',
+  throw invalidPolicy(
     `No plain policy says all that ${policy.name} does.`,
     'If rules of a preset share an id and so a limit, put the limit on its credential. Or leave out --effective.',
   );

@@ -3,7 +3,9 @@ import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Grant } from '../../../broker/policy/layers.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
-import { ensureDaemon, findDaemon } from '../../sdk/daemon.ts';
+import { findDaemon } from '../../sdk/daemon.ts';
+import { route } from '../../sdk/transport.ts';
+import { callDaemon } from '../calls.ts';
 import { administer, inHome } from '../in-home.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { duration } from '../values.ts';
@@ -22,7 +24,7 @@ export function registerAccessCommands(program: Command): void {
     .description("take from what a sandbox's policy allows, for good")
     .arguments('<id> <file>')
     .action(async (id: string, file: string) => {
-      await call('POST', `${pathOf(id)}/narrow`, { text: readPolicyFile(file), file });
+      await callDaemon('POST', route`/v1/sandboxes/${id}/narrow`, { text: readPolicyFile(file), file });
     });
   program
     .command('grant')
@@ -78,7 +80,7 @@ async function grant(
     ? new YamlSource(text, 'the rule', 'invalid_input').read(z.looseObject({}))
     : { allow: text };
   const rule = { credential: options.credential, ...written };
-  const granted = await call<Grant>('POST', `${pathOf(id)}/grants`, {
+  const granted = await callDaemon<Grant>('POST', route`/v1/sandboxes/${id}/grants`, {
     rule,
     seconds: options.for,
     reason: options.reason,
@@ -88,7 +90,7 @@ async function grant(
 }
 
 async function listGrants(id: string, { json }: { json?: boolean }): Promise<void> {
-  const { grants } = await call<{ grants: Grant[] }>('GET', `${pathOf(id)}/grants`);
+  const { grants } = await callDaemon<{ grants: Grant[] }>('GET', route`/v1/sandboxes/${id}/grants`);
   if (json) return grants.forEach(printJson);
   printTable(
     ['ID', 'SANDBOX', 'RULE', 'UNTIL', 'BY', 'REASON'],
@@ -106,15 +108,12 @@ async function revoke(id: string, { reason, undo }: { reason: string; undo?: boo
         ...(undo ? { action: 'access.restore' } : { action: 'access.revoke', details: { reason } }),
       }),
     );
-  } else if (undo) await call('DELETE', `${pathOf(id)}/revoke`);
-  else if (id.startsWith('grant-')) await call('DELETE', `/v1/grants/${encodeURIComponent(id)}`);
-  else (await call<{ sandboxes: string[] }>('POST', `${pathOf(id)}/revoke`, { reason })).sandboxes.forEach(printLine);
-}
-
-async function call<Result>(method: 'GET' | 'POST' | 'DELETE', path: string, json?: object): Promise<Result> {
-  return (await ensureDaemon()).call<Result>(method, path, { json });
-}
-
-function pathOf(id: string): string {
-  return `/v1/sandboxes/${encodeURIComponent(id)}`;
+  } else if (undo) await callDaemon('DELETE', route`/v1/sandboxes/${id}/revoke`);
+  else if (id.startsWith('grant-')) await callDaemon('DELETE', route`/v1/grants/${id}`);
+  else {
+    const { sandboxes } = await callDaemon<{ sandboxes: string[] }>('POST', route`/v1/sandboxes/${id}/revoke`, {
+      reason,
+    });
+    sandboxes.forEach(printLine);
+  }
 }

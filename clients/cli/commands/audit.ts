@@ -13,7 +13,7 @@ import {
   withAuditLog,
   withFilterFlags,
 } from '../audit-filter.ts';
-import { jsonLine, printAll, printJson, printLine, printTable, progress } from '../output.ts';
+import { jsonLine, printAll, printJson, printLine, printTable, progress, shorten } from '../output.ts';
 import { wholeNumber } from '../values.ts';
 import { registerEvidenceCommands } from './evidence.ts';
 
@@ -94,7 +94,7 @@ function toRow(entry: AuditEntry): string[] {
   const why = new Set([...findings, error, rule, approval?.by && `answered by ${approval.by}`, actor && `by ${actor}`]);
   return [
     ...[time, requestId.slice(0, 8), sandbox ?? '-', verdict ?? kind, String(status ?? '-'), secret ?? '-'],
-    what.length > MAX_REQUEST_WIDTH ? `${what.slice(0, MAX_REQUEST_WIDTH - 1)}…` : what,
+    shorten(what, MAX_REQUEST_WIDTH),
     [...why].filter(Boolean).join(', '),
   ];
 }

@@ -1,12 +1,12 @@
-import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
-import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Policy } from '../../../broker/policy/model.ts';
 import { NAME } from '../../../broker/policy/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { localActor } from '../../sdk/actor.ts';
 import { printJson, printLine, progress } from '../output.ts';
+import { isPolicyFile, loadPolicy } from '../policy-files.ts';
+import { nextSignal } from '../signals.ts';
 import { duration } from '../values.ts';
 
 const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'HTTP_PROXY', 'http_proxy'];
@@ -62,9 +62,7 @@ async function issueToken(policy: string, options: { name: string; ttl?: number;
 }
 
 async function serve(options: { policy?: string; listen: string; json?: boolean }): Promise<void> {
-  const stopped = new Promise((resolve) => {
-    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.once(signal, resolve);
-  });
+  const stopped = nextSignal();
   const policy = options.policy === undefined ? undefined : await fileOrName(options.policy);
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
   const { startStandalone } = await import('../../../broker/standalone.ts');
@@ -81,9 +79,8 @@ async function serve(options: { policy?: string; listen: string; json?: boolean 
 }
 
 async function fileOrName(argument: string): Promise<Policy | string> {
-  if (NAME.test(argument) && !/\.(ya?ml|json)$/i.test(argument) && !existsSync(argument)) return argument;
-  const { parsePolicy } = await import('../../../broker/policy/parse.ts');
-  return parsePolicy(readPolicyFile(argument), argument);
+  if (NAME.test(argument) && !isPolicyFile(argument)) return argument;
+  return loadPolicy(argument);
 }
 
 function printExports({ proxyUrl, caFile, env }: StandaloneBroker): void {

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { CheckpointView } from '../../../orchestrator/api/schemas.ts';
 import { route } from '../../sdk/transport.ts';
-import { ensureDaemon } from '../../sdk/daemon.ts';
+import { callDaemon } from '../calls.ts';
 import { printJson, printLine, printTable } from '../output.ts';
 
 export function registerCheckpointCommands(program: Command): void {
@@ -27,18 +27,15 @@ export function registerCheckpointCommands(program: Command): void {
 }
 
 async function save(id: string, json: { name?: string }): Promise<void> {
-  const daemon = await ensureDaemon();
-  printLine((await daemon.call<CheckpointView>('POST', route`/v1/sandboxes/${id}/checkpoints`, { json })).id);
+  printLine((await callDaemon<CheckpointView>('POST', route`/v1/sandboxes/${id}/checkpoints`, json)).id);
 }
 
 async function list(id: string, flags: { rm?: string[]; json?: boolean }): Promise<void> {
-  const daemon = await ensureDaemon();
   if (flags.rm) {
-    for (const checkpoint of flags.rm)
-      await daemon.call('DELETE', route`/v1/sandboxes/${id}/checkpoints/${checkpoint}`);
+    for (const checkpoint of flags.rm) await callDaemon('DELETE', route`/v1/sandboxes/${id}/checkpoints/${checkpoint}`);
     return;
   }
-  const { checkpoints } = await daemon.call<{ checkpoints: CheckpointView[] }>(
+  const { checkpoints } = await callDaemon<{ checkpoints: CheckpointView[] }>(
     'GET',
     route`/v1/sandboxes/${id}/checkpoints`,
   );
@@ -50,6 +47,5 @@ async function list(id: string, flags: { rm?: string[]; json?: boolean }): Promi
 }
 
 async function rollBack(id: string, checkpoint: string, flags: { fromDisk?: boolean }): Promise<void> {
-  const daemon = await ensureDaemon();
-  await daemon.call('POST', route`/v1/sandboxes/${id}/rollback`, { json: { checkpoint, ...flags } });
+  await callDaemon('POST', route`/v1/sandboxes/${id}/rollback`, { checkpoint, ...flags });
 }

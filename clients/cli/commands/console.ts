@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { SignInLink } from '../../../orchestrator/console/protocol.ts';
-import { ensureDaemon } from '../../sdk/daemon.ts';
+import { callDaemon } from '../calls.ts';
 import { printLine, progress } from '../output.ts';
 import { listenAddress } from '../values.ts';
 
@@ -14,8 +14,7 @@ export function registerConsoleCommands(program: Command): void {
 }
 
 async function invite({ listen, open }: { listen?: object; open: boolean }): Promise<void> {
-  const daemon = await ensureDaemon();
-  const { url, actor, expiresAt } = await daemon.call<SignInLink>('POST', '/v1/console/links', { json: { listen } });
+  const { url, actor, expiresAt } = await callDaemon<SignInLink>('POST', '/v1/console/links', { listen });
   printLine(url);
   const seconds = Math.round((Date.parse(expiresAt) - Date.now()) / 1000);
   progress(`This link signs in as ${actor}. It works once, within ${seconds} seconds.`);

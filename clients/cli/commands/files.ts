@@ -3,6 +3,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import type { FileEvent, FileInfo } from '../../../orchestrator/guest/files.ts';
 import { route } from '../../sdk/transport.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
+import { callDaemon } from '../calls.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { guestPath } from '../values.ts';
 
@@ -57,13 +58,11 @@ function routeOf(operation: string, { sandbox, path }: GuestPath, { user }: Flag
 }
 
 async function list(place: GuestPath, flags: Flags): Promise<void> {
-  const daemon = await ensureDaemon();
-  show((await daemon.call<{ files: FileInfo[] }>('GET', routeOf('list', place, flags))).files, flags);
+  show((await callDaemon<{ files: FileInfo[] }>('GET', routeOf('list', place, flags))).files, flags);
 }
 
 async function stat(place: GuestPath, flags: Flags): Promise<void> {
-  const daemon = await ensureDaemon();
-  show([await daemon.call<FileInfo>('GET', routeOf('stat', place, flags))], flags);
+  show([await callDaemon<FileInfo>('GET', routeOf('stat', place, flags))], flags);
 }
 
 function show(files: readonly FileInfo[], { json }: Flags): void {

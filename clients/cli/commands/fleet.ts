@@ -7,6 +7,7 @@ import type { DrainLine } from '../../../orchestrator/fleet/drain.ts';
 import { localActor } from '../../sdk/actor.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
 import { route } from '../../sdk/transport.ts';
+import { callDaemon } from '../calls.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { duration } from '../values.ts';
 
@@ -25,7 +26,7 @@ export function registerFleetCommands(program: Command): void {
     .command('rm')
     .description('forget a node that is gone for good')
     .argument('<name>')
-    .action(async (name: string) => (await ensureDaemon()).call('DELETE', route`/v1/nodes/${name}`));
+    .action((name: string) => callDaemon('DELETE', route`/v1/nodes/${name}`));
   program
     .command('migrate')
     .description("move this machine's state into the empty fleet that config.yaml names")
@@ -55,7 +56,7 @@ export function registerFleetCommands(program: Command): void {
 }
 
 async function nodes(): Promise<NodeView[]> {
-  return (await (await ensureDaemon()).call<{ nodes: NodeView[] }>('GET', '/v1/nodes')).nodes;
+  return (await callDaemon<{ nodes: NodeView[] }>('GET', '/v1/nodes')).nodes;
 }
 
 async function list({ json }: { json?: boolean }): Promise<void> {

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { locateHome } from '../../../core/home.ts';
 import { administer } from '../in-home.ts';
-import { progress } from '../output.ts';
+import { count, progress } from '../output.ts';
 
 export function registerKeyCommands(program: Command): void {
   const key = program.command('key').description('manage the keys that protect secrets and snapshots');
@@ -13,10 +13,10 @@ export function registerKeyCommands(program: Command): void {
 
 async function rotate(): Promise<void> {
   const { kms, previousKms } = (await import('../../../core/config.ts')).loadConfig(locateHome());
-  const count = await administer(
+  const wrapped = await administer(
     ({ keys }) => keys.rewrap(),
     () => ({ action: 'key.rotate', details: { kms: kms.provider } }),
   );
-  progress(`Wrapped ${count} ${count === 1 ? 'key' : 'keys'} again, under the ${kms.provider} KMS.`);
+  progress(`Wrapped ${count(wrapped, 'key')} again, under the ${kms.provider} KMS.`);
   if (previousKms) progress('You can now remove previousKms from config.yaml, and retire its key.');
 }

@@ -5,6 +5,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { readSmallFile } from '../../../core/yaml-file.ts';
 import { printJson, printLine } from '../output.ts';
 import { findPolicy } from '../policy-files.ts';
+import { collect } from '../values.ts';
 
 interface Flags {
   body?: string;
@@ -20,7 +21,7 @@ export function registerExplainCommand(policy: Command): void {
     .usage('[options] <file|name> <method> <url>')
     .arguments('<file|name> <request...>')
     .option('--body <file>', "the request's body, of up to 1 MiB")
-    .option('-H, --header <header>', 'such as "stripe-account: acct_1"', (one, all: string[] = []) => [...all, one])
+    .option('-H, --header <header>', 'such as "stripe-account: acct_1"', collect)
     .option('--git <operation>', 'fetch, "push REF" or "delete REF", with a repository\'s URL and no method')
     .option('--json', 'print one JSON object')
     .action(explainRequest);

@@ -4,7 +4,7 @@ import type { AuditEntry } from '../../../broker/audit/entry.ts';
 import type { Replayed } from '../../../broker/policy/tools/replay.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { filterOf, mentionBranches, withAuditLog } from '../audit-filter.ts';
-import { count, printJson, printLine, printTable, progress } from '../output.ts';
+import { count, printJson, printLine, printTable, progress, shorten } from '../output.ts';
 import { findPolicy } from '../policy-files.ts';
 
 const MAX_REQUEST_WIDTH = 120;
@@ -79,7 +79,7 @@ function toRow({ count: times, request, operations, was, now, lacks }: Replayed)
   const ruling = ({ verdict, secret }: Replayed['was']): string => (secret ? `${verdict}, with ${secret}` : verdict);
   return [
     String(times),
-    text.length > MAX_REQUEST_WIDTH ? `${text.slice(0, MAX_REQUEST_WIDTH - 1)}…` : text,
+    shorten(text, MAX_REQUEST_WIDTH),
     ruling(was),
     now ? ruling(now) : `cannot tell: the log lacks ${lacks}`,
   ];

@@ -2,7 +2,8 @@
 import { type Command, Option } from 'commander';
 import { OutkeyError } from '../../../core/errors.ts';
 import { printable } from '../../../core/text.ts';
-import { ensureDaemon } from '../../sdk/daemon.ts';
+import { route } from '../../sdk/transport.ts';
+import { callDaemon } from '../calls.ts';
 import { printJson, printLine, reportFailure } from '../output.ts';
 import { findPolicy } from '../policy-files.ts';
 
@@ -56,8 +57,7 @@ async function diff(old: string, next: string, { markdown, json }: DiffFlags): P
 
 async function show(reference: string | undefined, { effective, json, sandbox }: ShowFlags): Promise<void> {
   if (sandbox !== undefined && reference === undefined) {
-    const daemon = await ensureDaemon();
-    const inForce = await daemon.call<object>('GET', `/v1/sandboxes/${encodeURIComponent(sandbox)}/policy`);
+    const inForce = await callDaemon<object>('GET', route`/v1/sandboxes/${sandbox}/policy`);
     return json
       ? printJson(inForce)
       : printText((await import('../../../broker/policy/tools/yaml-text.ts')).toYaml(inForce));

@@ -9,6 +9,7 @@ import { count, printJson, printLine, printTable, progress } from '../output.ts'
 import { loadPolicy } from '../policy-files.ts';
 import { registerExplainCommand, summarise } from './policy-explain.ts';
 import { registerLogCommands } from './policy-log.ts';
+import { registerPresetsCommand } from './policy-presets.ts';
 import { registerReviewCommands } from './policy-review.ts';
 
 export function registerPolicyCommands(program: Command): void {
@@ -30,6 +31,7 @@ export function registerPolicyCommands(program: Command): void {
     .description('list the applied policies')
     .option('--json', 'print JSON Lines')
     .action(list);
+  registerPresetsCommand(policy);
 }
 
 async function check(file: string, { strict }: { strict?: boolean }): Promise<void> {

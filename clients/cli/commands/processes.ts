@@ -4,6 +4,7 @@ import type { ProcessInfo } from '../../../orchestrator/guest/agent.ts';
 import { route, type Transport } from '../../sdk/transport.ts';
 import { attach, howToReattach } from '../attach.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
+import { callDaemon } from '../calls.ts';
 import { exitWith, failingWith125 } from '../exit.ts';
 import { printJson, printTable, progress } from '../output.ts';
 import { exitCodeOf, nextSignal } from '../signals.ts';
@@ -62,7 +63,5 @@ async function reattach(sandbox: string, id: string, offset: number): Promise<nu
 
 async function kill(sandbox: string, id: string, flags: { signal: string }): Promise<void> {
   const signal = flags.signal.toUpperCase().replace(/^(SIG)?/, 'SIG');
-  await (
-    await ensureDaemon()
-  ).call('POST', route`/v1/sandboxes/${sandbox}/processes/${id}/signal`, { json: { signal } });
+  await callDaemon('POST', route`/v1/sandboxes/${sandbox}/processes/${id}/signal`, { signal });
 }

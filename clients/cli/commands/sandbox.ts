@@ -1,13 +1,16 @@
 import type { Command } from 'commander';
+import { type Guide, treeRows } from '../../../core/lineage.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
 import type { OpenPort } from '../../../orchestrator/ports/ports.ts';
-import { route, type Transport } from '../../sdk/transport.ts';
+import { route } from '../../sdk/transport.ts';
+import { callDaemon, callEach } from '../calls.ts';
 import { announce, createRequest, withCreateFlags, type CreateFlags } from '../creation.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
-import { printJson, printLine, printTable, progress, reportFailure } from '../output.ts';
-import { drawTree } from '../tree.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
 import { duration, listenAddress, wholeNumber } from '../values.ts';
+
+const GUIDES: Record<Guide, string> = { none: '   ', pass: '│  ', fork: '├─ ', last: '└─ ' };
 
 interface Listing {
   sandboxes: SandboxView[];
@@ -30,15 +33,13 @@ export function registerSandboxCommands(program: Command): void {
     .command('pause')
     .description('save sandboxes to disk and free their VMs')
     .argument('<id...>')
-    .action((ids: string[]) => forEach(ids, (daemon, path) => daemon.call('POST', `${path}/pause`)));
+    .action((ids: string[]) => callEach('POST', ids, (id) => route`/v1/sandboxes/${id}/pause`));
   program
     .command('resume')
     .description('make paused sandboxes run again')
     .argument('<id...>')
     .option('--from-disk', 'boot from the saved disk, without the memory and processes')
-    .action((ids: string[], json: object) =>
-      forEach(ids, (daemon, path) => daemon.call('POST', `${path}/resume`, { json })),
-    );
+    .action((ids: string[], json: object) => callEach('POST', ids, (id) => route`/v1/sandboxes/${id}/resume`, json));
   program
     .command('branch')
     .description('start copies of a sandbox as it is now, and print their ids')
@@ -50,7 +51,7 @@ export function registerSandboxCommands(program: Command): void {
     .command('rm')
     .description('remove sandboxes, with their checkpoints')
     .argument('<id...>')
-    .action((ids: string[]) => forEach(ids, (daemon, path) => daemon.call('DELETE', path)));
+    .action((ids: string[]) => callEach('DELETE', ids, (id) => route`/v1/sandboxes/${id}`));
   program
     .command('port')
     .description('forward HTTP and WebSocket to a port in a sandbox, and print the URL, which holds its token')
@@ -68,19 +69,19 @@ async function create(flags: CreateFlags): Promise<void> {
 }
 
 async function branch(id: string, json: { count: number; paused?: boolean }): Promise<void> {
-  const daemon = await ensureDaemon();
-  const { sandboxes } = await daemon.call<Listing>('POST', route`/v1/sandboxes/${id}/branch`, { json });
+  const { sandboxes } = await callDaemon<Listing>('POST', route`/v1/sandboxes/${id}/branch`, json);
   for (const child of sandboxes) printLine(child.id);
 }
 
 async function list(flags: { json?: boolean; tree?: boolean }): Promise<void> {
-  const { sandboxes } = await (await ensureDaemon()).call<Listing>('GET', '/v1/sandboxes');
+  const { sandboxes } = await callDaemon<Listing>('GET', '/v1/sandboxes');
   if (flags.json) return sandboxes.forEach((sandbox) => printJson(sandbox));
-  const lines = flags.tree ? drawTree(sandboxes) : sandboxes.map((item) => ({ label: item.id, item }));
+  const lines = flags.tree ? treeRows(sandboxes) : sandboxes.map((item) => ({ id: item.id, item, guides: [] }));
   const where = sandboxes.some(({ node }) => node !== null) ? 'node' : 'vmm';
-  const rows = lines.map(({ label, item }) =>
-    item ? [label, stateOf(item), item.policy, item[where] ?? '', item.createdAt] : [label, 'removed'],
-  );
+  const rows = lines.map(({ id, item, guides }) => {
+    const label = guides.map((guide) => GUIDES[guide]).join('') + id;
+    return item ? [label, stateOf(item), item.policy, item[where] ?? '', item.createdAt] : [label, 'removed'];
+  });
   printTable(['ID', 'STATE', 'POLICY', where.toUpperCase(), 'CREATED'], rows);
   for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
 }
@@ -94,24 +95,9 @@ async function forwardPort(
   port: string,
   flags: { listen?: object; close?: boolean; json?: boolean },
 ): Promise<void> {
-  const daemon = await ensureDaemon();
   const path = route`/v1/sandboxes/${id}/ports/${port}`;
-  if (flags.close) return daemon.call('DELETE', path);
-  const opened = await daemon.call<OpenPort>('PUT', path, { json: { listen: flags.listen } });
+  if (flags.close) return callDaemon('DELETE', path);
+  const opened = await callDaemon<OpenPort>('PUT', path, { listen: flags.listen });
   if (flags.json) printJson(opened);
   else printLine(opened.url);
-}
-
-/** One failure does not spare the rest. */
-async function forEach(
-  ids: readonly string[],
-  call: (daemon: Transport, path: string) => Promise<unknown>,
-): Promise<void> {
-  const daemon = await ensureDaemon();
-  for (const id of ids) {
-    await call(daemon, route`/v1/sandboxes/${id}`).catch((error: unknown) => {
-      reportFailure(error);
-      process.exitCode = 1;
-    });
-  }
 }

@@ -5,6 +5,7 @@ import { Secret } from '../../../core/secret.ts';
 import { readHidden } from '../hidden-input.ts';
 import { administer, inHome } from '../in-home.ts';
 import { printJson, printTable, progress } from '../output.ts';
+import { collect } from '../values.ts';
 
 export function registerSecretCommands(program: Command): void {
   const secret = program.command('secret').description('store the keys that the broker adds to requests');
@@ -25,10 +26,6 @@ export function registerSecretCommands(program: Command): void {
     .option('--json', 'print JSON Lines')
     .action(list);
   secret.command('rm').description('remove a secret').argument('<name>').action(remove);
-}
-
-function collect(value: string, earlier: string[] = []): string[] {
-  return [...earlier, value];
 }
 
 async function set(name: string, { host, from }: { host?: string[]; from?: string }, command: Command): Promise<void> {

@@ -5,8 +5,9 @@ import { parseJson } from '../../../core/text.ts';
 import type { BuildLine, BuildRequest, TemplateView } from '../../../orchestrator/api/schemas.ts';
 import { ensureDaemon } from '../../sdk/daemon.ts';
 import { route } from '../../sdk/transport.ts';
+import { callDaemon, callEach } from '../calls.ts';
 import { type CreateFlags, createRequest } from '../creation.ts';
-import { printJson, printLine, printTable, progress, reportFailure } from '../output.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
 import { duration, size, wholeNumber } from '../values.ts';
 import { addVariable } from './exec.ts';
 
@@ -93,7 +94,7 @@ async function build(json: BuildRequest): Promise<void> {
 }
 
 async function list(flags: { json?: boolean }): Promise<void> {
-  const { templates } = await (await ensureDaemon()).call<{ templates: TemplateView[] }>('GET', '/v1/templates');
+  const { templates } = await callDaemon<{ templates: TemplateView[] }>('GET', '/v1/templates');
   if (flags.json) return templates.forEach((template) => printJson(template));
   const mebibytes = (count?: number): string => (count === undefined ? '-' : `${count}M`);
   const rows = templates.map(({ name, image, cpus, memoryMiB, diskMiB, createdAt }) => [
@@ -103,15 +104,8 @@ async function list(flags: { json?: boolean }): Promise<void> {
   for (const { name, problem } of templates) if (problem) progress(`${name}: ${problem}`);
 }
 
-/** One failure does not spare the rest. */
-async function remove(names: readonly string[]): Promise<void> {
-  const daemon = await ensureDaemon();
-  for (const name of names) {
-    await daemon.call('DELETE', route`/v1/templates/${name}`).catch((error: unknown) => {
-      reportFailure(error);
-      process.exitCode = 1;
-    });
-  }
+function remove(names: readonly string[]): Promise<void> {
+  return callEach('DELETE', names, (name) => route`/v1/templates/${name}`);
 }
 
 function commandOf(text: string): string[] {

@@ -2,10 +2,10 @@ import { type Command, Option } from 'commander';
 import type { TokenView } from '../../../orchestrator/api/tokens.ts';
 import { toApiKey } from '../../../orchestrator/e2b/api-key.ts';
 import { ROLES } from '../../../orchestrator/sandbox/actor.ts';
-import { ensureDaemon } from '../../sdk/daemon.ts';
 import { route } from '../../sdk/transport.ts';
+import { callDaemon } from '../calls.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
-import { duration } from '../values.ts';
+import { collect, duration } from '../values.ts';
 
 interface CreateFlags {
   role: string;
@@ -22,11 +22,7 @@ export function registerTokenCommands(program: Command): void {
     .description('issue a token, and print it')
     .argument('<name>', 'who holds it')
     .addOption(new Option('--role <role>', 'what it may do').choices(ROLES).makeOptionMandatory())
-    .option(
-      '--policy <name>',
-      'an applied policy that an operator may use (repeatable)',
-      (name: string, earlier: string[] = []) => [...earlier, name],
-    )
+    .option('--policy <name>', 'an applied policy that an operator may use (repeatable)', collect)
     .option('--tenant <name>', 'whose it is; a tenant begins with its first token (default: default)')
     .option('--ttl <time>', 'how long it lasts (default: 30d)', duration)
     .option('--e2b', 'print it as a value for E2B_API_KEY')
@@ -42,22 +38,21 @@ export function registerTokenCommands(program: Command): void {
     .command('revoke')
     .description('revoke a token, and end its streams')
     .argument('<id>')
-    .action(async (id: string) => (await ensureDaemon()).call('DELETE', route`/v1/tokens/${id}`));
+    .action((id: string) => callDaemon('DELETE', route`/v1/tokens/${id}`));
 }
 
 async function create(name: string, { role, policy: policies, tenant, ttl: seconds, e2b }: CreateFlags): Promise<void> {
   const json = { name, role, policies, tenant, seconds };
-  const { token, id, expiresAt } = await (
-    await ensureDaemon()
-  ).call<TokenView & { token: string }>('POST', '/v1/tokens', { json });
+  const { token, id, expiresAt } = await callDaemon<TokenView & { token: string }>('POST', '/v1/tokens', json);
   printLine(e2b ? toApiKey(token) : token);
   progress(`This is ${id}, until ${expiresAt}. It is not shown again.`);
 }
 
 async function list({ tenant, json }: { tenant?: string; json?: boolean }): Promise<void> {
-  const { tokens } = await (
-    await ensureDaemon()
-  ).call<{ tokens: TokenView[] }>('GET', tenant ? route`/v1/tokens?tenant=${tenant}` : '/v1/tokens');
+  const { tokens } = await callDaemon<{ tokens: TokenView[] }>(
+    'GET',
+    tenant ? route`/v1/tokens?tenant=${tenant}` : '/v1/tokens',
+  );
   if (json) return tokens.forEach(printJson);
   printTable(
     ['ID', 'NAME', 'ROLE', 'POLICIES', 'UNTIL'],

@@ -1,4 +1,5 @@
 import { lazy, Suspense, useState, type ReactNode } from 'react';
+import { treeRows } from '../../../core/lineage.ts';
 import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
 import { call, route } from '../lib/api.ts';
 import { moveBetweenRows } from '../lib/keys.ts';
@@ -6,7 +7,6 @@ import { useQuery } from '../lib/use-query.ts';
 import { PageHeader } from '../ui/parts.tsx';
 import { Empty, Loaded, Loading } from '../ui/states.tsx';
 import { SandboxRow } from './row.tsx';
-import { treeRows } from './tree.ts';
 
 const TerminalPanel = lazy(async () => ({ default: (await import('./terminal.tsx')).TerminalPanel }));
 

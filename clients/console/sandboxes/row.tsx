@@ -1,4 +1,5 @@
 import type { ReactNode } from 'react';
+import type { TreeRow } from '../../../core/lineage.ts';
 import type { SandboxView } from '../../../orchestrator/api/schemas.ts';
 import { CHANGES, taskLink } from '../audit/filters.ts';
 import { useAction } from '../lib/use-action.ts';
@@ -6,17 +7,16 @@ import { Link } from '../ui/link.tsx';
 import { Badge, type Tone } from '../ui/parts.tsx';
 import { Problem } from '../ui/states.tsx';
 import { Age, Code, Text } from '../ui/text.tsx';
-import type { TreeRow } from './tree.ts';
 
 const TONES: Partial<Record<SandboxView['state'], Tone>> = { running: 'good', paused: 'plain', crashed: 'bad' };
 
 interface Props {
-  row: TreeRow;
+  row: TreeRow<SandboxView>;
   act(act: 'pause' | 'resume' | 'branch'): Promise<unknown>;
   openTerminal(opener: HTMLElement): void;
 }
 
-export function SandboxRow({ row: { id, sandbox, guides }, act, openTerminal }: Props): ReactNode {
+export function SandboxRow({ row: { id, item: sandbox, guides }, act, openTerminal }: Props): ReactNode {
   const { isBusy, failure, run } = useAction();
   const toggle = sandbox?.state === 'running' || sandbox?.state === 'pausing' ? 'pause' : 'resume';
   return (

@@ -8,11 +8,9 @@ interface Options {
   readonly json?: boolean;
 }
 
-/** After `registerPolicyCommands`. */
-export function registerPresetCommands(program: Command): void {
-  program.commands
-    .find((command) => command.name() === 'policy')
-    ?.command('presets')
+export function registerPresetsCommand(policy: Command): void {
+  policy
+    .command('presets')
     .description("list the presets, or one preset's parameters")
     .argument('[name]', 'such as github, github@1 or ./mine.yaml')
     .option('--json', 'print JSON Lines')
