@@ -5,7 +5,7 @@ import { DEFAULT_TENANT } from '../../core/home.ts';
 import type { Secret } from '../../core/secret.ts';
 import type { Token } from '../credentials/minter.ts';
 import { targetOf } from '../policy/pattern.ts';
-import type { Dialer } from '../proxy/dial.ts';
+import type { Dialer } from '../proxy/upstream/dial.ts';
 import type { Approval } from './approvals.ts';
 import type { Journal } from './journal.ts';
 import type { Secrets } from './secrets.ts';
@@ -74,6 +74,6 @@ export class Outbound {
   }
 
   async #dialer(): Promise<Dialer> {
-    return (this.#dial ??= (await import('../proxy/dial.ts')).createDialer(this.#parts.config.upstream));
+    return (this.#dial ??= (await import('../proxy/upstream/dial.ts')).createDialer(this.#parts.config.upstream));
   }
 }

@@ -2,10 +2,10 @@
 import { Readable } from 'node:stream';
 import { fromRawHeaders } from '../credentials/message.ts';
 import { Cutoff } from '../proxy/cutoff.ts';
-import type { Dialer } from '../proxy/dial.ts';
-import type { Outgoing } from '../proxy/forward.ts';
 import { Refusal } from '../proxy/refusal.ts';
-import { Upstream } from '../proxy/upstream.ts';
+import type { Dialer } from '../proxy/upstream/dial.ts';
+import type { Outgoing } from '../proxy/upstream/forward.ts';
+import { Upstream } from '../proxy/upstream/upstream.ts';
 
 const DEADLINE_MS = 20_000;
 const MAX_REPLY_BYTES = 64 * 1024;

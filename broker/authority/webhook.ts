@@ -3,7 +3,7 @@ import { createHmac } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Secret } from '../../core/secret.ts';
 import { targetOf } from '../policy/pattern.ts';
-import type { Dialer } from '../proxy/dial.ts';
+import type { Dialer } from '../proxy/upstream/dial.ts';
 import type { Approval } from './approvals.ts';
 import { post } from './post.ts';
 

@@ -8,14 +8,14 @@ import type { Excess } from '../authority/usage.ts';
 import type { Limit, Scheme } from '../policy/model.ts';
 import type { Leaves, Trust } from '../tls/leaves.ts';
 import type { TokenBucket } from '../token-bucket.ts';
-import type { WaitingRoom } from './approval.ts';
 import type { PolicyInForce } from './in-force.ts';
-import type { Inspection } from './inspect.ts';
-import type { Leases } from './leases.ts';
 import { Refusal } from './refusal.ts';
+import type { WaitingRoom } from './request/approval.ts';
+import type { Inspection } from './request/inspect.ts';
+import type { Leases } from './request/leases.ts';
+import type { Turns } from './request/turns.ts';
 import type { Tenure } from './tenure.ts';
-import type { Turns } from './turns.ts';
-import type { Upstream } from './upstream.ts';
+import type { Upstream } from './upstream/upstream.ts';
 
 export interface SandboxContext {
   readonly trust: Trust;

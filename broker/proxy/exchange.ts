@@ -3,14 +3,14 @@ import { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import type { Outcome } from '../audit/record.ts';
 import { type RequestHead, withHeader } from '../credentials/message.ts';
-import { clear, type Cleared, type Incoming, type Passage } from './clear.ts';
 import { newFacts, type SandboxContext, toRefusal } from './context.ts';
 import { Cutoff } from './cutoff.ts';
-import { replyFor } from './dialects.ts';
 import { Meter } from './meter.ts';
-import { MAX_OBSERVED_BYTES, observedOperations, protocolOf } from './observe.ts';
 import { jsonReply, type Refusal, sendWhole } from './refusal.ts';
-import { relay } from './relay.ts';
+import { replyFor } from './reply/dialects.ts';
+import { relay } from './reply/relay.ts';
+import { clear, type Cleared, type Incoming, type Passage } from './request/clear.ts';
+import { MAX_OBSERVED_BYTES, observedOperations, protocolOf } from './request/observe.ts';
 
 /** HTTP/2 would carry a method of any length into the log. */
 const MAX_METHOD_CHARACTERS = 32;

@@ -1,6 +1,6 @@
 // The entry point of a worker. Every import is static: once it has dropped its privileges it may not read the package.
 import { messageOf } from '../../core/errors.ts';
-import { preloadUpstreamParser } from '../proxy/upstream.ts';
+import { preloadUpstreamParser } from '../proxy/upstream/upstream.ts';
 import { Channel } from './channel.ts';
 import { dropPrivileges } from './privileges.ts';
 import type { ParentCalls, WorkerCalls } from './protocol.ts';

@@ -9,7 +9,7 @@ import type { Answer, Question } from '../authority/approvals.ts';
 import type { Lease } from '../authority/authority.ts';
 import type { Excess } from '../authority/usage.ts';
 import type { Limit, Policy } from '../policy/model.ts';
-import type { Purpose } from '../proxy/leases.ts';
+import type { Purpose } from '../proxy/request/leases.ts';
 import type { Identity } from '../tls/certificates.ts';
 import type { Trust } from '../tls/leaves.ts';
 

@@ -5,10 +5,10 @@ import { buffer } from 'node:stream/consumers';
 import { setImmediate } from 'node:timers/promises';
 import { connect } from 'node:tls';
 import { canonicalHost } from '../../broker/policy/host.ts';
-import { peekServerName } from '../../broker/proxy/passthrough.ts';
-import { peekSignedToken } from '../../broker/proxy/proxy-token.ts';
+import { peekServerName } from '../../broker/proxy/connection/passthrough.ts';
+import { peekSignedToken } from '../../broker/proxy/connection/proxy-token.ts';
+import { sniff } from '../../broker/proxy/connection/sniff.ts';
 import { Refusal } from '../../broker/proxy/refusal.ts';
-import { sniff } from '../../broker/proxy/sniff.ts';
 import { bytesOf, chunkSizes, chunksOf, fuzz, mutated, outcomeOf } from './fuzz.ts';
 
 function helloFor(options) {

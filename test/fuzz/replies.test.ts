@@ -5,12 +5,12 @@ import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { Receiver, Sender } from 'ws';
 import { fromRawHeaders } from '../../broker/credentials/message.ts';
-import { echoesOf } from '../../broker/proxy/echoes.ts';
-import { filterTools } from '../../broker/proxy/filter-tools.ts';
 import { Refusal } from '../../broker/proxy/refusal.ts';
-import { MessageScrubber } from '../../broker/proxy/scrub-messages.ts';
-import { Scrubber } from '../../broker/proxy/scrub.ts';
-import { scrubFrames } from '../../broker/proxy/websocket.ts';
+import { echoesOf } from '../../broker/proxy/reply/echoes.ts';
+import { filterTools } from '../../broker/proxy/reply/filter-tools.ts';
+import { MessageScrubber } from '../../broker/proxy/reply/scrub-messages.ts';
+import { Scrubber } from '../../broker/proxy/reply/scrub.ts';
+import { scrubFrames } from '../../broker/proxy/reply/websocket.ts';
 import { Secret } from '../../core/secret.ts';
 import { bytesOf, chunkSizes, chunksOf, fuzz, mutated, outcomeOf, reshaped } from './fuzz.ts';
 

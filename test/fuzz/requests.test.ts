@@ -5,8 +5,8 @@ import fc from 'fast-check';
 import { fromRawHeaders } from '../../broker/credentials/message.ts';
 import { decide } from '../../broker/policy/decide.ts';
 import { authorityOf, canonicalHost } from '../../broker/policy/host.ts';
-import { canonicalise } from '../../broker/proxy/canonicalise.ts';
 import { Refusal } from '../../broker/proxy/refusal.ts';
+import { canonicalise } from '../../broker/proxy/request/canonicalise.ts';
 import { compile } from '../support/random-policies.ts';
 import { fuzz, mutated, outcomeOf } from './fuzz.ts';
 

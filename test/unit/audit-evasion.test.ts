@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { isWrite } from '../../broker/audit/entry.ts';
 import { Ledger } from '../../broker/audit/ledger.ts';
 import { Tally } from '../../broker/audit/tally.ts';
-import { MAX_OBSERVED_BYTES, observedOperations } from '../../broker/proxy/observe.ts';
+import { MAX_OBSERVED_BYTES, observedOperations } from '../../broker/proxy/request/observe.ts';
 
 function countsAsWrite(line, body, headers = {}) {
   const [method, path, query] = line.split(/[ ?]/);

@@ -4,9 +4,9 @@ import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { Cutoff } from '../../broker/proxy/cutoff.ts';
 import { CLOSED } from '../../broker/proxy/refusal.ts';
-import { ReplyBody } from '../../broker/proxy/reply-body.ts';
+import { Turns } from '../../broker/proxy/request/turns.ts';
 import { Roster } from '../../broker/proxy/roster.ts';
-import { Turns } from '../../broker/proxy/turns.ts';
+import { ReplyBody } from '../../broker/proxy/upstream/reply-body.ts';
 
 test('a roster holds what a Set would, also when a member leaves twice', () => {
   const property = fc.property(fc.array(fc.option(fc.nat(20), { freq: 2 }), { size: 'medium' }), (steps) => {

@@ -1,6 +1,6 @@
 import { PassThrough } from 'node:stream';
 import { expect, test } from 'vitest';
-import { peekSignedToken } from '../../broker/proxy/proxy-token.ts';
+import { peekSignedToken } from '../../broker/proxy/connection/proxy-token.ts';
 
 const FIELD = `Proxy-Authorization: Basic ${btoa('user:a.b.c')}\r\n\r\n`;
 

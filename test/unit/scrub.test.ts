@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { createPlaceholder } from '../../broker/credentials/placeholder.ts';
-import { echoesOf } from '../../broker/proxy/echoes.ts';
-import { Scrubber } from '../../broker/proxy/scrub.ts';
+import { echoesOf } from '../../broker/proxy/reply/echoes.ts';
+import { Scrubber } from '../../broker/proxy/reply/scrub.ts';
 import { Secret } from '../../core/secret.ts';
 
 const SEEDED = { seed: 1, numRuns: 300 };

@@ -1,6 +1,6 @@
 // What an audit entry tells of a request. Its text is a guest's.
 import type { AuditEntry } from '../../audit/entry.ts';
-import { SELF_SERVICE_HOST } from '../../proxy/self-service.ts';
+import { SELF_SERVICE_HOST } from '../../proxy/request/self-service.ts';
 import type { Operation } from '../contents.ts';
 import type { Target, Verdict } from '../model.ts';
 import { type Protocol, PROTOCOLS } from '../operations/protocols.ts';

@@ -1,0 +1,134 @@
+// The stages of a connection: accept → (tunnel) → sniff → (handshake) → parse, unless it passes through unread.
+// ../exchange.ts has those of a request.
+import type { Server, Socket } from 'node:net';
+import { SYNTHETIC_ADDRESS } from '../../dns/answer.ts';
+import { canonicalHost } from '../../policy/host.ts';
+import type { Opaque } from '../../policy/model.ts';
+import { opaqueFor, rawHostAt } from '../../policy/opaque.ts';
+import { newFacts, refuseConnection, type SandboxContext, toRefusal } from '../context.ts';
+import { MAX_STREAMS } from '../limits.ts';
+import { closeWithRefusal, Refusal } from '../refusal.ts';
+import { type Dialled, handshake, takeHandshake } from './handshake.ts';
+import { Http2Front } from './parse-http2.ts';
+import { HttpFront } from './parse.ts';
+import { passThrough, peekServerName } from './passthrough.ts';
+import { peekSignedToken, tokenRefusal } from './proxy-token.ts';
+import { sniff } from './sniff.ts';
+
+export interface ListenerOptions {
+  readonly maxConnections: number;
+  /** Makes the listener an HTTP proxy that asks for this token. Without one it is transparent. */
+  readonly proxyToken: string | undefined;
+  /** Who serves a proxy's client that shows a signed token instead. */
+  holderOf(token: string): Promise<Acceptor>;
+}
+
+/** Serves one sandbox's listener. */
+export class Acceptor {
+  readonly #sandbox: SandboxContext;
+  readonly #listener: Server | undefined;
+  readonly #options: ListenerOptions;
+  readonly #front: HttpFront;
+  readonly #http2Front: Http2Front;
+  readonly #passing = new Set<Promise<void>>();
+  readonly #sockets = new Set<Socket>();
+
+  constructor(sandbox: SandboxContext, listener: Server | undefined, options: ListenerOptions) {
+    this.#sandbox = sandbox;
+    this.#listener = listener;
+    this.#options = options;
+    this.#front = new HttpFront(sandbox, (socket, dialled) => void this.#admit(socket, dialled));
+    this.#http2Front = new Http2Front(sandbox, Math.max(MAX_STREAMS, options.maxConnections));
+    listener?.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
+  }
+
+  /** Resolves when every request that was under way has its last record. */
+  async close(): Promise<void> {
+    this.#listener?.close();
+    const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
+    this.hangUp();
+    await Promise.all([...closed, this.#front.close(), this.#http2Front.close(), ...this.#passing]);
+  }
+
+  /** Ends the connections that are open. */
+  hangUp(): void {
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  #accept(socket: Socket): void {
+    // Each stage learns of a failure from the close that follows it.
+    socket.on('error', () => {});
+    const { localAddress = '', localPort: port = 0 } = socket;
+    const { maxConnections, proxyToken } = this.#options;
+    if (this.#sockets.size >= maxConnections) {
+      const reason = `${maxConnections} connections are open. Close some, or raise broker.limits.connections.`;
+      refuseConnection(this.#sandbox, socket, new Refusal('too_many_connections', reason), { port });
+      return;
+    }
+    this.#sockets.add(socket);
+    socket.setNoDelay(true).once('close', () => this.#sockets.delete(socket));
+    if (proxyToken !== undefined) {
+      if (this.#listener) void this.#route(socket, proxyToken);
+      else this.#front.serve(socket, { proxyToken });
+      return;
+    }
+    const rawHost = rawHostAt(this.#sandbox.inForce.current, localAddress);
+    const isMadeUp = localAddress === SYNTHETIC_ADDRESS || (rawHost !== undefined && rawHost !== localAddress);
+    void this.#admit(
+      socket,
+      { host: undefined, address: isMadeUp ? undefined : canonicalHost(localAddress), port },
+      rawHost,
+    );
+  }
+
+  async #route(socket: Socket, proxyToken: string): Promise<void> {
+    const signed = await peekSignedToken(socket);
+    try {
+      const holder = signed === undefined ? undefined : await this.#options.holderOf(signed);
+      if (socket.destroyed) return;
+      if (!holder) return this.#front.serve(socket, { proxyToken });
+      this.#sockets.delete(socket);
+      holder.#accept(socket);
+    } catch (error) {
+      const refusal = tokenRefusal(error) ?? toRefusal(this.#sandbox, error);
+      const facts = newFacts(this.#sandbox, {});
+      this.#sandbox.ledger.refusal(facts, { status: refusal.status, error: refusal.error, reason: refusal.message });
+      closeWithRefusal(socket, refusal, facts);
+    }
+  }
+
+  async #admit(socket: Socket, dialled: Dialled, rawHost = dialled.host): Promise<void> {
+    try {
+      // Before any sniffing, since in many protocols the server speaks first.
+      if (await this.#passThrough(socket, 'tcp', rawHost, dialled.port)) return;
+      const protocol = await sniff(socket);
+      if (protocol === 'http') this.#front.serve(socket, { scheme: 'http', host: dialled.host, port: dialled.port });
+      if (protocol === 'tls') await this.#admitTls(socket, dialled);
+    } catch (error) {
+      const known = { host: dialled.host ?? dialled.address, port: dialled.port };
+      refuseConnection(this.#sandbox, socket, toRefusal(this.#sandbox, error), known);
+    }
+  }
+
+  async #admitTls(socket: Socket, dialled: Dialled): Promise<void> {
+    takeHandshake(this.#sandbox);
+    if (this.#sandbox.inForce.current.opaque.some(({ kind, port }) => kind === 'tls' && port === dialled.port)) {
+      const name = await peekServerName(socket);
+      if (name === (dialled.host ?? name) && (await this.#passThrough(socket, 'tls', name, dialled.port))) return;
+    }
+    await handshake(this.#sandbox, socket, dialled, (secure, destination) =>
+      (secure.alpnProtocol === 'h2' ? this.#http2Front : this.#front).serve(secure, destination),
+    );
+  }
+
+  /** Resolves with false at once unless the policy lets this host through, and else when the connection is over. */
+  async #passThrough(socket: Socket, kind: Opaque['kind'], host: string | undefined, port: number): Promise<boolean> {
+    const opaque = host === undefined ? undefined : opaqueFor(this.#sandbox.inForce.current, kind, host, port);
+    if (!opaque || host === undefined) return false;
+    const passing = passThrough(this.#sandbox, socket, opaque, host);
+    const over = passing.catch(() => {}).finally(() => this.#passing.delete(over));
+    this.#passing.add(over);
+    await passing;
+    return true;
+  }
+}

@@ -1,0 +1,82 @@
+import { once } from 'node:events';
+import { type IncomingMessage, ServerResponse, STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
+import { type Header, toRawHeaders, without } from '../../credentials/message.ts';
+import type { GuestReply } from '../downstream.ts';
+
+const NOTHING = Buffer.alloc(0);
+
+export class Http1Reply implements GuestReply {
+  status: number | undefined;
+  readonly #response: ServerResponse;
+
+  constructor(response: ServerResponse) {
+    this.#response = response;
+  }
+
+  sendContinue(): void {
+    this.#response.writeContinue();
+  }
+
+  send(status: number, headers: readonly Header[], body?: string | Buffer): void {
+    this.#writeHead(status, headers).end(body);
+  }
+
+  begin(status: number, headers: readonly Header[]): void {
+    // Node 20's flushHeaders would garble bytes above 127.
+    this.#writeHead(status, headers).write(NOTHING);
+  }
+
+  write(chunk: Buffer): Promise<unknown> | undefined {
+    return this.#response.write(chunk) ? undefined : once(this.#response, 'drain');
+  }
+
+  end(tail: Buffer | undefined, trailers: readonly Header[]): void {
+    // Node leaves them out of a reply that is not chunked.
+    if (trailers.length > 0)
+      this.#response.addTrailers(trailers.map(({ spelling, value }): [string, string] => [spelling, value]));
+    this.#response.end(tail?.length ? tail : undefined);
+  }
+
+  abort(): void {
+    this.#response.destroy();
+  }
+
+  #writeHead(status: number, headers: readonly Header[]): ServerResponse {
+    // Once Node has seen a length, it reads Content-Disposition as UTF-8, and then garbles or rejects a file's name.
+    const lengthLast = without(headers, 'content-length').concat(
+      headers.filter(({ name }) => name === 'content-length'),
+    );
+    this.#response.writeHead(status, STATUS_CODES[status] ?? 'Unknown', toRawHeaders(lengthLast));
+    this.status = status;
+    return this.#response;
+  }
+}
+
+/** For a connection that the HTTP server has let go of. */
+export class LastReply extends Http1Reply {
+  protected readonly socket: Socket;
+
+  constructor(request: IncomingMessage) {
+    const { socket } = request;
+    const response = new ServerResponse(request);
+    response.shouldKeepAlive = false;
+    response.assignSocket(socket);
+    response.once('finish', () => socket.resume().destroySoon());
+    socket.on('drain', () => response.emit('drain'));
+    super(response);
+    this.socket = socket;
+  }
+}
+
+export class WebSocketReply extends LastReply {
+  readonly switchProtocols = (headers: readonly Header[]): Socket => {
+    const fields = headers.map(({ spelling, value }) => `${spelling}: ${value}\r\n`).join('');
+    this.socket.write(
+      `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n${fields}\r\n`,
+      'latin1',
+    );
+    this.status = 101;
+    return this.socket.setTimeout(0);
+  };
+}

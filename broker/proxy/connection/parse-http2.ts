@@ -1,0 +1,149 @@
+// nghttp2 does the parsing. This stage feeds it connections, and takes each stream as a request.
+import {
+  constants,
+  createServer,
+  type Http2Server,
+  type IncomingHttpHeaders,
+  type ServerHttp2Stream,
+} from 'node:http2';
+import type { Socket } from 'node:net';
+import { codeOf } from '../../../core/errors.ts';
+import { type Header, valuesOf, withHeader } from '../../credentials/message.ts';
+import { type Destination, newFacts, type SandboxContext } from '../context.ts';
+import { Cutoff } from '../cutoff.ts';
+import { exchange } from '../exchange.ts';
+import { regularFields } from '../http2-fields.ts';
+import {
+  HEAD_TIMEOUT_MS,
+  MAX_HEAD_BYTES,
+  MAX_HEADERS,
+  MAX_STREAMS,
+  SILENCE_TIMEOUT_MS,
+  STREAM_WINDOW_BYTES,
+} from '../limits.ts';
+import { CLOSED } from '../refusal.ts';
+import { Roster } from '../roster.ts';
+import { Http2Reply } from './http2-reply.ts';
+
+export class Http2Front {
+  readonly #sandbox: SandboxContext;
+  readonly #maxStreams: number;
+  #openStreams = 0;
+  readonly #exchanges = new Roster<Promise<void>>();
+  readonly #server: Http2Server = createServer({
+    // Twice our own limits, so that a request just past those gets a reply and a record.
+    maxHeaderListPairs: 2 * MAX_HEADERS,
+    settings: {
+      maxConcurrentStreams: MAX_STREAMS,
+      maxHeaderListSize: 2 * MAX_HEAD_BYTES,
+      initialWindowSize: STREAM_WINDOW_BYTES,
+    },
+    // In megabytes: room for every stream to be waiting on a slow reader.
+    maxSessionMemory: 64,
+    // nghttp2 refuses some streams without a word to us. Ending the connection instead leaves a record.
+    maxSessionInvalidFrames: 0,
+    maxSessionRejectedStreams: 1,
+  });
+
+  /** `maxStreams` is for all of the sandbox's connections together, and so bounds the uploads that wait in memory. */
+  constructor(sandbox: SandboxContext, maxStreams: number) {
+    this.#sandbox = sandbox;
+    this.#maxStreams = maxStreams;
+  }
+
+  serve(socket: Socket, route: Destination): void {
+    this.#server.once('session', (session) => {
+      session.setLocalWindowSize(MAX_STREAMS * STREAM_WINDOW_BYTES);
+      let streams = 0;
+      let lastSeen = 0;
+      const record = (cause: string): void => {
+        const reason = `This is not well-formed HTTP/2, or is more than its limits allow (${cause}).`;
+        this.#sandbox.ledger.refusal(newFacts(this.#sandbox, route), {
+          status: null,
+          error: 'malformed_request',
+          reason,
+        });
+      };
+      // A head that is far too large, stalls or is the connection's first bad one shows only in nghttp2's count.
+      const recordUnseen = (): void => {
+        const { lastProcStreamID: lastBegun = 0 } = session.state;
+        if (lastBegun <= lastSeen) return;
+        lastSeen = lastBegun;
+        record("a request's head was refused or never finished");
+      };
+      const idle = setTimeout(() => {
+        if (streams > 0) return;
+        recordUnseen();
+        session.destroy();
+      }, HEAD_TIMEOUT_MS);
+      session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, flags: number, raw: string[]) => {
+        streams += 1;
+        lastSeen = stream.id ?? lastSeen;
+        stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
+        if (this.#openStreams < this.#maxStreams) this.#take(stream, fields, flags, raw, route);
+        else this.#turnAway(stream, route);
+      });
+      socket.prependOnceListener('close', recordUnseen).prependOnceListener('error', recordUnseen);
+      session.once('goaway', recordUnseen).once('close', () => clearTimeout(idle));
+      session.on('error', (error) => {
+        const code = codeOf(error);
+        if (code?.startsWith('ERR_HTTP2')) record(code);
+      });
+    });
+    // Only Node's own TLS server clears this flag, and HTTP/2 would wait for that for ever.
+    this.#server.emit('connection', Object.assign(socket, { secureConnecting: false }));
+  }
+
+  /** Resolves once each request has its last record. The caller destroys the sockets. */
+  async close(): Promise<void> {
+    await Promise.all(this.#exchanges.members);
+  }
+
+  /** A reset, since a reply that the guest does not read would keep the stream open. Clients may safely send it again. */
+  #turnAway(stream: ServerHttp2Stream, route: Destination): void {
+    const reason = `${this.#maxStreams} HTTP/2 requests are under way. Wait for some, or raise broker.limits.connections.`;
+    this.#sandbox.ledger.refusal(newFacts(this.#sandbox, route), { status: null, error: 'too_many_streams', reason });
+    stream.on('error', () => {}).close(constants.NGHTTP2_REFUSED_STREAM);
+  }
+
+  #take(
+    stream: ServerHttp2Stream,
+    fields: IncomingHttpHeaders,
+    flags: number,
+    raw: string[],
+    route: Destination,
+  ): void {
+    this.#openStreams += 1;
+    stream.once('close', () => (this.#openStreams -= 1));
+    const reply = new Http2Reply(stream);
+    const ended = new Cutoff();
+    const end = (): void => ended.cut(CLOSED);
+    stream
+      .on('error', end)
+      .once('aborted', end)
+      .once('close', end)
+      .setTimeout(SILENCE_TIMEOUT_MS, () => reply.abort());
+    const request = {
+      method: fields[':method'] ?? '',
+      url: fields[':path'] ?? '',
+      version: '2',
+      headers: asHttp1(regularFields(raw), fields[':authority']),
+      body: flags & constants.NGHTTP2_FLAG_END_STREAM ? undefined : stream,
+    };
+    const turn = exchange(this.#sandbox, { request, reply, route, cutoff: ended })
+      .catch((error: unknown) => {
+        this.#sandbox.report(error);
+        reply.abort();
+      })
+      .finally(() => leave());
+    const leave = this.#exchanges.add(turn);
+  }
+}
+
+/** RFC 9113, sections 8.2.3 and 8.3.1. A Host that differs from the authority stays, and so is refused. */
+function asHttp1(headers: Header[], authority: string | undefined): Header[] {
+  const crumbs = valuesOf(headers, 'cookie');
+  const joined = crumbs.length > 1 ? withHeader(headers, 'cookie', crumbs.join('; ')) : headers;
+  if (authority === undefined || valuesOf(headers, 'host').includes(authority)) return joined;
+  return [{ name: 'host', spelling: 'host', value: authority }, ...joined];
+}

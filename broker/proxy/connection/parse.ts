@@ -1,0 +1,194 @@
+// Node's HTTP server does the parsing. This stage feeds it connections and takes their requests one at a time.
+import { createServer, type IncomingMessage, type Server } from 'node:http';
+import type { Socket } from 'node:net';
+import { codeOf } from '../../../core/errors.ts';
+import { fromRawHeaders } from '../../credentials/message.ts';
+import { newFacts, type SandboxContext, toRefusal } from '../context.ts';
+import { Cutoff } from '../cutoff.ts';
+import type { GuestReply, GuestRequest } from '../downstream.ts';
+import { exchange } from '../exchange.ts';
+import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from '../limits.ts';
+import { CLOSED, closeWithRefusal, Refusal } from '../refusal.ts';
+import type { Route } from '../request/canonicalise.ts';
+import { Roster } from '../roster.ts';
+import type { Dialled } from './handshake.ts';
+import { Http1Reply, LastReply, WebSocketReply } from './http1-reply.ts';
+import { openTunnel } from './tunnel.ts';
+import { offersOnlyH2c, stopAtUpgrades, withdrawOffer } from './upgrade.ts';
+
+interface Connection {
+  readonly socket: Socket;
+  readonly route: Route;
+  /** Cut once nothing more can be read. */
+  readonly ended: Cutoff;
+  readonly headTimer: NodeJS.Timeout;
+  /** `bytesRead` when the last request was done with, to tell a stalled head from an idle connection. */
+  idleAtBytes: number;
+  unanswered: number;
+  lastExchange: Promise<void>;
+}
+
+export class HttpFront {
+  readonly #sandbox: SandboxContext;
+  readonly #server: Server;
+  readonly #onTunnel: (socket: Socket, dialled: Dialled) => void;
+  readonly #connections = new Map<unknown, Connection>();
+  readonly #exchanges = new Roster<Promise<void>>();
+
+  constructor(sandbox: SandboxContext, onTunnel: (socket: Socket, dialled: Dialled) => void) {
+    this.#sandbox = sandbox;
+    this.#onTunnel = onTunnel;
+    // Node's own refusals and timeouts are off: they would leave no record.
+    this.#server = createServer({
+      maxHeaderSize: MAX_HEAD_BYTES,
+      requireHostHeader: false,
+      keepAliveTimeout: 0,
+    })
+      .on('request', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('checkContinue', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('checkExpectation', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('upgrade', (request, _, head) => this.#upgrade(request, head))
+      .on('connect', (request, _, head) => this.#connect(request, head))
+      .on('clientError', (error, socket) => this.#end(socket, parseFailure(codeOf(error))))
+      .setTimeout(SILENCE_TIMEOUT_MS);
+  }
+
+  serve(socket: Socket, route: Route): void {
+    const connection: Connection = {
+      socket,
+      route,
+      ended: new Cutoff(),
+      headTimer: setTimeout(() => this.#expire(connection), HEAD_TIMEOUT_MS),
+      idleAtBytes: 0,
+      unanswered: 0,
+      lastExchange: Promise.resolve(),
+    };
+    this.#connections.set(socket, connection);
+    socket.once('close', () => this.#release(connection));
+    this.#parse(socket);
+  }
+
+  async close(): Promise<void> {
+    for (const connection of this.#connections.values()) this.#release(connection);
+    await Promise.all(this.#exchanges.members);
+  }
+
+  #parse(socket: Socket): void {
+    if (socket.destroyed) return;
+    this.#server.emit('connection', socket);
+    stopAtUpgrades(socket);
+    socket.resume();
+  }
+
+  #enqueue(message: IncomingMessage, reply: GuestReply): void {
+    const connection = this.#connections.get(message.socket);
+    if (!connection || connection.ended.reason) return;
+    const { socket, route, ended } = connection;
+    if (connection.unanswered >= MAX_PIPELINED) {
+      this.#refuse(connection, new Refusal('too_many_pipelined', `More than ${MAX_PIPELINED} requests await replies.`));
+      return;
+    }
+    connection.unanswered += 1;
+    const turn = connection.lastExchange
+      .then(() => exchange(this.#sandbox, { request: requestOf(message), reply, route, cutoff: ended }))
+      .catch((error: unknown) => {
+        this.#sandbox.report(error);
+        socket.destroy();
+      })
+      .finally(() => {
+        leave();
+        connection.unanswered -= 1;
+        connection.idleAtBytes = socket.bytesRead;
+        if (ended.reason) socket.destroySoon();
+        else connection.headTimer.refresh();
+      });
+    connection.lastExchange = turn;
+    const leave = this.#exchanges.add(turn);
+  }
+
+  #upgrade(request: IncomingMessage, head: Buffer): void {
+    const connection = this.#connections.get(request.socket);
+    if (!connection || connection.ended.reason) return;
+    try {
+      request.socket.unshift(head);
+      // Each way throws if the connection is still carrying an earlier reply.
+      if (offersOnlyH2c(request)) {
+        withdrawOffer(request);
+        // The old parser is still on the stack, and would be the one reused.
+        setImmediate(() => this.#parse(connection.socket));
+      } else {
+        const isWebSocket = request.headers.upgrade?.toLowerCase() === 'websocket';
+        this.#enqueue(request, isWebSocket ? new WebSocketReply(request) : new LastReply(request));
+      }
+    } catch {
+      const refusal = new Refusal('too_many_pipelined', 'An upgrade came before an earlier reply.');
+      this.#refuse(connection, refusal, request.method);
+    }
+  }
+
+  #connect(request: IncomingMessage, head: Buffer): void {
+    const connection = this.#connections.get(request.socket);
+    if (!connection || connection.ended.reason) return;
+    const { socket } = connection;
+    try {
+      if (connection.unanswered > 0) throw new Refusal('too_many_pipelined', 'CONNECT came before an earlier reply.');
+      const dialled = openTunnel(request, connection.route);
+      this.#release(connection);
+      socket.unshift(head);
+      this.#onTunnel(socket, dialled);
+    } catch (error) {
+      this.#refuse(connection, toRefusal(this.#sandbox, error), 'CONNECT');
+    }
+  }
+
+  #expire(connection: Connection): void {
+    if (connection.unanswered > 0) return;
+    if (connection.socket.bytesRead === connection.idleAtBytes) connection.socket.destroy();
+    else this.#refuse(connection, new Refusal('timeout', `No whole request came in ${HEAD_TIMEOUT_MS / 1000} s.`));
+  }
+
+  /** A request that is under way takes the fault as its own, so that there is one reply and one entry. */
+  #end(socket: unknown, refusal: Refusal): void {
+    const connection = this.#connections.get(socket);
+    if (!connection || connection.ended.reason) return;
+    if (refusal === CLOSED) connection.socket.destroy();
+    else if (connection.unanswered > 0) connection.ended.cut(refusal);
+    else this.#refuse(connection, refusal);
+  }
+
+  #refuse({ socket, route, ended }: Connection, refusal: Refusal, method: string | null = null): void {
+    const facts = { ...newFacts(this.#sandbox, 'port' in route ? route : {}), method };
+    this.#sandbox.ledger.refusal(facts, { status: refusal.status, error: refusal.error, reason: refusal.message });
+    ended.cut(CLOSED);
+    closeWithRefusal(socket, refusal, facts);
+  }
+
+  #release(connection: Connection): void {
+    clearTimeout(connection.headTimer);
+    connection.ended.cut(CLOSED);
+    if (this.#connections.get(connection.socket) === connection) this.#connections.delete(connection.socket);
+  }
+}
+
+function requestOf(message: IncomingMessage): GuestRequest {
+  const { method = '', url = '', httpVersion, rawHeaders, headers } = message;
+  const hasBody = 'transfer-encoding' in headers || Number(headers['content-length']) > 0;
+  return {
+    method,
+    url,
+    version: httpVersion,
+    headers: fromRawHeaders(rawHeaders),
+    body: hasBody ? message : undefined,
+  };
+}
+
+function parseFailure(code: string | undefined): Refusal {
+  if (code === 'HPE_HEADER_OVERFLOW') {
+    return new Refusal('request_too_large', `The request line and headers exceed ${MAX_HEAD_BYTES / 1024} KiB.`);
+  }
+  if (!code?.startsWith('HPE_') || code === 'HPE_INVALID_EOF_STATE') return CLOSED;
+  return new Refusal(
+    'malformed_request',
+    `This is not well-formed HTTP/1.1 (${code}). HTTP/2 is carried only over TLS.`,
+  );
+}

@@ -1,0 +1,91 @@
+// Connections that a policy lets through unread. They are audited, and no secret is ever near them.
+import type { Socket } from 'node:net';
+import { Duplex } from 'node:stream';
+import { TLSSocket } from 'node:tls';
+import { canonicalHost } from '../../policy/host.ts';
+import type { Opaque } from '../../policy/model.ts';
+import { opaqueFor } from '../../policy/opaque.ts';
+import { newFacts, requireAuditBudget, type SandboxContext, toRefusal } from '../context.ts';
+import { Cutoff } from '../cutoff.ts';
+import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from '../limits.ts';
+import { Meter } from '../meter.ts';
+import { CLOSED, Refusal } from '../refusal.ts';
+import { splice } from '../splice.ts';
+import { NO_CERTIFICATE, STALLED } from './handshake.ts';
+
+/** Has OpenSSL read the server name from a client's hello, and leaves the hello unread. */
+export function peekServerName(socket: Socket): Promise<string | undefined> {
+  return new Promise((resolve, reject) => {
+    const seen: Buffer[] = [];
+    let bytes = 0;
+    let settled = false;
+    const settle = (outcome?: string | Refusal): void => {
+      if (settled) return;
+      settled = true;
+      clearTimeout(timer);
+      socket.off('data', onData).off('close', onClose).pause().unshift(Buffer.concat(seen));
+      setImmediate(() => probe.destroy());
+      if (outcome instanceof Refusal) reject(outcome);
+      else resolve(outcome && canonicalHost(outcome));
+    };
+    const giveUp = (): void => settle();
+    const onClose = (): void => settle(new Refusal('handshake_failed', 'The client hung up within its TLS hello.'));
+    const onData = (chunk: Buffer): void => {
+      seen.push(chunk);
+      if ((bytes += chunk.length) > MAX_HEAD_BYTES) giveUp();
+      else feed.push(chunk);
+    };
+    // If OpenSSL answers at all, it has found no name.
+    const feed = new Duplex({ read() {}, write: giveUp });
+    const probe = new TLSSocket(feed as Socket, {
+      isServer: true,
+      secureContext: NO_CERTIFICATE,
+      SNICallback: (name) => settle(name),
+    });
+    const timer = setTimeout(() => settle(STALLED), HANDSHAKE_TIMEOUT_MS);
+    probe.on('error', giveUp);
+    socket.on('data', onData).once('close', onClose).resume();
+  });
+}
+
+/** Leaves exactly one audit entry, whose start is written before the origin is dialled. */
+export async function passThrough(
+  sandbox: SandboxContext,
+  socket: Socket,
+  { kind, label, port }: Opaque,
+  host: string,
+): Promise<void> {
+  const facts = { ...newFacts(sandbox, { host, port }), scheme: kind, verdict: 'allow' as const, rule: label };
+  requireAuditBudget(sandbox);
+  sandbox.tenure.require();
+  sandbox.ledger.start(facts);
+  const meter = new Meter();
+  let refusal: Refusal | undefined;
+  const ended = new Cutoff();
+  const unwatch = sandbox.inForce.watch(sandbox.inForce.current, (policy) => {
+    if (!opaqueFor(policy, kind, host, port))
+      ended.cut(new Refusal('policy_changed', 'The policy no longer allows this connection.'));
+  });
+  try {
+    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), { cutoff: ended, meter });
+  } catch (error) {
+    refusal = toRefusal(sandbox, error);
+    socket.destroy();
+  }
+  unwatch();
+  sandbox.ledger.end(facts.requestId, {
+    status: null,
+    ...(refusal && { error: refusal.error, reason: refusal.message }),
+    ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
+    ...meter.figures,
+  });
+}
+
+/** Gives up as soon as the guest does, so that a slow dial holds up no pause. */
+function dialWhileOpen({ upstream }: SandboxContext, socket: Socket, host: string, port: number): Promise<Socket> {
+  return new Promise((resolve, reject) => {
+    if (socket.destroyed) return reject(CLOSED);
+    socket.once('close', () => reject(CLOSED));
+    upstream.dialPlain(host, port).then((origin) => (socket.destroyed ? origin.destroy() : resolve(origin)), reject);
+  });
+}

@@ -1,0 +1,126 @@
+import type { Duplex } from 'node:stream';
+import { codeOf } from '../../../core/errors.ts';
+import { endToEnd, type Header, tokensOf, valuesOf, without } from '../../credentials/message.ts';
+import type { Permit } from '../../policy/model.ts';
+import type { Cutoff } from '../cutoff.ts';
+import type { GuestReply } from '../downstream.ts';
+import type { Meter } from '../meter.ts';
+import { Refusal } from '../refusal.ts';
+import { splice } from '../splice.ts';
+import type { Reply } from '../upstream/forward.ts';
+import { filterTools } from './filter-tools.ts';
+import { makeScannable } from './scannable.ts';
+import { MESSAGE_STREAM, MessageScrubber } from './scrub-messages.ts';
+import type { BodyScrubber, Scrubber } from './scrub.ts';
+import { scrubFrames } from './websocket.ts';
+
+/** Applies to replies from a host that has a credential. */
+export interface ReplyGuard {
+  readonly scrubber: Scrubber;
+  readonly permits: readonly Permit[];
+  /** Whether a key travels as it is. Where requests are only signed, stored files may come in any coding or range. */
+  readonly isStrict: boolean;
+}
+
+interface Recipient {
+  readonly reply: GuestReply;
+  readonly method: string;
+  readonly guard: ReplyGuard | undefined;
+  /** For the reply to MCP's `tools/list`. */
+  readonly isListed: ((tool: string) => boolean) | undefined;
+  readonly cutoff: Cutoff;
+  readonly meter: Meter;
+}
+
+/** Streams a reply to the guest. The origin's status text is not passed on. */
+export async function relay(received: Reply, to: Recipient): Promise<void> {
+  try {
+    if (received.socket) await relayWebSocket(received, received.socket, to);
+    else if (to.isListed && received.status === 200)
+      await relayMessage(filterTools(makeScannable(received, []), to.isListed), to);
+    else await relayMessage(received, to);
+  } catch (error) {
+    received.abandon();
+    received.socket?.destroy();
+    if (error instanceof Refusal && received.socket) throw error;
+    to.cutoff.throwIfCut();
+    if (error instanceof Refusal) throw error;
+    throw new Refusal('upstream_failed', `The origin's reply is damaged (${codeOf(error) ?? 'no code'}).`);
+  }
+}
+
+async function relayMessage(received: Reply, { reply, method, guard, cutoff, meter }: Recipient): Promise<void> {
+  if (tokensOf(received.headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
+    throw new Refusal('upstream_failed', 'The reply has a Transfer-Encoding other than chunked.');
+  }
+  if (!carriesBody(received, method)) {
+    // Whatever undici makes of the rest is of no account: it takes the length in a 304 for a cut body.
+    discard(received.body).catch(() => {});
+    const fields = fieldsFor(received.headers, guard);
+    meter.replied(fields);
+    return reply.send(received.status, fields);
+  }
+  const { status, headers, body } = guard?.isStrict ? makeScannable(received, guard.permits) : received;
+  const scrubber = guard && bodyScrubber(received, guard.scrubber);
+  const fields = fieldsFor(headers, guard);
+  meter.replied(fields);
+  reply.begin(status, guard?.scrubber.keepsLength === false ? without(fields, 'content-length') : fields);
+  for await (const chunk of body) {
+    meter.received(chunk);
+    const drained = reply.write(scrubber ? scrubber.push(chunk) : chunk);
+    if (drained) await cutoff.race(drained);
+  }
+  reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
+}
+
+async function relayWebSocket(
+  { headers }: Reply,
+  origin: Duplex,
+  { reply, guard, cutoff, meter }: Recipient,
+): Promise<void> {
+  if (!reply.switchProtocols || tokensOf(headers, 'upgrade').join() !== 'websocket') {
+    throw new Refusal('upstream_failed', 'The origin switched to a protocol that was not asked for.');
+  }
+  if (guard && valuesOf(headers, 'sec-websocket-extensions').length > 0) {
+    throw new Refusal('unscannable_reply', 'The origin chose a WebSocket extension, which could hide a secret.');
+  }
+  const fields = fieldsFor(headers, guard);
+  meter.replied(fields);
+  await splice(reply.switchProtocols(fields), origin, { cutoff, meter, filter: guard && scrubFrames(guard.scrubber) });
+}
+
+async function discard(body: AsyncIterable<Buffer>): Promise<void> {
+  for await (const _ of body);
+}
+
+function carriesBody({ status, headers, isEmpty, isHttp2 }: Reply, method: string): boolean {
+  // Over HTTP/2, trailers can follow a length of zero.
+  const hasNoLength = !isHttp2 && valuesOf(headers, 'content-length').includes('0');
+  return method !== 'HEAD' && status !== 204 && status !== 304 && !isEmpty && !hasNoLength;
+}
+
+function bodyScrubber({ headers }: Reply, scrubber: Scrubber): BodyScrubber {
+  const isMessages = valuesOf(headers, 'content-type').some((type) => MESSAGE_STREAM.test(type));
+  return isMessages ? new MessageScrubber(scrubber.keepLengths()) : scrubber;
+}
+
+/** The headers or trailers that the guest gets. */
+function fieldsFor(fields: readonly Header[], guard: ReplyGuard | undefined): Header[] {
+  const passed = endToEnd(fields).filter(({ name }) => !isWithheld(name, guard));
+  return guard ? passed.map((field) => scrubbed(field, guard.scrubber)) : passed;
+}
+
+function isWithheld(name: string, guard: ReplyGuard | undefined): boolean {
+  // It would send the client to HTTP/3, which has no way out.
+  if (name === 'alt-svc') return true;
+  if (!guard) return false;
+  // A session cookie is as good as the key that earned it.
+  if (name === 'set-cookie' || name === 'set-cookie2') return !guard.permits.includes('cookies');
+  return name === 'accept-ranges' && guard.isStrict && !guard.permits.includes('ranges');
+}
+
+function scrubbed(field: Header, scrubber: Scrubber): Header {
+  if (field.name === 'content-length') return field;
+  const spelling = scrubber.field(field.spelling);
+  return { name: spelling.toLowerCase(), spelling, value: scrubber.field(field.value) };
+}

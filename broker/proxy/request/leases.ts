@@ -1,0 +1,55 @@
+import { LRUCache } from 'lru-cache';
+import type { Lease } from '../../authority/authority.ts';
+
+/** Short enough that a change or a removal needs no message of its own to take effect. */
+const LEASE_MS = 1000;
+const CACHE_OPTIONS = { max: 1024, ttl: LEASE_MS, ttlAutopurge: true, ignoreFetchAbort: true };
+
+/** No token is minted merely to be looked for in a reply. */
+export type Purpose = 'send' | 'scrub';
+
+/** What the authority answers about one sandbox. */
+export interface LeaseSource {
+  /** Of a credential's source, or of a certificate by its secret's name. Undefined if there is nothing. */
+  lease(source: string, purpose: Purpose): Promise<Lease | undefined>;
+  /** By their secrets' names. */
+  placeholders(): Promise<Readonly<Record<string, string>>>;
+  /** Says that an origin refused this source's token. */
+  doubt(source: string): Promise<void>;
+}
+
+/** Holds the authority's answers for a moment, and merges requests that ask at once. Failures are not kept. */
+export class Leases implements LeaseSource {
+  readonly #leases: LRUCache<string, { lease: Lease | undefined }, Parameters<LeaseSource['lease']>>;
+  readonly #placeholders: LRUCache<'all', Readonly<Record<string, string>>>;
+  readonly #doubts: LRUCache<string, true>;
+
+  constructor(authority: LeaseSource) {
+    this.#leases = new LRUCache({
+      ...CACHE_OPTIONS,
+      async fetchMethod(_key, _stale, { context, options }) {
+        const lease = await authority.lease(...context);
+        options.ttl = Math.max(1, Math.floor(Math.min(LEASE_MS, (lease?.usableUntil ?? Infinity) - Date.now())));
+        return { lease };
+      },
+    });
+    this.#placeholders = new LRUCache({ ...CACHE_OPTIONS, max: 1, fetchMethod: () => authority.placeholders() });
+    this.#doubts = new LRUCache({
+      ...CACHE_OPTIONS,
+      max: 16,
+      fetchMethod: (source) => authority.doubt(source).then(() => true),
+    });
+  }
+
+  async lease(source: string, purpose: Purpose): Promise<Lease | undefined> {
+    return (await this.#leases.forceFetch(`${purpose} ${source}`, { context: [source, purpose] })).lease;
+  }
+
+  placeholders(): Promise<Readonly<Record<string, string>>> {
+    return this.#placeholders.forceFetch('all');
+  }
+
+  async doubt(source: string): Promise<void> {
+    await this.#doubts.fetch(source);
+  }
+}

@@ -1,0 +1,60 @@
+import { valuesOf } from '../../credentials/message.ts';
+import type { CanonicalRequest } from './canonicalise.ts';
+import type { Incoming } from './clear.ts';
+import { type Inspection, tooLarge } from './inspect.ts';
+
+/** As much of a request's body as the stages have asked for. */
+export class RequestBody {
+  /** All of it, one byte a character. It is then sent from memory. */
+  whole: string | undefined;
+  /** Its first bytes, which the stream will give again. */
+  #start: string | undefined;
+  #hasContinued = false;
+  readonly #inspection: Inspection;
+  readonly #incoming: Incoming;
+  readonly #request: CanonicalRequest;
+
+  constructor(inspection: Inspection, incoming: Incoming, request: CanonicalRequest) {
+    this.#inspection = inspection;
+    this.#incoming = incoming;
+    this.#request = request;
+  }
+
+  get known(): string | undefined {
+    return this.whole ?? this.#start;
+  }
+
+  get exists(): boolean {
+    return this.#incoming.request.body !== undefined;
+  }
+
+  get isKnownWhole(): boolean {
+    return this.whole !== undefined || !this.exists;
+  }
+
+  /** Tells a client that waits for it to send the body. */
+  invite(): void {
+    if (this.#request.expectsContinue && !this.#hasContinued) this.#incoming.reply.sendContinue();
+    this.#hasContinued = true;
+  }
+
+  async readWhole(maxBytes: number): Promise<void> {
+    if ((this.whole?.length ?? Number(valuesOf(this.#request.head.headers, 'content-length')[0])) > maxBytes)
+      throw tooLarge(maxBytes);
+    await this.#read(maxBytes, 'refuse');
+  }
+
+  readStart(bytes: number): Promise<void> {
+    return this.#read(bytes, 'stop');
+  }
+
+  async #read(maxBytes: number, beyond: 'refuse' | 'stop'): Promise<void> {
+    const { request, cutoff } = this.#incoming;
+    if (!request.body || this.whole !== undefined) return;
+    this.invite();
+    const { text, isWhole } = await this.#inspection.read(request.body, maxBytes, cutoff);
+    if (isWhole) this.whole = text;
+    else if (beyond === 'stop') this.#start = text;
+    else throw tooLarge(maxBytes);
+  }
+}

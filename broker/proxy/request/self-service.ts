@@ -1,0 +1,12 @@
+// https://outkey.internal, where an agent learns what it may do and why it was refused.
+import type { Target } from '../../policy/model.ts';
+import { describePolicy } from '../../policy/tools/describe.ts';
+import type { SandboxContext } from '../context.ts';
+
+export const SELF_SERVICE_HOST = 'outkey.internal';
+
+export function selfService({ inForce, ledger }: SandboxContext, { path }: Target): { status: number; json: object } {
+  if (path === '/policy') return { status: 200, json: describePolicy(inForce.current) };
+  if (path === '/denials') return { status: 200, json: { denials: ledger.recentRefusals } };
+  return { status: 404, json: { error: 'not_found', reason: 'Ask for /policy or /denials.' } };
+}

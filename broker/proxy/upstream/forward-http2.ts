@@ -1,0 +1,128 @@
+// Requests to origins over HTTP/2, for calls that need trailers or two-way streams, and origins that speak nothing else.
+import { type ClientHttp2Session, connect, constants, type IncomingHttpHeaders } from 'node:http2';
+import type { TLSSocket } from 'node:tls';
+import { LRUCache } from 'lru-cache';
+import type { Header } from '../../credentials/message.ts';
+import { authorityOf } from '../../policy/host.ts';
+import type { Origin } from '../../policy/model.ts';
+import { regularFields, toHttp2Fields } from '../http2-fields.ts';
+import { MAX_HEAD_BYTES, MAX_IDLE_MS } from '../limits.ts';
+import type { Dialer } from './dial.ts';
+import { type Outgoing, pathOf, type Reply, upstreamFailure } from './forward.ts';
+import { ReplyBody } from './reply-body.ts';
+
+/** How long an origin is believed when it has turned HTTP/2 down. */
+const RECHECK_MS = 300_000;
+
+/** One sandbox's HTTP/2 connections: one to each origin. */
+export class Http2Sessions {
+  readonly #dial: Dialer;
+  readonly #current = new Map<string, Promise<ClientHttp2Session | undefined>>();
+  readonly #all = new Set<ClientHttp2Session>();
+  readonly #declined = new LRUCache<string, true>({ max: 1000, ttl: RECHECK_MS });
+  #destroyed = false;
+
+  constructor(dial: Dialer) {
+    this.#dial = dial;
+  }
+
+  /** Undefined if the origin prefers HTTP/1.1. */
+  async to(origin: Origin): Promise<ClientHttp2Session | undefined> {
+    const key = authorityOf(origin);
+    if (this.#declined.has(key)) return undefined;
+    let pending = this.#current.get(key);
+    if (!pending) {
+      const forget = (): boolean => this.#current.get(key) === pending && this.#current.delete(key);
+      pending = this.#open(origin, forget);
+      this.#current.set(key, pending);
+      pending.then((session) => session ?? forget(), forget);
+    }
+    return pending;
+  }
+
+  destroy(): void {
+    this.#destroyed = true;
+    for (const session of this.#all) session.destroy();
+  }
+
+  async #open(origin: Origin, forget: () => void): Promise<ClientHttp2Session | undefined> {
+    const socket = (await this.#dial(origin, ['h2', 'http/1.1'])) as TLSSocket;
+    if (socket.alpnProtocol !== 'h2' || this.#destroyed) {
+      this.#declined.set(authorityOf(origin), true);
+      socket.destroy();
+      return undefined;
+    }
+    const settings = { enablePush: false, maxHeaderListSize: MAX_HEAD_BYTES };
+    const session = connect(`https://${authorityOf(origin)}`, { createConnection: () => socket, settings });
+    this.#all.add(session);
+    // Each stream hears of a failure itself. Closing lets those that are open finish.
+    session.on('error', forget).once('goaway', forget);
+    session.setTimeout(MAX_IDLE_MS, () => {
+      forget();
+      session.close();
+    });
+    return session.once('close', () => {
+      forget();
+      this.#all.delete(session);
+    });
+  }
+}
+
+/** Sends the request once, and resolves at the head of the final reply. */
+export function forwardHttp2(session: ClientHttp2Session, outgoing: Outgoing): Promise<Reply> {
+  const { target, head, body, cutoff } = outgoing;
+  return new Promise((resolve, reject) => {
+    cutoff.throwIfCut();
+    const pseudo = {
+      ':method': target.method,
+      ':scheme': 'https',
+      ':authority': authorityOf(target),
+      ':path': pathOf(outgoing),
+    };
+    const stream = session.request({ ...toHttp2Fields(head.headers), ...pseudo, te: 'trailers' }, { endStream: !body });
+    const close = (reason: Error): void => {
+      body?.unpipe(stream).resume();
+      // With an error it is reset. Without, an upload that was cut short would end as if it were whole.
+      if (!stream.closed) stream.destroy(new Error('The request was abandoned.'));
+      reject(reason);
+    };
+    const replyBody = new ReplyBody({ resume: () => stream.resume(), close }, cutoff);
+
+    let trailers: Header[] = [];
+    let isWhole = false;
+    const fail = (error = new Error('reset')): unknown =>
+      isWhole || replyBody.destroy(upstreamFailure(target.host, error));
+    stream.on('error', fail).once('close', () => fail());
+    stream.on(
+      'trailers',
+      (_fields: IncomingHttpHeaders, _flags: number, raw: string[] = []) => (trailers = regularFields(raw)),
+    );
+    stream.on('data', (chunk: Buffer) => replyBody.push(chunk) || stream.pause());
+    // Node also ends a stream that was lost or reset, even with no error code. Only a true end precedes the close.
+    let endedOpen = false;
+    const push = stream.push.bind(stream);
+    stream.push = (chunk: unknown) => {
+      endedOpen ||= chunk === null && !stream.closed;
+      return push(chunk);
+    };
+    stream.once('end', () => {
+      isWhole = endedOpen;
+      if (isWhole) replyBody.end();
+      else fail();
+    });
+    stream.once('response', (fields: IncomingHttpHeaders, flags: number, raw: string[] = []) => {
+      const isEmpty = (flags & constants.NGHTTP2_FLAG_END_STREAM) !== 0;
+      resolve({
+        status: Number(fields[':status']),
+        headers: regularFields(raw),
+        body: replyBody,
+        abandon: () => replyBody.destroy(),
+        trailers: () => trailers,
+        isEmpty,
+        isHttp2: true,
+      });
+    });
+    body?.pipe(stream);
+    if (outgoing.meter) body?.on('data', outgoing.meter.sent);
+  });
+}

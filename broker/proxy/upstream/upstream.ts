@@ -1,0 +1,126 @@
+import { hash } from 'node:crypto';
+import { Socket } from 'node:net';
+import { LRUCache } from 'lru-cache';
+import { Agent, type buildConnector, Client } from 'undici';
+import { DEFAULT_PORTS } from '../../policy/host.ts';
+import { MAX_HEAD_BYTES, MAX_IDLE_MS, SILENCE_TIMEOUT_MS } from '../limits.ts';
+import { Refusal } from '../refusal.ts';
+import { type Dialer, ProtocolRefused } from './dial.ts';
+import { forwardHttp2, Http2Sessions } from './forward-http2.ts';
+import { forward, type Outgoing, type Reply, upstreamFailure } from './forward.ts';
+
+/**
+ * One sandbox's connections to origins. They are not shared, since an origin may tie state to a connection.
+ * They have a limit of their own, since idle connections and dials outlive the guest's.
+ */
+export class Upstream {
+  readonly #dial: Dialer;
+  readonly #anonymous: Connections;
+  /** A connection that showed a certificate must carry no request that was not given it. */
+  readonly #identified = new Map<string, Connections>();
+
+  constructor(dial: Dialer, maxConnections: number) {
+    this.#dial = limited(dial, maxConnections);
+    this.#anonymous = new Connections(this.#dial);
+  }
+
+  send(outgoing: Outgoing): Promise<Reply> {
+    const { identity } = outgoing;
+    if (!identity) return this.#anonymous.send(outgoing);
+    const key = hash('sha256', identity.reveal());
+    const connections =
+      this.#identified.get(key) ?? new Connections((origin, protocols) => this.#dial(origin, protocols, identity));
+    this.#identified.set(key, connections);
+    return connections.send(outgoing);
+  }
+
+  dialPlain(host: string, port: number): Promise<Socket> {
+    return this.#dial({ scheme: 'http', host, port }, []);
+  }
+
+  async destroy(): Promise<void> {
+    await Promise.all([this.#anonymous, ...this.#identified.values()].map((connections) => connections.destroy()));
+  }
+}
+
+/** Those that may stand in for each other. */
+class Connections {
+  readonly #pool: Agent;
+  readonly #sessions: Http2Sessions;
+  readonly #http2Only = new LRUCache<string, true>({ max: 1000, ttl: 300_000 });
+
+  constructor(dial: Dialer) {
+    this.#sessions = new Http2Sessions(dial);
+    this.#pool = new Agent({
+      connect: async ({ protocol, hostname, port }, done) => {
+        const scheme = protocol === 'https:' ? 'https' : 'http';
+        const host = hostname.includes(':') ? `[${hostname}]` : hostname;
+        const origin = { scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] } as const;
+        const result = await dial(origin, ['http/1.1']).catch((error: Error) => error);
+        if (result instanceof Error) done(result, null);
+        else done(null, result);
+      },
+      maxHeaderSize: MAX_HEAD_BYTES,
+      headersTimeout: SILENCE_TIMEOUT_MS,
+      bodyTimeout: SILENCE_TIMEOUT_MS,
+      keepAliveMaxTimeout: MAX_IDLE_MS,
+    });
+  }
+
+  /** Over HTTP/1.1, which is the faster here, unless the request or the origin needs HTTP/2. */
+  async send(outgoing: Outgoing): Promise<Reply> {
+    const { target, wantsHttp2, isWebSocket } = outgoing;
+    if (target.scheme === 'http' || isWebSocket) return forward(this.#pool, outgoing);
+    const key = `${target.host}:${target.port}`;
+    const reply = wantsHttp2 || this.#http2Only.has(key) ? await this.#sendHttp2(outgoing) : undefined;
+    try {
+      return reply ?? (await forward(this.#pool, outgoing));
+    } catch (error) {
+      // The handshake failed, so this is no second sending.
+      const second = error instanceof ProtocolRefused ? await this.#sendHttp2(outgoing) : undefined;
+      if (!second) throw error;
+      this.#http2Only.set(key, true);
+      return second;
+    }
+  }
+
+  async destroy(): Promise<void> {
+    this.#sessions.destroy();
+    await this.#pool.destroy();
+  }
+
+  async #sendHttp2(outgoing: Outgoing): Promise<Reply | undefined> {
+    const session = await outgoing.cutoff.race(this.#sessions.to(outgoing.target));
+    return (
+      session &&
+      forwardHttp2(session, outgoing).catch((error: Error) => {
+        throw error instanceof Refusal ? error : upstreamFailure(outgoing.target.host, error);
+      })
+    );
+  }
+}
+
+function limited(dial: Dialer, maxConnections: number): Dialer {
+  let open = 0;
+  return async (...request) => {
+    if (open >= maxConnections) {
+      const reason = `${open} connections to origins are open. Wait, or raise broker.limits.connections.`;
+      throw new Refusal('upstream_unreachable', reason);
+    }
+    open += 1;
+    try {
+      return (await dial(...request)).once('close', () => (open -= 1));
+    } catch (error) {
+      open -= 1;
+      throw error;
+    }
+  };
+}
+
+/** undici reads its parser from disk at its first connection. This makes one, to nowhere, while files can be read. */
+export async function preloadUpstreamParser(): Promise<void> {
+  const connect: buildConnector.connector = (_, done) => queueMicrotask(() => done(null, new Socket()));
+  const client = new Client('http://preload.invalid', { connect });
+  await client.request({ method: 'GET', path: '/' }).catch(() => {});
+  await client.destroy();
+}
