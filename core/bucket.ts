@@ -27,7 +27,10 @@ export class S3Bucket {
     this.#config = config;
     quietenSdk();
     this.#client = new S3Client({
-      ...{ endpoint, region, forcePathStyle: endpoint !== undefined, maxAttempts: TRIES },
+      endpoint,
+      region,
+      forcePathStyle: endpoint !== undefined,
+      maxAttempts: TRIES,
       requestHandler: {
         connectionTimeout: patience(3000),
         socketTimeout: patience(15_000),
@@ -35,7 +38,8 @@ export class S3Bucket {
         httpsAgent: AGENT,
       },
       // What we store proves itself, and many S3 servers lack the newer checksums.
-      ...{ requestChecksumCalculation: 'WHEN_REQUIRED', responseChecksumValidation: 'WHEN_REQUIRED' },
+      requestChecksumCalculation: 'WHEN_REQUIRED',
+      responseChecksumValidation: 'WHEN_REQUIRED',
     });
   }
 

@@ -24,10 +24,17 @@ export function openPool(url: string, { connections = 10, deadlineMs = patience(
   // The second frees the locks of a node that was cut off inside a transaction.
   const timeouts = { statement_timeout: deadlineMs, idle_in_transaction_session_timeout: Math.ceil(deadlineMs / 2) };
   const pool = new pg.Pool({
-    ...{ connectionString: url, application_name: 'outkey', types, max: connections, keepAlive: true },
-    ...{ connectionTimeoutMillis: deadlineMs || 10_000, idleTimeoutMillis: 60_000, allowExitOnIdle: true },
+    connectionString: url,
+    application_name: 'outkey',
+    types,
+    max: connections,
+    keepAlive: true,
+    connectionTimeoutMillis: deadlineMs || 10_000,
+    idleTimeoutMillis: 60_000,
+    allowExitOnIdle: true,
     // The server's own deadline is of no use when its answer cannot arrive.
-    ...{ ...timeouts, query_timeout: deadlineMs },
+    ...timeouts,
+    query_timeout: deadlineMs,
   });
   // Each transaction says them again, since a pooler drops what is said at the start, and pg leaves out a zero.
   const settings = Object.entries(timeouts).map(([name, value]) => `set local ${name} = ${value}`);

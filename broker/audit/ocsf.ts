@@ -30,7 +30,10 @@ export function toOcsf(entry: AuditEntry): object {
     message: describeEntry(entry),
     ...(verdict && { action_id: outcome, disposition_id: outcome }),
     metadata: {
-      ...{ version: '1.3.0', uid: requestId, tenant_uid: tenant, product: { name: 'Outkey', vendor_name: 'Outkey' } },
+      version: '1.3.0',
+      uid: requestId,
+      tenant_uid: tenant,
+      product: { name: 'Outkey', vendor_name: 'Outkey' },
       profiles: verdict && ['security_control'],
     },
     unmapped: {
@@ -73,7 +76,11 @@ function eventOf(entry: AuditEntry): Event {
   if (kind !== 'request') return { class_uid: 4001, activity_id: verdict === 'deny' ? 5 : 1, ...ends, traffic };
   const known = HTTP_ACTIVITIES.indexOf(method ?? '') + 1;
   return {
-    ...{ class_uid: 4002, activity_id: known || OTHER, activity_name: known ? undefined : method, ...ends, traffic },
+    class_uid: 4002,
+    activity_id: known || OTHER,
+    activity_name: known ? undefined : method,
+    ...ends,
+    traffic,
     http_request: {
       http_method: known ? method : undefined,
       uid: entry.vendorRequestId,

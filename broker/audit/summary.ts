@@ -58,7 +58,9 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
     return { time: new Date((start + index) * bucketMs).toISOString(), allowed, denied };
   });
   return {
-    ...{ totals, bucketMs, timeline },
+    totals,
+    bucketMs,
+    timeline,
     hosts: tally('host', 'host is not null'),
     // All of them, since this is also where each one's last use comes from.
     secrets: tally('secret', 'secret is not null', -1),

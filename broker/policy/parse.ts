@@ -108,6 +108,10 @@ function tokenEndpoints(credential: Credential, line: number): Rule[] {
     written: { allow: `POST ${url}`, reason: 'Outkey answers this itself, with a placeholder.' },
     pattern: parsePattern(`POST ${url}`),
     answers: credential,
-    ...{ credential: undefined, reason: undefined, conditions: [], limits: [], permits: [] },
+    credential: undefined,
+    reason: undefined,
+    conditions: [],
+    limits: [],
+    permits: [],
   }));
 }

@@ -74,7 +74,11 @@ function draft(spec: Spec, written: Rule['written']): Draft {
   }
   if (credential) checkCarriage(scopes, permits);
   const parts = scopes.map(({ isUpkeep, conditions: own = [], ...scope }) => ({
-    ...{ label, written, permits, reason, ...scope },
+    label,
+    written,
+    permits,
+    reason,
+    ...scope,
     ...(isUpkeep
       ? {
           verdict: 'allow' as const,

@@ -8,8 +8,16 @@ const time = z.iso.datetime({ offset: true }).transform(Date.parse);
 
 const filterQuery = z
   .strictObject({
-    ...{ sandbox: text, descendants: z.stringbool(), secret: text, host: text, verdict: z.enum(['allow', 'deny']) },
-    ...{ writes: z.stringbool(), findings: z.stringbool(), unseen: z.stringbool(), since: time, until: time },
+    sandbox: text,
+    descendants: z.stringbool(),
+    secret: text,
+    host: text,
+    verdict: z.enum(['allow', 'deny']),
+    writes: z.stringbool(),
+    findings: z.stringbool(),
+    unseen: z.stringbool(),
+    since: time,
+    until: time,
     kinds: text.transform((kinds) => kinds.split(',')).pipe(z.array(z.enum(KINDS))),
   })
   .partial();

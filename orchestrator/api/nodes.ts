@@ -13,9 +13,16 @@ const params = z.object({ name: z.string().regex(NODE_NAME, "Give a node's name 
 const drainBody = z.strictObject({ waitSeconds: z.int().min(0).max(3600).default(10) });
 
 const nodeView = z.object({
-  ...{ id: z.string(), name: z.string(), address: z.string(), vmm: z.string(), isThis: z.boolean() },
+  id: z.string(),
+  name: z.string(),
+  address: z.string(),
+  vmm: z.string(),
+  isThis: z.boolean(),
   state: z.enum(['active', 'draining', 'stopped', 'lost']),
-  ...{ sandboxes: z.int(), running: z.int(), freeSandboxes: z.int(), freeMemoryMiB: z.int() },
+  sandboxes: z.int(),
+  running: z.int(),
+  freeSandboxes: z.int(),
+  freeMemoryMiB: z.int(),
 });
 export type NodeView = z.output<typeof nodeView>;
 
@@ -31,8 +38,11 @@ export function nodeRoutes(api: Api, sandboxes: Sandboxes): void {
     const { id: self, nodes } = theFleet();
     const counts = await nodes.counts();
     const viewOf = (node: Node): NodeView => ({
-      ...{ ...node, state: stateOf(node), isThis: node.id === self },
-      ...{ sandboxes: counts.get(node.id) ?? 0, freeMemoryMiB: node.freeMemory },
+      ...node,
+      state: stateOf(node),
+      isThis: node.id === self,
+      sandboxes: counts.get(node.id) ?? 0,
+      freeMemoryMiB: node.freeMemory,
     });
     return { nodes: (await nodes.list()).map(viewOf) };
   });

@@ -39,8 +39,13 @@ const issueBody = scope
   );
 
 const tokenView = z.object({
-  ...{ id: z.string(), tenant: z.string(), name: z.string(), role: z.enum(ROLES), policies: z.array(z.string()) },
-  ...{ createdBy: z.string(), expiresAt: z.string() },
+  id: z.string(),
+  tenant: z.string(),
+  name: z.string(),
+  role: z.enum(ROLES),
+  policies: z.array(z.string()),
+  createdBy: z.string(),
+  expiresAt: z.string(),
 });
 export type TokenView = z.output<typeof tokenView>;
 

@@ -36,7 +36,12 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
     const layer = `e2b-${String(sandbox.standing.lineage.length).padStart(4, '0')}`;
     if (Object.keys(envVars).length > 0) await visit(sandbox, (agent) => addEnvironment(agent, layer, envVars));
     await entries.add([sandbox], {
-      ...{ kind: 'sandbox', name: templateID, metadata, timeoutSeconds: timeout, onTimeout, reboots: false },
+      kind: 'sandbox',
+      name: templateID,
+      metadata,
+      timeoutSeconds: timeout,
+      onTimeout,
+      reboots: false,
       keepMemory: wanted.autoPauseMemory,
       autoResume: wanted.autoResume.enabled,
       deadline: deadlineIn(timeout, onTimeout),

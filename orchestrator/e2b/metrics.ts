@@ -47,10 +47,15 @@ async function sample(agent: Agent, cpuCount: number): Promise<Sample> {
   const bytes = (name: string): number =>
     1024 * Number(new RegExp(`^${name}: +(\\d{1,12})`, 'm').exec(memory)?.[1] ?? 0);
   return {
-    ...{ timestamp: now.toISOString(), timestampUnix: Math.floor(now.getTime() / 1000), cpuCount },
+    timestamp: now.toISOString(),
+    timestampUnix: Math.floor(now.getTime() / 1000),
+    cpuCount,
     cpuUsedPct: Math.round((100 * (after.busy - before.busy)) / Math.max(1, after.all - before.all)),
-    ...{ memTotal: bytes('MemTotal'), memUsed: bytes('MemTotal') - bytes('MemAvailable'), memCache: bytes('Cached') },
-    ...{ diskTotal: totalBytes, diskUsed: totalBytes - freeBytes },
+    memTotal: bytes('MemTotal'),
+    memUsed: bytes('MemTotal') - bytes('MemAvailable'),
+    memCache: bytes('Cached'),
+    diskTotal: totalBytes,
+    diskUsed: totalBytes - freeBytes,
   };
 }
 

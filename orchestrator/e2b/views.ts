@@ -20,10 +20,22 @@ export async function sandboxView(entries: Entries, sandbox: Sandbox): Promise<o
   const { cpus = 0, memoryMiB = 0, diskMiB = 0 } = (await sandbox.manifest())?.shape ?? {};
   const endAt = new Date(deadline?.at ?? Date.now()).toISOString();
   return {
-    ...{ sandboxID: sandbox.id, templateID: name, alias: name, clientID: 'outkey', metadata },
-    ...{ envdVersion: ENVD_VERSION, domain: DOMAIN, state: stateOf(sandbox) },
-    ...{ startedAt: sandbox.record.createdAt, endAt, expiresAt: deadline && endAt, pausedRetentionSeconds: null },
-    ...{ cpuCount: cpus, memoryMB: memoryMiB, diskSizeMB: diskMiB, lifecycle: { onTimeout, autoResume } },
+    sandboxID: sandbox.id,
+    templateID: name,
+    alias: name,
+    clientID: 'outkey',
+    metadata,
+    envdVersion: ENVD_VERSION,
+    domain: DOMAIN,
+    state: stateOf(sandbox),
+    startedAt: sandbox.record.createdAt,
+    endAt,
+    expiresAt: deadline && endAt,
+    pausedRetentionSeconds: null,
+    cpuCount: cpus,
+    memoryMB: memoryMiB,
+    diskSizeMB: diskMiB,
+    lifecycle: { onTimeout, autoResume },
     ...(hosts && { network: { allowOut: hosts, denyOut: [ALL_TRAFFIC] } }),
   };
 }

@@ -68,7 +68,13 @@ export async function openFleet(config: FleetConfig, ground: Ground): Promise<Fl
     renewals.renew({ ...self, ...capacity.room, isDraining: Number(capacity.isDraining) }, leaseMs, options),
   );
   return {
-    ...{ id, config, nodes, lease, peers, parcels, calls: new Calls() },
+    id,
+    config,
+    nodes,
+    lease,
+    peers,
+    parcels,
+    calls: new Calls(),
     collector: await Store.open(openPostgres(config.database, { connections: 1, deadlineMs: COLLECT_MS }), id),
     directory: new LRUCache({ max: 10_000, ttl: 10_000, fetchMethod: (node) => nodes.get(node) }),
     snapshots: new SharedSnapshots(database, parcels, { ...config, id, directory: join(home.root, 'snapshots') }),

@@ -17,8 +17,14 @@ export function recordLifecycle(
   const { authority, machines } = sandbox.services;
   const ancestors = sandbox.standing.lineage.slice(0, -1);
   return authority.journal.record({
-    ...{ kind: 'lifecycle', tenant: sandbox.record.tenant, sandbox: sandbox.id, vmm: machines.vmm.name },
-    ...{ action, actor: actor.name, details, ancestors: ancestors.length > 0 ? ancestors : undefined },
+    kind: 'lifecycle',
+    tenant: sandbox.record.tenant,
+    sandbox: sandbox.id,
+    vmm: machines.vmm.name,
+    action,
+    actor: actor.name,
+    details,
+    ancestors: ancestors.length > 0 ? ancestors : undefined,
   });
 }
 

@@ -96,15 +96,23 @@ const definitions = {
     mapping({
       oauth2: mapping(
         {
-          ...{ tokenUrl: text, clientId: word, clientAuth: { enum: ['basic', 'body', 'none'] } },
-          ...{ refreshToken: name, scopes: list(text), params: record(word) },
+          tokenUrl: text,
+          clientId: word,
+          clientAuth: { enum: ['basic', 'body', 'none'] },
+          refreshToken: name,
+          scopes: list(text),
+          params: record(word),
         },
         ['tokenUrl', 'clientId'],
       ),
       githubApp: mapping(
         {
-          ...{ apiUrl: text, appId: word, installationId: word, repos: list(text) },
-          ...{ permissions: record({ enum: ['read', 'write', 'admin'] }), keyEnv: text },
+          apiUrl: text,
+          appId: word,
+          installationId: word,
+          repos: list(text),
+          permissions: record({ enum: ['read', 'write', 'admin'] }),
+          keyEnv: text,
         },
         ['appId', 'installationId', 'repos'],
       ),

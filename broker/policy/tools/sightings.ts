@@ -78,7 +78,10 @@ function narrow(logged: Logged, operation?: Operation, backer?: Rule, base?: Pol
   const { credential, query, headers, body, arguments: given, permit, rate, budget } = backer?.written ?? {};
   const isShown = backer?.credential !== undefined && backer.credential.secret === entry.secret;
   const keeps = {
-    ...{ credential: isShown ? credential : undefined, query, headers, permit },
+    credential: isShown ? credential : undefined,
+    query,
+    headers,
+    permit,
     ...(!isOutright && { body, arguments: given, rate, budget }),
   };
   const plain: Sighting = {

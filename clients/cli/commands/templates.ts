@@ -58,7 +58,13 @@ function buildRequest(name: string, setup: readonly SetupStep[], flags: BuildFla
   const { policy, cpus, memoryMiB, diskMiB } = createRequest(flags);
   const { image, authFile, env, start, ready, user } = flags;
   return {
-    ...{ name, image, policy, cpus, memoryMiB, diskMiB, env },
+    name,
+    image,
+    policy,
+    cpus,
+    memoryMiB,
+    diskMiB,
+    env,
     authFile: authFile && resolve(authFile),
     unpackMiB: flags.unpackLimit,
     setup: setup.map((step) => ({ ...step, user: step.user ?? user })),

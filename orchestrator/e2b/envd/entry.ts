@@ -53,8 +53,14 @@ export async function listEntries(agent: Agent, place: Place, depth: number): Pr
 function toEntry({ name, type, size, mode, modifiedMs, target, details }: z.output<typeof detailedFile>): FileEntry {
   const permissions = 'rwxrwxrwx'.replace(/./g, (letter, at: number) => (mode & (0o400 >> at) ? letter : '-'));
   return {
-    ...{ name, path: details.path, type: TYPES[details.resolvedType ?? type], size: String(size) },
-    ...{ mode: mode & 0o777, permissions: LETTERS[type] + permissions, owner: details.owner, group: details.group },
+    name,
+    path: details.path,
+    type: TYPES[details.resolvedType ?? type],
+    size: String(size),
+    mode: mode & 0o777,
+    permissions: LETTERS[type] + permissions,
+    owner: details.owner,
+    group: details.group,
     modifiedTime: new Date(Math.min(Math.max(modifiedMs, 0), MAX_TIME_MS)).toISOString(),
     symlinkTarget: details.resolved ?? target,
     metadata: details.attributes,

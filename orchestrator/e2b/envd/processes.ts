@@ -50,14 +50,12 @@ export function processService(rpc: Rpc): void {
       const { actor, sandbox, user, timeoutMs } = caller;
       const { process, pty: size, stdin, ...rest } = await only(messages);
       const spec = {
-        ...{
-          command: [process.cmd, ...process.args],
-          env: process.envs,
-          cwd: fromHome(process.cwd ?? ''),
-          user,
-          stdin,
-          pty: size,
-        },
+        command: [process.cmd, ...process.args],
+        env: process.envs,
+        cwd: fromHome(process.cwd ?? ''),
+        user,
+        stdin,
+        pty: size,
         label: JSON.stringify({ config: process, tag: rest.tag, stdin }),
       };
       await recordCommand(sandbox, actor, spec);

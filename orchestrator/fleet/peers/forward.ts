@@ -32,7 +32,12 @@ export async function forward(
   const { raw, method, url, headers } = request;
   const dropped = [...(json ? ['content-length'] : []), ...(keepsReply ? ['idempotency-key'] : [])];
   const answer = await fleet.peers.send(node, {
-    ...{ to, method, path: url, hops: hopsOf(fleet, request) + 1, actor: request.actor, body: json ?? raw },
+    to,
+    method,
+    path: url,
+    hops: hopsOf(fleet, request) + 1,
+    actor: request.actor,
+    body: json ?? raw,
     // Node frames a body by itself only for some methods.
     headers: { ...without(headers, dropped), ...(!json && headers['transfer-encoding'] && CHUNKED) },
     signal: callerLeft(reply),

@@ -93,7 +93,10 @@ export class Peers {
     const isJson = body !== undefined && !('pipe' in body);
     const stated = Buffer.from(JSON.stringify({ to: 'api', hops: 1, ...relay })).toString('base64');
     const outgoing = request({
-      ...{ method, path, signal, createConnection: () => socket },
+      method,
+      path,
+      signal,
+      createConnection: () => socket,
       headers: { ...headers, ...(isJson && { 'content-type': 'application/json' }), [HEADER]: stated },
     });
     if (body && !isJson) (body as Readable).pipe(outgoing);

@@ -12,13 +12,11 @@ const SUITE = { ciphers: 'ECDHE-PSK-CHACHA20-POLY1305', minVersion: 'TLSv1.2', m
 
 export function serverOptions(key: Buffer): TlsOptions {
   return {
-    ...{
-      ...SUITE,
-      handshakeTimeout: HANDSHAKE_MS,
-      noDelay: true,
-      keepAlive: true,
-      keepAliveInitialDelay: KEEPALIVE_MS,
-    },
+    ...SUITE,
+    handshakeTimeout: HANDSHAKE_MS,
+    noDelay: true,
+    keepAlive: true,
+    keepAliveInitialDelay: KEEPALIVE_MS,
     pskCallback: (_socket, identity) => (identity === IDENTITY ? key : null),
   };
 }
@@ -26,7 +24,10 @@ export function serverOptions(key: Buffer): TlsOptions {
 export async function dialPeer(address: string, key: Buffer): Promise<TLSSocket> {
   const endpoint = parseEndpoint(address);
   const socket = connect({
-    ...{ ...SUITE, host: bareHost(endpoint), port: endpoint.port, checkServerIdentity: () => undefined },
+    ...SUITE,
+    host: bareHost(endpoint),
+    port: endpoint.port,
+    checkServerIdentity: () => undefined,
     pskCallback: () => ({ identity: IDENTITY, psk: key }),
   });
   try {

@@ -37,7 +37,10 @@ export function routeCalls(api: Api, sandboxes: Sandboxes, fleet: Fleet): void {
     if (route === CREATE || route === RUN) fleet.lease.require();
     if (id === undefined || !route.includes(ONE) || ANYWHERE.test(route)) return;
     const errand = {
-      ...{ actor: request.actor, id, reply: reply.raw, hops: hopsOf(fleet, request) },
+      actor: request.actor,
+      id,
+      reply: reply.raw,
+      hops: hopsOf(fleet, request),
       wakes: /\/(resume|exec|processes|files)/.test(route),
       isStream: /\/(output|watch)$/.test(route),
       isFollowUp: route.includes('/:process/'),

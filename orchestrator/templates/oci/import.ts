@@ -112,7 +112,10 @@ async function fetchingFor({ source, authFile, upstream, folder }: ImageOrder): 
   const { proxy, noProxy } = upstream;
   const env = { SSL_CERT_FILE: '/roots.pem', HTTPS_PROXY: proxy, HTTP_PROXY: proxy, NO_PROXY: noProxy.join() };
   return {
-    ...{ label, network: true, mounts, input: authFile ? await readAuthFile(authFile) : undefined },
+    label,
+    network: true,
+    mounts,
+    input: authFile ? await readAuthFile(authFile) : undefined,
     // Where it would look for a login of its own must at least be a place that it may look in.
     env: { ...env, XDG_RUNTIME_DIR: WORK },
   };
