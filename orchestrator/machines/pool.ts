@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { warmUp } from '../guest/script.ts';
+import { cloneFile } from '../host/sparse.ts';
 import type { Template } from '../templates/template.ts';
 import type { Machine } from './machine.ts';
 import type { Machines } from './machines.ts';
+import type { SpareMemory } from './spare-memory.ts';
 
 /** Leaves the CPU to the first command of the sandbox that just took a machine. */
 const REFILL_DELAY_MS = 500;
@@ -13,6 +15,7 @@ const MAX_TEMPLATES = 8;
 /** Restored, frozen machines that wait for a sandbox. One that has served is never put back. */
 export class WarmPool {
   readonly #machines: Machines;
+  readonly #memory: SpareMemory;
   readonly #size: number;
   readonly #log: Logger;
   /** The least recently used first. */
@@ -20,8 +23,9 @@ export class WarmPool {
   #work: Promise<void> = Promise.resolve();
   #closed = false;
 
-  constructor(machines: Machines, size: number, log: Logger) {
+  constructor(machines: Machines, memory: SpareMemory, size: number, log: Logger) {
     this.#machines = machines;
+    this.#memory = memory;
     this.#size = size;
     this.#log = log;
   }
@@ -39,6 +43,11 @@ export class WarmPool {
     return machine ?? this.#machines.launch(template, template);
   }
 
+  /** Makes `to` a private copy of the template's memory, for a snapshot to be decrypted over. */
+  copyMemory(template: Template, to: string): Promise<void> {
+    return this.#size > 0 ? this.#memory.copy(template, to) : cloneFile(template.state.memory, to);
+  }
+
   /** Fills the template's stock in the background. */
   stock(template: Template): void {
     if (this.#size === 0 || this.#closed) return;
@@ -54,18 +63,18 @@ export class WarmPool {
       );
   }
 
-  /** Ends the machines that wait for a template. */
+  /** Ends the machines that wait for a template, and removes its spare memory. */
   async drop(id: string): Promise<void> {
     const ready = this.#stocks.get(id)?.ready;
     const machines = [...(ready ?? [])];
     ready?.clear();
     this.#stocks.delete(id);
-    await Promise.all(machines.map((machine) => machine.destroy()));
+    await Promise.all([...machines.map((machine) => machine.destroy()), this.#memory.drop(id)]);
   }
 
   async close(): Promise<void> {
     this.#closed = true;
-    await this.#work;
+    await Promise.all([this.#work, this.#memory.close()]);
     await Promise.all([...this.#stocks.keys()].map((id) => this.drop(id)));
   }
 

@@ -16,6 +16,7 @@ import { Cgroups } from '../host/cgroups.ts';
 import { Scratch } from '../host/scratch.ts';
 import { Machines } from '../machines/machines.ts';
 import { WarmPool } from '../machines/pool.ts';
+import { SpareMemory } from '../machines/spare-memory.ts';
 import { Snapshots } from '../snapshots/snapshots.ts';
 import { AccessStore } from '../store/access.ts';
 import { Store } from '../store/store.ts';
@@ -80,7 +81,7 @@ export async function openServices({ home, config, image, database, ballast, log
     currentRoot,
     shared: fleet?.templates,
   });
-  const pool = new WarmPool(machines, config.pool.size, log);
+  const pool = new WarmPool(machines, await SpareMemory.open(folder('spare-memory'), log), config.pool.size, log);
   return {
     node: fleet?.id ?? hostname(),
     config,
@@ -98,6 +99,9 @@ export async function openServices({ home, config, image, database, ballast, log
     access: new AccessStore(database),
     audit: new AuditReader(home),
     namedTemplates: await NamedTemplates.open({ store, templates, pool, log, usual: config.sandbox }),
-    snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm, fleet?.snapshots.borrow),
+    snapshots: new Snapshots(folder('snapshots'), authority.keys, vmm, {
+      borrow: fleet?.snapshots.borrow,
+      copyMemory: (template, to) => pool.copyMemory(template, to),
+    }),
   };
 }

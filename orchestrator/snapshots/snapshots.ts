@@ -23,20 +23,27 @@ export interface Unpacked {
 /** Has a snapshot's folders here for as long as `use` runs. On a machine that stands alone, they always are. */
 export type Borrow = <T>(snapshot: SnapshotId, use: () => Promise<T>) => Promise<T>;
 
+interface Helpers {
+  borrow?: Borrow | undefined;
+  copyMemory?: (template: Template, to: string) => Promise<void>;
+}
+
 /** The snapshots at rest. The store knows which of them are in use. */
 export class Snapshots {
   readonly #directory: string;
   readonly #keys: Shelf['keys'];
   readonly #vmm: VmmKind;
   readonly #borrow: Borrow;
+  readonly #copyMemory: Required<Helpers>['copyMemory'];
 
   constructor(
     directory: string,
     keys: Shelf['keys'],
     { name, version, cpu }: VmmKind,
-    borrow: Borrow = (_, use) => use(),
+    { borrow = (_, use) => use(), copyMemory = ({ state }, to) => cloneFile(state.memory, to) }: Helpers = {},
   ) {
     this.#borrow = borrow;
+    this.#copyMemory = copyMemory;
     this.#directory = directory;
     this.#keys = keys;
     this.#vmm = { name, version, cpu };
@@ -73,7 +80,7 @@ export class Snapshots {
       await writeFile(state.devices, await reader.read('devices'));
       if (memoryBase === 'template' && templateBoot !== (await bootOf(template)))
         throw new Damage(`it lies over the template ${template.id}, which has been built again or changed since`);
-      if (memoryBase === 'template') await cloneFile(template.state.memory, state.memory);
+      if (memoryBase === 'template') await this.#copyMemory(template, state.memory);
       else await createSparseFile(state.memory, template.shape.memoryMiB * MIB);
       await reader.unpack('memory', state.memory);
     });

@@ -1,5 +1,6 @@
 // How soon a sandbox is there, through the API, beside the bare VMM: a restore with no store, broker or audit log.
 import assert from 'node:assert/strict';
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { eventually } from '../support/eventually.ts';
 import { openBareHost, run } from '../support/machines.ts';
@@ -9,6 +10,8 @@ import { interleave, percentile, time } from './measure.ts';
 const ROUNDS = 30;
 const RATE_CALLS = 2000;
 
+const isCopied = ({ home }) => Date.now() - statSync(join(home.root, 'spare-memory')).mtimeMs > 200;
+
 export async function* creation() {
   const [pooled, plain] = [await new World().open({ pool: { size: 1 } }), await new World().open()];
   try {
@@ -16,6 +19,10 @@ export async function* creation() {
     const template = await bare.template();
     const refilled = () => eventually(async () => assert.equal((await pooled.api.call('GET', '/healthz')).warm, 1));
     const command = (world, id) => time(() => world.exec(id, ['true']));
+    const resume = async (world, id) => {
+      await world.post(id, 'pause');
+      return (await time(() => world.post(id, 'resume'))) + (await command(world, id));
+    };
     const remove = (world, id) => world.api.call('DELETE', `/v1/sandboxes/${id}`);
     for (const world of [pooled, plain]) await remove(world, await world.create());
     await refilled();
@@ -28,15 +35,17 @@ export async function* creation() {
         const first = create + (await command(pooled, id));
         await refilled();
         const later = await command(pooled, id);
+        const resumed = await resume(pooled, id);
         await remove(pooled, id);
+        // Else the next spare would be copied on another side's time.
+        await eventually(() => assert(isCopied(pooled)));
         hits.push(create);
-        return { create, first, later };
+        return { create, first, later, resumed };
       },
       async miss() {
         let id;
         const first = (await time(async () => (id = await plain.create()))) + (await command(plain, id));
-        await plain.post(id, 'pause');
-        const resumed = (await time(() => plain.post(id, 'resume'))) + (await command(plain, id));
+        const resumed = await resume(plain, id);
         await remove(plain, id);
         return { first, resumed };
       },
@@ -61,7 +70,8 @@ export async function* creation() {
       maxRatio: 1.3,
     };
     yield { measure: 'create and first command, no pool', value: miss.first, ...first };
-    yield { measure: 'resume and first command', value: miss.resumed, ...first };
+    yield { measure: 'resume and first command, with the pool', value: hit.resumed, ...first };
+    yield { measure: 'resume and first command, no pool', value: miss.resumed, ...first };
 
     const id = await plain.create();
     const rate = (path) => async () => {

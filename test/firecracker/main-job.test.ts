@@ -4,6 +4,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { killProcess } from '../../orchestrator/host/processes.ts';
 import { eventually } from '../support/eventually.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
+import { resumeOverSpare } from '../support/spare.ts';
 import { World } from '../support/world.ts';
 
 const CALL = 'curl -sS https://api.example.test/v1/me';
@@ -101,6 +102,11 @@ test('a sandbox whose Firecracker is killed comes back from its checkpoint', asy
   await eventually(async () =>
     expect(await world.get(id)).toMatchObject({ state: 'running', notice: expect.stringContaining('came back') }),
   );
+  expect(await world.recall(id)).toBe('in memory');
+});
+
+test("a resume takes the spare copy of its template's memory", async () => {
+  await resumeOverSpare(world, id);
   expect(await world.recall(id)).toBe('in memory');
 });
 

@@ -1,6 +1,7 @@
 // A guest calls an API with a key that it never holds.
 import { statSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { resumeOverSpare } from '../support/spare.ts';
 import { useWorld } from '../support/use-world.ts';
 import { POLICY } from '../support/world.ts';
 
@@ -153,6 +154,16 @@ describe('the API', () => {
       fix: expect.stringMatching(/\w/),
     });
   });
+});
+
+test("a resume takes the spare copy of its template's memory", async () => {
+  const [first, second] = [await world.create(), await world.create()];
+  for (const id of [first, second]) await world.remember(id, id);
+  await world.post(first, 'pause');
+  await world.post(first, 'resume');
+  await resumeOverSpare(world, second);
+  expect([await world.recall(first), await world.recall(second)]).toEqual([first, second]);
+  for (const id of [first, second]) await world.api.call('DELETE', `/v1/sandboxes/${id}`);
 });
 
 test("the CA is among the links from which Debian fills Java's trust store", async () => {

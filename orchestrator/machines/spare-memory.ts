@@ -1,0 +1,105 @@
+import { rename, rm, stat, statfs } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import { Queue } from '../../core/queue.ts';
+import { cloneFile } from '../host/sparse.ts';
+import type { Template } from '../templates/template.ts';
+
+/** Leaves the CPU to the sandbox that is being restored. */
+const RESTOCK_DELAY_MS = 1000;
+/** A spare is made only where it would fit this many times, so that it is never what fills the disk. */
+const ROOM_FACTOR = 4;
+
+type Source = Pick<Template, 'id' | 'state'>;
+
+/**
+ * One copy of a template's memory, made ahead for the template that was last restored from. A snapshot is decrypted over
+ * such a copy, which without reflinks takes longer than the decrypting.
+ */
+export class SpareMemory {
+  readonly #path: string;
+  readonly #log: Logger;
+  readonly #work = new Queue();
+  readonly #closing = new AbortController();
+  /** The template that is to have the next one. */
+  #wanted: Source | undefined;
+  #ready: { template: string; identity: string } | undefined;
+
+  private constructor(path: string, log: Logger) {
+    this.#path = path;
+    this.#log = log;
+  }
+
+  /** Removes one that an earlier daemon left, which was never synced and may be torn. */
+  static async open(path: string, log: Logger): Promise<SpareMemory> {
+    await rm(path, { force: true });
+    return new SpareMemory(path, log);
+  }
+
+  /** Makes `to` a private copy of the template's memory. */
+  async copy(template: Source, to: string): Promise<void> {
+    if (!(await this.#take(template, to))) await cloneFile(template.state.memory, to);
+    const isPlanned = this.#wanted !== undefined;
+    this.#wanted = template;
+    if (isPlanned) return;
+    sleep(RESTOCK_DELAY_MS, undefined, { signal: this.#closing.signal })
+      .then(() => this.#work.run(() => this.#restock()))
+      .catch((error: unknown) => {
+        if (!this.#closing.signal.aborted) this.#log.warn({ err: error }, 'no spare memory was made');
+      });
+  }
+
+  /** Keeps nothing of a template that is going. */
+  async drop(id: string): Promise<void> {
+    if (this.#wanted?.id === id) this.#wanted = undefined;
+    await this.#work.run(async () => (this.#ready?.template === id ? this.#discard() : undefined));
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await this.#work.run(() => this.#discard());
+  }
+
+  async #take(template: Source, to: string): Promise<boolean> {
+    if (this.#ready?.template !== template.id) return false;
+    return this.#work.run(async () => {
+      if (this.#ready?.identity !== (await identityOf(template))) return false;
+      this.#ready = undefined;
+      return rename(this.#path, to).then(
+        () => true,
+        () => false,
+      );
+    });
+  }
+
+  async #restock(): Promise<void> {
+    const template = this.#wanted;
+    this.#wanted = undefined;
+    if (!template) return;
+    // Before the copy, so that one of a file that is replaced meanwhile is never taken.
+    const identity = await identityOf(template);
+    if (this.#ready?.identity === identity) return;
+    await this.#discard();
+    const [{ size }, { bavail, bsize }] = await Promise.all([stat(template.state.memory), statfs(dirname(this.#path))]);
+    if (bavail * bsize < ROOM_FACTOR * size) return;
+    try {
+      await cloneFile(template.state.memory, this.#path);
+      this.#ready = { template: template.id, identity };
+    } catch (error) {
+      await this.#discard();
+      throw error;
+    }
+  }
+
+  #discard(): Promise<void> {
+    this.#ready = undefined;
+    return rm(this.#path, { force: true });
+  }
+}
+
+/** A template that is built again keeps its id and its path. */
+async function identityOf({ state }: Source): Promise<string> {
+  const { ino, mtimeNs } = await stat(state.memory, { bigint: true });
+  return `${ino} ${mtimeNs}`;
+}
