@@ -1,42 +1,19 @@
 // The manual's shell examples, run by bash as they are written, against real guests and an origin on loopback.
-import { spawn } from 'node:child_process';
-import { chmodSync, readFileSync, symlinkSync } from 'node:fs';
-import { join } from 'node:path';
-import { beforeAll, beforeEach, expect, test } from 'vitest';
+import { readFileSync } from 'node:fs';
+import { beforeEach, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
-import { CLI, finish } from '../support/home.ts';
 import { useWorld } from '../support/use-world.ts';
 import { POLICY } from '../support/world.ts';
-import { examples, PAGES } from './manual.ts';
-
-const KEY = 'sk_live_of_the_manual_0123456789';
-const [README_POLICY] = examples('README.md', 'Use it', 'yaml');
-/** These go on until Ctrl-C. */
-const ENDLESS = /^outkey (attach|files watch|audit tail -f)\b.*/gm;
+import { KEY, useDesk } from './desk.ts';
+import { examples, PAGES, ROOT } from './manual.ts';
 
 const world = useWorld();
-const write = (name: string, content: string | object): string => world.home.write(`desk/${name}`, content);
-const pathOf = (name: string): string => join(world.home.root, 'desk', name);
-
-beforeAll(() => {
-  chmodSync(write('bin/outkey', `#!/bin/sh\nexec '${process.execPath}' '${CLI}' "$@"\n`), 0o755);
-  symlinkSync(world.home.root, pathOf('.outkey'));
-  write('agent.yaml', README_POLICY);
-});
+const { write, pathOf, run } = useDesk(world);
 
 beforeEach(async () => {
   world.origin.requests.length = 0;
   await world.api.call('POST', '/v1/policies', { json: { text: POLICY, file: 'agent.yaml' } });
 });
-
-/** Runs scripts in one shell, which must end with `code`, and gives what they print. */
-async function run(scripts: string[], { vars = {}, stdin = '', code = 0 } = {}) {
-  const env = { ...world.home.env, HOME: pathOf(''), PATH: `${pathOf('bin')}:${process.env.PATH}`, KEY, ...vars };
-  const script = scripts.join('\n').replace(ENDLESS, '');
-  const result = await finish(spawn('bash', ['-euxo', 'pipefail', '-c', script], { cwd: pathOf(''), env }), stdin);
-  if (result.code !== code) throw new Error(`It exited with ${result.code}:\n${result.stderr}\n${result.stdout}`);
-  return result;
-}
 
 test('the README: a guest calls an API with a key that it never sees, then is paused and branched', async () => {
   world.origin.handler = ({ headers }, response) => response.end(`You sent ${headers.authorization}\n`);
@@ -138,4 +115,16 @@ test('policy-tools.md: explain, which also takes the name of an applied policy',
   expect(stdout).toMatch(/^deny\n.*\/v1\/refunds.*\ndeny\n.*git-receive-pack/);
   const byName = 'outkey policy explain "$(outkey policy apply agent.yaml)" GET https://api.example.test/v1/me';
   expect((await run([byName, 'outkey policy list'])).stdout).toMatch(/^allow .*\nNAME .*\nagent /);
+});
+
+test("sdk.md: its program compiles against the package's types, and runs", async () => {
+  write('app/main.mts', examples('docs/sdk.md', 'TypeScript', 'ts')[0]);
+  const compilerOptions = { target: 'es2022', lib: ['esnext'], module: 'nodenext', types: ['node'], strict: true };
+  write('app/tsconfig.json', JSON.stringify({ compilerOptions: { ...compilerOptions, skipLibCheck: true } }));
+  const links = `ln -s '${ROOT}' outkey; ln -s '${ROOT}/node_modules/@types' .`;
+  await run([
+    `cd app; mkdir node_modules; (cd node_modules; ${links}); '${ROOT}/node_modules/.bin/tsc'; node main.mjs`,
+  ]);
+  const [copy, ...others] = await world.list();
+  expect([await world.sh(copy.id, 'python3 main.py'), others]).toEqual(['42', []]);
 });
