@@ -7,7 +7,6 @@ import { openDatabase } from '../core/database.ts';
 import { OutkeyError } from '../core/errors.ts';
 import { createHome, DEFAULT_TENANT, type Home } from '../core/home.ts';
 import { lockFile } from '../core/lock.ts';
-import { repeat } from '../core/repeat.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { createApi } from './api/server.ts';
 import { listenOnTcp } from './api/tcp.ts';
@@ -20,8 +19,7 @@ import { recover } from './sandbox/recovery.ts';
 import { Sandboxes } from './sandbox/sandboxes.ts';
 import { openServices } from './sandbox/services.ts';
 import { startTimers } from './sandbox/timers.ts';
-
-const SPARES_EVERY_MS = 10_000;
+import { startUpkeep } from './upkeep.ts';
 
 export interface Daemon {
   /** Resolves when a caller asks the daemon to stop. */
@@ -50,11 +48,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   await recover(sandboxes);
   const ports = await Ports.restore(sandboxes);
   const stopTimers = startTimers(sandboxes);
-  const stopping = new AbortController();
-  const report = (error: unknown): void => log.warn({ err: error }, 'no spare audit chains were signed');
-  void repeat({ everyMs: SPARES_EVERY_MS, signal: stopping.signal, report }, () =>
-    services.authority.journal.chains.keepSpares(),
-  );
+  const stopUpkeep = startUpkeep(services);
   const usual = await services.templates.find(DEFAULT_TENANT, config.sandbox).catch(() => undefined);
   if (usual) services.pool.stock(usual);
 
@@ -78,7 +72,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
     stopRequested,
     async stop() {
       stopTimers();
-      stopping.abort();
+      stopUpkeep();
       membership?.stopServing();
       ports.stop();
       e2b?.stop();

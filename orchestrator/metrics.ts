@@ -30,6 +30,7 @@ export class Metrics {
     this.#gauges = {
       sandboxes: new Gauge(named('sandboxes', 'Sandboxes, by state.', 'state')),
       warm: new Gauge(named('warm_machines', 'Restored VMs that wait in the pool.')),
+      disk: new Gauge(named('disk_free_bytes', "Free space on the home's file system.")),
       workers: new Gauge(named('broker_workers', 'Broker workers that answer.')),
     };
     this.#counters = {
@@ -53,11 +54,12 @@ export class Metrics {
     // These sample the event loop all the time, which a daemon that nobody scrapes can do without.
     if (!this.#hasDefaults) collectDefaultMetrics({ register: this.#registry, eventLoopMonitoringPrecision: 100 });
     this.#hasDefaults = true;
-    const { pool, broker } = this.#sandboxes.services;
+    const { pool, broker, capacity } = this.#sandboxes.services;
     const all = this.#sandboxes.all();
     for (const state of STATES)
       this.#gauges.sandboxes.set({ state }, all.filter(({ record }) => record.state === state).length);
     this.#gauges.warm.set(pool.ready);
+    this.#gauges.disk.set(capacity.freeDiskBytes);
     const tallies = await broker.takeTallies();
     this.#gauges.workers.set(tallies.length);
     for (const tally of tallies) {

@@ -33,6 +33,21 @@ export class Capacity {
     return { running, freeSandboxes: sandboxes - running, freeMemory: memoryMiB - this.#promisedMiB };
   }
 
+  get freeDiskBytes(): number {
+    const { bavail, bsize } = statfsSync(this.#home);
+    return bavail * bsize;
+  }
+
+  requireDiskReserve(): void {
+    const [cause, fix] = this.#diskShortage() ?? [];
+    if (cause)
+      throw new OutkeyError(
+        'at_capacity',
+        `Guests' writes may soon stall or fail: ${cause}.`,
+        `Remove sandboxes, or ${fix}.`,
+      );
+  }
+
   /** Holds room for all of the sandboxes or, throwing, for none. */
   reserve(ids: readonly string[], { memoryMiB }: Pick<Shape, 'memoryMiB'>): void {
     const wanted = ids.filter((id) => !this.#held.has(id)).length;
@@ -77,8 +92,11 @@ export class Capacity {
     }
     const free = Math.floor(Number(readFileSync('/proc/meminfo', 'utf8').match(/MemAvailable: *(\d+)/)?.[1]) / 1024);
     if (free < RESERVE_MIB + wanted * START_MIB) return [`only ${free} MiB of memory is free`, 'add memory'];
-    const { bavail, bsize } = statfsSync(this.#home);
-    const space = Math.floor((bavail * bsize) / MIB);
+    return this.#diskShortage();
+  }
+
+  #diskShortage(): [cause: string, fix: string] | undefined {
+    const space = Math.floor(this.freeDiskBytes / MIB);
     return space < RESERVE_MIB ? [`only ${space} MiB is free under ${this.#home}`, 'free some disk space'] : undefined;
   }
 }

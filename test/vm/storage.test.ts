@@ -1,8 +1,9 @@
 // A home on a small XFS file system of its own: one that can fill up, and that has reflinks.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdtempSync, rmSync, statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
@@ -72,6 +73,15 @@ test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs
   await assertNoLeaks(world);
   await world.post(id, 'pause');
   expect(await world.recall(id)).toBe('still here');
+});
+
+test('a disk that is nearly full shows in the metrics and the log', async () => {
+  fill(100);
+  const [, bytes] = /^outkey_disk_free_bytes (\d+)$/m.exec(await text(await world.api.open('GET', '/metrics')));
+  expect(Math.abs(bytes / MIB - 100)).toBeLessThan(10);
+  await eventually(() =>
+    expect(readFileSync(world.home.daemonLog, 'utf8')).toMatch(/may soon stall or fail: only \d+ MiB.*nearly full/),
+  );
 });
 
 test('a guest that writes to a full disk waits for room, and sees no error', async () => {
