@@ -1,5 +1,5 @@
-import { rename, rm, stat, statfs } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { mkdir, rename, rm, stat, statfs } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Queue } from '../../core/queue.ts';
@@ -32,9 +32,11 @@ export class SpareMemory {
   }
 
   /** Removes one that an earlier daemon left, which was never synced and may be torn. */
-  static async open(path: string, log: Logger): Promise<SpareMemory> {
-    await rm(path, { force: true });
-    return new SpareMemory(path, log);
+  static async open(folder: string, log: Logger): Promise<SpareMemory> {
+    await rm(folder, { recursive: true, force: true });
+    // Whoever opened the file now could go on reading it once it is a sandbox's memory.
+    await mkdir(folder, { mode: 0o700 });
+    return new SpareMemory(join(folder, 'memory'), log);
   }
 
   /** Makes `to` a private copy of the template's memory. */

@@ -81,7 +81,7 @@ export async function openServices({ home, config, image, database, ballast, log
     currentRoot,
     shared: fleet?.templates,
   });
-  const pool = new WarmPool(machines, await SpareMemory.open(folder('spare-memory'), log), config.pool.size, log);
+  const pool = new WarmPool(machines, await SpareMemory.open(folder('spare'), log), config.pool.size, log);
   return {
     node: fleet?.id ?? hostname(),
     config,

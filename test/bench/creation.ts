@@ -10,7 +10,7 @@ import { interleave, percentile, time } from './measure.ts';
 const ROUNDS = 30;
 const RATE_CALLS = 2000;
 
-const isCopied = ({ home }) => Date.now() - statSync(join(home.root, 'spare-memory')).mtimeMs > 200;
+const isCopied = ({ home }) => Date.now() - statSync(join(home.root, 'spare/memory')).mtimeMs > 200;
 
 export async function* creation() {
   const [pooled, plain] = [await new World().open({ pool: { size: 1 } }), await new World().open()];

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, renameSync, statSync, truncateSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { SpareMemory } from '../../orchestrator/machines/spare-memory.ts';
 import { eventually } from '../support/eventually.ts';
@@ -30,8 +30,8 @@ async function stocked(template, content) {
 
 beforeEach(async () => {
   [home, log, copies] = [createTestHome(), { warn: vi.fn() }, 0];
-  path = join(home.root, 'spare');
-  spare = await SpareMemory.open(path, log);
+  path = join(home.root, 'spare/memory');
+  spare = await SpareMemory.open(dirname(path), log);
 });
 
 afterEach(async () => {
@@ -56,6 +56,10 @@ test('it is given neither for another template, nor for one that was built again
   expect(log.warn).not.toHaveBeenCalled();
 });
 
+test('no other user can open it, whatever the mode of the home', () => {
+  expect(statSync(dirname(path)).mode & 0o077).toBe(0);
+});
+
 test('none outlasts its template or its daemon', async () => {
   const template = templateOf('a', 'first');
   await stocked(template, 'first');
@@ -65,7 +69,7 @@ test('none outlasts its template or its daemon', async () => {
   await spare.close();
   expect(existsSync(path)).toBe(false);
   writeFileSync(path, 'torn');
-  spare = await SpareMemory.open(path, log);
+  spare = await SpareMemory.open(dirname(path), log);
   expect([existsSync(path), (await copy(template)).content]).toEqual([false, 'first']);
 });
 

@@ -7,7 +7,7 @@ import { eventually } from './eventually.ts';
 export async function resumeOverSpare(world, id) {
   await world.post(id, 'pause');
   await eventually(async () => {
-    const { ino } = statSync(join(world.home.root, 'spare-memory'));
+    const { ino } = statSync(join(world.home.root, 'spare/memory'));
     await world.post(id, 'resume');
     const mapped = statSync(join(world.home.root, 'machines', (await world.get(id)).machine, 'base-memory')).ino;
     // The spare may have been half made.
