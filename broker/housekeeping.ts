@@ -1,7 +1,8 @@
-// What a daemon or a lone broker does for the audit log in the background: archiving, shipping and retention.
+// What a daemon or a lone broker does for the audit log in the background: spare chains, archiving, shipping and retention.
 import { repeat } from '../core/repeat.ts';
 import type { PoolOptions } from './pool.ts';
 
+const SPARES_EVERY_MS = 10_000;
 const ARCHIVE_EVERY_MS = 5000;
 const SHIP_EVERY_MS = 1000;
 const RETIRE_EVERY_MS = 3_600_000;
@@ -13,6 +14,7 @@ export function keepHouse({ authority, config, log }: PoolOptions, signal: Abort
     const report = (error: unknown): void => log.error({ err: error }, `audit ${name} failed; it will be tried again`);
     void repeat({ everyMs, signal, report }, work);
   }
+  keep('signing ahead', SPARES_EVERY_MS, () => authority.journal.chains.keepSpares());
   if (config.fleet) keep('archiving', ARCHIVE_EVERY_MS, () => authority.journal.chains.archive());
   if (config.audit.otlp) keep('shipping', SHIP_EVERY_MS, () => authority.outbound.shipAudit());
   const { retainDays } = config.audit;

@@ -15,11 +15,11 @@ import { Ballast } from './host/ballast.ts';
 import { requireHost } from './host/requirements.ts';
 import { Metrics } from './metrics.ts';
 import { Ports } from './ports/ports.ts';
+import { watchDisk } from './sandbox/disk-watch.ts';
 import { recover } from './sandbox/recovery.ts';
 import { Sandboxes } from './sandbox/sandboxes.ts';
 import { openServices } from './sandbox/services.ts';
 import { startTimers } from './sandbox/timers.ts';
-import { startUpkeep } from './upkeep.ts';
 
 export interface Daemon {
   /** Resolves when a caller asks the daemon to stop. */
@@ -48,7 +48,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
   await recover(sandboxes);
   const ports = await Ports.restore(sandboxes);
   const stopTimers = startTimers(sandboxes);
-  const stopUpkeep = startUpkeep(services);
+  const stopWatching = watchDisk(services);
   const usual = await services.templates.find(DEFAULT_TENANT, config.sandbox).catch(() => undefined);
   if (usual) services.pool.stock(usual);
 
@@ -72,7 +72,7 @@ export async function startDaemon(home: Home): Promise<Daemon> {
     stopRequested,
     async stop() {
       stopTimers();
-      stopUpkeep();
+      stopWatching();
       membership?.stopServing();
       ports.stop();
       e2b?.stop();

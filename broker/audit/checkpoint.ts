@@ -11,6 +11,8 @@ export const checkpointSchema = z.object({
   chain: z.string(),
   /** Chains are numbered from 1 without gaps, so that one that is removed along with its checkpoint shows. */
   number: z.int(),
+  /** The chain with the number before, so that no new one can take the number of one that was removed. */
+  follows: z.string().optional(),
   records: z.int(),
   /** The last record's, or the chain's id. */
   hash: z.string(),

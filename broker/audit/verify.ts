@@ -59,7 +59,7 @@ export async function verify(chains: Iterable<Chain>, publicKey: KeyObject, expe
     (kind, message, line) => {
       if (result[kind].length < MAX_REMARKS) result[kind].push({ chain, line: line ?? null, message });
     };
-  const numbers = new Set<number>();
+  const numbers = new Map<number, Pick<Checkpoint, 'chain' | 'follows'>>();
   let [highest, unvouched, retired] = [expected, 0, 0];
   for (const chain of chains) {
     const say = sayOf(chain.id);
@@ -67,7 +67,7 @@ export async function verify(chains: Iterable<Chain>, publicKey: KeyObject, expe
       chain.checkpoint === null ? undefined : await readSigned(chain.checkpoint, publicKey, checkpointSchema);
     const checkpoint = signed?.chain === chain.id ? signed : undefined;
     if (checkpoint) {
-      numbers.add(checkpoint.number);
+      numbers.set(checkpoint.number, { chain: checkpoint.chain, follows: checkpoint.follows });
       highest = Math.max(highest, checkpoint.number);
     } else {
       unvouched += 1;
@@ -93,6 +93,11 @@ export async function verify(chains: Iterable<Chain>, publicKey: KeyObject, expe
       'problems',
       `${highest - numbers.size - unvouched} chain(s) were removed with their checkpoints, the first being number ${first}.`,
     );
+  }
+  for (const [number, { follows }] of numbers) {
+    const before = numbers.get(number - 1)?.chain;
+    if (follows && before && before !== follows)
+      sayOf(follows)('problems', `It was removed with its checkpoint, and ${before} has taken its number.`);
   }
   if (retired > 0)
     sayOf(null)('notices', `${retired} chain(s) were deleted by retention, as their checkpoints confirm.`);
@@ -129,7 +134,13 @@ function walk(chain: string, lines: NonNullable<Chain['lines']>, checkpoint: Che
   else if (checkpoint && state === 'closed' && (reached > signed || torn))
     say('problems', 'Something was added after the chain was closed.', signed + 1);
   else if (checkpoint) {
-    if (reached > signed)
+    if (reached > 0 && signed === 0)
+      say(
+        'notices',
+        `None of its ${reached} record(s) is signed: its writer has just begun, or ended with the KMS down or within a second, or the file was planted.`,
+        1,
+      );
+    else if (reached > signed)
       say(
         'notices',
         `The last ${reached - signed} record(s) are not signed: the writer is at work, or was killed.`,

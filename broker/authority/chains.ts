@@ -22,7 +22,10 @@ const LOCK = ['audit chains'];
 export interface ChainId {
   readonly chain: string;
   readonly number: number;
+  readonly follows?: string | undefined;
 }
+
+type Spare = ChainId & Pick<Registered, 'checkpoint'>;
 
 export class Chains {
   readonly folder: string;
@@ -31,6 +34,8 @@ export class Chains {
   readonly #store: Store;
   readonly #archive: AuditArchive | undefined;
   readonly #seed: () => Promise<Buffer>;
+  /** The checkpoints of the spares that this process took, which it then had no key to check. */
+  readonly #taken = new Map<string, string>();
   #keys: Promise<AuditKeys> | undefined;
 
   constructor(store: Store, folder: string, seed: () => Promise<Buffer>, archive?: AuditArchive) {
@@ -81,7 +86,8 @@ export class Chains {
   }
 
   async sign(id: ChainId, { records, hash }: Omit<Head, 'bytes'>, state: Checkpoint['state']): Promise<void> {
-    const checkpoint = await sign({ ...id, records, hash, state }, await this.keys());
+    const keys = await this.keys();
+    const checkpoint = await sign({ ...(await this.#confirm(id, keys)), records, hash, state }, keys);
     const save = (store: Store): Promise<unknown> =>
       store.updateTable('audit_chains').set({ checkpoint }).where('id', '=', id.chain).execute();
     if (state !== 'retired') return void (await save(this.#store));
@@ -120,7 +126,7 @@ export class Chains {
       const { problems } = await verify(chainsOf(this.folder, [row], []), publicKey);
       if (!last || problems.some(({ chain }) => chain !== null)) suspect.push(row.id);
       else {
-        await this.sign({ chain: last.chain, number: last.number }, last, 'retired');
+        await this.sign(idOf(last), last, 'retired');
         rmSync(fileOf(this.folder, row.id), { force: true });
       }
     }
@@ -130,29 +136,47 @@ export class Chains {
   async #enter(tx: Store, keys: AuditKeys | undefined, more: { is_spare?: number } = {}): Promise<ChainId> {
     const opened_at = new Date().toISOString();
     const chain = `${opened_at.replace(/[-:.]/g, '')}-${randomBytes(4).toString('hex')}`;
-    const { last } = await tx
+    const last = await tx
       .selectFrom('audit_chains')
-      .select(({ fn }) => fn.max('number').as('last'))
-      .executeTakeFirstOrThrow();
-    const number = (last ?? 0) + 1;
-    const checkpoint = keys ? await sign({ chain, number, records: 0, hash: chain, state: 'open' }, keys) : null;
+      .select(['id', 'number'])
+      .where('number', 'is not', null)
+      .orderBy('number', 'desc')
+      .limit(1)
+      .executeTakeFirst();
+    const id = { chain, number: (last?.number ?? 0) + 1, follows: last?.id };
+    const checkpoint = keys ? await sign({ ...id, records: 0, hash: chain, state: 'open' }, keys) : null;
     const inFleet = this.#archive && { writer: this.writer, archived_checkpoint: checkpoint };
     await tx
       .insertInto('audit_chains')
-      .values({ id: chain, number, opened_at, checkpoint, ...inFleet, ...more })
+      .values({ id: chain, number: id.number, opened_at, checkpoint, ...inFleet, ...more })
       .execute();
-    return { chain, number };
+    return id;
   }
 
-  #spares(store: Store): SelectQueryBuilder<Tables, 'audit_chains', ChainId> {
-    const spares = store.selectFrom('audit_chains').select(['id as chain', 'number']).where('is_spare', '=', 1);
+  #spares(store: Store): SelectQueryBuilder<Tables, 'audit_chains', Spare> {
+    const spares = store
+      .selectFrom('audit_chains')
+      .select(['id as chain', 'number', 'checkpoint'])
+      .where('is_spare', '=', 1);
     return (this.writer === null ? spares : spares.where('writer', '=', this.writer)).orderBy('number');
   }
 
   async #takeSpare(tx: Store): Promise<ChainId | undefined> {
     const spare = await this.#spares(tx).executeTakeFirst();
-    if (spare) await tx.updateTable('audit_chains').set({ is_spare: 0 }).where('id', '=', spare.chain).execute();
-    return spare;
+    if (!spare) return undefined;
+    await tx.updateTable('audit_chains').set({ is_spare: 0 }).where('id', '=', spare.chain).execute();
+    this.#taken.set(spare.chain, spare.checkpoint ?? '');
+    return idOf(spare);
+  }
+
+  /** Anyone who can write the store can mark a used chain as a spare, to have it signed over. */
+  async #confirm(id: ChainId, { publicKey }: AuditKeys): Promise<ChainId> {
+    const taken = this.#taken.get(id.chain);
+    if (taken === undefined) return id;
+    const signed = await readSigned(taken, publicKey, checkpointSchema);
+    if (signed?.chain === id.chain && signed.records === 0 && signed.state === 'open') return idOf(signed);
+    const message = `The audit chain ${id.chain} was marked as unused, and its checkpoint says otherwise.`;
+    throw new OutkeyError('corrupt_data', message, 'The store was changed. Run `outkey audit verify`, and restart.');
   }
 
   #registered(): Promise<Registered[]> {
@@ -171,4 +195,8 @@ export class Chains {
       throw new OutkeyError('audit_unavailable', message, 'Make it a folder that you can write.', { cause });
     }
   }
+}
+
+function idOf({ chain, number, follows }: ChainId): ChainId {
+  return { chain, number, follows };
 }

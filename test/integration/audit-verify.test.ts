@@ -108,7 +108,30 @@ test('a writer that lives and dies in a KMS outage gets a chain that was signed 
   writer.append({ tenant: 'default' }, { type: 'dns', requestId: 'r', host: 'h' });
   writer.close();
   expect([first.number, second.number, await remarks()]).toEqual([4, 5, '']);
-  expect(await remarks('notices')).toContain('3:1 The last 1 record(s) are not signed');
+  expect(await remarks('notices')).toContain('3:1 None of its 1 record(s) is signed');
+});
+
+test('a spare is signed once the KMS is back, and a used chain that was marked as one is not', async () => {
+  await chains.keepSpares();
+  rmSync(fileOf(home.audit, ids[0]));
+  await database.updateTable('audit_chains').set({ is_spare: 1 }).where('id', '=', ids[0]).execute();
+  renameSync(home.masterKey, `${home.masterKey}.away`);
+  const later = (await Authority.open({ home, config: loadConfig(home), database })).journal.chains;
+  const [marked, spare] = [await later.register(), await later.register()];
+  renameSync(`${home.masterKey}.away`, home.masterKey);
+  const close = (id) => later.sign(id, new AuditWriter(home.audit, id.chain).close(), 'closed');
+  await expect(close(marked)).rejects.toThrow('was marked as unused');
+  await close(spare);
+  expect(await remarks()).toMatch(/^0:0 The tail is cut off: 5 signed[^\n]*$/);
+});
+
+test('a new chain cannot take the number of one that was removed', async () => {
+  rmSync(fileOf(home.audit, ids[0]));
+  const [, ...others] = await database.selectFrom('audit_chains').selectAll().orderBy('number').execute();
+  await database.deleteFrom('audit_chains').execute();
+  expect(await chains.register()).toMatchObject({ number: 1 });
+  await database.insertInto('audit_chains').values(others).execute();
+  expect(await remarks()).toMatch(/^0:null It was removed with its checkpoint, and \S+ has taken its number\.$/);
 });
 
 test('no later writer signs for chains whose checkpoints were removed', async () => {

@@ -152,7 +152,7 @@ describe.runIf(CAN_RUN_S3)('with a bucket', () => {
     write();
     await Promise.all([a.chains.archive(), a.chains.archive()]);
     expect(await Promise.all([verified(), verified()])).toEqual(
-      Array(2).fill([2, expect.stringContaining('not signed')]),
+      Array(2).fill([2, expect.stringContaining('None of its 2 record(s) is signed')]),
     );
 
     write();

@@ -6,7 +6,7 @@ import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { localActor } from '../../sdk/actor.ts';
 import { printJson, printLine, progress } from '../output.ts';
 import { isPolicyFile, loadPolicy } from '../policy-files.ts';
-import { nextSignal } from '../signals.ts';
+import { ENDING_SIGNALS } from '../signals.ts';
 import { duration } from '../values.ts';
 
 const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'HTTP_PROXY', 'http_proxy'];
@@ -62,7 +62,8 @@ async function issueToken(policy: string, options: { name: string; ttl?: number;
 }
 
 async function serve(options: { policy?: string; listen: string; json?: boolean }): Promise<void> {
-  const stopped = nextSignal();
+  // Not `nextSignal`: a hang-up that follows a SIGTERM must not cut short the closing of the audit chains.
+  const stopped = new Promise((resolve) => ENDING_SIGNALS.forEach((signal) => process.once(signal, resolve)));
   const policy = options.policy === undefined ? undefined : await fileOrName(options.policy);
   const { withAuthority } = await import('../../../broker/authority/open-home.ts');
   const { startStandalone } = await import('../../../broker/standalone.ts');

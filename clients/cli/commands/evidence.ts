@@ -7,7 +7,7 @@ import type { Remark, Verification } from '../../../broker/audit/verify.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { type FilterFlags, filterOf, withAuditLog, withFilterFlags } from '../audit-filter.ts';
 import { inHome } from '../in-home.ts';
-import { jsonLine, printAll, printJson, printLine } from '../output.ts';
+import { count, jsonLine, printAll, printJson, printLine } from '../output.ts';
 
 const FORMATS = ['jsonl', 'csv', 'ocsf', 'log'] as const;
 
@@ -88,7 +88,7 @@ async function check(file: string | undefined, { key, json }: { key?: string; js
     chain === null ? '' : `${chain}.jsonl${line === null ? '' : `:${line}`}: `;
   for (const notice of notices) printLine(`note: ${place(notice)}${notice.message}`);
   for (const problem of problems) printLine(`PROBLEM: ${place(problem)}${problem.message}`);
-  const extent = `${records} records in ${chains} chains${exportedAt ? `, as exported at ${exportedAt}` : ''}`;
+  const extent = `${count(records, 'record')} in ${count(chains, 'chain')}${exportedAt ? `, as exported at ${exportedAt}` : ''}`;
   printLine(problems.length > 0 ? `The log is NOT whole: ${extent}.` : `The log is whole: ${extent}.`);
 }
 
