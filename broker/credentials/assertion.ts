@@ -1,6 +1,5 @@
 import { createPrivateKey } from 'node:crypto';
 import type { JWTPayload } from 'jose';
-import { SignJWT } from 'jose/jwt/sign';
 import { pemBlocksOf } from '../../core/pem.ts';
 import { MintFault } from './minter.ts';
 
@@ -11,6 +10,8 @@ const LIFETIME_SECONDS = 540;
 
 /** A short-lived JWT that proves who asks for a token (RFC 7523). */
 export async function signAssertion(pem: string, claims: JWTPayload, kid?: string): Promise<string> {
+  // Only now: whatever reads a policy loads this file.
+  const { SignJWT } = await import('jose/jwt/sign');
   const issuedAt = Math.floor(Date.now() / 1000) - BACKDATE_SECONDS;
   const jwt = new SignJWT({ ...claims, iat: issuedAt, exp: issuedAt + LIFETIME_SECONDS });
   try {

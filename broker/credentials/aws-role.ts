@@ -2,7 +2,6 @@ import { targetOf } from '../policy/pattern.ts';
 import { AWS_KEYS_FORM, readAwsKeys } from './aws-keys.ts';
 import { fromRawHeaders } from './message.ts';
 import { FORM, type Minter, MintFault } from './minter.ts';
-import { scopeOf, sign } from './sigv4.ts';
 
 /** Temporary keys from STS AssumeRole. The secret holds the keys that may assume the role. */
 export interface AwsRoleMint {
@@ -18,6 +17,8 @@ export function awsRoleMinter({ arn, externalId, stsUrl }: AwsRoleMint): Minter 
     async request(secret) {
       const keys = readAwsKeys(secret);
       if (!keys) throw new MintFault(`its secret is not ${AWS_KEYS_FORM}`);
+      // Only now: whatever reads a policy loads this file.
+      const { scopeOf, sign } = await import('./sigv4.ts');
       const body = new URLSearchParams({
         Action: 'AssumeRole',
         Version: '2011-06-15',
