@@ -6,6 +6,7 @@ import type { Token } from '../credentials/minter.ts';
 import { type Mint, refreshTokenOf, secretsOf } from '../credentials/minters.ts';
 import type { Credential, Policy } from '../policy/model.ts';
 import { withLock } from './locks.ts';
+import { RefreshTokens } from './refresh-tokens.ts';
 import type { OpenSecret, Secrets } from './secrets.ts';
 import type { Store } from './tables.ts';
 import type { StoredToken, TokenId, TokenStore } from './token-store.ts';
@@ -42,11 +43,13 @@ interface Parts {
 /** Keeps one live token for each minted credential, however many workers, brokers and branches ask at once. */
 export class Tokens {
   readonly #parts: Parts;
+  readonly #refreshTokens: RefreshTokens;
   readonly #renewals = new Map<string, Promise<StoredToken>>();
   readonly #failures = new LRUCache<string, { error: unknown }>({ max: 1000, ttl: RETRY_AFTER_MS });
 
   constructor(parts: Parts) {
     this.#parts = parts;
+    this.#refreshTokens = new RefreshTokens(parts.secrets);
   }
 
   /** The last one that was minted, in whatever state. */
@@ -95,6 +98,8 @@ export class Tokens {
   }
 
   async #renew(order: TokenOrder): Promise<StoredToken> {
+    const refreshToken = refreshTokenOf(order.credential);
+    if (refreshToken) await this.#refreshTokens.requireSaved(order.subject.tenant, refreshToken);
     // Read again: whoever held the lock may have renewed the token, and spent the refresh token.
     const secrets = await this.#secretsFor(order);
     const last = await this.last(order);
@@ -127,7 +132,7 @@ export class Tokens {
     const spent = secrets.get(refreshTokenOf(order.credential) ?? '');
     if (!spent || next.reveal() === spent.value.reveal()) return;
     const before = versionsOf(secrets);
-    const saved = await this.#parts.secrets.replace(order.subject.tenant, spent.name, next, spent.version);
+    const saved = await this.#refreshTokens.replace(order.subject.tenant, spent, next);
     // If someone has set the secret meanwhile, theirs stands.
     if (!saved) return;
     secrets.set(spent.name, { ...saved, value: next });

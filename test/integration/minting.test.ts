@@ -1,10 +1,13 @@
 import { generateKeyPairSync } from 'node:crypto';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { importPKCS8, jwtVerify, SignJWT } from 'jose';
+import { sql } from 'kysely';
 import { ProxyAgent, request } from 'undici';
-import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { parsePolicy } from '../../broker/policy/parse.ts';
+import { openDatabase } from '../../core/database.ts';
 import { setSecret, startBroker } from '../support/broker.ts';
 import { createTestHome } from '../support/home.ts';
 import { startOrigin } from '../support/origin.ts';
@@ -32,6 +35,7 @@ const credentials = {
   plain: oauth2('plain', { scopes: ['read', 'write'], params: { audience: 'api' } }),
   rotating: oauth2('rotating', { refreshToken: 'refresh', clientAuth: 'body' }),
   fickle: oauth2('fickle', { refreshToken: 'fickle' }),
+  held: oauth2('held', { refreshToken: 'held' }),
   broken: oauth2('broken'),
   github: { secret: 'app-key', env: 'GH_TOKEN', mint: { githubApp } },
   google: {
@@ -54,6 +58,7 @@ beforeAll(async () => {
   await setSecret(home, 'client', CLIENT_SECRET);
   await setSecret(home, 'refresh', 'refresh-0');
   await setSecret(home, 'fickle', 'fickle-0');
+  await setSecret(home, 'held', 'held-0');
   await setSecret(home, 'app-key', pem('pkcs1'));
   await setSecret(home, 'account', JSON.stringify(account, null, 2));
   broker = await startBroker(home, home.write('policy.yaml', { version: 1, credentials, rules }));
@@ -158,6 +163,26 @@ test('a new refresh token is kept when the rest of its reply is of no use', asyn
     .poll(async () => (await broker.curl(`${API}/fickle/me`)).status, { timeout: 60_000, interval: 500 })
     .toBe(200);
   expect(seenAt(AUTH).map((seen) => formOf(seen).refresh_token)).toEqual(['fickle-0', 'fickle-1', 'fickle-2']);
+});
+
+test('a new refresh token that the store refuses is saved later, and the spent one is not sent again', async () => {
+  issue = () => ({ access_token: 'usable', refresh_token: `held-${seenAt(AUTH).length}` });
+  const database = openDatabase(home);
+  onTestFinished(() => database.destroy());
+  const statusOf = async () => (await broker.curl(`${API}/held/me`)).status;
+  const listed = async () => (await home.run(['secret', 'list', '--json'])).stdout;
+
+  await sql`create trigger refuse before update on secrets begin select raise(fail, 'full'); end`.execute(database);
+  expect(await statusOf()).toBeGreaterThanOrEqual(500);
+  // Past the time for which a failure is remembered.
+  await sleep(2500);
+  expect(await statusOf()).toBeGreaterThanOrEqual(500);
+  expect(seenAt(AUTH)).toHaveLength(1);
+
+  await sql`drop trigger refuse`.execute(database);
+  await expect.poll(listed, { timeout: 60_000, interval: 500 }).toContain('"name":"held","version":2');
+  await expect.poll(statusOf, { timeout: 60_000, interval: 500 }).toBe(200);
+  expect(seenAt(AUTH).map((seen) => formOf(seen).refresh_token)).toEqual(['held-0', 'held-1']);
 });
 
 test('a failure to mint names its cause, quotes nothing else, and stops no other credential', async () => {
