@@ -11,7 +11,7 @@ const demoHomes = () => readdirSync('/var/tmp').filter((name) => name.startsWith
 test('`npm start` shows the main job, a pause and two branches, and leaves nothing', async () => {
   const before = demoHomes();
   const { code, stdout, stderr } = await finish(spawn(process.execPath, [DEMO]));
-  expect(code, stderr).toBe(0);
+  expect({ code, stderr }).toEqual({ code: 0, stderr: expect.any(String) });
 
   const steps = stdout.split(/^# /m);
   const [key] = stdout.match(/sk_live_\w+/);
