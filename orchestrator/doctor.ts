@@ -1,11 +1,12 @@
 import { closeSync, existsSync } from 'node:fs';
-import { readFile, statfs } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { loadConfig } from '../core/config.ts';
 import { messageOf, OutkeyError } from '../core/errors.ts';
 import { createHome, type Home } from '../core/home.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { Cgroups } from './host/cgroups.ts';
+import { freeBytes } from './host/disk-space.ts';
 import { probeKvm } from './host/kvm.ts';
 import { requirePackages, requirePlatform, requireRoot } from './host/requirements.ts';
 import { chooseVmm } from './vmm/choose.ts';
@@ -139,7 +140,7 @@ async function checkFleet(home: Home): Promise<string> {
 async function checkDisk(home: Home): ReturnType<Check['run']> {
   let path = home.root;
   while (!existsSync(path)) path = dirname(path);
-  const { bavail, bsize } = await statfs(path);
-  const detail = `${((bavail * bsize) / GIB).toFixed(1)} GiB free under ${path}`;
-  return bavail * bsize < LOW_DISK_BYTES ? { detail, fix: 'Free some space, or move OUTKEY_HOME.' } : detail;
+  const free = freeBytes(path);
+  const detail = `${(free / GIB).toFixed(1)} GiB free under ${path}`;
+  return free < LOW_DISK_BYTES ? { detail, fix: 'Free some space, or move OUTKEY_HOME.' } : detail;
 }

@@ -1,8 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { rm, statfs, writeFile } from 'node:fs/promises';
+import { rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { isDiskFull } from '../../core/errors.ts';
+import { freeBytes } from './disk-space.ts';
 
 const BYTES = 4 * 1024 * 1024;
 const ROOM_TO_SPARE_BYTES = 8 * BYTES;
@@ -17,9 +18,9 @@ export class Ballast {
 
   /** Takes it on where there is room to spare, and drops it where there is none. */
   async trim(): Promise<void> {
-    const { bavail, bsize } = await statfs(dirname(this.#path));
-    if (bavail * bsize < BYTES) return this.#drop();
-    if (bavail * bsize < ROOM_TO_SPARE_BYTES || existsSync(this.#path)) return;
+    const free = freeBytes(dirname(this.#path));
+    if (free < BYTES) return this.#drop();
+    if (free < ROOM_TO_SPARE_BYTES || existsSync(this.#path)) return;
     // Random, since a file system may compress.
     await writeFile(this.#path, randomBytes(BYTES)).catch(() => this.#drop());
   }

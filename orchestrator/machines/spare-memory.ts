@@ -1,8 +1,9 @@
-import { mkdir, rename, rm, stat, statfs } from 'node:fs/promises';
+import { mkdir, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Queue } from '../../core/queue.ts';
+import { freeBytes } from '../host/disk-space.ts';
 import { cloneFile } from '../host/sparse.ts';
 import type { Template } from '../templates/template.ts';
 
@@ -83,8 +84,8 @@ export class SpareMemory {
     const identity = await identityOf(template);
     if (this.#ready?.identity === identity) return;
     await this.#discard();
-    const [{ size }, { bavail, bsize }] = await Promise.all([stat(template.state.memory), statfs(dirname(this.#path))]);
-    if (bavail * bsize < ROOM_FACTOR * size) return;
+    const { size } = await stat(template.state.memory);
+    if (freeBytes(dirname(this.#path)) < ROOM_FACTOR * size) return;
     try {
       await cloneFile(template.state.memory, this.#path);
       this.#ready = { template: template.id, identity };

@@ -1,6 +1,7 @@
-import { readFileSync, statfsSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import type { Config } from '../../core/config.ts';
 import { OutkeyError } from '../../core/errors.ts';
+import { freeBytes } from '../host/disk-space.ts';
 import type { NodeRecord } from '../store/schema.ts';
 import type { Shape } from '../vmm/vmm.ts';
 
@@ -34,8 +35,7 @@ export class Capacity {
   }
 
   get freeDiskBytes(): number {
-    const { bavail, bsize } = statfsSync(this.#home);
-    return bavail * bsize;
+    return freeBytes(this.#home);
   }
 
   requireDiskReserve(): void {

@@ -1,12 +1,13 @@
 // From an OCI image to a guest's read-only root: fetch → inspect → unpack → pack. The image is hostile throughout.
 import { hash } from 'node:crypto';
-import { chmod, readFile, stat, statfs, writeFile } from 'node:fs/promises';
+import { chmod, readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { UpstreamConfig } from '../../../core/config.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { findProgram } from '../../../core/program.ts';
 import { parseJson } from '../../../core/text.ts';
+import { freeBytes } from '../../host/disk-space.ts';
 import type { Progress } from '../steps.ts';
 import { requirePath, SOURCE_INSIDE, type Source } from './source.ts';
 import { type Confinement, type RunConfined, withWorkspace, WORK } from './workspace.ts';
@@ -52,9 +53,8 @@ export interface RootImage {
 export async function importImage(order: ImageOrder, { step, signal }: Progress): Promise<RootImage> {
   requireTools();
   const { folder } = order;
-  const { bavail, bsize } = await statfs(folder);
   // The workspace and the packed root stand side by side.
-  const sizeMiB = Math.min(order.unpackMiB, Math.floor(((bavail * bsize) / MIB - RESERVE_MIB) / 2));
+  const sizeMiB = Math.min(order.unpackMiB, Math.floor((freeBytes(folder) / MIB - RESERVE_MIB) / 2));
   if (sizeMiB < 16) throw new OutkeyError('unavailable', "The host's disk is nearly full.", 'Free some space.');
   const path = join(folder, 'root.erofs');
   const fetching = await fetchingFor(order);

@@ -1,0 +1,7 @@
+import { statfsSync } from 'node:fs';
+
+/** What a user other than root may still write to the file system that holds `path`. */
+export function freeBytes(path: string): number {
+  const { bavail, bsize } = statfsSync(path);
+  return bavail * bsize;
+}
