@@ -8,8 +8,6 @@ export const LONG = [
   // These need programs that Debian lacks.
   'test/integration/{bucket,github-preset,key-rotation,kms,revocation,sigv4,sources}.test.ts',
   'test/service/fleet.test.ts',
-  // Debian 12's git can hang by itself in a large push over HTTP/2.
-  'test/integration/git.test.ts',
 ];
 
 const VMM = process.env.OUTKEY_TEST_VMM ?? (probeKvm().status === 'usable' ? 'firecracker' : 'qemu');

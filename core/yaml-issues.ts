@@ -1,5 +1,6 @@
 // Turns zod's findings into one sentence and one remedy. Values are not quoted: one may be a pasted key.
 import type { z } from 'zod';
+import { likelyMeant } from './nearest.ts';
 
 export interface Problem {
   readonly path: readonly PropertyKey[];
@@ -53,26 +54,10 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[]): Problem {
 
 /** The remedy for a word that is not among `known`. */
 export function suggest(word: string, known: readonly string[]): string {
-  const typed = word.slice(0, 64).toLowerCase();
-  const ranked = known.map((name) => ({ name, distance: editDistance(typed, name.toLowerCase()) }));
-  const [nearest] = ranked.sort((a, b) => a.distance - b.distance);
-  if (nearest && nearest.distance <= Math.min(2, nearest.name.length / 2)) return `Did you mean "${nearest.name}"?`;
-  return `Use one of: ${known.slice(0, 20).join(', ')}.`;
+  const meant = likelyMeant(word, known);
+  return meant === undefined ? `Use one of: ${known.slice(0, 20).join(', ')}.` : `Did you mean "${meant}"?`;
 }
 
 function spell(path: readonly PropertyKey[]): string {
   return path.filter((step) => typeof step === 'string').join('.');
-}
-
-function editDistance(from: string, to: string): number {
-  let row = Array.from({ length: to.length + 1 }, (_, column) => column);
-  for (let i = 0; i < from.length; i++) {
-    const next = [i + 1];
-    for (let j = 0; j < to.length; j++) {
-      const replace = (row[j] ?? 0) + Number(from[i] !== to[j]);
-      next.push(Math.min(replace, (row[j + 1] ?? 0) + 1, (next[j] ?? 0) + 1));
-    }
-    row = next;
-  }
-  return row[to.length] ?? 0;
 }

@@ -3,8 +3,8 @@ version: 1
 name: code-reader
 
 use:
-  - { preset: github, secret: github-token, repos: [acme/app] }
-  - { preset: anthropic, secret: anthropic-key }
+  - { preset: github@2, secret: github-token, repos: [acme/app] }
+  - { preset: anthropic@2, secret: anthropic-key }
 
 tests:
   - allow: POST https://github.com/acme/app.git/git-upload-pack

@@ -2,16 +2,16 @@
 version: 1
 name: coding-agent
 use:
-  - preset: github
+  - preset: github@2
     secret: github-token
     repos: [acme/app]
     push: ['agent/*']
     pullRequests: true # through REST; `gh pr create` also needs `graphql: true`
-  - { preset: npm, url: 'https://npm.example.com' }
+  - { preset: npm@2, url: 'https://npm.example.com' }
   - { preset: pip, url: 'https://pip.example.com/simple', files: 'https://pip.example.com/packages' }
   - { preset: apt, url: 'http://apt.example.com/debian' }
-  - { preset: anthropic, secret: anthropic-key, models: [claude-sonnet-4-5], budget: 2000/day }
-  - { preset: slack, secret: slack-token, channels: [C0123456789], post: true, read: false }
+  - { preset: anthropic@2, secret: anthropic-key, models: [claude-sonnet-4-5], budget: 2000/day }
+  - { preset: slack@2, secret: slack-token, channels: [C0123456789], post: true, read: false }
 tests:
   - { allow: 'https://github.com/acme/app', git: push agent/fix }
   - { deny: 'https://github.com/acme/app', git: push main }

@@ -1,5 +1,5 @@
 // What `AdminService` shows its callers. The API sends these as they are.
-import type { Policy, Rule } from '../policy/model.ts';
+import type { Grant, Policy, Rule } from '../policy/model.ts';
 import type { SecretInfo } from '../secrets/secrets.ts';
 import type { OtherTenants } from '../store/tenants.ts';
 
@@ -23,4 +23,10 @@ export interface PolicyView extends Pick<Policy, 'name' | 'hash' | 'text'> {
 export interface GuardrailsView extends PartialListing {
   host: string | null;
   tenant: string | null;
+}
+
+/** All that a sandbox's policy in force is made of, beside the guardrails. */
+export interface PolicySources extends Pick<Policy, 'name' | 'text' | 'revoked'> {
+  narrowings: string[];
+  grants: readonly Grant[];
 }

@@ -15,6 +15,8 @@ export interface RequestHead {
   readonly query: string | undefined;
   /** The whole body, if it was read. */
   readonly body?: string | undefined;
+  /** What a compressed body decodes to, if a rule reads it. */
+  readonly decodedBody?: string | undefined;
 }
 
 export type Scheme = 'http' | 'https';
@@ -46,6 +48,8 @@ const HOP_BY_HOP = new Set([
   'transfer-encoding',
   'upgrade',
 ]);
+
+const NO_CODING = ['identity', 'none', 'binary', 'utf-8', 'utf8'];
 
 export function isReservedHeader(name: string): boolean {
   return HOP_BY_HOP.has(name) || ['host', 'content-length', 'expect', 'accept-encoding'].includes(name);
@@ -79,6 +83,11 @@ export function tokensOf(headers: readonly Header[], name: string): string[] {
   const joined = values.join().toLowerCase();
   const items = joined.includes(',') ? joined.split(',') : [joined];
   return items.map((item) => item.trim()).filter((item) => item !== '');
+}
+
+/** Lists the codings of a message's content. Some servers write a charset there, or "none", and mean no coding. */
+export function contentCodingsOf(headers: readonly Header[]): string[] {
+  return tokensOf(headers, 'content-encoding').filter((coding) => !NO_CODING.includes(coding));
 }
 
 export function without(headers: readonly Header[], ...names: readonly string[]): Header[] {

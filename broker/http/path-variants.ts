@@ -41,10 +41,15 @@ export function fold(segments: readonly string[]): string[] {
 }
 
 function foldSegment(segment: string): string {
-  const text = /[\x80-\xff]/.test(segment) ? Buffer.from(segment, 'latin1').toString().normalize('NFKC') : segment;
+  // A pattern's wildcard is no byte, and is left as it is.
+  const text = /[\x80-\xff]/.test(segment) ? segment.replace(/[^\u0100-\uffff]+/g, normalised) : segment;
   let end = text.length;
   while (end > 0 && /[.\s]/.test(text.charAt(end - 1))) end--;
   return text.slice(0, end).trimStart().toUpperCase().toLowerCase();
+}
+
+function normalised(bytes: string): string {
+  return Buffer.from(bytes, 'latin1').toString().normalize('NFKC');
 }
 
 function decodeByte(_escape: string, hex: string): string {

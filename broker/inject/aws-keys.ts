@@ -23,5 +23,5 @@ export function readAwsKeys(secret: string): AwsKeys | undefined {
 }
 
 export function placeholderKeyId(placeholder: string): string {
-  return `AKIA${placeholder.padStart(16, '0').slice(-16).toUpperCase()}`;
+  return `AKIA${placeholder.replace(/[:.]/g, '').padStart(16, '0').slice(-16).toUpperCase()}`;
 }

@@ -60,7 +60,8 @@ export function pathInjector({ template }: PathInjection): Injector {
   return {
     slot: `the path, at ${template},`,
     // Every variant is searched, or another spelling of the path's start would let a foreign key through.
-    presented: ({ path }) => (pathVariantsOf(path) ?? [path]).flatMap((variant) => pattern.exec(variant)?.[2] ?? []),
+    presented: ({ path }) =>
+      (pathVariantsOf(path) ?? [path]).flatMap((variant) => pattern.exec(variant)?.[2]?.replace(/%3a/gi, ':') ?? []),
     isUsed,
     fill: (head, value) =>
       !isUsed(head) ? head : { ...head, path: head.path.replace(pattern, (_, start: string) => start + onWire(value)) },

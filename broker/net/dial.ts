@@ -10,15 +10,20 @@ import { ClientContexts } from './client-contexts.ts';
 import { type Connect, createConnect, DIAL_TIMEOUT_MS, unreachable } from './connect.ts';
 import { addressOf } from './host.ts';
 import { Refusal } from './refusal.ts';
-import { proxyFor, tunnelThrough } from './upstream-proxy.ts';
+import { proxyFor, speakTo, tunnelThrough } from './upstream-proxy.ts';
 
 const KEEP_ALIVE_PROBE_MS = 60_000;
+
+interface DialledOrigin extends Origin {
+  /** Asks for a connection to the proxy before a plain HTTP origin, with no tunnel. */
+  readonly endsAtProxy?: boolean;
+}
 
 /**
  * Returns a socket only once its certificate is verified, so no byte of a request precedes that. `protocols` are
  * ALPN's, and `identity` is a client certificate with its key.
  */
-export type Dialer = (origin: Origin, protocols: string[], identity?: Secret) => Promise<Socket>;
+export type Dialer = (origin: DialledOrigin, protocols: string[], identity?: Secret) => Promise<Socket>;
 
 export interface PostRequest {
   readonly target: Target;
@@ -48,7 +53,9 @@ export function createDialer(
     const signal = AbortSignal.timeout(DIAL_TIMEOUT_MS);
     const connected = (await connectTo(origin)).setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_PROBE_MS);
     const proxy = proxyFor(origin, config);
-    const socket = proxy ? await tunnelThrough(connected, { proxy, origin }, contexts.anonymous, signal) : connected;
+    const nextHop = proxy ? speakTo(proxy, connected, contexts.anonymous) : connected;
+    if (scheme === 'http' && origin.endsAtProxy) return nextHop;
+    const socket = proxy ? await tunnelThrough(nextHop, { proxy, origin }, signal) : nextHop;
     if (scheme === 'http') return socket;
     const secure = connectTls({
       socket,

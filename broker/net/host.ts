@@ -1,6 +1,7 @@
 // One spelling of a host serves the decision, the dial and the certificate check.
 import { isIP, isIPv4 } from 'node:net';
 import { domainToASCII } from 'node:url';
+import { globMatches, globsOverlap } from '../../core/glob.ts';
 import type { Origin, Scheme, Target } from '../http/message.ts';
 
 export const DEFAULT_PORTS: Readonly<Record<Scheme, number>> = { http: 80, https: 443 };
@@ -41,24 +42,44 @@ export function parseAuthority(text: string, readHost = canonicalHost): HostAndP
   return host === undefined || port === 0 || (port ?? 0) > 65_535 ? undefined : { host, port };
 }
 
-/** Reads a host as a person writes it: international names, and `*` for one label. */
+/**
+ * Reads a host as a person writes it: international names, `*` for any characters within a label, and a first label
+ * `**` for one label or more.
+ */
 export function canonicalHostPattern(text: string): string | undefined {
   if (IPV6_LITERAL.test(text)) return canonicalHost(text);
   const labels = text.replace(/\.$/, '').split('.');
-  const ascii = labels.map((label) => (/^\p{ASCII}*$/u.test(label) ? label.toLowerCase() : domainToASCII(label)));
-  const sample = ascii.map((label) => (label === '*' ? 'x' : label)).join('.');
-  return canonicalHost(sample) === sample ? ascii.join('.') : undefined;
+  // Part of a label has no Punycode of its own, so such a label is left as it is, and refused below.
+  const ascii = labels.map((label) => (/^\p{ASCII}*$|\*/u.test(label) ? label.toLowerCase() : domainToASCII(label)));
+  const pattern = ascii.join('.');
+  const sample = pattern.replace(/^\*\*\./, 'x.').replace(/(?<!\*)\*/g, 'x');
+  return canonicalHost(sample) === sample ? pattern : undefined;
+}
+
+/** The labels of a host or pattern, without a first `**`, which `isDeep` stands for. */
+export function labelsOf(host: string): { labels: string[]; isDeep: boolean } {
+  const isDeep = host.startsWith('**.');
+  return { labels: (isDeep ? host.slice('**.'.length) : host).split('.'), isDeep };
 }
 
 /** `host` may be a pattern too: then every host that it matches must match `pattern`. */
 export function hostMatches(pattern: string, host: string): boolean {
   if (pattern === host) return true;
   if (!pattern.includes('*') || isIPv4(host) || host.startsWith('[')) return false;
-  return everyLabel(pattern, host, (wanted, label) => wanted === '*' || wanted === label);
+  if (host.startsWith('**.') && !pattern.startsWith('**.')) return false;
+  const labels = host.split('.');
+  return everyLabel(stretchHost(pattern, labels.length), labels, globMatches);
 }
 
 export function hostsOverlap(a: string, b: string): boolean {
-  return a === b || everyLabel(a, b, (left, right) => left === '*' || right === '*' || left === right);
+  const count = Math.max(a.split('.').length, b.split('.').length);
+  return a === b || everyLabel(stretchHost(a, count), stretchHost(b, count), globsOverlap);
+}
+
+/** Returns a pattern's labels, with as many `*` in place of a `**` as make them `count`, and at least one. */
+export function stretchHost(pattern: string, count: number): string[] {
+  const { labels, isDeep } = labelsOf(pattern);
+  return isDeep ? [...Array<string>(Math.max(1, count - labels.length)).fill('*'), ...labels] : labels;
 }
 
 /** The address that a canonical host spells, as sockets and certificates write it. */
@@ -75,8 +96,6 @@ export function urlOf(target: Omit<Target, 'method'>): string {
   return `${target.scheme}://${authorityOf(target)}${target.path}`;
 }
 
-function everyLabel(a: string, b: string, agree: (left: string, right: string) => boolean): boolean {
-  const left = a.split('.');
-  const right = b.split('.');
+function everyLabel(left: string[], right: string[], agree: (left: string, right: string) => boolean): boolean {
   return left.length === right.length && left.every((label, index) => agree(label, right[index] ?? ''));
 }

@@ -1,4 +1,4 @@
-// A company's own proxy. Even plain HTTP is tunnelled, so that no reply to a guest can quote the proxy's password.
+// A company's own proxy. Even plain HTTP is tunnelled where the proxy allows it, so that the proxy rewrites nothing.
 import { once } from 'node:events';
 import { type IncomingMessage, request as newRequest } from 'node:http';
 import type { Socket } from 'node:net';
@@ -10,6 +10,8 @@ import { codeOf } from '../../core/errors.ts';
 import type { Origin } from '../http/message.ts';
 import { addressOf } from './host.ts';
 import { Refusal } from './refusal.ts';
+
+const TUNNEL_REFUSALS = [400, 403, 405, 501];
 
 export type DialTarget = Pick<Origin, 'host' | 'port'>;
 
@@ -27,19 +29,36 @@ export function proxyFor(origin: DialTarget, config: UpstreamConfig): URL | unde
   return isDirect ? undefined : new URL(proxy);
 }
 
+/** The proxy answered CONNECT with a refusal that is not about its password. */
+export class TunnelRefused extends Refusal {
+  readonly proxy: URL;
+
+  constructor(proxy: URL, { error, message }: Refusal) {
+    super(error, message);
+    this.proxy = proxy;
+  }
+}
+
+export function proxyFields({ username, password }: URL): Record<string, string> {
+  const pair = Buffer.from(`${unescape(username)}:${unescape(password)}`).toString('base64');
+  return username ? { 'proxy-authorization': `Basic ${pair}` } : {};
+}
+
+/** Returns the socket over which the proxy takes requests. */
+export function speakTo(proxy: URL, socket: Socket, secureContext: SecureContext): Socket {
+  if (proxy.protocol !== 'https:') return socket;
+  const address = addressOf(proxy.hostname);
+  const names = { host: address ?? proxy.hostname, servername: address ? '' : proxy.hostname };
+  return connectTls({ ...names, secureContext, socket }).on('error', () => {});
+}
+
 export async function tunnelThrough(
-  proxySocket: Socket,
+  toProxy: Socket,
   { proxy, origin: { host, port } }: { proxy: URL; origin: DialTarget },
-  secureContext: SecureContext,
   signal: AbortSignal,
 ): Promise<Socket> {
   const authority = `${host}:${port}`;
-  const pair = Buffer.from(`${unescape(proxy.username)}:${unescape(proxy.password)}`).toString('base64');
-  const headers = { host: authority, ...(proxy.username && { 'proxy-authorization': `Basic ${pair}` }) };
-  const address = addressOf(proxy.hostname);
-  const tls = { secureContext, host: address ?? proxy.hostname, servername: address ? '' : proxy.hostname };
-  const toProxy =
-    proxy.protocol === 'https:' ? connectTls({ ...tls, socket: proxySocket }).on('error', () => {}) : proxySocket;
+  const headers = { host: authority, ...proxyFields(proxy) };
   const request = newRequest({ createConnection: () => toProxy, method: 'CONNECT', path: authority, headers });
   const connected = once(request.on('error', () => {}).end(), 'connect', { signal });
   const [reply, socket, early] = (await connected.catch((error: unknown) => {
@@ -50,11 +69,11 @@ export async function tunnelThrough(
   socket.on('error', () => {}).unshift(early);
   if (Math.floor((reply.statusCode ?? 0) / 100) === 2) return socket;
   socket.destroy();
-  throw proxyFailure(host, `answered ${reply.statusCode}`);
+  const failure = proxyFailure(host, `answered ${reply.statusCode}`);
+  throw TUNNEL_REFUSALS.includes(reply.statusCode ?? 0) ? new TunnelRefused(proxy, failure) : failure;
 }
 
 export function proxyFailure(host: string, cause: string): Refusal {
-  const fix =
-    'The operator should check upstream.proxy in config.yaml, and that it allows CONNECT to this host and port.';
+  const fix = 'The operator should check upstream.proxy in config.yaml, and that it allows this host and port.';
   return new Refusal('upstream_unreachable', `Cannot connect to ${host}: the upstream proxy ${cause}. ${fix}`);
 }

@@ -1,8 +1,9 @@
 // Proofs that one rule holds wherever another does. Each may say no when the answer is yes, and never the reverse.
+import { globMatches } from '../../core/glob.ts';
 import { fold } from '../http/path-variants.ts';
 import { hostMatches } from '../net/host.ts';
-import { foldText, globMatches } from '../policy/glob.ts';
-import { ANY_SEGMENT } from '../policy/match.ts';
+import { foldText } from '../policy/fold-text.ts';
+import { hasWildcard, pathMatches } from '../policy/match.ts';
 import type { Condition, Matcher, PathPattern, Rule } from '../policy/model.ts';
 import { canonical } from './canonical.ts';
 
@@ -25,7 +26,8 @@ export function coversUrl(wide: Rule, narrow: Rule): boolean {
   // A wildcard may stand for a segment that folding removes, so only a path without one can be compared folded.
   const isCaught = (path: PathPattern): boolean =>
     within(outer.pathVariants, path) ||
-    (!path.segments.includes(ANY_SEGMENT) && within(outer.folded, { ...path, segments: fold(path.segments) }));
+    (!path.segments.some(hasWildcard) &&
+      within(outer.folded, { subtree: path.subtree, segments: fold(path.segments) }));
   const isExact = narrow.verdict === 'allow' && narrow.limits.length === 0;
   return inner.pathVariants.every(isCaught) && (isExact || inner.folded.every((path) => within(outer.folded, path)));
 }
@@ -59,11 +61,10 @@ function coversOperations({ operations: outer }: Rule, { operations: inner }: Ru
 }
 
 function within(outers: readonly PathPattern[], inner: PathPattern): boolean {
-  return outers.some(({ segments, subtree }) => {
-    const extra = inner.segments.length - segments.length;
-    if (extra < 0 || (!subtree && (extra > 0 || inner.subtree))) return false;
-    return segments.every((wanted, at) =>
-      wanted === ANY_SEGMENT ? inner.segments[at] !== '' : wanted === inner.segments[at],
-    );
-  });
+  return outers.some(
+    (outer) =>
+      (outer.subtree || !inner.subtree) &&
+      (outer.ignoresCase || !inner.ignoresCase || !/[a-z]/.test(outer.segments.join())) &&
+      pathMatches(outer, inner.segments),
+  );
 }

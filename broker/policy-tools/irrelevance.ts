@@ -2,7 +2,7 @@
 // Each also holds with any of the other proved rules added, so together they make the policies alike.
 import { fold } from '../http/path-variants.ts';
 import { hostMatches } from '../net/host.ts';
-import { ANY_SEGMENT, pathsOverlap } from '../policy/match.ts';
+import { hasWildcard, pathsOverlap } from '../policy/match.ts';
 import type { PathPattern, Rule } from '../policy/model.ts';
 import { canonical } from './canonical.ts';
 import { injectionKeyOf, type NormalizedRule } from './normalized-rules.ts';
@@ -64,7 +64,7 @@ function deniesNothing(denial: NormalizedRule, other: RuleSet): boolean {
 
 /** Matches the folded form of every path that `path` matches. From a wildcard on, segments may have shifted. */
 function foldedBound({ segments, subtree }: PathPattern): PathPattern {
-  const wildcard = segments.indexOf(ANY_SEGMENT);
+  const wildcard = segments.findIndex(hasWildcard);
   if (wildcard === -1) return { segments: fold(segments), subtree };
   return { segments: fold(segments.slice(0, wildcard)), subtree: true };
 }

@@ -2,7 +2,7 @@
 import type { AuditEntry } from '../audit/query/entry.ts';
 import type { Target } from '../http/message.ts';
 import { SELF_SERVICE_HOST } from '../net/host.ts';
-import type { Protocol, Verdict } from '../policy/model.ts';
+import type { PolicyLayer, Protocol, Verdict } from '../policy/model.ts';
 import type { Operation } from '../policy/operations/operation.ts';
 import { PROTOCOLS } from '../policy/operations/protocols.ts';
 
@@ -22,13 +22,15 @@ export interface Logged {
   readonly operations: readonly Operation[] | undefined;
 }
 
-/**
- * Returns undefined for an entry on which the policy did not decide: a malformed request, a count, a layer's refusal.
- */
-export function loggedOf(entry: AuditEntry): Logged | undefined {
+/** The kinds of layer whose present rules are at hand. */
+export type KnownLayers = Partial<Record<PolicyLayer['kind'], boolean>>;
+
+/** Returns undefined for an entry that no known rules decided: a malformed request, a count, another layer's refusal. */
+export function loggedOf(entry: AuditEntry, knows: KnownLayers = {}): Logged | undefined {
   const { scheme, host, port, method, path, error, rule, approval, layer } = entry;
   const isRefused = POLICY_REFUSALS.includes(error ?? '');
-  if (!host || !port || host === SELF_SERVICE_HOST || layer || (!isRefused && !rule)) return undefined;
+  const isDecided = (!layer || knows[layer]) && (isRefused || rule);
+  if (!host || !port || host === SELF_SERVICE_HOST || !isDecided) return undefined;
   const passed = approval || error === 'too_many_approvals' ? 'ask' : 'allow';
   const known = { entry, verdict: isRefused ? 'deny' : passed, operations: operationsOf(entry) } as const;
   if (scheme === 'tls' || scheme === 'tcp')

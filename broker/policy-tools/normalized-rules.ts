@@ -3,7 +3,7 @@ import { hash } from 'node:crypto';
 import { groupBy } from '../../core/group.ts';
 import { authorityOf } from '../net/host.ts';
 import { writtenLimit } from '../policy/describe.ts';
-import { ANY_SEGMENT } from '../policy/match.ts';
+import { WILDCARD } from '../policy/match.ts';
 import type { Credential, Pattern, Policy, Rule } from '../policy/model.ts';
 import { MCP_SETUP_METHODS } from '../policy/operations/mcp.ts';
 import { canonical } from './canonical.ts';
@@ -45,7 +45,7 @@ export function injectionKeyOf({ secret, inject, sigv4, mint, certificate, redac
 
 /** Spells a pattern's URL as a rule would, without the methods. */
 export function urlPatternOf(pattern: Pattern): string {
-  const path = pattern.path.segments.map((segment) => `/${segment === ANY_SEGMENT ? '*' : segment}`).join('');
+  const path = pattern.path.segments.map((segment) => `/${segment.replaceAll(WILDCARD, '*')}`).join('');
   return `${pattern.scheme}://${authorityOf(pattern)}${path}${pattern.path.subtree ? '/**' : ''}`;
 }
 
@@ -71,7 +71,8 @@ function split(rule: Rule): Omit<NormalizedRule, 'key' | 'credentialKey'>[] {
 }
 
 function scopeOf({ pattern, operations, conditions }: Rule): string {
-  return canonical({ methods: pattern.methods, place: urlPatternOf(pattern), operations, conditions });
+  const { methods, path } = pattern;
+  return canonical({ methods, place: urlPatternOf(pattern), ignoresCase: path.ignoresCase, operations, conditions });
 }
 
 /**

@@ -1,11 +1,11 @@
 // The rules that would allow one logged request and no more. A guest wrote the request, so only plain text is taken over.
 import { METHODS } from 'node:http';
+import { globMatches } from '../../core/glob.ts';
 import type { Target } from '../http/message.ts';
 import { pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
 import { canonicalHost, urlOf } from '../net/host.ts';
 import { candidatesAmong } from '../policy/candidates.ts';
 import { namesOperation } from '../policy/conditions.ts';
-import { globMatches } from '../policy/glob.ts';
 import { matchesAllButPath, pathMatches } from '../policy/match.ts';
 import type { Policy, Rule } from '../policy/model.ts';
 import { MCP_SETUP_METHODS, TOOL_CALL, TOOL_LIST } from '../policy/operations/mcp.ts';

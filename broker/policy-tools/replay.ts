@@ -4,9 +4,10 @@ import { hostMatches, urlOf } from '../net/host.ts';
 import type { Contents } from '../policy/contents.ts';
 import { candidateRulesFor, decideOn, type Decision } from '../policy/decide.ts';
 import { NOTHING } from '../policy/fields.ts';
+import { grantedRules } from '../policy/grants.ts';
 import type { Policy, Rule, Verdict } from '../policy/model.ts';
 import { passthroughFor } from '../policy/passthrough.ts';
-import { type Logged, loggedOf } from './logged.ts';
+import { type KnownLayers, type Logged, loggedOf } from './logged.ts';
 
 interface Ruling {
   readonly verdict: Verdict;
@@ -33,12 +34,12 @@ export interface Replay {
 }
 
 /** The replay keeps only what it reports, so the log may be of any length. */
-export function replay(policy: Policy, entries: Iterable<AuditEntry>): Replay {
+export function replay(policy: Policy, entries: Iterable<AuditEntry>, knows?: KnownLayers): Replay {
   const optimisticPolicies = [optimistic(policy, 'conditions'), optimistic(policy, 'everything')];
   const results = new Map<string, Replayed>();
   let [unchanged, skipped] = [0, 0];
   for (const entry of entries) {
-    const logged = loggedOf(entry);
+    const logged = loggedOf(entry, knows);
     const change = logged && changeOf(policy, optimisticPolicies, logged);
     if (change) {
       const key = JSON.stringify(change);
@@ -61,7 +62,7 @@ function changeOf(
   const isSecretKnown = was.secret !== null || entry.error === undefined;
   const isSame =
     typeof now === 'string'
-      ? entry.policyHash === policy.hash
+      ? entry.policyHash === policy.hash && !mayBeOverridden(policy, logged)
       : now.verdict === verdict && (now.secret === was.secret || !isSecretKnown);
   if (isSame) return undefined;
   const request = unread
@@ -69,6 +70,14 @@ function changeOf(
     : `${target.method} ${urlOf(target)}${target.isWebSocket ? ' (WebSocket)' : ''}`;
   const outcome = typeof now === 'string' ? { now: null, lacks: now } : { now };
   return { request, operations: entry.operations ?? [], was, ...outcome };
+}
+
+/** The log does not say which layers and grants held at the time, so any that could bear on a request may be new. */
+function mayBeOverridden(policy: Policy, { target, entry, verdict, unread }: Logged): boolean {
+  if (entry.layer || unread) return policy.layers.length > 0 || entry.layer !== undefined;
+  const [own = [], ...layers] = candidateRulesFor(policy, target).candidates;
+  if (verdict === 'deny') return own.some(({ from }) => from === 'grant');
+  return layers.flat().some((rule) => rule.verdict === 'ask' || rule.operations || rule.conditions.length > 0);
 }
 
 /** A string in place of a ruling names what the log lacks. */
@@ -115,12 +124,17 @@ function attempt(policy: Policy, { target, operations }: Logged): { decision: De
 
 /** The policy as it acts if all that is unknown turns out in a request's favour. */
 function optimistic(policy: Policy, unknown: 'conditions' | 'everything'): Policy {
-  const rules = policy.rules.flatMap((rule) => {
+  const relax = (rule: Rule): Rule | [] => {
     const operations = unknown === 'conditions' ? rule.operations : undefined;
     if (rule.verdict !== 'deny') return { ...rule, conditions: [], operations };
     return rule.conditions.length === 0 && operations === rule.operations ? rule : [];
-  });
-  return { ...policy, rules };
+  };
+  return {
+    ...policy,
+    rules: [...policy.rules, ...grantedRules(policy)].flatMap(relax),
+    grants: [],
+    layers: policy.layers.map((layer) => ({ ...layer, rules: layer.rules.flatMap(relax) })),
+  };
 }
 
 /** Rules that lose their conditions may clash over a credential, which the real ones would not. */

@@ -1,8 +1,8 @@
 // Requests that a rule matches, alone and where it meets its neighbours. The likeliest come first.
+import { commonMatch, globMatches } from '../../core/glob.ts';
 import { groupBy } from '../../core/group.ts';
-import { authorityOf } from '../net/host.ts';
-import { globMatches } from '../policy/glob.ts';
-import { ANY_SEGMENT } from '../policy/match.ts';
+import { authorityOf, stretchHost } from '../net/host.ts';
+import { WILDCARD } from '../policy/match.ts';
 import type { Pattern, Rule } from '../policy/model.ts';
 import type { Operation } from '../policy/operations/operation.ts';
 import { FILLER, meetsAll, type Sample, sampleOf, type Setting, valuesToTry } from './sample-contents.ts';
@@ -48,34 +48,45 @@ export function* oddSamples(rule: Rule, neighbours: readonly Rule[], asks: reado
 
 function* samplesWith(rule: Rule, other: Rule): Generator<Sample> {
   const { pattern } = rule;
-  const labels = other.pattern.host.split('.');
-  const host = pattern.host
-    .split('.')
-    .map((label, at) => [label, labels[at]].find((each) => each !== '*') ?? FILLER)
-    .join('.');
-  const origin = `${pattern.scheme}://${authorityOf({ ...pattern, host })}`;
+  const origins = hostsOf(pattern, other.pattern).map(
+    (host) => `${pattern.scheme}://${authorityOf({ ...pattern, host })}`,
+  );
+  const urls = origins.flatMap((origin) => pathsOf(pattern, other.pattern).map((path) => origin + path));
   const hasBody =
     [rule, other].some(({ conditions }) => conditions.some(({ part }) => part === 'body')) ||
     ['graphql', 'mcp'].includes((rule.operations ?? other.operations)?.protocol ?? '');
   const methods = pattern.methods ?? other.pattern.methods ?? (hasBody ? new Set(['POST', ...METHODS]) : METHODS);
   for (const settings of settingsFor(rule, other)) {
     for (const operation of operationsFor(rule, other)) {
-      for (const path of pathsOf(pattern, other.pattern)) {
-        for (const method of methods) yield sampleOf(method, origin + path, settings, operation);
+      for (const url of urls) {
+        for (const method of methods) yield sampleOf(method, url, settings, operation);
       }
     }
   }
 }
 
+/** A host that starts with `**` is also tried with one label more. */
+function hostsOf({ host: own }: Pattern, { host: other }: Pattern): string[] {
+  const count = Math.max(own.split('.').length, other.split('.').length);
+  const hosts = [count, count + 1].map((length) => {
+    const [labels, theirs] = [stretchHost(own, length), stretchHost(other, length)];
+    return labels.map((label, at) => textFor(label, theirs.at(at - labels.length), '*')).join('.');
+  });
+  return [...new Set(hosts)];
+}
+
 function pathsOf({ path: own }: Pattern, { path: other }: Pattern): string[] {
   const length = own.subtree ? Math.max(own.segments.length, other.segments.length) : own.segments.length;
-  const segments = Array.from(
-    { length },
-    (_, at) =>
-      [own.segments[at], other.segments[at]].find((each) => each !== undefined && each !== ANY_SEGMENT) ?? FILLER,
+  const segments = Array.from({ length }, (_, at) =>
+    textFor(own.segments[at] ?? WILDCARD, other.segments[at], WILDCARD),
   );
   const path = segments.map((segment) => `/${segment}`).join('');
   return own.subtree ? [`${path}/${FILLER}`, path || '/', `${path}/${FILLER}/${FILLER}`] : [path];
+}
+
+/** Returns a text that the first glob matches, and the second too where that can be. */
+function textFor(own: string, other: string | undefined, star: string): string {
+  return commonMatch(own, other ?? star, FILLER, star) ?? own.replaceAll(star, FILLER);
 }
 
 function operationsFor(rule: Rule, other: Rule): (Operation | undefined)[] {

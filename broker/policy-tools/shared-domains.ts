@@ -19,7 +19,7 @@ const HOSTING = [
 /** Whether a stranger could get a name that a host pattern matches. */
 export function isSharedDomain(pattern: string): boolean {
   const labels = pattern.split('.');
-  const wildcard = labels.lastIndexOf('*');
+  const wildcard = labels.findLastIndex((label) => label.includes('*'));
   if (wildcard === -1) return false;
   const fixed = labels.slice(wildcard + 1).join('.');
   if (HOSTING.some((domain) => `.${fixed}`.endsWith(`.${domain}`))) return true;

@@ -1,4 +1,4 @@
-import { mediaTypeOf, type RequestHead, tokensOf, valuesOf } from '../http/message.ts';
+import { contentCodingsOf, mediaTypeOf, type RequestHead, tokensOf, valuesOf } from '../http/message.ts';
 import { decodeText, Unreadable } from './fields.ts';
 import { parseUnambiguousJson } from './json.ts';
 
@@ -27,14 +27,18 @@ export function readDocument(request: RequestHead): Document {
   throw new Unreadable('have a body that is JSON or a URL-encoded form, with the Content-Type that says so');
 }
 
-export function plainBody({ headers, body = '' }: RequestHead): string {
+export function plainBody({ headers, body = '', decodedBody }: RequestHead): string {
   if (body === '') return body;
-  if (tokensOf(headers, 'content-encoding').some((coding) => coding !== 'identity'))
-    throw new Unreadable('not be compressed');
+  if (decodedBody === undefined && contentCodingsOf(headers).length > 0)
+    throw new Unreadable('not be compressed, unless it is JSON in gzip, deflate or zstd');
   if (tokensOf(headers, 'content-type').length > 1) throw new Unreadable('have one Content-Type');
   if (/charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(valuesOf(headers, 'content-type').join()))
     throw new Unreadable('be UTF-8');
-  return body;
+  return decodedBody ?? body;
+}
+
+export function hasJsonBody(request: RequestHead): boolean {
+  return JSON_TYPE.test(mediaTypeOf(request));
 }
 
 export function hasFormBody(request: RequestHead): boolean {

@@ -1,8 +1,9 @@
 // Decides whether a request's contents meet a rule. A rule that allows is read strictly, and one that restricts
 // loosely.
+import { globMatches } from '../../core/glob.ts';
 import type { Contents } from './contents.ts';
 import type { Found, Value } from './fields.ts';
-import { foldText, globMatches } from './glob.ts';
+import { foldText } from './fold-text.ts';
 import type { Condition, Matcher, Rule } from './model.ts';
 import type { Operation } from './operations/operation.ts';
 

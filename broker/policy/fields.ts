@@ -1,7 +1,7 @@
 // The fields of a query, a form or a JSON document, by a dotted name. A name applies to every item of a list.
 import { isAscii, isUtf8, transcode } from 'node:buffer';
 import { groupBy } from '../../core/group.ts';
-import { foldText } from './glob.ts';
+import { foldText } from './fold-text.ts';
 
 /** Undefined stands for a value that is not text, a number or a boolean. */
 export type Value = string | undefined;

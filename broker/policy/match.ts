@@ -1,9 +1,14 @@
+import { globMatches, globsOverlap } from '../../core/glob.ts';
 import type { Target } from '../http/message.ts';
 import { hostMatches, hostsOverlap } from '../net/host.ts';
 import type { PathPattern, Pattern } from './model.ts';
 
 /** Stands for `*` in a compiled path. It is not a byte, so no decoding can produce it. */
-export const ANY_SEGMENT = '\u2217';
+export const WILDCARD = '\u2217';
+
+export function hasWildcard(segment: string): boolean {
+  return segment.includes(WILDCARD);
+}
 
 export function matchesAllButPath(pattern: Pattern, target: Target): boolean {
   return (
@@ -14,10 +19,11 @@ export function matchesAllButPath(pattern: Pattern, target: Target): boolean {
   );
 }
 
+/** `segments` may be a pattern's: then every path that they match must match. */
 export function pathMatches(pattern: PathPattern, segments: readonly string[]): boolean {
   const extra = segments.length - pattern.segments.length;
   if (extra < 0 || (extra > 0 && !pattern.subtree)) return false;
-  return pattern.segments.every((wanted, index) => segmentMatches(wanted, segments[index] ?? ''));
+  return pattern.segments.every((wanted, index) => segmentMatches(wanted, caseFor(pattern, segments[index] ?? '')));
 }
 
 /** Whether some request matches both. */
@@ -34,12 +40,22 @@ export function patternsOverlap(a: Pattern, b: Pattern): boolean {
 export function pathsOverlap(a: PathPattern, b: PathPattern): boolean {
   if (a.segments.length > b.segments.length) return pathsOverlap(b, a);
   if (a.segments.length < b.segments.length && !a.subtree) return false;
-  return a.segments.every((left, index) => {
-    const right = b.segments[index] ?? '';
-    return segmentMatches(left, right) || segmentMatches(right, left);
+  return a.segments.every((segment, index) => {
+    const [left, right] = [caseFor(b, segment), caseFor(a, b.segments[index] ?? '')];
+    return left === '' || right === '' ? left === right : globsOverlap(left, right, WILDCARD);
   });
 }
 
+/** A path holds one byte a character, so only ASCII has a case. */
+export function lowerAscii(text: string): string {
+  return /[A-Z]/.test(text) ? text.replace(/[A-Z]+/g, (run) => run.toLowerCase()) : text;
+}
+
+function caseFor({ ignoresCase }: PathPattern, segment: string): string {
+  return ignoresCase ? lowerAscii(segment) : segment;
+}
+
+/** No wildcard matches an empty segment. */
 function segmentMatches(wanted: string, segment: string): boolean {
-  return wanted === ANY_SEGMENT ? segment !== '' : wanted === segment;
+  return wanted === segment || (segment !== '' && hasWildcard(wanted) && globMatches(wanted, segment, WILDCARD));
 }

@@ -161,6 +161,8 @@ export interface PathPattern {
   readonly segments: readonly string[];
   /** Whether the pattern ends in `/**`. */
   readonly subtree: boolean;
+  /** If set, `segments` are in lower case, and a path's ASCII letters are compared in lower case too. */
+  readonly ignoresCase?: true;
 }
 
 /** What a decision is about. It has as much of its body as `bodyRequirementOf` asks. */

@@ -2,30 +2,32 @@
 import { z } from 'zod';
 import { isMapping } from '../../core/yaml-schema.ts';
 import { YamlSource } from '../../core/yaml.ts';
-import { attachedPresets } from './file.ts';
+import { attachedPresets, isPresetPath } from './file.ts';
 
-const RULE_KEYS = ['websocket', 'quiet'];
+const RULE_KEYS = ['websocket', 'quiet', 'ignoreCase'];
 const CREDENTIAL_KEYS = ['redact'];
 const MINT_KEYS = ['registry'];
-const PRESETS = ['anthropic@2', 'openai@2', 'registry', 'registry@1'];
-/** In quotes, a key can be spelt with escapes. */
-const MAY_HAVE_ONE = new RegExp([...RULE_KEYS, ...CREDENTIAL_KEYS, ...MINT_KEYS, ...PRESETS, String.raw`\\`].join('|'));
+/** The built-in presets of the first release, which has version 1 of each. */
+const FIRST_PRESET = /^(anthropic|apt|brave|gemini|github|gmail|notion|npm|openai|pip|s3|slack|stripe|tavily)(@1)?$/i;
+/** The first release has `*` only for a whole label or segment, and `**` only at the end of a path. */
+const NEW_WILDCARD = /\*\*\.|[^\s/.*]\*|\*[^\s/.:*]|:\/\/[^/]*\/\S*(\.\*|\*[.:])/;
 
 /**
  * Lists the new keys in the text of a policy, guardrails or a narrowing that loads, and in the presets that came with it.
  * A built-in preset counts only if it is new itself, since each node reads its own.
  */
 export function newKeysOf(text: string): string[] {
-  if (!MAY_HAVE_ONE.test(text)) return [];
   const keys = [text, ...attachedPresets(text)].flatMap((each) => {
-    const { use, rules, tests, credentials } = read(each);
+    const { use, rules, tests, credentials, passthrough } = read(each);
     const cases = [tests].flat().flatMap((test) => (isMapping(test) && test.cases ? test.cases : [test]));
     const specs = isMapping(credentials) ? Object.values(credentials) : [];
     const presets = [use].flat().map((item) => (isMapping(item) ? item.preset : item));
     return [
       ...[rules, cases].flat().flatMap(newKeysOfRule),
       ...specs.flatMap((spec) => [...among(CREDENTIAL_KEYS, spec), ...among(MINT_KEYS, isMapping(spec) && spec.mint)]),
-      ...PRESETS.filter((name) => presets.includes(name)).map((name) => `preset: ${name}`),
+      ...presets.filter(isNewPreset).map((name) => `preset: ${name}`),
+      ...wildcardsIn([passthrough].flat()),
+      ...(each.includes(':escaped}') ? ['${NAME:escaped}'] : []),
     ];
   });
   return [...new Set(keys)].sort();
@@ -33,7 +35,17 @@ export function newKeysOf(text: string): string[] {
 
 /** Lists the new keys of one rule, such as a grant's. */
 export function newKeysOfRule(rule: unknown): string[] {
-  return among(RULE_KEYS, rule);
+  const { allow, ask, deny } = isMapping(rule) ? rule : {};
+  return [...among(RULE_KEYS, rule), ...wildcardsIn([allow, ask, deny])];
+}
+
+function wildcardsIn(patterns: readonly unknown[]): string[] {
+  const isNew = (pattern: unknown): boolean => typeof pattern === 'string' && NEW_WILDCARD.test(pattern);
+  return patterns.some(isNew) ? ['a wildcard within a name, or ** in a host'] : [];
+}
+
+function isNewPreset(name: unknown): name is string {
+  return typeof name === 'string' && !isPresetPath(name) && !FIRST_PRESET.test(name);
 }
 
 function among(keys: readonly string[], spec: unknown): string[] {

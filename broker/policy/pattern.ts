@@ -5,7 +5,7 @@ import { suggest } from '../../core/yaml-issues.ts';
 import type { Scheme } from '../http/message.ts';
 import { fold, pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
 import { canonicalHostPattern, DEFAULT_PORTS, parseAuthority } from '../net/host.ts';
-import { ANY_SEGMENT } from './match.ts';
+import { lowerAscii, WILDCARD } from './match.ts';
 import type { PathPattern, Pattern, Request } from './model.ts';
 
 const COMMON_METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
@@ -26,10 +26,9 @@ export function parsePattern(text: string): Pattern {
     throw invalidInput('The URL has no path.', 'End it with /** for every path, or with / for the root alone.');
   const subtree = rest.endsWith('/**');
   const segments = segmentsOf(subtree ? rest.slice(0, -'/**'.length) : rest);
-  if (segments.some((segment) => segment !== '*' && segment.includes('*'))) {
-    throw invalidInput('A "*" is only part of a path segment.', 'Use * for one whole segment, or /** at the very end.');
-  }
-  const marked = segments.map((segment) => `/${segment === '*' ? ANY_SEGMENT : segment}`).join('');
+  if (segments.some((segment) => segment.includes('**')))
+    throw invalidInput('A path can have "**" only at its very end.', 'Use * for all or part of one segment.');
+  const marked = segments.map((segment) => `/${segment.replaceAll('*', WILDCARD)}`).join('');
   const pathVariants = pathVariantsOf(marked)?.map(segmentsOf);
   if (!pathVariants || pathVariants.flat().some((segment) => segment === '.' || segment === '..')) {
     throw invalidInput(
@@ -44,6 +43,15 @@ export function parsePattern(text: string): Pattern {
     pathVariants: pathVariants.map(toPattern),
     folded: pathVariants.map(fold).map(toPattern),
   };
+}
+
+export function ignoringCase(pattern: Pattern): Pattern {
+  const lowered = (path: PathPattern): PathPattern => ({
+    ...path,
+    segments: path.segments.map(lowerAscii),
+    ignoresCase: true,
+  });
+  return { ...pattern, path: lowered(pattern.path), pathVariants: pattern.pathVariants.map(lowered) };
 }
 
 /** Reads an example request: one for each method named. */
@@ -75,7 +83,7 @@ function split(text: string): Parts {
   if (!named) {
     throw invalidInput(
       'The host or port of the URL is not valid.',
-      'Write a name such as api.example.com or *.example.com, with no user, and a port from 1 to 65535 if needed.',
+      'Write a name such as api.example.com, *.example.com or **.example.com, with no user, and a port from 1 to 65535 if needed.',
     );
   }
   const port = named.port ?? DEFAULT_PORTS[scheme];

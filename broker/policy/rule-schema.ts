@@ -8,7 +8,7 @@ import { limitKeys, limitsOf } from './limit-schema.ts';
 import { type Condition, PERMITS, type Rule, type Verdict } from './model.ts';
 import { MCP_METHOD, TOOL_CALL } from './operations/mcp.ts';
 import { type RuleScope, SCOPERS } from './operations/scopes.ts';
-import { parsePattern } from './pattern.ts';
+import { ignoringCase, parsePattern } from './pattern.ts';
 import { flag, name, sentence } from './schema-parts.ts';
 
 const MAX_OPERATIONS = 1000;
@@ -43,6 +43,7 @@ const shape = withVerdict({
   permit: described('Guards to lift on a host that has a credential.', list(z.enum(PERMITS), PERMITS.length)),
   reason: described('What a refused client is told.', sentence.optional()),
   websocket: described('Allows a WebSocket, which a rule that names methods does not otherwise.', flag.optional()),
+  ignoreCase: described('Matches the path in any letter case. Deny and ask rules always do.', flag.optional()),
   quiet: described('Leaves these expected refusals out of audit listings. They are still recorded.', flag.optional()),
   query: described('Tests of query parameters.', conditionsOn('query')),
   headers: described('Tests of headers.', conditionsOn('headers')),
@@ -114,7 +115,8 @@ function scopesOf(spec: Spec, url: string, verdict: Verdict): RuleScope[] {
   const namesTools = spec.mcp?.every((item) => !MCP_METHOD.test(item) || item.startsWith(TOOL_CALL));
   if (spec.arguments.length > 0 && !namesTools)
     throw invalidPolicy('Only an MCP tool has "arguments".', 'Name the tool under "mcp", or use "body".');
-  return key ? SCOPERS[key](url, spec[key] ?? [], verdict) : [{ pattern: parsePattern(url) }];
+  const scopes = key ? SCOPERS[key](url, spec[key] ?? [], verdict) : [{ pattern: parsePattern(url) }];
+  return spec.ignoreCase ? scopes.map((scope) => ({ ...scope, pattern: ignoringCase(scope.pattern) })) : scopes;
 }
 
 /** What passes inside a WebSocket is not judged, so a rule that limits what is sent allows one only by saying so. */

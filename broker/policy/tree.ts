@@ -1,6 +1,7 @@
 // A tree of host labels and path segments, so that neither a request nor a rule is compared with every rule.
 import type { Origin } from '../http/message.ts';
-import { ANY_SEGMENT, patternsOverlap } from './match.ts';
+import { labelsOf, stretchHost } from '../net/host.ts';
+import { hasWildcard, lowerAscii, patternsOverlap, WILDCARD } from './match.ts';
 import type { PathPattern, Pattern, Rule } from './model.ts';
 
 interface Node {
@@ -10,59 +11,87 @@ interface Node {
   readonly children: Map<string, Node>;
 }
 
+/** Each root holds the hosts with one number of labels. For a host that starts with `**`, the others are counted. */
+type Roots = Map<number, Node>;
+
 export class RuleTree {
-  readonly #root = newNode();
+  readonly #roots: Roots = new Map();
+  readonly #deepRoots: Roots = new Map();
 
   add(rule: Rule, path: PathPattern = rule.pattern.path): void {
-    let node = this.#root;
-    for (const key of keysOf(rule.pattern, path.segments)) {
-      const child = node.children.get(key) ?? newNode();
-      node.children.set(key, child);
-      node = child;
-    }
+    const { labels, isDeep } = labelsOf(rule.pattern.host);
+    let node = childOf(isDeep ? this.#deepRoots : this.#roots, labels.length);
+    for (const key of keysOf(rule.pattern.port, labels, path.segments)) node = childOf(node.children, key);
     (path.subtree ? node.subtree : node.exact).push(rule);
   }
 
   /** Adds to `found` every rule that may match, and a few that do not. */
-  collect(origin: Origin, segments: readonly string[], found: Set<Rule>): void {
-    const keys = keysOf(origin, segments);
-    const descend = (node: Node | undefined, depth: number): void => {
-      if (!node) return;
-      const key = keys[depth];
-      for (const rule of node.subtree) found.add(rule);
-      if (key === undefined) return node.exact.forEach((rule) => found.add(rule));
-      descend(node.children.get(key), depth + 1);
-      if (key !== ANY_SEGMENT) descend(node.children.get(ANY_SEGMENT), depth + 1);
-    };
-    descend(this.#root, 0);
+  collect({ host, port }: Origin, segments: readonly string[], found: Set<Rule>): void {
+    const labels = host.split('.');
+    collectBelow(this.#roots.get(labels.length), keysOf(port, labels, segments), 0, found);
+    for (const [count, root] of this.#deepRoots)
+      if (count < labels.length) collectBelow(root, keysOf(port, labels.slice(-count), segments), 0, found);
   }
 
   /** A rule that `accepts`, and whose pattern can match one request together with `pattern`. */
   findOverlap(pattern: Pattern, accepts: (rule: Rule) => boolean): Rule | undefined {
-    const keys = keysOf(pattern, pattern.path.segments);
     const overlaps = (rule: Rule): boolean => accepts(rule) && patternsOverlap(rule.pattern, pattern);
-    let level = [this.#root];
-    for (let depth = 0; level.length > 0; depth++) {
-      for (const { exact, subtree } of level) {
-        const found = subtree.find(overlaps) ?? exact.find(overlaps);
-        if (found) return found;
-      }
-      const key = keys[depth];
-      if (key === undefined && !pattern.path.subtree) break;
-      level = level.flatMap(({ children }) => {
-        if (key === undefined || key === ANY_SEGMENT) return [...children.values()];
-        return [children.get(key), children.get(ANY_SEGMENT)].filter((child) => child !== undefined);
-      });
+    for (const [count, root] of [...this.#roots, ...this.#deepRoots]) {
+      const labels = stretchHost(pattern.host, count).slice(-count);
+      if (labels.length < count) continue;
+      const found = findBelow(
+        root,
+        keysOf(pattern.port, labels, pattern.path.segments),
+        pattern.path.subtree,
+        overlaps,
+      );
+      if (found) return found;
     }
     return undefined;
   }
 }
 
-function newNode(): Node {
-  return { exact: [], subtree: [], children: new Map() };
+function collectBelow(node: Node | undefined, keys: readonly string[], depth: number, found: Set<Rule>): void {
+  if (!node) return;
+  const key = keys[depth];
+  for (const rule of node.subtree) found.add(rule);
+  if (key === undefined) return node.exact.forEach((rule) => found.add(rule));
+  collectBelow(node.children.get(key), keys, depth + 1, found);
+  if (key !== WILDCARD) collectBelow(node.children.get(WILDCARD), keys, depth + 1, found);
 }
 
-function keysOf({ port, host }: Origin, segments: readonly string[]): string[] {
-  const labels = host.split('.').map((label) => (label === '*' ? ANY_SEGMENT : label));
-  return [`${port} ${labels.length}`, ...labels, ...segments];
+function findBelow(
+  root: Node,
+  keys: readonly string[],
+  isSubtree: boolean,
+  accepts: (rule: Rule) => boolean,
+): Rule | undefined {
+  let level = [root];
+  for (let depth = 0; level.length > 0; depth++) {
+    for (const { exact, subtree } of level) {
+      const found = subtree.find(accepts) ?? exact.find(accepts);
+      if (found) return found;
+    }
+    const key = keys[depth];
+    if (key === undefined && !isSubtree) break;
+    level = level.flatMap(({ children }) => {
+      if (key === undefined || key === WILDCARD) return [...children.values()];
+      return [children.get(key), children.get(WILDCARD)].filter((child) => child !== undefined);
+    });
+  }
+  return undefined;
+}
+
+function childOf<Key>(children: Map<Key, Node>, key: Key): Node {
+  const child = children.get(key) ?? { exact: [], subtree: [], children: new Map() };
+  children.set(key, child);
+  return child;
+}
+
+/** All that has a wildcard shares one key. Keys are in lower case, since a rule may ignore case. */
+function keysOf(port: number, labels: readonly string[], segments: readonly string[]): string[] {
+  const keys = [String(port)];
+  for (const label of labels) keys.push(label.includes('*') ? WILDCARD : label);
+  for (const segment of segments) keys.push(hasWildcard(segment) ? WILDCARD : lowerAscii(segment));
+  return keys;
 }

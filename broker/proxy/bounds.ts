@@ -9,10 +9,7 @@ export const MAX_PATH_BYTES = 8192;
 export const MAX_PIPELINED = 128;
 /** Requests at once on an HTTP/2 connection. */
 export const MAX_STREAMS = 256;
-/**
- * What an HTTP/2 stream may send ahead. With half of this or less, curl 7.88 now and then reads past the end of an
- * upload, and git then waits for ever: https://github.com/git/git/pull/1608
- */
+/** What an HTTP/2 stream may send ahead. */
 export const STREAM_WINDOW_BYTES = 256 * 1024;
 /** Bodies that are read whole: one that could hold a key, one that is judged or signed, and all of a sandbox's at once. */
 export const MAX_KEYED_BODY_BYTES = MIB;
@@ -22,6 +19,8 @@ export const MAX_INSPECTED_BYTES_AT_ONCE = 64 * MIB;
 export const MAX_GIT_COMMAND_BYTES = 256 * 1024;
 /** A WebSocket message that must be scrubbed is held whole. */
 export const MAX_MESSAGE_BYTES = 16 * MIB;
+/** A compressed reply waits until this much has been searched, so that it can still be decoded if it holds a secret. */
+export const MAX_UNDECIDED_BYTES = 2 * MIB;
 /** A reply that must be decoded may grow by this ratio, or to this size if that is more. */
 export const MAX_COMPRESSION_RATIO = 200;
 export const FREE_DECODED_BYTES = 16 * MIB;
@@ -36,3 +35,5 @@ export const SILENCE_TIMEOUT_MS = 900_000;
 export const LINGER_MS = 2000;
 /** How long a connection to an origin is kept unused. */
 export const MAX_IDLE_MS = 60_000;
+/** How long the broker remembers what an origin, or the proxy before it, declined to speak. */
+export const RECHECK_MS = 300_000;

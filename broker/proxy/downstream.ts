@@ -19,7 +19,7 @@ export interface GuestReply {
   readonly status: number | undefined;
   sendContinue(): void;
   /** Sends a whole reply at once. */
-  send(status: number, headers: readonly Header[], body?: string | Buffer): void;
+  send(status: number, headers: readonly Header[], body?: string | Buffer, statusText?: string): void;
   /** Sends the head now, as an event stream needs. */
   begin(status: number, headers: readonly Header[]): void;
   /** Returns a promise if the guest has fallen behind. */

@@ -2,7 +2,7 @@
 // Each is the file of that name in request/, admit/, upstream/ or reply/. connection/ has the two before them.
 import { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { type RequestHead, withBody, withHeader } from '../http/message.ts';
+import { type RequestHead, withHeader } from '../http/message.ts';
 import { minterFor } from '../mint/minters.ts';
 import { CancelToken } from '../net/cancel-token.ts';
 import { SELF_SERVICE_HOST } from '../net/host.ts';
@@ -96,7 +96,7 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
       host: request.host,
       hostCredentials: screened.hostCredentials,
       credential: screened.credential,
-      describe: () => describeForApproval(withBody(request, body.known), decision),
+      describe: () => describeForApproval(body.attachTo(request), decision),
       cancelToken,
     });
     audit.noteApproval(admission.approval);
@@ -126,7 +126,7 @@ async function send(
   const { sending } = admitted.leased;
   const guard = guardReply(screened.hostCredentials, admitted.leased.all, decision.permits);
   const listsTools = decision.operations.some(({ protocol, text }) => protocol === 'mcp' && text === TOOL_LIST);
-  const isListed = listsTools ? toolFilter(policy, withBody(request, body.known)) : undefined;
+  const isListed = listsTools ? toolFilter(policy, body.attachTo(request)) : undefined;
 
   cancelToken.throwIfCancelled();
   requireNodeLease(sandbox);

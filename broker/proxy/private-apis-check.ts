@@ -17,6 +17,7 @@ const TEXT_FRAME = 1;
 
 const CHECKS = {
   "Node's HTTP/1.1 parser": checkHttp1,
+  "restarting Node's HTTP/1.1 parser": checkRestart,
   "Node's HTTP/2 streams": checkHttp2,
   "undici's handlers": checkUndici,
   "ws's frame parser": checkWs,
@@ -57,6 +58,19 @@ async function checkHttp1(): Promise<void> {
   match(String(await once(client, 'data')), /^HTTP\/1\.1 204 .*Connection: close/s);
 }
 
+/** A parser that has failed must read the next request whole. */
+async function checkRestart(): Promise<void> {
+  const [client, socket] = duplexPair();
+  const server = createServer();
+  const good = Buffer.from('GET /second HTTP/1.1\r\nHost: a\r\n\r\n');
+  server.once('clientError', () => api.parseAgain(socket, good, good.length));
+  const requested = once(server, 'request');
+  server.emit('connection', socket);
+  client.write('GET /\0 HTTP/1.1\r\n');
+  const [request] = (await requested) as [IncomingMessage];
+  deepEqual([request.url, request.rawHeaders], ['/second', ['Host', 'a']]);
+}
+
 /** A reply that is cut short must not pass for a whole one, and heads must come with their repeated fields apart. */
 async function checkHttp2(): Promise<void> {
   const [near, far] = duplexPair();
@@ -88,13 +102,23 @@ async function checkHttp2(): Promise<void> {
   }
 }
 
-/** A reply's head, body and trailers must each arrive as the origin sent them. */
+/** A reply's head, body and trailers must each arrive as the origin sent them, through the filter. */
 async function checkUndici(): Promise<void> {
   const [near, origin] = duplexPair();
   const reply = 'HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\nLast: \xe9\r\n\r\n';
   origin.once('data', () => setImmediate(() => origin.write(reply, 'latin1')));
-  const client = new Client(ORIGIN, { connect: (_, done) => queueMicrotask(() => done(null, near as Socket)) });
   const seen: unknown[] = [];
+  const filter = (parser: api.ReplyParser) => (bytes: Buffer) => {
+    seen.push(parser.isAtHead(), parser.awaitsReply());
+    parser.parse(bytes);
+  };
+  const client = new Client(ORIGIN, {
+    connect: (_, done) =>
+      queueMicrotask(() => {
+        done(null, near as Socket);
+        api.filterReplies(near, filter);
+      }),
+  });
   await new Promise((resolve, reject) => {
     api.dispatchRaw(
       client,
@@ -109,7 +133,7 @@ async function checkUndici(): Promise<void> {
       },
     );
   }).finally(() => client.destroy());
-  deepEqual(seen, [200, 'Transfer-Encoding', 'chunked', 'body', 'Last', '\xe9']);
+  deepEqual(seen, [true, true, 200, 'Transfer-Encoding', 'chunked', 'body', 'Last', '\xe9']);
 }
 
 /** A message must come out as it was framed, and one above the limit must fail. */

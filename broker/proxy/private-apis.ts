@@ -6,7 +6,7 @@ import type { Http2Server, Http2Stream } from 'node:http2';
 import { createRequire } from 'node:module';
 import type { Server, Socket } from 'node:net';
 import type { Duplex, Writable } from 'node:stream';
-import type { Dispatcher } from 'undici';
+import type { Client, Dispatcher } from 'undici';
 
 const require = createRequire(import.meta.url);
 
@@ -14,6 +14,8 @@ const require = createRequire(import.meta.url);
 const STOP_PARSING = 2;
 
 interface HttpParser {
+  readonly constructor: { readonly REQUEST: number };
+  initialize(type: number, resource: object, maxHeadBytes: number): void;
   onIncoming(request: { upgrade: boolean }, keepAlive: boolean): number;
 }
 
@@ -28,6 +30,13 @@ export function stopAtUpgrades(socket: Duplex): void {
     const next = onIncoming(request, keepAlive);
     return request.upgrade ? STOP_PARSING : next;
   };
+}
+
+/** Has the parser of an HTTP server's socket forget the error that it has just reported, and read `bytes` afresh. */
+export function parseAgain(socket: Duplex, bytes: Buffer, maxHeadBytes: number): void {
+  const { parser } = socket as Duplex & { parser: HttpParser };
+  parser.initialize(parser.constructor.REQUEST, {}, maxHeadBytes);
+  socket.emit('data', bytes);
 }
 
 /** Makes the last response on a connection that the HTTP server has let go of. Throws if a reply is still being sent. */
@@ -105,6 +114,34 @@ export function dispatchRaw(
     onData: handler.onData,
     onComplete: (raw) => handler.onComplete(latin1(raw)),
     onError: handler.onError,
+  });
+}
+
+/** undici's parser of the replies on one connection. */
+export interface ReplyParser {
+  parse(bytes: Buffer): void;
+  /** True while the connection is open and no reply's body is being read. */
+  isAtHead(): boolean;
+  awaitsReply(): boolean;
+}
+
+interface UndiciParser {
+  readonly statusCode: number;
+  readonly client: Client;
+  execute(bytes: Buffer): void;
+}
+
+/** Puts a filter before the parser of a socket that undici has just been given. */
+export function filterReplies(socket: Duplex, createFilter: (parser: ReplyParser) => (bytes: Buffer) => void): void {
+  const key = Object.getOwnPropertySymbols(socket).find(({ description }) => description === 'parser');
+  const parser = key && (socket as unknown as Record<symbol, UndiciParser | null>)[key];
+  // undici makes no parser for a socket that has closed meanwhile.
+  if (!parser) return;
+  const execute = parser.execute.bind(parser);
+  parser.execute = createFilter({
+    parse: execute,
+    isAtHead: () => parser.statusCode === 0 && !socket.destroyed,
+    awaitsReply: () => parser.client.stats.running > 0,
   });
 }
 

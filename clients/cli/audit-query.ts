@@ -7,7 +7,9 @@ import type { AuditLog, Order, Page } from '../../broker/audit/query/log.ts';
 import type { Summary } from '../../broker/audit/query/summary.ts';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { locateHome } from '../../core/home.ts';
+import { nearest } from '../../core/nearest.ts';
 import { queryOf, route, type Transport } from '../sdk/transport.ts';
+import { callAdmin } from './admin.ts';
 import { withLocalStore } from './local-store.ts';
 import { progress } from './output.ts';
 import { remoteDaemon, requireLocal } from './remote.ts';
@@ -41,6 +43,25 @@ export async function* pagesOf(
     if (next === null) return;
     cursor = next;
   }
+}
+
+/** Throws if the filter selects nothing because of a name that the log never mentions. */
+export async function requireKnownNames(source: AuditSource, filter: AuditFilter): Promise<void> {
+  const { unknown } = await source.page(filter, 'newest', 1);
+  if (!unknown) return;
+  const { kind, name } = unknown;
+  const stored = kind === 'secret' ? await storedSecrets() : [];
+  // A secret that is set and was never sent is no mistake.
+  if (stored.includes(name)) return;
+  const meant = nearest(name, [unknown.nearest ?? [], stored].flat())?.name;
+  const fix = meant === undefined ? '`outkey audit summary` shows what it holds.' : `The nearest is "${meant}".`;
+  throw new OutkeyError('not_found', `The audit log never mentions the ${kind} "${name}".`, fix);
+}
+
+async function storedSecrets(): Promise<string[]> {
+  const request = { method: 'GET', path: '/v1/secrets' } as const;
+  const { secrets } = await callAdmin(request, (admin, actor) => admin.listSecrets(actor));
+  return secrets.map(({ name }) => name);
 }
 
 /** Reports omitted entries of branches, so that an empty result is not mistaken for no activity. */

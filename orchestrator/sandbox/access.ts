@@ -1,14 +1,15 @@
 // What a sandbox may reach: its narrowings, grants and revocation. Each change is in force before it is acknowledged.
 import type { OverrideStore } from '../../broker/access/overrides.ts';
+import type { PolicySources } from '../../broker/admin/views.ts';
 import type { AdminAction, ActionResult } from '../../broker/audit/write/intent.ts';
 import type { Grant } from '../../broker/policy/model.ts';
 import type { Actor } from '../../core/actor.ts';
+import { ADMINS, AUDITORS, requireRole } from '../auth/roles.ts';
 import { noSuchSandbox } from '../store/states.ts';
 import type { Needs } from './deps.ts';
 import type { SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
 import { type PolicyText, withNarrowing } from './policies.ts';
-import { ADMINS, requireRole } from '../auth/roles.ts';
 
 /** No grant's rule is longer, but the intent of one that is then refused may be. */
 const MAX_LOGGED_RULE = 4096;
@@ -30,6 +31,11 @@ export class SandboxAccess {
   /** Describes the policy that is in force, as JSON text. */
   async policy(actor: Actor, id: string): Promise<Buffer> {
     return this.#deps.policies.describe(await this.#lookup.find(actor, id));
+  }
+
+  /** A policy's text has its comments and tests, so only those who may read policies get it. */
+  async policySources(actor: Actor, id: string): Promise<PolicySources> {
+    return this.#deps.policies.sources(await this.#lookup.find(actor, id, AUDITORS));
   }
 
   /** Permanently restricts the sandbox's policy. */

@@ -1,5 +1,6 @@
 // Works out which policy holds for a sandbox, from its record and from what admins have stored.
 import type { PolicyScope } from '../../broker/access/overrides.ts';
+import type { PolicySources } from '../../broker/admin/views.ts';
 import type { Authority } from '../../broker/authority.ts';
 import { applyOverrides, type PolicyOverrides } from '../../broker/policy/layers.ts';
 import type { Policy } from '../../broker/policy/model.ts';
@@ -84,6 +85,11 @@ export class SandboxPolicies {
   async describe(sandbox: HasRecord): Promise<Buffer> {
     const effective = applyOverrides(await this.own(sandbox), await this.overrides(sandbox));
     return this.#authority.compiler.ask(sandbox.record.tenant, 'describe', effective, undefined);
+  }
+
+  async sources(sandbox: HasRecord): Promise<PolicySources> {
+    const [{ name, text }, { grants, revoked }] = await Promise.all([this.own(sandbox), this.overrides(sandbox)]);
+    return { name, text, narrowings: JSON.parse(sandbox.record.narrowing) as string[], grants, revoked };
   }
 
   /** Gives the variables that every command finds: placeholders, and the paths of the CA. */

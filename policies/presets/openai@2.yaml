@@ -11,6 +11,7 @@ parameters:
     default: []
     oneOf: [web_search, file_search, code_interpreter, image_generation, mcp, programmatic_tool_calling]
     about: tools that OpenAI runs
+  background: { type: flag, about: 'run responses in the background, and read any stored response by its id' }
   urlInputs: { type: flag, about: allow images and files by URL }
   env:
     {
@@ -42,6 +43,8 @@ rules:
       model: *model
       # A stored prompt brings tools that no rule can see.
       prompt: { present: false }
+      # Such a response would be billed, and could not be read.
+      background: { unless: background, optional: true, equals: false }
       # The caller runs those that are written out here. Tools may also be added among the inputs.
       tools.type: &tool
         optional: true
@@ -65,6 +68,10 @@ rules:
       input.output.audio_url: *inline
       input.output.audio.audio_url: *inline
       input.output.frames.image_url: *inline
+  - allow: ${each}
+    if: background
+    each: ['GET https://api.openai.com/v1/responses/resp_*', 'POST https://api.openai.com/v1/responses/resp_*/cancel']
+    credential: default
   - allow: POST https://api.openai.com/v1/embeddings
     credential: default
     body: { if: models, model: { glob: '${models}' } }
@@ -73,7 +80,7 @@ rules:
     credential: default
 
   - deny: https://api.openai.com/v1/${each}/**
-    each:
+    each: &minting
       - organization
       - chatkit/sessions
       - realtime/client_secrets
@@ -81,7 +88,9 @@ rules:
       - realtime/transcription_sessions
       - realtime/translations/client_secrets
       - webhook_endpoints
-    reason: This could hand out a credential, which the openai preset never allows.
+    reason: &never This could hand out a credential, which the openai preset never allows.
+  # Each region of data residency has a host of its own.
+  - { deny: 'https://*.api.openai.com/v1/${each}/**', each: *minting, reason: *never }
 
 tests:
   - with: { secret: key }
@@ -117,6 +126,8 @@ tests:
       - { deny: 'POST https://api.openai.com/v1/responses', body: { prompt: { id: pmpt_1 } } }
       - deny: POST https://api.openai.com/v1/responses
         body: &program { model: gpt-a, tools: [{ type: programmatic_tool_calling }] }
+      - { deny: 'POST https://api.openai.com/v1/responses', body: &later { model: gpt-a, background: true } }
+      - deny: GET https://api.openai.com/v1/responses/resp_1
       # What a WebSocket or a batch carries is not judged.
       - deny: GET https://api.openai.com/v1/responses
       - deny: GET https://api.openai.com/v1/realtime
@@ -134,3 +145,9 @@ tests:
       - { deny: 'POST https://api.openai.com/v1/responses', body: { input: hello } }
       - { deny: 'POST https://api.openai.com/v1/chat/completions', body: { model: other } }
       - { deny: 'POST https://api.openai.com/v1/embeddings', body: { model: other } }
+  - with: { secret: key, background: true }
+    cases:
+      - { allow: 'POST https://api.openai.com/v1/responses', body: *later }
+      - { allow: 'GET https://api.openai.com/v1/responses/resp_1', credential: openai }
+      - allow: POST https://api.openai.com/v1/responses/resp_1/cancel
+      - deny: DELETE https://api.openai.com/v1/responses/resp_1

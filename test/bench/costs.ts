@@ -1,7 +1,7 @@
 import { fromRawHeaders } from '../../broker/http/message.ts';
 import { jsonInjector } from '../../broker/inject/body.ts';
 import { sign } from '../../broker/inject/sigv4.ts';
-import { foldText } from '../../broker/policy/glob.ts';
+import { foldText } from '../../broker/policy/fold-text.ts';
 import { targetOf } from '../../broker/policy/pattern.ts';
 
 const URL = 'https://a.test/x';

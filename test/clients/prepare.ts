@@ -71,6 +71,13 @@ export function hostPackages(packages) {
   });
 }
 
+/** A folder of the host's own .deb files for `packages`. */
+export function hostArchives(packages) {
+  return cached(['debs', packages], (cwd) =>
+    runProgram('apt-get', ['download', ...packages], { cwd, fix, inheritsEnv: true }),
+  );
+}
+
 export async function nodeModules(packages) {
   const flags = ['--ignore-scripts', '--no-audit', '--no-fund'];
   const fill = (folder) =>
@@ -91,6 +98,11 @@ export async function npmPackage(spec) {
 /** A folder for the PYTHONPATH of the guest's Python. */
 export function pythonPackages(packages) {
   const target = ['--python-version=3.13', '--platform=manylinux2014_x86_64', '--only-binary=:all:', '--no-compile'];
+  return hostPython(packages, target);
+}
+
+/** The same for the host's Python, unless `target` has pip's flags for another. */
+export function hostPython(packages, target = []) {
   return cached(['pip', target, packages], async (folder) => {
     await runProgram('python3', ['-m', 'pip', '--version']).catch(() => install('python3-pip'));
     await runProgram('python3', ['-m', 'pip', 'install', '--target', folder, ...target, ...packages], {

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { runProgram } from '../../core/program.ts';
 
 /** Each packs files that it first writes under `home`, a test home. */
-async function pack(home, folder, files, command) {
+export async function pack(home, folder, files, command) {
   for (const [name, content] of Object.entries(files)) home.write(join(folder, name), content);
   return runProgram('sh', ['-ec', command], { cwd: join(home.root, folder) });
 }
@@ -46,8 +46,8 @@ export async function pipRoutes(home) {
   };
 }
 
-/** A flat repository of the .deb files in a folder. */
-export async function aptRoutes(folder) {
+/** A flat repository of the .deb files in a folder, with its index at `path`. */
+export async function aptRoutes(folder, path = '') {
   const routes = {};
   let index = '';
   for (const [number, name] of readdirSync(folder).entries()) {
@@ -57,5 +57,5 @@ export async function aptRoutes(folder) {
   }
   const packages = Buffer.from(index);
   const release = `Date: ${new Date(0).toUTCString()}\nSHA256:\n ${hash('sha256', packages)} ${packages.length} Packages\n`;
-  return { ...routes, 'GET /Packages': packages, 'GET /Release': Buffer.from(release) };
+  return { ...routes, [`GET ${path}/Packages`]: packages, [`GET ${path}/Release`]: Buffer.from(release) };
 }

@@ -65,7 +65,7 @@ describe('with one origin', () => {
   ])('%s is no bomb', async ([, make]) => {
     const plain = make();
     replyWith('gzip', gzipSync(plain, { level: 1 }));
-    const { code, body } = await stage.broker.curl(API);
+    const { code, body } = await stage.broker.curl('--compressed', API);
     expect([code, body === String(plain)]).toEqual([0, true]);
   });
 
@@ -76,7 +76,7 @@ describe('with one origin', () => {
 
   test.for([1, 20])('gzip that is cut after %i bytes is not taken for whole', async (length) => {
     replyWith('gzip', gzipSync(randomBytes(100)).subarray(0, length));
-    expect((await stage.broker.curl(`${API}/cut/${length}`)).code).not.toBe(0);
+    expect((await stage.broker.curl(`${API}/cut/${length}`)).status).toBe(502);
     expect(await entriesFor(`/cut/${length}`)).toMatchObject([{ error: 'upstream_failed' }]);
   });
 });

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer as createPlainServer } from 'node:http';
 import { createServer } from 'node:https';
 import { connect } from 'node:net';
+import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { setSecret, startBroker } from '../support/broker.ts';
 import { createTestHome } from '../support/home.ts';
@@ -108,6 +109,32 @@ test.for(['http', 'https'])(
     expect(carried).not.toContain(KEY);
   },
 );
+
+test("O7: plain HTTP passes a proxy that tunnels only to 443, and its password stays the broker's", async ({
+  onTestFinished,
+}) => {
+  const login = btoa('user:a-long-password');
+  const seen = [];
+  // Squid's error pages quote the request in a link.
+  const proxy = createPlainServer(async (request, response) => {
+    const { method, url, headers } = request;
+    seen.push([method, url, headers.host, headers['proxy-authorization'], await text(request)].join(' '));
+    response.writeHead(url.endsWith('/login') ? 407 : 200).end(encodeURIComponent(headers['proxy-authorization']));
+  }).on('connect', ({ url }, socket) => (seen.push(`CONNECT ${url}`), socket.end('HTTP/1.1 403 Forbidden\r\n\r\n')));
+  onTestFinished(() => proxy.close().closeAllConnections());
+  const upstream = { proxy: `http://user:a-long-password@${await listen(proxy)}` };
+  const { start } = await open(onTestFinished, upstream, (await issueFor('unused.test')).ca);
+  const broker = await start({ rules: [{ allow: 'http://apt.example.test/**' }] });
+
+  expect((await broker.curl('-d', 'a=1', 'http://apt.example.test/first?b=2')).body).toMatch(/^Basic%20\*+$/);
+  expect((await broker.curl('-X', 'TRACE', 'http://apt.example.test/')).body).toContain('unsupported_request');
+  expect((await broker.curl('http://apt.example.test/login')).body).toContain('the upstream proxy answered 407');
+  expect(seen).toEqual([
+    'CONNECT apt.example.test:80',
+    `POST http://apt.example.test/first?b=2 apt.example.test Basic ${login} a=1`,
+    `GET http://apt.example.test/login apt.example.test Basic ${login} `,
+  ]);
+});
 
 test('one broker serves each workload under the policy that its token names, until the token expires', async ({
   onTestFinished,

@@ -42,3 +42,31 @@ test.for(['HTTP/1.1', 'HTTP/2'])('H2: a push of 5 MiB over %s is a probe, then a
   const entries = (await stage.home.auditEntries()).slice(audited).filter(({ host }) => host === HOST);
   expect(entries).toMatchObject(['GET', 'POST', 'POST'].map((method) => ({ method, secret: 'key', status: 200 })));
 });
+
+test('twelve large pushes at once all end, though git prefers HTTP/2', async () => {
+  await git('clone', `https://${HOST}/acme/app.git`, 'busy');
+  const names = Array.from({ length: 12 }, (_, index) => `busy-${index}`);
+  for (const name of names) {
+    await git('-C', 'busy', 'switch', '--orphan', name);
+    stage.home.write('busy/large', randomBytes(1_200_000));
+    await git('-C', 'busy', 'add', '.');
+    await git('-C', 'busy', 'commit', '-m', name);
+  }
+  await Promise.all(names.map((name) => git('-C', 'busy', '-c', 'http.version=HTTP/2', 'push', 'origin', name)));
+  expect(server.git('acme/app.git', 'rev-parse', ...names)).toBe(await git('-C', 'busy', 'rev-parse', ...names));
+});
+
+test('a push that starts over HTTP/2 sends its pack over HTTP/1.1, where curl cannot make git wait for ever', async () => {
+  await git('clone', `https://${HOST}/acme/app.git`, 'traced');
+  stage.home.write('traced/large', randomBytes(1_200_000));
+  await git('-C', 'traced', 'add', '.');
+  await git('-C', 'traced', 'commit', '-m', 'Add a large file');
+  const traced = 'alias.traced=!GIT_TRACE_CURL=1 GIT_TRACE_CURL_NO_DATA=1 git push origin HEAD:traced 2>&1';
+  const lines = (await git('-C', 'traced', '-c', traced, 'traced')).matchAll(/Send header: (GET|POST) \S+ (\S+)/g);
+  expect([...lines].map(([, method, version]) => `${method} ${version}`)).toEqual([
+    'GET HTTP/2',
+    'POST HTTP/2',
+    'POST HTTP/1.1',
+    'POST HTTP/1.1',
+  ]);
+});

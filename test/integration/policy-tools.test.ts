@@ -24,6 +24,17 @@ test('diff exits 0, 1 or 2, as diff(1) does', async () => {
   expect((await policy('diff', narrow, 'absent.yaml')).code).toBe(2);
 });
 
+test('one more repository is a few lines, which start with the change as it was written', async () => {
+  const [old, next] = [['acme/app'], ['acme/app', 'acme/docs']].map((repos, at) =>
+    home.write(`${at}.yaml`, { name: 'agent', use: { preset: 'github@2', secret: 'token', repos } }),
+  );
+  const [{ stdout }, full] = [await policy('diff', old, next), await policy('diff', old, next, '--full')];
+  expect(stdout).toMatch(/^Presets, as written\n\n {2}\+ github: repos acme\/docs\n/);
+  expect(stdout).toMatch(/GET,HEAD https:\/\/api.github.com\/repos\/acme\/docs….*secret: token/s);
+  expect(stdout.split('\n').length).toBeLessThan(26);
+  expect(full.stdout).toContain('https://api.github.com/repos/acme/docs/issues/**');
+});
+
 test('a warning fails only a strict check', async () => {
   const stderr = expect.stringContaining(`warning: ${wide}:3: The rule "GET https://a.test/x" adds nothing`);
   expect(await policy('check', wide)).toMatchObject({ code: 0, stderr });

@@ -38,10 +38,11 @@ afterAll(() => service.close());
 
 /** Written apart from the daemon's own table. */
 const MAY = {
-  operator: /^(?!POST \S+\/grants|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs|scans)|^GET \/v1\/templates/,
+  operator:
+    /^(?!POST \S+\/grants|\S+ \S+\/sources|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs|scans)|^GET \/v1\/templates/,
   approver: /\/v1\/approvals/,
   auditor:
-    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|sandboxes(\/\{id\}(\/checkpoints|\/policy|\/grants)?)?$)|\/explain$/,
+    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants)?)?$)|\/explain$/,
   admin: /^\S+ \/v1\/(?!shutdown|snapshots|console|nodes|audit\/verify)/,
 };
 const PUBLIC = ['GET /openapi.json', 'GET /healthz'];

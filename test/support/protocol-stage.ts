@@ -17,9 +17,9 @@ export async function listen(server) {
   return `127.0.0.1:${server.address().port}`;
 }
 
-/** The secret "key" is set. */
-export async function startProtocolStage(ca, hosts, policy) {
-  const home = createTestHome({ upstream: { hosts, ca: 'origin.pem' } });
+/** The secret "key" is set. `settings` are those under `broker` in config.yaml. */
+export async function startProtocolStage(ca, hosts, policy, settings = undefined) {
+  const home = createTestHome({ upstream: { hosts, ca: 'origin.pem' }, broker: settings });
   home.write('origin.pem', ca);
   await setSecret(home, 'key', KEY);
   const broker = await startBroker(home, home.write('policy.yaml', { version: 1, name: 'stage', ...policy }));

@@ -42,10 +42,12 @@ const condition = pick(
 export const PARTS = {
   verdict: pick('allow', 'allow', 'allow', 'ask', 'deny'),
   methods: pick('', '', 'POST', 'GET,POST', 'GET'),
-  host: pick('a.test', 'a.test', 'a.test', '*.test', 'b.test'),
+  host: pick(...Array(5).fill('a.test'), '*.test', 'b.test', '**.test', 'a*.test', '**.a.test'),
   path: fc.oneof(
     pick('/**', '/a/**', '/a'),
-    fc.tuple(pathOf('a', 'b', 'A', '*', '%61'), pick('', '/**')).map((parts) => parts.join('').replace('//', '/')),
+    fc
+      .tuple(pathOf('a', 'b', 'A', '*', '%61', 'a*', '*b'), pick('', '/**'))
+      .map((parts) => parts.join('').replace('//', '/')),
   ),
   conditions: fc.oneof(
     { weight: 2, arbitrary: pick({}) },
@@ -56,6 +58,7 @@ export const PARTS = {
     rarely({ credential: 'one' }, { credential: 'twin' }, { credential: 'two' }),
     rarely({ permit: 'cookies' }, { rate: '1/minute' }, { rate: '2/minute' }),
     rarely({ websocket: true }, { websocket: false }),
+    rarely({ ignoreCase: true }),
   ),
 };
 
@@ -72,8 +75,8 @@ const call = (name) => ({ jsonrpc: '2.0', id: 1, method: 'tools/call', params: {
 export const request = fc
   .record({
     method: pick('POST', 'POST', 'GET', 'PUT', 'WebSocket'),
-    host: pick('a.test', 'a.test', 'a.test', 'b.test', 'c.test'),
-    path: fc.oneof(pathOf('a', 'b'), pathOf('a', 'b', 'A', '%61', '', '...', 'a/../b', 'b/../a', 'a;b')),
+    host: pick(...Array(5).fill('a.test'), 'b.test', 'c.test', 'ab.test', 'b.a.test'),
+    path: fc.oneof(pathOf('a', 'b'), pathOf('a', 'b', 'A', 'ab', 'aB', '%61', '', '...', 'a/../b', 'b/../a', 'a;b')),
     query: value,
     header: value,
     field: value,

@@ -10,17 +10,24 @@ const UNREADABLE = Symbol('unreadable');
 const split = (path) => path.split('/').slice(1);
 const fits = (glob, text) => new RegExp(`^${glob.replaceAll('*', '.*')}$`).test(text);
 
+const hostFits = (pattern, host) =>
+  new RegExp(`^${pattern.replace(/\*\*|[*.]/g, (mark) => ({ '**': '.+', '*': '[^.]*', '.': '\\.' })[mark])}$`).test(
+    host,
+  );
+
 function pathFits(wanted, isSubtree, segments) {
   const isLongEnough = isSubtree ? segments.length >= wanted.length : segments.length === wanted.length;
-  return isLongEnough && wanted.every((each, at) => (each === '*' ? segments[at] !== '' : each === segments[at]));
+  return isLongEnough && wanted.every((each, at) => (each === '*' ? segments[at] !== '' : fits(each, segments[at])));
 }
 
-function placeOf({ path }) {
+function placeOf({ path, verdict, effects }) {
   const [stem, isSubtree] = [path.replace(/\/\*\*$/, ''), path.endsWith('/**')];
   const spellings = variantsOf(stem);
+  const cased = (segments) =>
+    segments.map((each) => (effects.ignoreCase && verdict !== 'deny' ? each.toLowerCase() : each));
   return {
-    exactly: (reading) => pathFits(split(stem), isSubtree, reading),
-    somehow: (reading) => spellings.some((each) => pathFits(each, isSubtree, reading)),
+    exactly: (reading) => pathFits(cased(split(stem)), isSubtree, cased(reading)),
+    somehow: (reading) => spellings.some((each) => pathFits(cased(each), isSubtree, cased(reading))),
     folded: (reading) => spellings.some((each) => pathFits(loosely(each), isSubtree, loosely(reading))),
   };
 }
@@ -78,7 +85,7 @@ function slowly(rules, sent) {
       (rule.methods === '' ||
         rule.methods.includes(sent.method) ||
         (sent.isWebSocket && rule.verdict !== 'allow' && rule.methods === 'POST')) &&
-      fits(rule.host, sent.host) &&
+      hostFits(rule.host, sent.host) &&
       readings.some((each) => placeOf(rule).somehow(each) || (restrains(rule) && placeOf(rule).folded(each))),
   );
   const protocols = [...new Set(inPlay.flatMap((rule) => Object.keys(rule.operations)))];

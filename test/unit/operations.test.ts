@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { decide } from '../../broker/policy/decide.ts';
 import { requestsOf } from '../../broker/policy/examples.ts';
 import { explain } from '../../broker/policy/explain.ts';
-import { globMatches } from '../../broker/policy/glob.ts';
+import { globMatches } from '../../core/glob.ts';
 import { applyOverrides, parseLayer } from '../../broker/policy/layers.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 

@@ -85,7 +85,8 @@ test('hosts that pass unread are compared', () => {
 
 test('Markdown has policy text only inside fences that it cannot close', () => {
   const markup = 'x\n```\n<img src=x> @team [a](b)\r```';
-  const lines = diffAsMarkdown(diff([], [{ ...ALL, id: markup, headers: { a: markup }, body: { a: markup } }]));
+  const changes = diff([], [{ ...ALL, id: markup, headers: { a: markup }, body: { a: markup } }]);
+  const lines = diffAsMarkdown({ changes });
   expect(
     lines
       .join('\n')

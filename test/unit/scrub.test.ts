@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { createPlaceholder } from '../../broker/secrets/placeholder.ts';
+import { createPlaceholder, hasShapeOf } from '../../broker/secrets/placeholder.ts';
 import { redactionPatternsOf } from '../../broker/proxy/reply/redaction-patterns.ts';
 import { Scrubber } from '../../broker/proxy/reply/scrub.ts';
 import { Secret } from '../../core/secret.ts';
@@ -90,4 +90,18 @@ test.each([
   ['pin', /^[A-Za-z\d]{12}$/],
 ])('C2: the placeholder of %s keeps only a public prefix', (value, shape) => {
   expect(createPlaceholder(new Secret(value))).toMatch(shape);
+});
+
+test.each([
+  ['7412589630:AAHd-qTcvCH1vGWJxfSeofSAs0K5PAL_saw', /^[1-9]\d{9}:[A-Za-z\d]{35}$/],
+  ['xoxb-1234567890123-1234567890123-AbCdEfGhIjKlMnOpQrStUvWx', /^xoxb-\d{13}-\d{13}-[A-Za-z\d]{24}$/],
+  ['0123456789abcdef0123456789abcdef-us21', /^[\da-f]{32}-[A-Za-z\d]{4}$/],
+  ['3f2b8c1e-9a4d-4e7b-8c2a-1d5e6f7a8b9c', /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/],
+  ['MTIzNDU2Nzg5MDEyMzQ1Njc4.Gh1jKl.aBcDeFgHiJkLmNoPqRsTuVwXyZ0', /^\w{24}\.\w{6}\.\w{27}$/],
+  // A passphrase and a password keep nothing but their length.
+  ['correct.horse.battery:staple', /^[A-Za-z\d]{28}$/],
+  ['a!Very.Long:Password#With-Marks1234567890', /^[A-Za-z\d]{41}$/],
+])("V2: the placeholder of %s keeps a token's separators and kinds of parts", (value, shape) => {
+  const placeholder = createPlaceholder(new Secret(value));
+  expect([placeholder, hasShapeOf(placeholder, new Secret(value))]).toEqual([expect.stringMatching(shape), true]);
 });

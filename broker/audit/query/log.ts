@@ -8,8 +8,9 @@ import { type AuditEntry, entryOf } from './entry.ts';
 import { type AuditFilter, CURSOR, EVERY_TENANT, whereOf } from './filter.ts';
 import { type IndexDb, openIndexDb, rowsOf } from './index-db.ts';
 import { catchUp } from './indexer.ts';
-import { summarise, type Summary } from './summary.ts';
+import { type UnknownName, unknownNameIn } from './names.ts';
 import { withSandboxId } from './sandboxes.ts';
+import { summarise, type Summary } from './summary.ts';
 
 const PAGE_ENTRIES = 1000;
 const REBUILD = 'Run `outkey audit reindex`, and check the log with `outkey audit verify`.';
@@ -33,6 +34,8 @@ export interface Page {
   readonly entries: AuditEntry[];
   /** The cursor for the page after, or null. */
   readonly next: string | null;
+  /** Says why a first page is empty, if a name is the reason. */
+  readonly unknown?: UnknownName | undefined;
 }
 
 export interface Arrival {
@@ -60,7 +63,8 @@ export class AuditLog {
   }
 
   page(filter: AuditFilter, order: Order, limit: number, cursor?: string): Page {
-    const { sql, values } = whereOf(withSandboxId(this.#db, filter));
+    const resolved = withSandboxId(this.#db, filter);
+    const { sql, values } = whereOf(resolved);
     const [sign, direction] = order === 'oldest' ? ['>', 'asc'] : ['<', 'desc'];
     // An entry's place in its chain breaks ties, since every node of a fleet numbers its own index differently.
     const [, time, offset, chain = ''] = CURSOR.exec(cursor ?? '') ?? [];
@@ -71,7 +75,8 @@ export class AuditLog {
     const locations = rowsOf<EntryLocation>(this.#db, query, [...values, ...start, limit]);
     const last = locations[limit - 1];
     const next = last ? `${last.time}-${last.first_at}-${last.first_chain}` : null;
-    return { entries: locations.map((location) => this.#read(location)), next };
+    const unknown = locations.length === 0 && !cursor ? unknownNameIn(this.#db, resolved) : undefined;
+    return { entries: locations.map((location) => this.#read(location)), next, ...(unknown && { unknown }) };
   }
 
   /** Yields entries, the oldest first, and holds one page in memory at a time. */

@@ -2,7 +2,7 @@
 import { invalidPolicy } from '../../../core/errors.ts';
 import { isMapping } from '../../../core/yaml-schema.ts';
 
-const PARAMETER_REFERENCE = /\$\{(\w+)\}/g;
+const PARAMETER_REFERENCE = /\$\{(\w+)(:escaped)?\}/g;
 const MAX_COPIES = 10_000;
 
 export type Values = Readonly<Record<string, unknown>>;
@@ -62,7 +62,9 @@ function fillText(text: string, values: Values, unset: WhenUnset): unknown {
       `The list "${list}" is used inside other text.`,
       'Put that text in a list, to have it repeated.',
     );
-  return text.replace(PARAMETER_REFERENCE, (_, name: string) => String(values[name]));
+  return text.replace(PARAMETER_REFERENCE, (_, name: string, isEscaped: unknown) =>
+    isEscaped ? encodeURIComponent(String(values[name])) : String(values[name]),
+  );
 }
 
 /**

@@ -19,8 +19,8 @@ export class Http1Reply implements GuestReply {
     this.#response.writeContinue();
   }
 
-  send(status: number, headers: readonly Header[], body?: string | Buffer): void {
-    this.#writeHead(status, headers).end(body);
+  send(status: number, headers: readonly Header[], body?: string | Buffer, statusText?: string): void {
+    this.#writeHead(status, headers, statusText).end(body);
   }
 
   begin(status: number, headers: readonly Header[]): void {
@@ -43,12 +43,12 @@ export class Http1Reply implements GuestReply {
     this.#response.destroy();
   }
 
-  #writeHead(status: number, headers: readonly Header[]): ServerResponse {
+  #writeHead(status: number, headers: readonly Header[], text = STATUS_CODES[status] ?? 'Unknown'): ServerResponse {
     // Once Node has seen a length, it reads Content-Disposition as UTF-8, and then garbles or rejects a file's name.
     const lengthLast = without(headers, 'content-length').concat(
       headers.filter(({ name }) => name === 'content-length'),
     );
-    this.#response.writeHead(status, STATUS_CODES[status] ?? 'Unknown', toRawHeaders(lengthLast));
+    this.#response.writeHead(status, text, toRawHeaders(lengthLast));
     this.status = status;
     return this.#response;
   }

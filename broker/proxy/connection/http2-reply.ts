@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { ServerHttp2Stream } from 'node:http2';
 import { toHttp2Fields } from '../../http/http2-fields.ts';
-import type { Header } from '../../http/message.ts';
+import { type Header, without } from '../../http/message.ts';
 import type { GuestReply } from '../downstream.ts';
 
 /** A guest can reset its stream at any time, and Node throws on whatever is sent after that. */
@@ -23,8 +23,10 @@ export class Http2Reply implements GuestReply {
 
   send(status: number, headers: readonly Header[], body?: string | Buffer): void {
     if (!this.#isOpen) return;
+    // HTTP/1.1 clients ignore the length of a 204, and nghttp2 takes it for a fault.
+    const fields = toHttp2Fields(status === 204 ? without(headers, 'content-length') : headers);
     // gRPC's status-only reply is a head that also ends the stream.
-    this.#stream.respond({ ...toHttp2Fields(headers), ':status': status }, { endStream: body === undefined });
+    this.#stream.respond({ ...fields, ':status': status }, { endStream: body === undefined });
     this.status = status;
     if (this.#stream.writable) this.#stream.end(body);
   }

@@ -27,6 +27,8 @@ import {
 import { serveHttp2 } from '../private-apis.ts';
 import { Http2Reply } from './http2-reply.ts';
 
+const GIT_PROBE_BYTES = '4';
+
 export class Http2Connections {
   readonly #sandbox: SandboxContext;
   readonly #maxStreams: number;
@@ -82,7 +84,8 @@ export class Http2Connections {
         streams += 1;
         lastSeen = stream.id ?? lastSeen;
         stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
-        if (this.#openStreams < this.#maxStreams) this.#take(stream, fields, flags, raw, route);
+        if (startsGitPush(fields)) stream.on('error', () => {}).close(constants.NGHTTP2_HTTP_1_1_REQUIRED);
+        else if (this.#openStreams < this.#maxStreams) this.#take(stream, fields, flags, raw, route);
         else this.#turnAway(stream, route);
       });
       socket.prependOnceListener('close', recordUnseen).prependOnceListener('error', recordUnseen);
@@ -146,6 +149,19 @@ export class Http2Connections {
       .finally(() => leave());
     const leave = this.#exchanges.add(exchanging);
   }
+}
+
+/**
+ * Over HTTP/2, Debian 12's curl can ask git for more of a pack after its end, and git then waits for ever
+ * (https://github.com/git/git/pull/1608). So a push is sent back to HTTP/1.1, which curl does unseen. The pack itself has
+ * no length and cannot be sent twice, but a probe always goes just before it, and it follows on that connection.
+ */
+function startsGitPush(fields: IncomingHttpHeaders): boolean {
+  return (
+    fields['content-type'] === 'application/x-git-receive-pack-request' &&
+    fields['content-length'] === GIT_PROBE_BYTES &&
+    /^git\/2\.\d+\.\d/.test(fields['user-agent'] ?? '')
+  );
 }
 
 /** RFC 9113, sections 8.2.3 and 8.3.1. A Host that differs from the authority stays, and so is refused. */

@@ -10,10 +10,11 @@ import { newFacts, type SandboxContext, toRefusal } from '../context.ts';
 import type { GuestReply, GuestRequest, Route } from '../downstream.ts';
 import { exchange } from '../exchange.ts';
 import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from '../bounds.ts';
-import { stopAtUpgrades } from '../private-apis.ts';
+import { parseAgain, stopAtUpgrades } from '../private-apis.ts';
 import { closeWithRefusal } from '../reply/refusal-reply.ts';
 import type { Dialled } from './handshake.ts';
 import { Http1Reply, LastReply, WebSocketReply } from './http1-reply.ts';
+import { maskTarget, type ParseError } from './raw-target.ts';
 import { openTunnel } from './tunnel.ts';
 import { offersOnlyH2c, withdrawOffer } from './upgrade.ts';
 
@@ -26,6 +27,8 @@ interface Connection {
   /** `bytesRead` when the last request was done with, to tell a stalled head from an idle connection. */
   idleAtBytes: number;
   unanswered: number;
+  /** The next request's own target, if the parser was given a stand-in. */
+  maskedTarget?: string | undefined;
   isClosing: boolean;
   lastExchange: Promise<void>;
 }
@@ -51,7 +54,10 @@ export class Http1Connections {
       .on('checkExpectation', (request, response) => this.#enqueue(request, new Http1Reply(response)))
       .on('upgrade', (request, _, head) => this.#upgrade(request, head))
       .on('connect', (request, _, head) => this.#connect(request, head))
-      .on('clientError', (error, socket) => this.#end(socket, parseFailure(codeOf(error))))
+      .on(
+        'clientError',
+        (error, socket) => this.#recover(socket, error) || this.#end(socket, parseFailure(codeOf(error))),
+      )
       .setTimeout(SILENCE_TIMEOUT_MS);
   }
 
@@ -92,6 +98,7 @@ export class Http1Connections {
       return;
     }
     connection.unanswered += 1;
+    unmask(message, connection);
     const exchanging = connection.lastExchange
       .then(() => exchange(this.#sandbox, { request: requestOf(message), reply, route, cancelToken: ended }))
       .catch((error: unknown) => {
@@ -116,6 +123,7 @@ export class Http1Connections {
     if (!connection || connection.ended.reason) return;
     try {
       request.socket.unshift(head);
+      unmask(request, connection);
       // Each branch throws if the connection is still carrying an earlier reply.
       if (offersOnlyH2c(request)) {
         withdrawOffer(request);
@@ -144,6 +152,17 @@ export class Http1Connections {
     } catch (error) {
       this.#refuse(connection, toRefusal(this.#sandbox, error), 'CONNECT');
     }
+  }
+
+  /** Returns true if the parser has been given the request again, with a target that it accepts. */
+  #recover(socket: unknown, error: ParseError): boolean {
+    const connection = this.#connections.get(socket);
+    const masked = connection && !connection.ended.reason ? maskTarget(error) : undefined;
+    // A socket that waits for its replies to be read takes no more input.
+    if (!connection || !masked || connection.socket.isPaused()) return false;
+    connection.maskedTarget = masked.target;
+    parseAgain(connection.socket, masked.packet, MAX_HEAD_BYTES);
+    return true;
   }
 
   #expire(connection: Connection): void {
@@ -175,6 +194,11 @@ export class Http1Connections {
   }
 }
 
+function unmask(message: IncomingMessage, connection: Connection): void {
+  message.url = connection.maskedTarget ?? message.url;
+  connection.maskedTarget = undefined;
+}
+
 function requestOf(message: IncomingMessage): GuestRequest {
   const { method = '', url = '', httpVersion, rawHeaders, headers } = message;
   const hasBody = 'transfer-encoding' in headers || Number(headers['content-length']) > 0;
@@ -192,6 +216,8 @@ function parseFailure(code: string | undefined): Refusal {
     return new Refusal('request_too_large', `The request line and headers exceed ${MAX_HEAD_BYTES / 1024} KiB.`);
   }
   if (!code?.startsWith('HPE_') || code === 'HPE_INVALID_EOF_STATE') return CLOSED;
+  if (code === 'HPE_INVALID_URL')
+    return new Refusal('malformed_request', 'The request target has a character that must be percent-encoded.');
   return new Refusal(
     'malformed_request',
     `This is not well-formed HTTP/1.1 (${code}). HTTP/2 is carried only over TLS.`,

@@ -1,11 +1,12 @@
 // A refusal in the client's own protocol, so that whoever runs the client sees the reason.
-import { parseJson, printable } from '../../../core/text.ts';
+import { parseJson } from '../../../core/text.ts';
 import { mediaTypeOf, type RequestHead, valuesOf } from '../../http/message.ts';
 import { signaturesIn } from '../../inject/sigv4.ts';
 import type { Refusal } from '../../net/refusal.ts';
 import { packet, parsePush, type Push } from '../../policy/operations/git.ts';
 import { MAX_KEYED_BODY_BYTES } from '../bounds.ts';
-import { type AuditReference, jsonReply, refusalReply, type WholeReply } from './refusal-reply.ts';
+import { errorFormOf } from './client-errors.ts';
+import { type AuditReference, jsonReply, lineOf, refusalReply, type WholeReply } from './refusal-reply.ts';
 
 /** JSON-RPC leaves -32000 to -32099 to servers. */
 const JSON_RPC_REFUSED = -32_003;
@@ -22,6 +23,8 @@ interface Context {
   readonly line: string;
 }
 
+const FORMATS = [grpc, gitPush, git, aws, jsonRpc, graphql, responsesSocket, sdk, page];
+
 export function replyFor(
   request: RequestHead | undefined,
   refusal: Refusal,
@@ -30,8 +33,8 @@ export function replyFor(
   const usual = refusalReply(refusal, { rule, requestId });
   if (!request) return usual;
   const fields = { error: refusal.error, reason: refusal.message, rule, requestId };
-  const line = printable(`Outkey: ${refusal.message} (${refusal.error}, request ${requestId})`);
-  for (const format of [grpc, gitPush, git, aws, jsonRpc, graphql, stripe, slack, registry, page, responsesSocket]) {
+  const line = lineOf(refusal, requestId);
+  for (const format of FORMATS) {
     const reply = format({ request, usual, fields, line });
     if (reply) return reply;
   }
@@ -111,25 +114,21 @@ function graphql({ request, usual, fields, line }: Context): WholeReply | undefi
   );
 }
 
-/** Stripe's SDKs take `error` for an object, and fail on text. */
-function stripe({ request, usual, fields, line }: Context): WholeReply | undefined {
-  if (valuesOf(request.headers, 'x-stripe-client-user-agent').length === 0) return undefined;
-  const error = { type: 'invalid_request_error', code: fields.error, message: line };
-  return retyped(usual, 'application/json', jsonReply(usual.status, { ...fields, error }).body);
-}
-
-/** Slack's own errors come in a 200. At any other status, its Node SDK tries again for half an hour. */
-function slack({ request, fields, line }: Context): WholeReply | undefined {
-  if (!/@slack:web-api\/|\bslackclient\//.test(valuesOf(request.headers, 'user-agent').join())) return undefined;
-  return jsonReply(200, { ...fields, ok: false, error: line });
-}
-
-/** Container engines show only the messages of the Distribution API's own errors. */
-function registry({ request, usual, fields, line }: Context): WholeReply | undefined {
-  if (!/^(docker|containerd|buildkit|containers|skopeo)\//i.test(valuesOf(request.headers, 'user-agent').join()))
-    return undefined;
-  const errors = [{ code: usual.status === 429 ? 'TOOMANYREQUESTS' : 'DENIED', message: line }];
-  return retyped(usual, 'application/json', jsonReply(usual.status, { ...fields, details: line, errors }).body);
+function sdk({ request, usual, fields, line }: Context): WholeReply | undefined {
+  const form = errorFormOf(request);
+  if (!form) return undefined;
+  const {
+    status = usual.status,
+    json,
+    text,
+    headers,
+    statusText,
+  } = form({ status: usual.status, code: fields.error, line });
+  const reply =
+    text === undefined
+      ? retyped(usual, 'application/json', jsonReply(status, { ...fields, message: line, ...json }).body)
+      : retyped(usual, 'text/plain; charset=utf-8', `${text}\n`);
+  return { ...reply, status, statusText, headers: { ...reply.headers, ...headers } };
 }
 
 /** Browsers send this header when they open a page, and never from a script. Plain text can run nothing. */
@@ -151,7 +150,8 @@ function isGit({ headers, path }: RequestHead): boolean {
   );
 }
 
-function jsonOf({ body }: RequestHead): unknown {
+function jsonOf(request: RequestHead): unknown {
+  const body = request.decodedBody ?? request.body;
   if (!body?.includes('"jsonrpc"') || body.length > MAX_KEYED_BODY_BYTES) return undefined;
   return parseJson(Buffer.from(body, 'latin1').toString());
 }

@@ -20,6 +20,7 @@ export class Redactor implements BodyScrubber {
   #context = '';
   #place: 'outside' | 'first' | 'inside' = 'outside';
   #isEscaped = false;
+  #emptied = 0;
 
   /**
    * `fields` hold only letters, digits, "_" and "-". The redactor reads what `inner` gives, so that it cannot cut a
@@ -28,6 +29,10 @@ export class Redactor implements BodyScrubber {
   constructor(inner: BodyScrubber, fields: readonly string[]) {
     this.#inner = inner;
     this.#opening = new RegExp(String.raw`"(?:${fields.join('|')})"\s{0,64}:\s{0,64}"`, 'g');
+  }
+
+  get count(): number {
+    return this.#inner.count + this.#emptied;
   }
 
   push(chunk: Buffer): Buffer {
@@ -52,6 +57,7 @@ export class Redactor implements BodyScrubber {
       if (!this.#opening.test(text)) break;
       searchFrom = this.#opening.lastIndex;
       this.#place = 'first';
+      this.#emptied += 1;
     }
     this.#context = text.slice(Math.max(searchFrom, text.length - CONTEXT_BYTES));
     return output;

@@ -84,13 +84,21 @@ export function redactionPatternsOf({ credential, secret }: LeasedCredential): R
 }
 
 function buildPatterns(credential: Credential, { value, retired, placeholder }: CredentialLease): RedactionPatterns {
-  const secrets = [value, ...retired]
-    .flatMap((each) => partsOf(credential, each.reveal()))
-    .filter((part) => !isTooShort(part));
-  const carriers = [(text: string) => text, ...credential.inject.map((slot) => injectorFor(slot).onWire)];
+  const secrets = [value, ...retired].flatMap((each) => partsOf(credential, each.reveal()));
+  const slots = credential.inject.map((slot) => injectorFor(slot).onWire);
+  return patternsFor(secrets, placeholder, slots);
+}
+
+/** Each of `slots` spells a secret as it travels in that slot. */
+export function patternsFor(
+  secrets: readonly string[],
+  placeholder: string,
+  slots: readonly ((secret: string) => string)[] = [],
+): RedactionPatterns {
+  const carriers = [(text: string) => text, ...slots];
   const spellings = new Map<string, string>();
   let longest = 0;
-  for (const secret of secrets) {
+  for (const secret of secrets.filter((each) => !isTooShort(each))) {
     for (const carry of carriers) {
       longest = Math.max(longest, carry('x'.repeat(Buffer.byteLength(secret))).length);
       for (const encode of ENCODINGS) {

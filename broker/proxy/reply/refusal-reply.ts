@@ -1,6 +1,7 @@
 // The replies that the broker makes itself, in place of an origin.
 import { STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
+import { printable } from '../../../core/text.ts';
 import { fromRawHeaders } from '../../http/message.ts';
 import type { Refusal } from '../../net/refusal.ts';
 import type { GuestReply } from '../downstream.ts';
@@ -14,6 +15,8 @@ export interface AuditReference {
 /** A reply that the broker makes itself, and sends at once. */
 export interface WholeReply {
   readonly status: number;
+  /** Replaces the usual words after the status. HTTP/2 has none. */
+  readonly statusText?: string | undefined;
   readonly headers: Readonly<Record<string, string>>;
   readonly body?: string | Buffer | undefined;
   /** The client hangs if it is answered before it has sent its whole body. */
@@ -28,8 +31,16 @@ export function jsonReply(status: number, json: object): WholeReply & { body: st
   return { status, headers: { 'content-type': 'application/json' }, body: `${ascii}\n` };
 }
 
+/** The whole refusal in one line. */
+export function lineOf({ error, message }: Refusal, requestId: string): string {
+  return printable(`Outkey: ${message} (${error}, request ${requestId})`);
+}
+
 export function refusalReply(refusal: Refusal, { rule, requestId }: AuditReference): WholeReply & { body: string } {
-  const reply = jsonReply(refusal.status ?? 500, { error: refusal.error, reason: refusal.message, rule, requestId });
+  const { error, message: reason } = refusal;
+  // `message` is the field that most clients show, GitHub's and GitLab's among them.
+  const message = lineOf(refusal, requestId);
+  const reply = jsonReply(refusal.status ?? 500, { error, reason, rule, requestId, message });
   const headers = {
     ...reply.headers,
     ...(reply.status === 407 && { 'proxy-authenticate': 'Basic realm="outkey"', connection: 'close' }),
@@ -38,9 +49,9 @@ export function refusalReply(refusal: Refusal, { rule, requestId }: AuditReferen
   return { ...reply, headers };
 }
 
-export function sendWhole(reply: GuestReply, { status, headers, body }: WholeReply): void {
+export function sendWhole(reply: GuestReply, { status, statusText, headers, body }: WholeReply): void {
   const fields = { ...headers, 'content-length': String(Buffer.byteLength(body ?? '')) };
-  reply.send(status, fromRawHeaders(Object.entries(fields).flat()), body);
+  reply.send(status, fromRawHeaders(Object.entries(fields).flat()), body, statusText);
 }
 
 /** Sends a refusal as the last thing on a connection that the HTTP server no longer handles. */

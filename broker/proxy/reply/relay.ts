@@ -7,10 +7,11 @@ import type { GuestReply } from '../downstream.ts';
 import type { Meter } from '../meter.ts';
 import { splice } from '../splice.ts';
 import type { Reply } from '../upstream/forward.ts';
+import { searchCompressed } from './compressed.ts';
 import { filterTools } from './filter-tools.ts';
 import type { ReplyGuard } from './guard.ts';
 import { mayBeJson, Redactor } from './redact.ts';
-import { makeScannable } from './scannable.ts';
+import { decodeReply, requireScannable } from './scannable.ts';
 import { MESSAGE_STREAM, MessageScrubber } from './scrub-messages.ts';
 import type { BodyScrubber, Scrubber } from './scrub.ts';
 import { scrubFrames } from './websocket.ts';
@@ -30,7 +31,7 @@ export async function relay(received: Reply, to: Recipient): Promise<void> {
   try {
     if (received.socket) await relayWebSocket(received, received.socket, to);
     else if (to.isListed && received.status === 200)
-      await relayMessage(filterTools(makeScannable(received, []), to.isListed), to);
+      await relayMessage(filterTools(decodeReply(received), to.isListed), to);
     else await relayMessage(received, to);
   } catch (error) {
     received.abandon();
@@ -53,17 +54,34 @@ async function relayMessage(received: Reply, { reply, method, guard, cancelToken
     meter.replied(fields);
     return reply.send(received.status, fields);
   }
-  const { status, headers, body } = guard?.isStrict ? makeScannable(received, guard.permits) : received;
-  const scrubber = guard && bodyScrubber(received, guard);
+  const { headers, body, scrubber }: Content = guard ? await guarded(received, guard) : received;
   const fields = fieldsFor(headers, guard);
   meter.replied(fields);
-  reply.begin(status, guard?.scrubber.keepsLength === false ? without(fields, 'content-length') : fields);
+  reply.begin(received.status, fields);
   for await (const chunk of body) {
     meter.received(chunk);
     const drained = reply.write(scrubber ? scrubber.push(chunk) : chunk);
     if (drained) await cancelToken.race(drained);
   }
   reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
+}
+
+/** A reply's head and body, and what the body must still pass through. */
+interface Content extends Pick<Reply, 'headers' | 'body'> {
+  readonly scrubber?: BodyScrubber;
+}
+
+function guarded(received: Reply, guard: ReplyGuard): Content | Promise<Content> {
+  const decoder = guard.isStrict ? requireScannable(received, guard.permits) : undefined;
+  const scrubber = bodyScrubber(received, guard);
+  if (decoder) {
+    // A secret can also stand beside the compressed data, as gzip's file name does.
+    return searchCompressed(received, decoder, scrubber).then((searched) =>
+      searched.isEncoded ? { ...searched, scrubber: guard.scrubber.copy().keepLengths() } : searched,
+    );
+  }
+  const { headers, body } = received;
+  return { headers: guard.scrubber.keepsLength ? headers : without(headers, 'content-length'), body, scrubber };
 }
 
 async function relayWebSocket(

@@ -18,6 +18,10 @@ export class MessageScrubber implements BodyScrubber {
     this.#scrubber = scrubber;
   }
 
+  get count(): number {
+    return this.#scrubber.count;
+  }
+
   push(chunk: Buffer): Buffer {
     const parts: Buffer[] = [];
     for (let rest = chunk; rest.length > 0;) {

@@ -3,6 +3,8 @@ import { longestFirst, type RedactionPatterns, type Spelling } from './redaction
 const NOTHING = Buffer.alloc(0);
 
 export interface BodyScrubber {
+  /** How many replacements have been made. */
+  readonly count: number;
   /** Takes the next part of the body, and gives what may be sent now. */
   push(chunk: Buffer): Buffer;
   /** Returns the rest, once the body is known to be whole. A broken body may end in part of a secret. */
@@ -17,7 +19,6 @@ export interface BodyScrubber {
  * character, so everything through the last one can go; of the rest, a tail of fixed length waits.
  */
 export class Scrubber implements BodyScrubber {
-  /** How many echoes have been replaced. */
   count = 0;
   #spellings: readonly Spelling[];
   readonly #maxPatternBytes: number;
@@ -33,6 +34,11 @@ export class Scrubber implements BodyScrubber {
 
   get keepsLength(): boolean {
     return this.#spellings.every(({ needle, replacement }) => needle.length === replacement.length);
+  }
+
+  /** Returns a scrubber of the same secrets, for another stream. */
+  copy(): Scrubber {
+    return new Scrubber([{ spellings: this.#spellings, maxPatternBytes: this.#maxPatternBytes }]);
   }
 
   /** From here on, a placeholder is cut or repeated to the length of what it replaces. */

@@ -13,7 +13,8 @@ const VOLATILE =
   /^(authorization|date|content-length|sec-websocket-key|traceparent|tracestate|baggage|sentry-trace|idempotency-key|x-request-id|x-stainless-.*|x-stripe-client-telemetry|amz-sdk-.*|x-amz-(date|security-token))$/;
 
 export function describeForApproval(request: Request, { rule, operations, credential }: Allowed): HeldRequest {
-  const { method, query, body: bytes = '' } = request;
+  const { method, query } = request;
+  const bytes = request.decodedBody ?? request.body ?? '';
   // A push's commands name its commits by hash, and so stand for the pack.
   const isPush = operations.some(({ protocol }) => protocol === 'git') && request.path.endsWith('/git-receive-pack');
   const body = (isPush && commandLines(bytes)?.join('\n')) || bytes;

@@ -47,7 +47,7 @@ export class RequestAudit {
 
   /** The canonical request with as much of its body as was read. Undefined if it could not be canonicalised. */
   get knownRequest(): Request | undefined {
-    return this.#request && withBody(this.#request, this.#body?.known);
+    return this.#request && this.#body?.attachTo(this.#request);
   }
 
   noteRequest(request: Request, body: RequestBody): void {
@@ -121,6 +121,7 @@ export class RequestAudit {
   }
 
   #operationsIn(body: string | undefined): string[] | undefined {
-    return this.#request && observedOperations(withBody(this.#request, body));
+    const request = this.knownRequest;
+    return request && observedOperations(withBody(request, body));
   }
 }

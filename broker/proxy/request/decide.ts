@@ -1,5 +1,4 @@
 // The decide stage. It puts a request to the policy, and to each later policy for as long as the request lasts.
-import { withBody } from '../../http/message.ts';
 import type { CancelToken } from '../../net/cancel-token.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { contentsOf } from '../../policy/contents.ts';
@@ -19,9 +18,9 @@ import type { RequestBody } from './request-body.ts';
 export async function decideRequest(policy: Policy, request: Request, body: RequestBody): Promise<Decision> {
   const candidateRules = candidateRulesFor(policy, request);
   const needs = policy.revoked === undefined ? bodyRequirementOf(candidateRules, request) : 'nothing';
-  if (needs === 'body') await body.readWhole(MAX_INSPECTED_BYTES);
+  if (needs === 'body') await body.readPlain(MAX_INSPECTED_BYTES);
   if (needs === 'git commands') await body.readStart(MAX_GIT_COMMAND_BYTES);
-  return decideOn(candidateRules, request, contentsOf(withBody(request, body.known)));
+  return decideOn(candidateRules, request, contentsOf(body.attachTo(request)));
 }
 
 /** Returns a watcher that cancels the request under a new policy which is stricter, or which cannot judge it. */
@@ -34,7 +33,7 @@ export function cancelWhenDisallowed(
   return (policy) => {
     const needs = bodyRequirementOf(candidateRulesFor(policy, request), request);
     const isKnown = needs === 'nothing' || body.isKnownWhole || (needs === 'git commands' && body.known !== undefined);
-    const later = isKnown ? decide(policy, withBody(request, body.known)) : undefined;
+    const later = isKnown ? decide(policy, body.attachTo(request)) : undefined;
     if (later && isNoStricter(later, first)) return;
     cancelToken.cancel(
       later?.verdict === 'deny'

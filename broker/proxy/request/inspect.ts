@@ -1,6 +1,6 @@
 // Reads a request's body, where a rule, a key's slot or a signature needs it. Every other body is streamed.
 import type { Readable } from 'node:stream';
-import { type RequestHead, tokensOf } from '../../http/message.ts';
+import { contentCodingsOf, type RequestHead, tokensOf } from '../../http/message.ts';
 import { injectorFor } from '../../inject/kinds.ts';
 import type { CancelToken } from '../../net/cancel-token.ts';
 import { Refusal } from '../../net/refusal.ts';
@@ -14,8 +14,7 @@ export function mayHoldKey(head: RequestHead, credentials: readonly Credential[]
   // Servers differ on which of two types counts.
   if (tokensOf(head.headers, 'content-type').length > 1) throw unreadable('have one Content-Type');
   if (!readers.some((readsBody) => readsBody(head))) return false;
-  if (tokensOf(head.headers, 'content-encoding').some((coding) => coding !== 'identity'))
-    throw unreadable('not be compressed');
+  if (contentCodingsOf(head.headers).length > 0) throw unreadable('not be compressed');
   return true;
 }
 
@@ -52,6 +51,14 @@ export class BodyBuffers {
         .resume();
     });
     return cancelToken.race(reading);
+  }
+
+  /** Counts more bytes for a body that was read, or refuses them. */
+  add(body: Readable, bytes: number): void {
+    const refusal = this.#objection(bytes);
+    if (refusal) throw refusal;
+    this.#held.set(body, (this.#held.get(body) ?? 0) + bytes);
+    this.#total += bytes;
   }
 
   /** Does nothing for a body that was not read. */

@@ -1,13 +1,13 @@
 // Rails, Laravel and Express take the method of a POST from a `_method` field of its body, which no rule would judge.
 import { Readable } from 'node:stream';
-import { mediaTypeOf, tokensOf, valuesOf } from '../../http/message.ts';
+import { contentCodingsOf, mediaTypeOf, valuesOf } from '../../http/message.ts';
 import type { CancelToken } from '../../net/cancel-token.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { hasFormBody } from '../../policy/body.ts';
 import { candidateRulesFor } from '../../policy/decide.ts';
+import { closingQuote, isEscapedAt } from '../../policy/json.ts';
 import type { Policy, Request } from '../../policy/model.ts';
 import type { RequestBody } from './request-body.ts';
-import { closingQuote, isEscapedAt } from '../../policy/json.ts';
 
 /** A body up to this size is checked before anything is sent. A longer one is checked as it passes. */
 const READ_FIRST_BYTES = 64 * 1024;
@@ -40,7 +40,7 @@ export async function screenMethodField(
 ): Promise<((stream: Readable) => Readable) | undefined> {
   const finders = request.method === 'POST' && body.exists ? findersFor(request) : [];
   if (finders.length === 0 || !dependsOnMethod(policy, request)) return undefined;
-  if (hasFormBody(request) && tokensOf(request.headers, 'content-encoding').some((coding) => coding !== 'identity')) {
+  if (hasFormBody(request) && contentCodingsOf(request.headers).length > 0) {
     const reason = 'A compressed form could change the method. Send it uncompressed, or with its true Content-Type.';
     throw new Refusal('unsupported_request', reason);
   }
@@ -48,7 +48,7 @@ export async function screenMethodField(
     await body.readWhole(READ_FIRST_BYTES);
   const hasField: Finder = (piece) => finders.some((finds) => finds(piece));
   if (body.whole !== undefined) {
-    if (hasField(body.whole)) throw overriding();
+    if (hasField(body.decoded ?? body.whole)) throw overriding();
     return undefined;
   }
   async function* checked(stream: Readable): AsyncGenerator<Buffer> {

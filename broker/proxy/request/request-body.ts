@@ -1,12 +1,15 @@
-import { valuesOf } from '../../http/message.ts';
+import { type RequestHead, valuesOf, withBody } from '../../http/message.ts';
 import type { Incoming } from '../downstream.ts';
 import type { CanonicalRequest } from './canonicalise.ts';
+import { decompress } from './decompress.ts';
 import { type BodyBuffers, tooLarge } from './inspect.ts';
 
 /** As much of a request's body as the stages have asked for. */
 export class RequestBody {
   /** The whole body, one byte a character. It is then sent from memory. */
   whole: string | undefined;
+  /** What a compressed body decodes to, once a rule has needed it. */
+  decoded: string | undefined;
   /** The body's first bytes, which the stream will give again. */
   #start: string | undefined;
   #hasContinued = false;
@@ -32,6 +35,12 @@ export class RequestBody {
     return this.whole !== undefined || !this.exists;
   }
 
+  /** Returns the request with all that is known of its body. */
+  attachTo<Head extends RequestHead>(request: Head): Head {
+    const known = withBody(request, this.known);
+    return this.decoded === undefined ? known : { ...known, decodedBody: this.decoded };
+  }
+
   /** Tells a client that waits for it to send the body. */
   invite(): void {
     if (this.#request.expectsContinue && !this.#hasContinued) this.#incoming.reply.sendContinue();
@@ -42,6 +51,16 @@ export class RequestBody {
     if ((this.whole?.length ?? Number(valuesOf(this.#request.head.headers, 'content-length')[0])) > maxBytes)
       throw tooLarge(maxBytes);
     await this.#read(maxBytes, 'refuse');
+  }
+
+  /** Reads the whole body, and decodes it if it is compressed. */
+  async readPlain(maxBytes: number): Promise<void> {
+    await this.readWhole(maxBytes);
+    const { body } = this.#incoming.request;
+    const decoded = this.whole ? await decompress(this.#request.head, this.whole) : undefined;
+    if (!body || decoded === undefined) return;
+    this.#bodyBuffers.add(body, decoded.length);
+    this.decoded = decoded;
   }
 
   readStart(bytes: number): Promise<void> {

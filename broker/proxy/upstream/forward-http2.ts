@@ -6,13 +6,10 @@ import { regularFields, toHttp2Fields } from '../../http/http2-fields.ts';
 import type { Header, Origin } from '../../http/message.ts';
 import type { Dialer } from '../../net/dial.ts';
 import { authorityOf } from '../../net/host.ts';
-import { MAX_HEAD_BYTES, MAX_IDLE_MS } from '../bounds.ts';
+import { MAX_HEAD_BYTES, MAX_IDLE_MS, RECHECK_MS } from '../bounds.ts';
 import { onRawFields, watchForTrueEnd } from '../private-apis.ts';
 import { type Outgoing, pathOf, type Reply, upstreamFailure } from './forward.ts';
 import { ReplyBody } from './reply-body.ts';
-
-/** How long the broker remembers that an origin declined HTTP/2. */
-const RECHECK_MS = 300_000;
 
 /** One sandbox's HTTP/2 connections: one to each origin. */
 export class Http2Sessions {

@@ -5,9 +5,14 @@ import { Agent } from 'undici';
 import { type Dialer, ProtocolRefused } from '../../net/dial.ts';
 import { DEFAULT_PORTS } from '../../net/host.ts';
 import { Refusal } from '../../net/refusal.ts';
-import { MAX_HEAD_BYTES, MAX_IDLE_MS, SILENCE_TIMEOUT_MS } from '../bounds.ts';
+import { TunnelRefused } from '../../net/upstream-proxy.ts';
+import { MAX_HEAD_BYTES, MAX_IDLE_MS, RECHECK_MS, SILENCE_TIMEOUT_MS } from '../bounds.ts';
+import { filterReplies } from '../private-apis.ts';
+import { readPastFailedWrites } from './early-reply.ts';
 import { forwardHttp2, Http2Sessions } from './forward-http2.ts';
+import { forwardProxied } from './forward-proxied.ts';
 import { forward, type Outgoing, type Reply, upstreamFailure } from './forward.ts';
+import { mendingHeads } from './mend-head.ts';
 
 /**
  * One sandbox's connections to origins. They are not shared, since an origin may tie state to a connection.
@@ -47,31 +52,23 @@ export class Upstream {
 class Connections {
   readonly #pool: Agent;
   readonly #sessions: Http2Sessions;
-  readonly #http2Only = new LRUCache<string, true>({ max: 1000, ttl: 300_000 });
+  readonly #http2Only = new LRUCache<string, true>({ max: 1000, ttl: RECHECK_MS });
+  readonly #proxyPool: Agent;
+  /** The origins to which the company's proxy opens no tunnel. */
+  readonly #untunnelled = new LRUCache<string, URL>({ max: 1000, ttl: RECHECK_MS });
 
   constructor(dial: Dialer) {
     this.#sessions = new Http2Sessions(dial);
-    this.#pool = new Agent({
-      connect: async ({ protocol, hostname, port }, done) => {
-        const scheme = protocol === 'https:' ? 'https' : 'http';
-        const host = hostname.includes(':') ? `[${hostname}]` : hostname;
-        const origin = { scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] } as const;
-        const result = await dial(origin, ['http/1.1']).catch((error: Error) => error);
-        if (result instanceof Error) done(result, null);
-        else done(null, result);
-      },
-      maxHeaderSize: MAX_HEAD_BYTES,
-      headersTimeout: SILENCE_TIMEOUT_MS,
-      bodyTimeout: SILENCE_TIMEOUT_MS,
-      keepAliveMaxTimeout: MAX_IDLE_MS,
-    });
+    this.#pool = createPool(dial);
+    this.#proxyPool = createPool((origin, protocols) => dial({ ...origin, endsAtProxy: true }, protocols));
   }
 
   /** Sends over HTTP/1.1, which is faster here, unless the request or the origin needs HTTP/2. */
   async send(outgoing: Outgoing): Promise<Reply> {
     const { target, wantsHttp2, isWebSocket } = outgoing;
-    if (target.scheme === 'http' || isWebSocket) return forward(this.#pool, outgoing);
+    if (isWebSocket) return forward(this.#pool, outgoing);
     const key = `${target.host}:${target.port}`;
+    if (target.scheme === 'http') return this.#sendPlain(key, outgoing);
     const reply = wantsHttp2 || this.#http2Only.has(key) ? await this.#sendHttp2(outgoing) : undefined;
     try {
       return reply ?? (await forward(this.#pool, outgoing));
@@ -86,7 +83,19 @@ class Connections {
 
   async destroy(): Promise<void> {
     this.#sessions.destroy();
-    await this.#pool.destroy();
+    await Promise.all([this.#pool.destroy(), this.#proxyPool.destroy()]);
+  }
+
+  async #sendPlain(key: string, outgoing: Outgoing): Promise<Reply> {
+    const proxy = this.#untunnelled.get(key);
+    if (proxy) return forwardProxied(this.#proxyPool, proxy, outgoing);
+    try {
+      return await forward(this.#pool, outgoing);
+    } catch (error) {
+      if (!(error instanceof TunnelRefused)) throw error;
+      this.#untunnelled.set(key, error.proxy);
+      return forwardProxied(this.#proxyPool, error.proxy, outgoing);
+    }
   }
 
   async #sendHttp2(outgoing: Outgoing): Promise<Reply | undefined> {
@@ -98,6 +107,25 @@ class Connections {
       })
     );
   }
+}
+
+function createPool(dial: Dialer): Agent {
+  return new Agent({
+    connect: async ({ protocol, hostname, port }, done) => {
+      const scheme = protocol === 'https:' ? 'https' : 'http';
+      const host = hostname.includes(':') ? `[${hostname}]` : hostname;
+      const origin = { scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] } as const;
+      const result = await dial(origin, ['http/1.1']).catch((error: Error) => error);
+      if (result instanceof Error) return done(result, null);
+      readPastFailedWrites(result);
+      done(null, result);
+      filterReplies(result, mendingHeads);
+    },
+    maxHeaderSize: MAX_HEAD_BYTES,
+    headersTimeout: SILENCE_TIMEOUT_MS,
+    bodyTimeout: SILENCE_TIMEOUT_MS,
+    keepAliveMaxTimeout: MAX_IDLE_MS,
+  });
 }
 
 function limited(dial: Dialer, maxConnections: number): Dialer {

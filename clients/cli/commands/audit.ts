@@ -13,6 +13,7 @@ import {
   gatherAuditLog,
   mentionBranches,
   pagesOf,
+  requireKnownNames,
   withAuditLog,
   withAuditSource,
   withFilterFlags,
@@ -58,6 +59,7 @@ export function registerAuditCommands(program: Command): void {
 function query(flags: Flags): Promise<void> {
   return withAuditSource(async (source) => {
     const filter = filterOf(flags);
+    await requireKnownNames(source, filter);
     const widths: number[] = [];
     for await (const entries of pagesOf(source, filter)) await printAll(render(entries, flags, widths));
     if (!flags.json) await mentionBranches(source, filter);
@@ -116,7 +118,12 @@ function toRow(entry: AuditEntry): string[] {
 }
 
 async function tail(flags: TailFlags): Promise<void> {
-  if (!flags.follow) return withAuditSource((source) => printNewest(source, flags, []));
+  if (!flags.follow) {
+    return withAuditSource(async (source) => {
+      await requireKnownNames(source, filterOf(flags));
+      await printNewest(source, flags, []);
+    });
+  }
   requireLocal('--follow');
   await withAuditLog((log) => follow(log, flags));
 }
@@ -165,6 +172,7 @@ function show(id: string, { json }: Flags): Promise<void> {
 
 function summary(flags: Flags): Promise<void> {
   return withAuditSource(async (source) => {
+    await requireKnownNames(source, filterOf(flags));
     const found = await source.summary(filterOf(flags));
     if (flags.json) return printJson(found);
     const { requests, allowed, denied, writes, findings, unseen, bytesSent, bytesReceived } = found.totals;

@@ -3,8 +3,8 @@ import type { Command } from 'commander';
 import type { Explanation } from '../../../broker/policy/explain.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { readSmallFile } from '../../../core/yaml-file.ts';
+import { connectDaemon } from '../calls.ts';
 import { printJson, printLine } from '../output.ts';
-import { findPolicy } from '../policy-files.ts';
 import { collect } from '../values.ts';
 
 interface Flags {
@@ -12,6 +12,7 @@ interface Flags {
   header?: string[];
   git?: string;
   websocket?: boolean;
+  sandbox?: string;
   json?: boolean;
 }
 
@@ -19,8 +20,9 @@ export function registerExplainCommand(policy: Command): void {
   policy
     .command('explain')
     .description("show a policy's decision for one request")
-    .usage('[options] <file|name> <method> <url>')
-    .arguments('<file|name> <request...>')
+    .usage('[options] [file|name] <method> <url>')
+    .argument('<words...>')
+    .option('--sandbox <id>', "use this sandbox's policy, grants and narrowings")
     .option('--body <file>', "the request's body, of up to 1 MiB")
     .option('-H, --header <header>', 'such as "stripe-account: acct_1"', collect)
     .option('--git <operation>', 'fetch, "push REF" or "delete REF", with a repository\'s URL and no method')
@@ -29,12 +31,14 @@ export function registerExplainCommand(policy: Command): void {
     .action(explainRequest);
 }
 
-async function explainRequest(
-  reference: string,
-  words: string[],
-  { body, header = [], git, websocket, json }: Flags,
-): Promise<void> {
-  const policy = await findPolicy(reference);
+async function explainRequest(given: string[], flags: Flags): Promise<void> {
+  const { body, header = [], git, websocket, sandbox, json } = flags;
+  // A request is a method and a URL, or a URL alone for git.
+  const hasOnlyRequest = sandbox !== undefined && given.length <= (git === undefined ? 2 : 1);
+  const [reference, ...words] = hasOnlyRequest ? [undefined, ...given] : given;
+  const { policyInForce, sourcesOf } = await import('../policy-in-force.ts');
+  const sources = sandbox === undefined ? undefined : await sourcesOf(await connectDaemon(), sandbox);
+  const policy = await policyInForce(reference, sources);
   const { fromRawHeaders, tokensOf } = await import('../../../broker/http/message.ts');
   const { requestsOf } = await import('../../../broker/policy/examples.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');
@@ -71,8 +75,10 @@ function parseHeader(text: string): string[] {
   throw invalid('A --header is not a name, a colon and a value.', 'Write it like "stripe-account: acct_1".');
 }
 
-export function summarise({ verdict, rule, line, credential }: Explanation): string {
-  const decidedBy = rule === null ? '' : ` by "${rule}"${line === null ? '' : ` (line ${line})`}`;
+export function summarise({ verdict, rule, line, credential, from }: Explanation): string {
+  // A grant has no line, and a layer's is not in the policy's file.
+  const place = from === 'guardrails' || from === 'narrowing' ? ` of the ${from}` : '';
+  const decidedBy = rule === null ? '' : ` by "${rule}"${line ? ` (line ${line}${place})` : ''}`;
   if (verdict === 'deny') return `deny${decidedBy}`;
   return `${verdict}${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
 }

@@ -1,12 +1,14 @@
 // The policy commands that read the audit log: replay and learn.
 import type { Command } from 'commander';
+import type { PolicySources } from '../../../broker/admin/views.ts';
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import type { Replayed } from '../../../broker/policy-tools/replay.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { filterOf, mentionBranches, withAuditLog } from '../audit-query.ts';
+import { runningDaemon } from '../calls.ts';
 import { count, printJson, printLine, printTable, progress, shorten } from '../output.ts';
-import { findPolicy } from '../policy-files.ts';
+import { findPolicy, isPolicyFile } from '../policy-files.ts';
 
 const MAX_REQUEST_WIDTH = 120;
 
@@ -20,8 +22,8 @@ export function registerLogCommands(policy: Command): void {
   policy
     .command('replay')
     .description('list which logged requests a policy would decide differently')
-    .argument('<file|name>')
-    .option('--sandbox <id>', "only this sandbox's requests")
+    .argument('[file|name]', "by default, the sandbox's own policy")
+    .option('--sandbox <id>', "only this sandbox's requests, under its grants and narrowings")
     .option('--descendants', "include the sandbox's branches")
     .option('--json', 'print JSON Lines')
     .action(replayLog);
@@ -59,10 +61,29 @@ function withEntries<Result>(
   });
 }
 
-async function replayLog(reference: string, { json, ...flags }: Flags): Promise<void> {
-  const policy = await findPolicy(reference);
+/** The log outlives a sandbox, and is read without a daemon. */
+async function sourcesIfKnown(sandbox: string): Promise<PolicySources | undefined> {
+  const { sourcesOf } = await import('../policy-in-force.ts');
+  const daemon = await runningDaemon();
+  try {
+    if (daemon) return await sourcesOf(daemon, sandbox);
+  } catch (error) {
+    if (!(error instanceof OutkeyError && error.code === 'not_found')) throw error;
+  }
+  progress(`outkey: note: no running daemon has ${sandbox}, so its grants and narrowings are left out.`);
+  return undefined;
+}
+
+async function replayLog(reference: string | undefined, { json, ...flags }: Flags): Promise<void> {
+  const { policyInForce } = await import('../policy-in-force.ts');
   const { replay } = await import('../../../broker/policy-tools/replay.ts');
-  const { results, unchanged, skipped } = await withEntries(flags, (entries) => replay(policy, entries));
+  const sources = flags.sandbox === undefined ? undefined : await sourcesIfKnown(flags.sandbox);
+  const policy = await policyInForce(reference, sources);
+  const knows = {
+    guardrails: sources !== undefined || !isPolicyFile(reference ?? ''),
+    narrowing: sources !== undefined,
+  };
+  const { results, unchanged, skipped } = await withEntries(flags, (entries) => replay(policy, entries, knows));
   if (json) for (const result of results) printJson(result);
   else if (results.length > 0) printTable(['COUNT', 'REQUEST', 'WAS', 'NOW'], results.map(toRow));
   const total = (isKnown: boolean): number =>
@@ -70,7 +91,7 @@ async function replayLog(reference: string, { json, ...flags }: Flags): Promise<
   const lines = [
     `${count(total(true), 'request')} would be decided differently, and ${unchanged} as before.`,
     total(false) > 0 && `For ${total(false)} it cannot be told: the log holds no query values, headers or bodies.`,
-    skipped > 0 && `Entries without a policy decision were skipped: ${skipped}.`,
+    skipped > 0 && `Entries that these rules did not decide were skipped: ${skipped}.`,
   ];
   for (const line of lines) if (line) (json ? progress : printLine)(line);
 }

@@ -16,6 +16,7 @@ export function registerReviewCommands(policy: Command): void {
     .description('compare the effects of two policies; exit 1 if they differ, and 2 on an error')
     .arguments('<old> <new>')
     .addOption(new Option('--markdown', 'print Markdown, for a pull request').conflicts('json'))
+    .option('--full', "list each of a preset's rules that changes")
     .option('--json', 'print JSON Lines')
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT_TROUBLE))
     .action((old: string, next: string, flags: DiffFlags) =>
@@ -43,15 +44,19 @@ interface ShowFlags {
 
 interface DiffFlags {
   markdown?: boolean;
+  full?: boolean;
   json?: boolean;
 }
 
-async function diff(old: string, next: string, { markdown, json }: DiffFlags): Promise<void> {
+async function diff(old: string, next: string, { markdown, full, json }: DiffFlags): Promise<void> {
   const { diffPolicies } = await import('../../../broker/policy-tools/diff.ts');
   const { diffAsMarkdown, diffAsText } = await import('../../../broker/policy-tools/diff-report.ts');
-  const changes = diffPolicies(await findPolicy(old), await findPolicy(next));
+  const { useChangesOf } = await import('../../../broker/policy-tools/use-changes.ts');
+  const [before, after] = [await findPolicy(old), await findPolicy(next)];
+  const changes = diffPolicies(before, after);
+  const render = markdown ? diffAsMarkdown : diffAsText;
   if (json) for (const change of changes) printJson(change);
-  else for (const line of (markdown ? diffAsMarkdown : diffAsText)(changes)) printLine(line);
+  else for (const line of render({ changes, uses: useChangesOf(before, after), isFull: full })) printLine(line);
   if (changes.length > 0) process.exitCode = 1;
 }
 

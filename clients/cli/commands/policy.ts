@@ -1,14 +1,16 @@
 import type { Command } from 'commander';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
+import type { Policy } from '../../../broker/policy/model.ts';
+import { route } from '../../sdk/transport.ts';
 import { callAdmin } from '../admin.ts';
+import { connectDaemon } from '../calls.ts';
 import { mentionOtherTenants } from '../other-tenants.ts';
 import { count, printJson, printLine, printTable, progress } from '../output.ts';
-import { loadPolicy } from '../policy-files.ts';
+import { isPolicyFile } from '../policy-files.ts';
 import { registerExplainCommand, summarise } from './policy-explain.ts';
 import { registerLogCommands } from './policy-log.ts';
 import { registerPresetsCommand } from './policy-presets.ts';
 import { registerReviewCommands } from './policy-review.ts';
-import { route } from '../../sdk/transport.ts';
 
 export function registerPolicyCommands(program: Command): void {
   const policy = program.command('policy').description('check, test, compare and apply policies');
@@ -21,7 +23,12 @@ export function registerPolicyCommands(program: Command): void {
       (await import('../policy-check.ts')).checkPolicy(file, flags),
     );
   registerExplainCommand(policy);
-  policy.command('test').description("run policies' own tests").argument('<file...>').action(test);
+  policy
+    .command('test')
+    .description("run policies' own tests")
+    .argument('[file|name...]')
+    .option('--sandbox <id>', "use this sandbox's policy, grants and narrowings")
+    .action(test);
   registerReviewCommands(policy);
   registerLogCommands(policy);
   policy.command('apply').description('store a policy under its name').argument('<file>').action(apply);
@@ -39,12 +46,18 @@ export function registerPolicyCommands(program: Command): void {
   registerPresetsCommand(policy);
 }
 
-async function test(files: string[]): Promise<void> {
+async function test(references: string[], { sandbox }: { sandbox?: string }): Promise<void> {
   const { failingTests } = await import('../../../broker/policy/explain.ts');
   const { isPresetText, testPoliciesOf } = await import('../../../broker/policy/presets/test-policies.ts');
-  for (const file of files) {
-    const text = readPolicyFile(file);
-    const policies = isPresetText(text) ? testPoliciesOf(text, file) : [await loadPolicy(file)];
+  const { policyInForce, sourcesOf } = await import('../policy-in-force.ts');
+  const sources = sandbox === undefined ? undefined : await sourcesOf(await connectDaemon(), sandbox);
+  async function policiesOf(reference: string | undefined): Promise<Policy[]> {
+    const text = reference !== undefined && isPolicyFile(reference) && readPolicyFile(reference);
+    return text && isPresetText(text) ? testPoliciesOf(text, reference) : [await policyInForce(reference, sources)];
+  }
+  for (const reference of references.length > 0 ? references : [undefined]) {
+    const policies = await policiesOf(reference);
+    const file = reference ?? sources?.name;
     const tests = policies.flatMap((policy) => policy.tests);
     const failures = policies.flatMap(failingTests);
     for (const { test: failed, found } of failures) {

@@ -1,7 +1,7 @@
 // What one sandbox may reach: its policy in force, narrowings, grants and revocation.
 import type { SandboxAccess } from '../../sandbox/access.ts';
 import type { Api } from '../http/api.ts';
-import { ADMINS, OPERATORS, READERS } from '../../auth/roles.ts';
+import { ADMINS, AUDITORS, OPERATORS, READERS } from '../../auth/roles.ts';
 import { grantBody, idParams, policyBody, revokeBody, sandboxParams as params } from './schemas.ts';
 
 const ONE = '/v1/sandboxes/:id';
@@ -14,6 +14,11 @@ export function accessRoutes(api: Api, access: SandboxAccess): void {
       const json = await access.policy(actor, id);
       return reply.type('application/json').send(json);
     },
+  );
+  api.get(
+    `${ONE}/policy/sources`,
+    { config: { callers: AUDITORS, summary: "Show the texts behind a sandbox's policy" }, schema: { params } },
+    ({ actor, params: { id } }) => access.policySources(actor, id),
   );
 
   api.post(
