@@ -31,7 +31,8 @@ test('go', async () => {
   const env = { GOPROXY: REGISTRY, GOSUMDB: 'off', GOTOOLCHAIN: 'local', GOFLAGS: '-modcacherw', GOTELEMETRY: 'off' };
   const script = 'cd app; go mod download example.test/Acme/greet@latest; go list -m example.test/Acme/greet@latest';
   expect(await stage.day(script, env)).toBe('example.test/Acme/greet v1.0.0');
-  await stage.refused('cd app; go mod download example.test/outsider/greet@v1.0.0', env);
+  // The command looks a version up twice, with no wait between.
+  await stage.refused('cd app; go mod download example.test/outsider/greet@v1.0.0', env, 2);
 });
 
 test.skipIf(lacks('cargo'))('cargo', async () => {

@@ -6,16 +6,16 @@ import { condaProgram } from '../support/conda.ts';
 import { S3_HOST, S3_KEYS, startS3 } from '../support/s3.ts';
 import { hostPython, nodeModules, PROGRAMS } from './prepare.ts';
 import { github, githubAsApp, gitlab } from './vendors/forges.ts';
-import * as models from './vendors/models.ts';
+import { MODELS } from './vendors/models.ts';
 import { stageFor } from './vendors/stage.ts';
-import * as workspaces from './vendors/workspaces.ts';
+import { WORKSPACES } from './vendors/workspaces.ts';
 
 const SDKS = [
   ...['undici@7', 'openai@6', '@anthropic-ai/sdk@1', '@google/genai@2', '@tavily/core@0.7', '@slack/bolt@5'],
   ...['@notionhq/client@5', '@linear/sdk', 'stripe@23', '@googleapis/gmail@18', '@octokit/rest@22'],
 ];
 
-test.for(Object.entries({ ...models, ...workspaces, github, githubAsApp }))(
+test.for(Object.entries({ ...MODELS, ...WORKSPACES, github, githubAsApp }))(
   'the SDK for %s',
   async ([name, vendor]) => {
     const stage = await stageFor(vendor);

@@ -12,7 +12,7 @@ const response = (status) => ({
 });
 
 /** https://platform.openai.com/docs/api-reference, and the types of the package openai 6. */
-export const openai = {
+const openai = {
   use: { preset: 'openai@2', secret: 'key', background: true },
   secrets,
   handler: mock(
@@ -38,7 +38,7 @@ export const openai = {
 const message = (content) => ({ id: 'msg_1', type: 'message', role: 'assistant', content, usage: {} });
 
 /** https://docs.anthropic.com/en/api/messages and /messages-streaming, and @anthropic-ai/sdk 1, which sends its key as a bearer. */
-export const anthropic = {
+const anthropic = {
   use: { preset: 'anthropic@2', secret: 'key' },
   secrets,
   handler: mock(
@@ -68,7 +68,7 @@ const GEMINI = 'generativelanguage.googleapis.com/v1beta/models';
 const candidate = (text) => ({ candidates: [{ content: { role: 'model', parts: [{ text }] } }] });
 
 /** https://ai.google.dev/api, and the converters of @google/genai 2. */
-export const gemini = {
+const gemini = {
   use: { preset: 'gemini', secret: 'key' },
   secrets,
   handler: mock(
@@ -85,7 +85,7 @@ export const gemini = {
 };
 
 /** https://docs.tavily.com/documentation/api-reference/endpoint/search, and the reader in @tavily/core 0.7. */
-export const tavily = {
+const tavily = {
   use: { preset: 'tavily', secret: 'key' },
   secrets,
   handler: mock(
@@ -94,3 +94,5 @@ export const tavily = {
   ),
   output: 'Hello',
 };
+
+export const MODELS = { openai, anthropic, gemini, tavily };

@@ -54,12 +54,12 @@ export async function stageFor({ use, rules: own, secrets = {}, handler, server 
       if (code !== 0) throw new Error(stdout + stderr);
       return stdout.trimEnd();
     },
-    /** Runs a script that must fail with the broker's reason, and without trying the same request again. */
-    async refused(script, more) {
+    /** Runs a script that must fail with the broker's reason, and send no request more than `tries` times. */
+    async refused(script, more, tries = 1) {
       const { code, stdout, stderr, refusals } = await run(script, more);
       expect(stdout + stderr).toMatch(REFUSAL);
       const requests = refusals.map(({ method, host, path }) => `${method} ${host}${path}`);
-      expect([code === 0, requests]).toEqual([false, [...new Set(requests)]]);
+      expect([code === 0, requests.length]).toEqual([false, tries * new Set(requests).size]);
     },
   };
 }

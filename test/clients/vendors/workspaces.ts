@@ -7,7 +7,7 @@ const KEY = 'made-up-Zx81mQv7Lr0aTt5NcWb3HhYe';
 const secrets = { key: KEY };
 
 /** https://docs.slack.dev/apis/web-api: a token is a bearer or a field, and every error is a 200. */
-export const slack = {
+const slack = {
   use: { preset: 'slack@2', secret: 'key', channels: 'C1', post: true },
   secrets: { key: `xoxb-${KEY}` },
   handler: mock(
@@ -33,7 +33,7 @@ export const slack = {
 const list = (...results) => ({ object: 'list', results, has_more: false, next_cursor: null });
 
 /** https://developers.notion.com/reference, and the table of endpoints in @notionhq/client 5. */
-export const notion = {
+const notion = {
   use: { preset: 'notion@2', secret: 'key', write: true, comment: true },
   secrets,
   handler: mock(
@@ -64,7 +64,7 @@ const LINEAR = {
 };
 
 /** https://linear.app/developers/graphql: a personal key is the whole header. The documents are @linear/sdk's own. */
-export const linear = {
+const linear = {
   use: { preset: 'linear', secret: 'key', write: true, comment: true },
   secrets: { key: `lin_api_${KEY}` },
   handler: mock(
@@ -80,7 +80,7 @@ export const linear = {
 };
 
 /** https://docs.stripe.com/api: forms in, JSON out, and lists that go on after an id. */
-export const stripe = {
+const stripe = {
   use: { preset: 'stripe', secret: 'key', refundsUpTo: 500 },
   secrets: { key: `sk_test_${KEY}` },
   handler: mock(
@@ -137,13 +137,13 @@ const gmailHandler = mock(
 const gmail = { handler: gmailHandler, program: 'gmail', output: 'Hello r1 r2 r3' };
 const drafting = { preset: 'gmail@2', secret: 'key', draft: true };
 
-export const gmailAsUser = {
+const gmailAsUser = {
   ...gmail,
   use: { ...drafting, clientId: 'client', refreshToken: 'refresh' },
   secrets: { key: KEY, refresh: `1//${KEY}` },
 };
 
-export const gmailAsService = {
+const gmailAsService = {
   ...gmail,
   use: { ...drafting, subject: 'ann@example.test' },
   secrets: {
@@ -155,3 +155,5 @@ export const gmailAsService = {
     }),
   },
 };
+
+export const WORKSPACES = { slack, notion, linear, stripe, gmailAsUser, gmailAsService };
