@@ -24,13 +24,19 @@ export function parseSecretValue(secret: Secret): Secret {
   if (document === undefined && bytes > MAX_SECRET_BYTES) throw secretTooLarge();
   const value = document !== undefined && /[\r\n]/.test(given) ? document : given;
   // Headers cannot carry control characters, and the scrubber counts on their absence.
-  if (/\p{Cc}/u.test(value)) {
-    const fix = 'Give the key alone on one line, or a whole PEM file or JSON object.';
-    throw invalidInput('The secret holds a line break or another control character.', fix);
-  }
+  if (/\p{Cc}/u.test(value)) throw notOneLine(value);
   // Servers trim a header, and an echo of the trimmed value would get past the scrubber.
   if (value !== value.trim()) throw invalidInput('The secret starts or ends with a space.', 'Remove the space.');
   return new Secret(value);
+}
+
+function notOneLine(value: string): OutkeyError {
+  if (/^[ \t]*\{/m.test(value)) {
+    const fix = 'Give the whole JSON object, without comments, trailing commas or text around it.';
+    return invalidInput('The secret looks like JSON, but does not parse.', fix);
+  }
+  const fix = 'Give the key alone on one line, or a whole PEM file or JSON object.';
+  return invalidInput('The secret holds a line break or another control character.', fix);
 }
 
 export function checkSecretLength(value: Secret): void {

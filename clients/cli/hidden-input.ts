@@ -10,7 +10,7 @@ interface Wanted {
   readonly tooLarge: () => OutkeyError;
 }
 
-/** Reads one line without echo at a terminal, and otherwise all of stdin without its final newline. */
+/** Reads one line without echo at a terminal, and otherwise all of stdin without its final newlines, as a shell's $(…) does. */
 export function readHidden(wanted: Wanted): Promise<Secret> {
   return process.stdin.isTTY ? ask(wanted.prompt) : readPiped(wanted);
 }
@@ -22,7 +22,7 @@ async function readPiped({ maxBytes, tooLarge }: Wanted): Promise<Secret> {
     if (bytes.length > maxBytes + '\r\n'.length) throw tooLarge();
   }
   try {
-    return new Secret(new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r?\n$/, ''));
+    return new Secret(new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/(?<![\r\n])[\r\n]+$/, ''));
   } catch {
     throw new OutkeyError(
       'invalid_input',

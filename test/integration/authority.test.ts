@@ -133,21 +133,25 @@ test('commands that race on a new home all succeed', async () => {
   });
 });
 
-test.each(['hunter22', 'hunter22\n', '\ufeffhunter22\r\n'])('secret set reads %j as the bare value', async (stdin) => {
-  await home.run(['secret', 'set', 'key'], { stdin });
-  expect((await (await open()).secrets.open('default', 'key')).value.reveal()).toBe('hunter22');
-});
+test.each(['hunter22', 'hunter22\n', 'hunter22\n\n', '\ufeffhunter22\r\n'])(
+  'secret set reads %j as the bare value',
+  async (stdin) => {
+    await home.run(['secret', 'set', 'key'], { stdin });
+    expect((await (await open()).secrets.open('default', 'key')).value.reveal()).toBe('hunter22');
+  },
+);
 
 test.each([
   ['is empty', ['key'], '\n'],
   ['fewer than 8 characters', ['key'], 'hunter2'],
-  ['line break', ['key'], 'hunter2\n\n'],
+  ['line break', ['key'], 'hunter2\nhunter2\n'],
   ['ends with a space', ['key'], 'hunter2 \n'],
   ['longer than 8192', ['key'], 'hunter2'.repeat(100_000)],
   ['longer than 8192', ['key'], 'hunter2'.repeat(2000)],
   ['32768 for PEM and JSON', ['key'], JSON.stringify({ key: 'hunter2'.repeat(5000) })],
   ['a whole PEM file', ['key'], '-----BEGIN A-----\nAAAA\n-----END A-----\n-----BEGIN B-----\nhunter2\n'],
-  ['or JSON object', ['key'], '{\n"key": "hunter2",\n'],
+  ['looks like JSON, but does not parse', ['key'], '{\n"key": "hunter2",\n}\n'],
+  ['without comments', ['key'], '// mine\n{\n"key": "hunter2"\n}\n'],
   ['not UTF-8', ['key'], Buffer.from('hunter2\xff', 'latin1')],
   ['cannot be an argument', ['key', 'hunter2'], ''],
   ['the only options are', ['key', '--value=hunter2'], ''],
