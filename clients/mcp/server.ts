@@ -1,6 +1,5 @@
 // Serves a sandbox as MCP tools. No tool takes a policy, so the model cannot change it.
-import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
-import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import { type CallToolResult, McpServer } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { MAX_SANDBOXES, type Workspace } from './workspace.ts';
@@ -30,8 +29,8 @@ export function createMcpServer(workspace: Workspace): McpServer {
     run: (input: z.output<z.ZodObject<Shape>>, signal: AbortSignal) => Promise<string | object>,
   ): void {
     const inputSchema: z.ZodType = z.strictObject(shape);
-    server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, { signal }) =>
-      run(input as z.output<z.ZodObject<Shape>>, signal).then(toResult, toFailure),
+    server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, { mcpReq }) =>
+      run(input as z.output<z.ZodObject<Shape>>, mcpReq.signal).then(toResult, toFailure),
     );
   }
 

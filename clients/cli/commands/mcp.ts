@@ -20,19 +20,19 @@ async function serve(flags: CreateFlags): Promise<void> {
   if (typeof settings.policy === 'object') {
     (await import('../../../broker/policy/parse.ts')).parsePolicy(settings.policy.text, settings.policy.file ?? '');
   }
-  const [{ StdioServerTransport }, { createMcpServer }, { Workspace }, { Outkey }] = await Promise.all([
-    import('@modelcontextprotocol/sdk/server/stdio.js'),
+  const [{ serveStdio }, { createMcpServer }, { Workspace }, { Outkey }] = await Promise.all([
+    import('@modelcontextprotocol/server/stdio'),
     import('../../mcp/server.ts'),
     import('../../mcp/workspace.ts'),
     import('../../sdk/index.ts'),
   ]);
   const workspace = new Workspace(new Outkey(), settings);
-  const server = createMcpServer(workspace);
   const ended = new Promise((resolve) => {
     process.stdin.once('end', resolve);
     for (const signal of ENDING_SIGNALS) process.on(signal, resolve);
   });
-  await server.connect(new StdioServerTransport());
+  // The client's first message decides which version of the protocol is spoken.
+  const server = serveStdio(() => createMcpServer(workspace));
   await ended;
   await server.close();
   await workspace.close();
