@@ -9,7 +9,7 @@ FROM node:24-trixie-slim
 # hadolint ignore=DL3008
 RUN apt-get update \
   && apt-get install --yes --no-install-recommends \
-    bubblewrap ca-certificates debian-archive-keyring e2fsprogs erofs-utils golang-go iproute2 mmdebstrap mount \
+    bubblewrap ca-certificates e2fsprogs erofs-utils golang-go iproute2 mmdebstrap mount \
     nftables tini util-linux xz-utils zstd \
   && rm -rf /var/lib/apt/lists/*
 # hadolint ignore=DL3016

@@ -4,6 +4,7 @@ import { basename, join } from 'node:path';
 import { OutkeyError } from '../core/errors.ts';
 import { runProgram } from '../core/program.ts';
 import type { Build } from './debian.ts';
+import { findGo, LEAST_GO_MINOR } from './go.ts';
 import { AGENT_SOURCE, KERNEL_MODULES, type GuestImage } from './image.ts';
 
 type Entry = [path: string, mode: number, content?: Buffer];
@@ -34,12 +35,13 @@ async function compileAgent({ scratch, signal }: Build): Promise<Buffer> {
     GOCACHE: join(scratch, 'go'),
     GOPATH: join(scratch, 'gopath'),
   };
-  await runProgram('go', ['build', '-trimpath', '-buildvcs=false', '-ldflags=-s -w', '-o', binary], {
+  await runProgram(findGo() ?? 'go', ['build', '-trimpath', '-buildvcs=false', '-ldflags=-s -w', '-o', binary], {
     cwd: AGENT_SOURCE,
     inheritsEnv: true,
     env: { ...target, ...offline },
     signal,
-    fix: 'Put Go 1.19 or later on PATH.',
+    label: 'go',
+    fix: `Put Go 1.${LEAST_GO_MINOR} or later on PATH.`,
   });
   return readFile(binary);
 }

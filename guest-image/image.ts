@@ -29,6 +29,8 @@ const here = import.meta.dirname;
 const sources = existsSync(join(here, 'agent')) ? here : join(dirname(dirname(here)), 'guest-image');
 export const AGENT_SOURCE = join(sources, 'agent');
 export const ROOT_FILES = join(sources, 'files');
+/** The keys only verify what is fetched, so they are no input of the image. */
+export const DEBIAN_KEYS = join(sources, 'debian-keys.asc');
 
 export type Part = 'tools' | 'root' | 'boot';
 

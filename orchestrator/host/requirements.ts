@@ -1,26 +1,25 @@
 // What a host needs in order to build guests and to run them.
-import { existsSync } from 'node:fs';
 import { OutkeyError } from '../../core/errors.ts';
 import { findProgram } from '../../core/program.ts';
+import { findGo, goPackage } from '../../guest-image/go.ts';
 
-/** Each program or file, with the Debian and Ubuntu package that holds it. */
+/** Each program, with the Debian and Ubuntu package that holds it. */
 const NEEDS = {
   run: { bwrap: 'bubblewrap', ip: 'iproute2', nft: 'nftables', 'mkfs.ext4': 'e2fsprogs', unshare: 'util-linux' },
   build: {
     mmdebstrap: 'mmdebstrap',
-    '/usr/share/keyrings/debian-archive-keyring.gpg': 'debian-archive-keyring',
     'mkfs.erofs': 'erofs-utils',
     mount: 'mount',
-    go: 'golang-go',
     xz: 'xz-utils',
     zstd: 'zstd',
   },
 };
 
 export function missingPackages(purpose: keyof typeof NEEDS): string[] {
-  return Object.entries(NEEDS[purpose])
-    .filter(([name]) => !(name.startsWith('/') ? existsSync(name) : findProgram(name)))
+  const missing = Object.entries(NEEDS[purpose])
+    .filter(([name]) => !findProgram(name))
     .map(([, pkg]) => pkg);
+  return purpose === 'build' && !findGo() ? [...missing, goPackage()] : missing;
 }
 
 export function requirePlatform(): void {

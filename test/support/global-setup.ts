@@ -6,6 +6,7 @@ import { postgresPrograms } from './postgres.ts';
 const PROGRAMS = {
   curl: 'curl',
   git: 'git',
+  gpg: 'gpg',
   openssl: 'openssl',
   python3: 'python3',
   'mkfs.xfs': 'xfsprogs',

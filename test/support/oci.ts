@@ -6,6 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { pack } from 'tar-stream';
 import { findProgram, runProgram } from '../../core/program.ts';
+import { findGo } from '../../guest-image/go.ts';
 import { installPackages } from '../../orchestrator/host/packages.ts';
 
 const TYPE = 'application/vnd.oci.image';
@@ -20,7 +21,7 @@ export function installImageTools() {
 export async function compileProbe(folder) {
   const binary = join(folder, 'probe');
   const source = join(import.meta.dirname, 'probe.go');
-  await runProgram('go', ['build', '-ldflags=-s -w', '-o', binary, source], { env: { CGO_ENABLED: '0' } });
+  await runProgram(findGo(), ['build', '-ldflags=-s -w', '-o', binary, source], { env: { CGO_ENABLED: '0' } });
   return readFileSync(binary);
 }
 
