@@ -22,6 +22,6 @@ if (!existsSync(TSC)) {
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync(TSC, { stdio: ['ignore', 2, 2] });
-await bundleCli(bin.outkey);
+await bundleCli();
 chmodSync(bin.outkey, 0o755);
 buildConsole();

@@ -5,8 +5,8 @@ import { resolve } from 'node:path';
 /** A class must exist once, for the CLI and for the code that it loads later. The SDK's own never pass between them. */
 const hasClass = (path) => !path.includes('/dist/clients/') && /^export class /m.test(readFileSync(path, 'utf8'));
 
-export async function bundleCli(main) {
-  await bundle(main, { packages: ['commander'], isShared: hasClass });
+export async function bundleCli() {
+  await bundle('dist/clients/cli/start.js', { packages: ['commander'], isShared: hasClass });
   // Nothing but an error leaves this command.
   const isErrors = (path) => path.endsWith('/core/errors.js');
   await bundle('dist/clients/cli/policy-check.js', { packages: ['yaml', 'zod'], isShared: isErrors });
