@@ -1,10 +1,10 @@
 // What a node does for its fleet in the background. Two nodes that do the same job at once only waste the effort.
 import { repeat } from '../../core/repeat.ts';
-import { describeRuntime } from '../snapshots/files.ts';
 import type { Needs } from '../sandbox/deps.ts';
 import type { RecoveryDeps } from '../sandbox/recovery.ts';
 import type { Fleet } from './fleet.ts';
 import { rescueLeftDisks } from './left-disks.ts';
+import { runsKind } from './placement.ts';
 import { objectOf } from './shared/snapshots.ts';
 import { reconcileWithStore, takeOver } from './takeover.ts';
 
@@ -39,7 +39,7 @@ async function takeOverLost(deps: RecoveryDeps, fleet: Fleet): Promise<boolean> 
   if (!fleet.lease.mayJudgeOthers) return false;
   fleet.peers.hangUpOn(lost);
   let hasMore = false;
-  for (const from of capacity.isDraining ? [] : lost.filter(({ vmm }) => vmm === describeRuntime(runtime))) {
+  for (const from of capacity.isDraining ? [] : lost.filter((node) => runsKind(node, runtime))) {
     const records = await fleet.nodes.movable(from.id, RESCUES_AT_ONCE);
     for (const each of await Promise.allSettled(records.map((record) => takeOver(deps, fleet, record, from)))) {
       if (each.status === 'fulfilled') hasMore ||= each.value;

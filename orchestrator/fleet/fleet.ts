@@ -19,7 +19,7 @@ import type { SnapshotStore } from '../sandbox/snapshots.ts';
 import { NodeStore } from '../store/nodes.ts';
 import { Store } from '../store/store.ts';
 import type { Runtime } from '../runtime/runtime.ts';
-import { describeRuntime } from '../snapshots/files.ts';
+import { labelOf } from '../snapshots/runtime-kind.ts';
 import { Calls } from './calls.ts';
 import { Lease } from './lease.ts';
 import { Peers } from './peers/peers.ts';
@@ -77,7 +77,14 @@ export async function openFleet(config: FleetConfig, deps: Deps): Promise<Fleet>
   const renewals = new NodeStore(line);
   const lease = new Lease(config, log, (leaseMs, options) =>
     renewals.renew(
-      { ...self, vmm: describeRuntime(runtime), ...capacity.free, isDraining: Number(capacity.isDraining) },
+      {
+        ...self,
+        vmm: labelOf(runtime),
+        snapshotFormat: runtime.snapshotFormat ?? '',
+        hostKernel: runtime.hostKernel ?? '',
+        ...capacity.free,
+        isDraining: Number(capacity.isDraining),
+      },
       leaseMs,
       options,
     ),

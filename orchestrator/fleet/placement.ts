@@ -2,7 +2,7 @@
 import type { Actor } from '../../core/actor.ts';
 import { codeOf } from '../../core/errors.ts';
 import { scaledTimeout } from '../../core/time-scale.ts';
-import { describeRuntime, type RuntimeKind } from '../snapshots/files.ts';
+import { detailsAgree, isSameKind, labelOf, type RuntimeKind } from '../snapshots/runtime-kind.ts';
 import { type Author, SYSTEM } from '../sandbox/audit.ts';
 import { inBackground } from '../sandbox/background.ts';
 import type { Needs } from '../sandbox/deps.ts';
@@ -27,11 +27,15 @@ export interface Booking {
   readonly over: Promise<unknown>;
 }
 
+export function runsKind(node: Node, kind: RuntimeKind): boolean {
+  return node.vmm === labelOf(kind) && detailsAgree(node, kind);
+}
+
 /** Gives the other nodes that could take a sandbox, the one with most free memory first. */
 export async function candidates(fleet: Fleet, { savedBy }: Pick<Need, 'savedBy'>): Promise<Node[]> {
   return (await fleet.nodes.list())
     .filter(({ id, isLive, occupant, isDraining }) => id !== fleet.id && isLive && occupant !== null && !isDraining)
-    .filter((node) => !savedBy || node.vmm === describeRuntime(savedBy))
+    .filter((node) => !savedBy || runsKind(node, savedBy))
     .sort((a, b) => b.freeMemory - a.freeMemory);
 }
 
@@ -53,9 +57,14 @@ export async function findCapacity(fleet: Fleet, need: Need, booking?: Booking):
   return undefined;
 }
 
-export async function needOf({ templates }: Needs<'templates'>, template: string): Promise<Need> {
-  const { resources, runtime: savedBy } = await templates.describe(template);
-  return { memoryMiB: resources.memoryMiB, savedBy };
+export async function needOf({ templates, vms }: Needs<'templates' | 'vms'>, template: string): Promise<Need> {
+  const { resources, runtime } = await templates.describe(template);
+  return { memoryMiB: resources.memoryMiB, savedBy: likelySaver(runtime, vms.runtime) };
+}
+
+/** An older template states no details, but the snapshots that this node takes of its guests state this node's. */
+function likelySaver(ofTemplate: RuntimeKind, ofThisNode: RuntimeKind): RuntimeKind {
+  return isSameKind(ofTemplate, ofThisNode) ? ofThisNode : ofTemplate;
 }
 
 /** Pauses a sandbox, and gives it to another node once the bucket has all of it. The caller holds its lock. */
@@ -96,7 +105,7 @@ export async function place(
   const { resources, runtime: savedBy } = await deps.templates.describe(sandbox.record.template);
   if (sandbox.hasMoved) return undefined;
   try {
-    if (describeRuntime(savedBy) === describeRuntime(runtime)) {
+    if (isSameKind(savedBy, runtime)) {
       capacity.reserve([sandbox.id], resources);
       void over.then(() => releaseUnused(deps, sandbox));
       return undefined;
@@ -104,7 +113,11 @@ export async function place(
   } catch (error) {
     if (codeOf(error) !== 'at_capacity') throw error;
   }
-  const node = await findCapacity(fleet, { ...resources, savedBy }, { sandbox: sandbox.id, over });
+  const node = await findCapacity(
+    fleet,
+    { ...resources, savedBy: likelySaver(savedBy, runtime) },
+    { sandbox: sandbox.id, over },
+  );
   if (!node) return undefined;
   return fleet.calls.between(sandbox, 0, async () => {
     if (sandbox.hasMoved) return undefined;

@@ -11,7 +11,7 @@ import { requireFitHome } from './firecracker/file-system.ts';
 import { Qemu } from './qemu/driver.ts';
 import type { Vmm } from './microvm/vmm.ts';
 import type { Drafts } from '../host/drafts.ts';
-import type { RuntimeKind } from '../snapshots/files.ts';
+import type { RuntimeKind } from '../snapshots/runtime-kind.ts';
 import { Machines } from './microvm/machines.ts';
 import { MemoryPrefetch } from './microvm/memory-prefetch.ts';
 import { MicroVmRuntime } from './microvm/runtime.ts';
@@ -48,14 +48,14 @@ export async function openVmm(
   earlier: readonly RuntimeKind[] = [],
 ): Promise<Vmm> {
   const name = chooseVmm(setting);
-  const version = earlier.findLast((each) => each.name === name)?.version;
+  const assumed = earlier.findLast((each) => each.name === name);
   if (name === 'firecracker') await requireFitHome(home.root);
   const vmm =
     name === 'qemu'
-      ? new Qemu(image.parts.tools, version)
-      : new Firecracker(async () => requireFirecracker(home.cache), version);
+      ? new Qemu(image.parts.tools, assumed?.version)
+      : new Firecracker(async () => requireFirecracker(home.cache), assumed);
   await vmm.locate().catch((error: unknown) => {
-    if (codeOf(error) !== 'not_set_up' || version === undefined) throw error;
+    if (codeOf(error) !== 'not_set_up' || !assumed) throw error;
   });
   return vmm;
 }

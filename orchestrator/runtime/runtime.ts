@@ -3,7 +3,8 @@
 import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { Duplex } from 'node:stream';
-import type { Capture, RuntimeKind, SnapshotBase, Unpacked } from '../snapshots/files.ts';
+import type { Capture, SnapshotBase, Unpacked } from '../snapshots/files.ts';
+import type { RuntimeKind } from '../snapshots/runtime-kind.ts';
 import type { BuiltIn } from '../../guest-image/roots.ts';
 
 /** The size of a guest. A snapshot restores only at the size at which it was taken. */

@@ -1,16 +1,6 @@
 // The named files that a snapshot holds. Their content is the runtime's own, and nothing here reads it.
 import type { Extent } from '../host/extents.ts';
-
-/** Memory restores only under a runtime with the same name, version and CPU. */
-export interface RuntimeKind {
-  readonly name: string;
-  readonly version: string;
-  readonly cpu: string;
-}
-
-export function describeRuntime({ name, version, cpu }: RuntimeKind): string {
-  return `${name} ${version} (CPU: ${cpu})`;
-}
+import type { RuntimeKind } from './runtime-kind.ts';
 
 /** These two files hold a guest's processes. */
 export interface RunningState {
@@ -34,6 +24,8 @@ export interface CapturedState extends RunningState {
   /** If it is given, the memory differs from the parent snapshot's only here. */
   sinceParent?: readonly Extent[] | undefined;
   baseMemory: string | undefined;
+  /** An adopted guest may run under an earlier version than the daemon's own, which is the default. */
+  savedBy?: RuntimeKind;
 }
 
 /** A guest at one instant, in plain files that nothing is changing. */

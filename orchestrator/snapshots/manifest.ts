@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { OutkeyError } from '../../core/errors.ts';
+import { runtimeKindSchema } from './runtime-kind.ts';
 
 export const MANIFEST_FILE = 'manifest.json';
 const FORMAT_VERSION = 1;
@@ -29,7 +30,7 @@ const manifestSchema = z.object({
   templateBoot: z.string(),
   /** This identifies the guest's kernel and root file system. */
   image: z.string(),
-  vmm: z.object({ name: z.string(), version: z.string(), cpu: z.string() }),
+  vmm: runtimeKindSchema,
   /** This is the base of the memory's blocks, or null if only the disk was saved. The disk's base is zeros. */
   memoryBase: z.enum(['template', 'zeros']).nullable(),
   /** The snapshot's own layer comes first, then the earlier layers whose blocks it uses. */

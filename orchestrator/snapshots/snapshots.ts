@@ -7,9 +7,10 @@ import { removeFolder } from '../host/durable.ts';
 import type { SnapshotRecord } from '../store/schema.ts';
 import type { SnapshotId } from '../store/store.ts';
 import type { BlockMap } from './block-map.ts';
-import { describeRuntime, type RuntimeKind, type SnapshotBase, type Unpacked } from './files.ts';
+import type { SnapshotBase, Unpacked } from './files.ts';
 import { CorruptSnapshot } from './manifest.ts';
 import { type SnapshotDir, SnapshotReader } from './reader.ts';
+import { describeRuntime, isSameKind, kindOf, type RuntimeKind } from './runtime-kind.ts';
 import { type TakeCapture, writeSnapshot } from './writer.ts';
 
 /** Has a snapshot's folders on this node for as long as `use` runs. On one machine they always are. */
@@ -46,14 +47,13 @@ export class Snapshots {
     take: TakeCapture,
     id = newId('sn'),
   ): Promise<SnapshotRecord> {
-    const { name, version, cpu } = this.#runtime;
     const provenance = {
       id,
       parent,
       template: origin.id,
       templateBoot: await origin.base.digest(),
       image: origin.image,
-      vmm: { name, version, cpu },
+      vmm: kindOf(this.#runtime),
     };
     const { tenant, createdAt, layers } = await writeSnapshot(this.#dirOf(origin.tenant), take, provenance);
     stepDone('snapshot.save');
@@ -86,7 +86,8 @@ export class Snapshots {
     const state = { devices: join(into, 'devices'), memory: join(into, 'memory') };
     await this.#refusing('memory_unusable', id, async () => {
       const [then, now] = [vmm, this.#runtime].map(describeRuntime);
-      if (then !== now) throw new CorruptSnapshot(`it was taken by ${then}, and this host runs ${now}`);
+      if (!isSameKind(vmm, this.#runtime))
+        throw new CorruptSnapshot(`it was taken by ${then}, and this host runs ${now}`);
       if (reader.manifest.template !== template)
         throw new CorruptSnapshot(`it needs the template ${reader.manifest.template}, which was lost`);
       await writeFile(state.devices, await reader.read('devices'));

@@ -97,6 +97,7 @@ async function write(
       tenant: dir.tenant,
       createdAt: new Date().toISOString(),
       ...provenance,
+      vmm: running?.savedBy ?? provenance.vmm,
       memoryBase: running ? (knownBase ?? 'zeros') : null,
       layers: [own, ...kept],
     };

@@ -128,4 +128,8 @@ export const MIGRATIONS: Migration[] = [
     `alter table sandboxes add column repository text`,
   ),
   statements(`alter table ports add column protocol text not null default 'http'`),
+  statements(
+    `alter table nodes add column snapshot_format text not null default ''`,
+    `alter table nodes add column host_kernel text not null default ''`,
+  ),
 ];

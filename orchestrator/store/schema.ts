@@ -113,6 +113,9 @@ export interface NodeRecord {
   address: string;
   /** Memory restores only on a node with the same value here. */
   vmm: string;
+  /** These two must be the same as well, unless they are empty. */
+  snapshotFormat: string;
+  hostKernel: string;
   isolation: 'hardware' | 'emulation';
   /**
    * This tells the daemon that holds the lease from one in a copy of its data directory. It is null after a clean stop.

@@ -57,7 +57,9 @@ export function captureTemplate(
   { machine, from, name }: { machine: Machine; from: Template; name: string },
   directory: string,
 ): Promise<void> {
-  return writeTemplate(directory, { ...from, name }, (template) => saveGuest(runtime, machine, from, template));
+  return writeTemplate(directory, { ...from, name, runtime }, (template) =>
+    saveGuest(runtime, machine, from, template),
+  );
 }
 
 async function saveGuest(runtime: Runtime, machine: Machine, from: Template, to: Template): Promise<void> {

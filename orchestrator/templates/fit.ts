@@ -1,12 +1,12 @@
 // A built template's memory restores only at its own size, and under the runtime that saved it.
 import { OutkeyError } from '../../core/errors.ts';
 import type { Resources } from '../runtime/runtime.ts';
-import { describeRuntime, type RuntimeKind } from '../snapshots/files.ts';
+import { describeRuntime, isSameKind, type RuntimeKind } from '../snapshots/runtime-kind.ts';
 import type { TemplateManifest } from './template.ts';
 
 export function requireUsable(template: TemplateManifest, resources: Resources, runtime: RuntimeKind): void {
-  const [then, now] = [template.runtime, runtime].map(describeRuntime);
-  if (then !== now) {
+  if (!isSameKind(template.runtime, runtime)) {
+    const [then, now] = [template.runtime, runtime].map(describeRuntime);
     throw new OutkeyError(
       'conflict',
       `The template "${template.name}" was built under ${then}, and this host runs ${now}.`,

@@ -5,7 +5,7 @@ import { z } from 'zod';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import type { Resources, TemplateFiles } from '../runtime/runtime.ts';
-import type { RuntimeKind } from '../snapshots/files.ts';
+import { kindOf, type RuntimeKind, runtimeKindSchema } from '../snapshots/runtime-kind.ts';
 
 export const MANIFEST_FILE = 'template.json';
 /** In a fleet, this file names the object in the bucket that its folder is a copy of. */
@@ -20,7 +20,7 @@ const storedSchema = z.object({
   name: z.string().optional(),
   image: z.string(),
   shape: z.object({ cpus: z.int(), memoryMiB: z.int(), diskMiB: z.int() }),
-  vmm: z.object({ name: z.string(), version: z.string(), cpu: z.string() }),
+  vmm: runtimeKindSchema,
 });
 
 export interface TemplateManifest {
@@ -52,8 +52,7 @@ export function storedFormOf({
   runtime,
 }: TemplateManifest): z.input<typeof storedSchema> {
   const { cpus, memoryMiB, diskMiB } = resources;
-  const vmm = { name: runtime.name, version: runtime.version, cpu: runtime.cpu };
-  return { version: 1, tenant, trustedRoot, name, image, shape: { cpus, memoryMiB, diskMiB }, vmm };
+  return { version: 1, tenant, trustedRoot, name, image, shape: { cpus, memoryMiB, diskMiB }, vmm: kindOf(runtime) };
 }
 
 /** Hears how a build goes, and can cancel it. */

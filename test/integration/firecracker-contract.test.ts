@@ -100,6 +100,16 @@ test('every request is one that the specification allows', async ({ skip }) => {
   expect(wrong.map((request) => faultsOf(request, specification).length)).toEqual([1, 1, 1, 1]);
 });
 
+test('a guest that is adopted after Firecracker was replaced is saved as by the one that runs it', async () => {
+  const { folder, machines, hardware, disk } = await openDriver();
+  const { id } = await machines.launch(hardware, { disk });
+  Object.assign(machines.vmm, { version: '1.17', snapshotFormat: '11.0.0' });
+  const adopted = new Machine(await machines.adopt(id, async () => hardware));
+  const { running } = await adopted.captureFrozen(fs.mkdtempSync(join(folder, 'capture-')));
+  expect(running.savedBy).toMatchObject({ version: '1.16', snapshotFormat: '10.0.0' });
+  await adopted.destroy();
+});
+
 test('a boot starts last, a load comes first and alone, and both track dirty pages', async () => {
   const requests = await recordRequests();
   expect(requests.map(({ method, path }) => `${method} ${path}`)).toEqual([

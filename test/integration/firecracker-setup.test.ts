@@ -4,14 +4,16 @@ import { hash } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { createServer } from 'node:http';
-import { tmpdir } from 'node:os';
+import { release as kernelRelease, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { probeKvm } from '../../orchestrator/host/kvm.ts';
 import { chooseVmm, requireFirecracker } from '../../orchestrator/runtime/choose.ts';
 import { checkBinaries } from '../../orchestrator/runtime/firecracker/binaries.ts';
+import { Firecracker } from '../../orchestrator/runtime/firecracker/driver.ts';
 import { requireFitHome } from '../../orchestrator/runtime/firecracker/file-system.ts';
 import { installFirecracker } from '../../orchestrator/runtime/firecracker/install.ts';
+import { isSameKind, kindOf, labelOf } from '../../orchestrator/snapshots/runtime-kind.ts';
 import { writeFakeFirecracker } from '../support/fake-firecracker.ts';
 
 // A Firecracker that the host happens to have must not be found.
@@ -74,6 +76,7 @@ test.for([
   ['2.0.0', {}, /Firecracker 2\.0\.0/],
   ['1.16.1', { jailerVersion: '1.16.0' }, /its jailer is 1\.16\.0/],
   ['unknown', {}, /does not say/],
+  ['1.16.1', { snapshotFormat: 'unknown' }, /does not say which snapshot format/],
 ])('Firecracker %s with %j is refused in one line', async ([version, options, cause]) => {
   const error = await checkBinaries(writeFakeFirecracker(root, version, options)).catch((thrown) => thrown);
   expect(error).toMatchObject({
@@ -81,6 +84,23 @@ test.for([
     fix: expect.stringContaining('OUTKEY_FIRECRACKER'),
   });
   expect(error.message).not.toContain('\n');
+});
+
+test("a Firecracker's kind follows its snapshot format and the host's kernel, under the label that older nodes know", async () => {
+  async function kindFor(version, snapshotFormat) {
+    const driver = new Firecracker(() => checkBinaries(writeFakeFirecracker(root, version, { snapshotFormat })));
+    await driver.locate();
+    return kindOf(driver);
+  }
+  const pinned = await kindFor('1.16.1', '10.0.0');
+  expect(kernelRelease()).toMatch(new RegExp(`^${pinned.hostKernel}\\D`));
+  expect(pinned.hostKernel).toMatch(/^\d+\.\d+$/);
+  expect(labelOf(pinned)).toBe(`firecracker 1.16 (CPU: ${pinned.cpu})`);
+  expect(isSameKind(pinned, await kindFor('1.16.0', '10.0.0'))).toBe(true);
+  expect(isSameKind(pinned, await kindFor('1.16.2', '11.0.0'))).toBe(false);
+  expect(isSameKind(pinned, { name: 'firecracker', version: '1.16', cpu: pinned.cpu })).toBe(true);
+  // Guests are adopted and saved even while the program is missing.
+  expect(kindOf(new Firecracker(() => Promise.reject(new Error('missing')), pinned))).toEqual(pinned);
 });
 
 test.for([

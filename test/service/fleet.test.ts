@@ -1,7 +1,7 @@
 // Routing and placement between two daemons in this process, on real PostgreSQL and S3 servers.
 import assert from 'node:assert/strict';
 import { copyFileSync } from 'node:fs';
-import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { freePorts } from '../support/conda.ts';
 import { eventually } from '../support/eventually.ts';
 import { startPostgres } from '../support/postgres.ts';
@@ -111,6 +111,25 @@ test('a drain moves running sandboxes with their memory, and new ones go elsewhe
   await a.create();
   expect([await nodesOf(), a.remains().guests]).toEqual([['b', 'b'], []]);
   expect(await a.notes(id)).toEqual(['drained', 'drained']);
+});
+
+test('a sandbox does not move to a node with another kernel, but does to one that does not state its own', async () => {
+  const runOn = (node, details) => node.restart(() => (node.host.details = details));
+  onTestFinished(() => runOn(a, {}));
+  // Its template states no kernel, as an older release's do.
+  const id = await noted(a, 'old');
+  await Promise.all([runOn(a, { hostKernel: '6.1' }), runOn(b, { hostKernel: '5.10' })]);
+  await noted(a, 'new');
+  const drain = async () => {
+    for await (const _ of a.api.lines('POST', '/v1/nodes/a/drain', { json: {} }));
+    return nodesOf();
+  };
+  expect(await drain()).toEqual(['a', 'a']);
+  expect((await a.api.call('GET', '/v1/nodes')).nodes[1].vmm).toBe('fake 1 (CPU: none) on Linux 5.10');
+
+  await runOn(b, {});
+  expect(await drain()).toEqual(['b', 'b']);
+  expect(await a.notes(id)).toEqual(['old', 'old']);
 });
 
 test("a lost node's sandbox comes back on another from its last snapshot, and the first ends its copy", async () => {

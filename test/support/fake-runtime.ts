@@ -12,6 +12,7 @@ import { MIB } from '../../core/units.ts';
 import type { RuntimeSetting } from '../../orchestrator/runtime/open.ts';
 import type { Instance, Resources, Runtime } from '../../orchestrator/runtime/runtime.ts';
 import { BLOCK_BYTES } from '../../orchestrator/snapshots/block-map.ts';
+import type { RuntimeDetails } from '../../orchestrator/snapshots/runtime-kind.ts';
 import { FakeGuest } from './fake-agent.ts';
 
 const HEADER_BYTES = 8;
@@ -37,6 +38,7 @@ const sizeOf = (path: string): number => fs.readFileSync(path).readUInt32BE(4) *
 export class FakeHost {
   readonly guests = new Map<string, Guest>();
   version = '1';
+  details: RuntimeDetails = {};
   /** While one of these is set, the step of that name throws it. */
   readonly failures: { launch?: Error; capture?: Error; adopt?: Error } = {};
 
@@ -82,6 +84,7 @@ class FakeRuntime implements Runtime {
 
   constructor(host: FakeHost, setting: RuntimeSetting) {
     this.version = host.version;
+    Object.assign(this, host.details);
     this.#host = host;
     this.#setting = setting;
   }

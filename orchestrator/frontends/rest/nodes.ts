@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { OutkeyError } from '../../../core/errors.ts';
 import { NODE_NAME } from '../../../core/fleet-config.ts';
 import type { FleetNodes } from '../../fleet/nodes.ts';
+import { describeDetails } from '../../snapshots/runtime-kind.ts';
 import { type Api, streamLines } from '../http/api.ts';
 import type { RequestRouter } from '../http/routing.ts';
 
@@ -40,7 +41,11 @@ export function nodeRoutes(api: Api, fleet: FleetRoutes | undefined): void {
       schema: { response: { 200: z.object({ nodes: z.array(nodeView) }) } },
     },
     async () => ({
-      nodes: (await theFleet().nodes.list()).map((node) => ({ ...node, freeMemoryMiB: node.freeMemory })),
+      nodes: (await theFleet().nodes.list()).map((node) => ({
+        ...node,
+        vmm: node.vmm + describeDetails(node),
+        freeMemoryMiB: node.freeMemory,
+      })),
     }),
   );
 

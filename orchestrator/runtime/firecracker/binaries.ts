@@ -15,6 +15,7 @@ export interface Binaries {
   firecracker: string;
   jailer: string;
   version: string;
+  snapshotFormat: string;
 }
 
 /** `outkey setup` puts Firecracker here, so that a host's upgrade strands no snapshot. */
@@ -38,8 +39,9 @@ export async function checkBinaries(path: string): Promise<Binaries> {
     throw unfit(`${path} is Firecracker ${version}, and Outkey needs ${OLDEST_VERSION} or a later 1.x.`);
   }
   if (version !== jailerVersion) throw unfit(`${path} is Firecracker ${version}, but its jailer is ${jailerVersion}.`);
+  const snapshotFormat = await snapshotFormatOf(path);
   // Links are resolved now, so that a later set-up does not change what a running daemon starts.
-  return { firecracker: await realpath(path), jailer: await realpath(jailer), version };
+  return { firecracker: await realpath(path), jailer: await realpath(jailer), version, snapshotFormat };
 }
 
 function isAtLeast(version: string, wanted: string): boolean {
@@ -51,6 +53,13 @@ async function versionOf(path: string, name: string): Promise<string> {
   const version = banner.toString().match(new RegExp(`^${name} v(\\d+\\.\\d+\\.\\d+)`, 'm'))?.[1];
   if (!version) throw unfit(`${path} does not say that it is ${name}.`);
   return version;
+}
+
+async function snapshotFormatOf(path: string): Promise<string> {
+  const output = await runProgram(path, ['--snapshot-version'], { fix: GET_ANOTHER });
+  const format = output.toString().match(/^v(\d+\.\d+\.\d+)$/m)?.[1];
+  if (!format) throw unfit(`${path} does not say which snapshot format it has.`);
+  return format;
 }
 
 function unfit(message: string): OutkeyError {

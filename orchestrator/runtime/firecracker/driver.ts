@@ -2,8 +2,10 @@ import { hash } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
+import { release } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
 import { createOutput, failedToStart } from '../microvm/shared.ts';
 import type { BootSource, OpenFiles, Vm, Vmm, VmSpec, VmState } from '../microvm/vmm.ts';
 import { FirecrackerApi, type ApiRequest } from './api.ts';
@@ -26,14 +28,19 @@ export class Firecracker implements Vmm {
   readonly isolation = 'hardware';
   readonly stallsOnFullDisk = false;
   readonly cpu = describeCpu();
+  /** A snapshot holds KVM's own state, whose meaning can differ between kernels. */
+  readonly hostKernel = majorAndMinor(release());
   version: string;
+  /** Even a patch release can change this. */
+  snapshotFormat: string | undefined;
   readonly #find: () => Promise<Binaries>;
   #binaries: Binaries | undefined;
 
-  /** `version` is assumed until `find` has succeeded. */
-  constructor(find: () => Promise<Binaries>, version = 'unknown') {
+  /** The version and the format are those of `assumed` until `find` has succeeded. */
+  constructor(find: () => Promise<Binaries>, assumed?: RuntimeKind) {
     this.#find = find;
-    this.version = version;
+    this.version = assumed?.version ?? 'unknown';
+    this.snapshotFormat = assumed?.snapshotFormat;
   }
 
   async locate(): Promise<void> {
@@ -68,8 +75,8 @@ export class Firecracker implements Vmm {
   async #located(): Promise<Binaries> {
     if (this.#binaries && existsSync(this.#binaries.firecracker)) return this.#binaries;
     const binaries = await this.#find();
-    // Patch releases keep the snapshot format.
-    this.version = binaries.version.split('.', 2).join('.');
+    this.version = majorAndMinor(binaries.version);
+    this.snapshotFormat = binaries.snapshotFormat;
     return (this.#binaries = binaries);
   }
 
@@ -97,6 +104,10 @@ export class Firecracker implements Vmm {
       throw failedToStart('Firecracker', reason.replace(/\s+/g, ' ').trim(), cause);
     }
   }
+}
+
+function majorAndMinor(version: string): string {
+  return version.match(/^\d+\.\d+/)?.[0] ?? version;
 }
 
 /** The socket's file appears a moment before it takes connections. */

@@ -5,6 +5,7 @@ import { type Extent, union } from '../../host/extents.ts';
 import { LINK } from '../../host/link.ts';
 import { cloneFile, copyWithin, createSparseFile } from '../../host/sparse.ts';
 import type { Capture, CapturedState } from '../../snapshots/files.ts';
+import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
 import type { CaptureOrder, Instance, Resources } from '../runtime.ts';
 import { fileInUse } from './custody.ts';
 import type { OpenFiles, Vm, VmSpec } from './vmm.ts';
@@ -16,6 +17,8 @@ const BLOCK_BYTES = 512;
 
 /** What a microVM needs of the host that it runs on. */
 interface Host {
+  /** The guest was started under this. */
+  kind: RuntimeKind;
   openFiles: OpenFiles;
   /** Ends every process in its control groups. */
   killAll(): Promise<void>;
@@ -121,7 +124,7 @@ export class MicroVm implements Instance {
     const base = fileInUse(join(this.spec.directory, BASE_MEMORY), this.#host.openFiles.memory);
     const baseMemory = statSync(base, { throwIfNoEntry: false })?.blocks ? base : undefined;
     const { recent, ...saved } = await this.vm.capture(devices, { outlastsThaw });
-    return { ...saved, devices, baseMemory, sinceParent: isIncremental ? recent : undefined };
+    return { ...saved, devices, baseMemory, savedBy: this.#host.kind, sinceParent: isIncremental ? recent : undefined };
   }
 
   /** This leads to the guest's disk even if its file in the data directory has been moved or replaced. */

@@ -15,6 +15,7 @@ import { NetworkNamespace } from '../../host/namespace.ts';
 import { cloneFile } from '../../host/sparse.ts';
 import type { Vm, Vmm, VmSpec, VmState } from './vmm.ts';
 import { Custody, DISK_FILE } from './custody.ts';
+import { kindOf, type RuntimeKind, runtimeKindSchema } from '../../snapshots/runtime-kind.ts';
 import type { Gone, Resources } from '../runtime.ts';
 import { BASE_MEMORY, MicroVm } from './instance.ts';
 
@@ -34,7 +35,13 @@ const KERNEL_ARGUMENTS = [
 
 /** What a later daemon needs in order to adopt a machine. */
 const NOTE_FILE = 'machine.json';
-const noteSchema = z.object({ version: z.literal(1), vmm: z.string(), pid: z.int(), uid: z.int() });
+const noteSchema = z.object({
+  version: z.literal(1),
+  vmm: z.string(),
+  pid: z.int(),
+  uid: z.int(),
+  kind: runtimeKindSchema.optional(),
+});
 
 /** What a guest runs on. */
 export interface Hardware {
@@ -94,9 +101,13 @@ export class Machines {
         ? this.vmm.restore(spec, from.state)
         : this.vmm.boot(spec, { ...hardware, arguments: KERNEL_ARGUMENTS }));
       stepDone('machine.start');
-      await writeFile(join(directory, NOTE_FILE), JSON.stringify({ version: 1, vmm: this.vmm.name, pid: vm.pid, uid }));
+      const kind = kindOf(this.vmm);
+      await writeFile(
+        join(directory, NOTE_FILE),
+        JSON.stringify({ version: 1, vmm: kind.name, pid: vm.pid, uid, kind }),
+      );
       await flushed;
-      return this.#instanceOf(spec, vm);
+      return this.#instanceOf(spec, vm, kind);
     } catch (error) {
       await Promise.allSettled([...steps, flushed, network.then((namespace) => namespace.close())]);
       await this.#cgroups.killAll(id);
@@ -110,7 +121,8 @@ export class Machines {
     if (await this.isForeign(id)) return 'its VM belongs to another copy of this data directory';
     const members = await this.#cgroups.members(id);
     if (members.length === 0) return 'its VMM was found dead';
-    const { pid, uid } = await this.#readNote(id);
+    // An older note does not say which program runs the guest, so its snapshots claim no format.
+    const { pid, uid, kind = { ...kindOf(this.vmm), snapshotFormat: undefined } } = await this.#readNote(id);
     if (!members.includes(pid)) throw new Error(`its control group does not hold process ${pid}`);
     await this.#custody.claim(id).catch(() => {});
     const known = await hardware();
@@ -119,7 +131,7 @@ export class Machines {
       spec.namespace.close();
       throw error;
     });
-    if (vm) return this.#instanceOf(spec, vm);
+    if (vm) return this.#instanceOf(spec, vm, kind);
     spec.namespace.close();
     return 'its guest was found shut down';
   }
@@ -158,10 +170,10 @@ export class Machines {
     await this.#removeRemains(id);
   }
 
-  #instanceOf(spec: VmSpec, vm: Vm): MicroVm {
+  #instanceOf(spec: VmSpec, vm: Vm, kind: RuntimeKind): MicroVm {
     const { id } = spec;
     const host = { killAll: () => this.#cgroups.killAll(id), cleanUp: () => this.#removeRemains(id) };
-    return new MicroVm(spec, vm, { ...host, openFiles: this.vmm.openFiles(vm.pid) });
+    return new MicroVm(spec, vm, { ...host, kind, openFiles: this.vmm.openFiles(vm.pid) });
   }
 
   async #readNote(id: string): Promise<z.infer<typeof noteSchema>> {

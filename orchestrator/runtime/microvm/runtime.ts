@@ -43,6 +43,14 @@ export class MicroVmRuntime implements Runtime {
     return this.machines.vmm.cpu;
   }
 
+  get snapshotFormat(): string | undefined {
+    return this.machines.vmm.snapshotFormat;
+  }
+
+  get hostKernel(): string | undefined {
+    return this.machines.vmm.hostKernel;
+  }
+
   locate(): Promise<void> {
     return this.machines.vmm.locate();
   }

@@ -2,6 +2,7 @@
 import type { Extent } from '../../host/extents.ts';
 import type { NetworkNamespace } from '../../host/namespace.ts';
 import type { CapturedState } from '../../snapshots/files.ts';
+import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
 import type { Resources } from '../runtime.ts';
 
 export interface VmSpec {
@@ -35,15 +36,12 @@ export interface VmState {
   memory: string;
 }
 
-export interface Vmm {
+export interface Vmm extends RuntimeKind {
   readonly name: 'firecracker' | 'qemu';
   /** Whether the CPU keeps the guest apart from the host, or only software does. */
   readonly isolation: 'hardware' | 'emulation';
   /** Whether a guest's write waits when the host's disk is full. Otherwise it fails, which damages the guest's files. */
   readonly stallsOnFullDisk: boolean;
-  /** A state restores only under a driver with the same name, version and CPU. */
-  readonly version: string;
-  readonly cpu: string;
   /** Finds the VMM's program, and so its `version`. Only starting a guest needs that. It throws `not_set_up`. */
   locate(): Promise<void>;
   /** Starts a guest from its kernel. */

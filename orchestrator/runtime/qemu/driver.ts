@@ -48,7 +48,7 @@ export class Qemu implements Vmm {
     }
     if (this.#isLocated) return;
     const banner = await runProgram('chroot', [this.#tools, BINARY, '--version']);
-    // Point releases keep the migration format.
+    // Point releases keep the migration format, and an emulated guest's state holds nothing of the host's kernel.
     this.version = banner.toString().match(/version (\d+\.\d+)/)?.[1] ?? 'unknown';
     this.#isLocated = true;
   }
