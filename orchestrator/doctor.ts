@@ -7,9 +7,12 @@ import { createHome, hasData, type Home } from '../core/home.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { Cgroups } from '../core/cgroups.ts';
 import { freeBytes } from './host/disk-space.ts';
+import { tryJail } from './host/jail.ts';
 import { probeKvm } from './host/kvm.ts';
 import { requirePackages, requirePlatform, requireRoot } from './host/requirements.ts';
 import { chooseVmm } from './runtime/choose.ts';
+import { BINARY as QEMU } from './runtime/qemu/command.ts';
+import { describeDetails } from './snapshots/runtime-kind.ts';
 
 const GIB = 1024 ** 3;
 const LOW_DISK_BYTES = 2 * GIB;
@@ -49,6 +52,7 @@ const CHECKS: Check[] = [
     ),
   },
   { name: 'network', needs: ['platform', 'user', 'packages'], run: checkNetwork },
+  { name: 'jail', needs: ['platform', 'user', 'packages', 'config', 'image', 'network'], run: checkJail },
   { name: 'cgroups', needs: ['platform', 'user'], run: checkCgroups },
   { name: 'disk', run: checkDisk },
   { name: 'swap', needs: ['platform'], run: checkSwap },
@@ -92,6 +96,21 @@ async function checkNetwork(): Promise<string> {
   return 'namespaces, TAP devices and tproxy work';
 }
 
+async function checkJail(home: Home): ReturnType<Check['run']> {
+  const { NetworkNamespace } = await import('./host/namespace.ts');
+  const namespace = await NetworkNamespace.create(0);
+  try {
+    await tryJail({ tools: requireImage(home.cache).parts.tools, namespace }, [QEMU, '--version']);
+    return 'a program runs in it, without privileges';
+  } catch (error) {
+    if (!(error instanceof OutkeyError) || chooseVmm(loadConfig(home).vmm) === 'qemu') throw error;
+    // Firecracker has a jailer of its own.
+    return { detail: `templates cannot be built from an image. ${error.message}`, fix: error.fix };
+  } finally {
+    namespace.close();
+  }
+}
+
 async function checkCgroups(): ReturnType<Check['run']> {
   if ((await Cgroups.open()).version === 2) return 'version 2';
   return {
@@ -122,8 +141,8 @@ async function checkIsolation(home: Home): ReturnType<Check['run']> {
 async function checkVmm(home: Home): Promise<string> {
   const { openVmm } = await import('./runtime/open.ts');
   createHome(home);
-  const { name, version } = await openVmm(loadConfig(home).vmm, home, requireImage(home.cache));
-  return `${name} ${version}`;
+  const vmm = await openVmm(loadConfig(home).vmm, home, requireImage(home.cache));
+  return `${vmm.name} ${vmm.version}${describeDetails(vmm)}`;
 }
 
 async function checkFleet(home: Home): Promise<string> {

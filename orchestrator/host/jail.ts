@@ -1,8 +1,15 @@
 import { spawn, type ChildProcess, type StdioOptions } from 'node:child_process';
+import { once } from 'node:events';
 import { join } from 'node:path';
+import type { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { joining } from '../../core/cgroups.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import { SEARCH_PATH } from '../../core/program.ts';
+import { bubblewrapCommand } from './bubblewrap.ts';
 import type { NetworkNamespace } from './namespace.ts';
+
+const NOBODY = 65534;
 
 export interface Jail {
   /** The /usr of this tree becomes the jail's. */
@@ -40,7 +47,22 @@ export function spawnJailed(jail: Jail, command: readonly string[]): ChildProces
     ...['--inh-caps=-all', '--bounding-set=-all', '--no-new-privs'],
   ];
   const stdio: StdioOptions = ['ignore', 'ignore', 'pipe', ...jail.descriptors, 'pipe'];
-  return spawnDetached(jail, ['bwrap', ...isolate, ...limit, ...dropPrivileges, ...command], stdio);
+  return spawnDetached(jail, [...bubblewrapCommand(), ...isolate, ...limit, ...dropPrivileges, ...command], stdio);
+}
+
+/** Runs a short command in a jail like a VM's, and throws if it fails. */
+export async function tryJail(place: Pick<Jail, 'tools' | 'namespace'>, command: readonly string[]): Promise<void> {
+  const empty = { cgroups: [], readOnly: {}, writable: {}, maxFileBytes: 0, descriptors: [] };
+  const child = spawnJailed({ ...place, ...empty, uid: NOBODY }, command);
+  (child.stdio.at(-1) as Readable).resume();
+  const [complaint, [code, signal]] = await Promise.all([text(child.stderr as Readable), once(child, 'close')]);
+  if (code === 0) return;
+  const cause = complaint.replace(/\s+/g, ' ').trim() || `it ended with ${signal ?? `exit code ${code}`}`;
+  throw new OutkeyError(
+    'host_failure',
+    `A program cannot run in bubblewrap's jail: ${cause}`,
+    "Give Outkey all of root's capabilities, and a cache that is not mounted noexec. `dmesg` shows whether AppArmor or SELinux refused it.",
+  );
 }
 
 /** Starts a program in a VM's network namespace and control groups, in its own session, so that it outlives the daemon. */

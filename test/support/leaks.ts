@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
+import { bubblewrapCommand } from '../../orchestrator/host/bubblewrap.ts';
 import { childrenOf } from './processes.ts';
 
 const list = (directory) => (existsSync(directory) ? readdirSync(directory).toSorted() : []);
@@ -50,7 +51,7 @@ export async function assertNoLeaks(world, seen = []) {
   const namespaces = world.vmms().map(({ pid }) => readlinkSync(`/proc/${pid}/ns/net`));
   assert.deepEqual(holdings(daemon).toSorted(), namespaces.toSorted());
   assert.deepEqual(
-    childrenOf(daemon).filter(({ argv }) => ![process.execPath, 'bwrap'].includes(argv[0])),
+    childrenOf(daemon).filter(({ argv }) => ![process.execPath, bubblewrapCommand()[0]].includes(argv[0])),
     [],
   );
 

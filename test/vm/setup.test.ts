@@ -1,3 +1,4 @@
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -5,7 +6,7 @@ import { basename, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { locateHome } from '../../core/home.ts';
 import { locateImage } from '../../guest-image/image.ts';
-import { createTestHome, finish } from '../support/home.ts';
+import { CLI, createTestHome, finish } from '../support/home.ts';
 import { eventually } from '../support/eventually.ts';
 import { listProcesses } from '../support/processes.ts';
 
@@ -21,8 +22,9 @@ function homeWith(...present) {
   return { ...home, cache };
 }
 
-async function doctor(home) {
-  const { code, stdout } = await home.run(['doctor', '--json']);
+async function doctor(home, wrapper = []) {
+  const [program, ...args] = [...wrapper, process.execPath, CLI, 'doctor', '--json'];
+  const { code, stdout } = await finish(spawn(program, args, { env: home.env }));
   const findings = stdout
     .trim()
     .split('\n')
@@ -44,6 +46,22 @@ test('a faulty config is named with its line, by doctor and by a command that ne
   home.write('config.yaml', 'vmm: qemu\nupstrem: {}\n');
   expect((await doctor(home)).failed).toMatchObject([{ check: 'config' }]);
   expect(await home.run(['ls'])).toMatchObject({ code: 1, stderr: expect.stringMatching(/config\.yaml:2.*upstream/s) });
+});
+
+test('doctor tries the jail, and says why it cannot work', async () => {
+  const home = homeWith('tools', 'boot', 'root');
+  expect((await doctor(home)).findings).toContainEqual(expect.objectContaining({ check: 'jail', status: 'ok' }));
+  // A container or an AppArmor profile can take this capability away.
+  expect(await doctor(home, ['setpriv', '--bounding-set=-setuid'])).toMatchObject({
+    code: 1,
+    failed: [
+      {
+        check: 'jail',
+        detail: expect.stringMatching(/setpriv.*Operation not permitted/),
+        fix: expect.stringContaining('capabilities'),
+      },
+    ],
+  });
 });
 
 test('an interrupted build leaves nothing, and the next one builds only what is missing', async () => {

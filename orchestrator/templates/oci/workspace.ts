@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { OutkeyError } from '../../../core/errors.ts';
 import { runProgram, SEARCH_PATH } from '../../../core/program.ts';
+import { bubblewrapCommand } from '../../host/bubblewrap.ts';
 import { createSparseFile } from '../../host/sparse.ts';
 import { MIB } from '../../../core/units.ts';
 
@@ -67,7 +68,7 @@ export async function withWorkspace<T>(
     }
     return await use((confinement, command) => {
       const limits = ['prlimit', '--core=0', `--fsize=${sizeMiB * MIB}`, `--data=${MAX_HEAP_BYTES}`];
-      const jail = ['bwrap', ...jailFor(confinement, join(mountPoint, 'work'))];
+      const jail = [...bubblewrapCommand(), ...jailFor(confinement, join(mountPoint, 'work'))];
       const env = { ...confinement.env, PATH: JAIL_PATH, HOME: WORK, TMPDIR: WORK };
       const { label, input } = confinement;
       const args = [`--target=${holder.pid}`, ...namespaces, 'nice', ...limits, ...jail, ...command];
