@@ -44,3 +44,8 @@ export function requireHostOwner({ kind }: Actor, what: string): void {
   const upgrade = 'If an older node passed the call on, upgrade that node.';
   throw new OutkeyError('permission_denied', `Only the host's owner may ${what}.`, `${fix} ${upgrade}`);
 }
+
+/** Gives who stands behind an actor's name. A token's holder outlasts the token, so the token's id is left out. */
+export function holderOf(actorName: string): string {
+  return /token:[^:]+/.exec(actorName)?.[0] ?? actorName;
+}
