@@ -150,6 +150,7 @@ function conclude(policy: Policy, target: Target, contents: Contents, layerResul
   const askRule = isAnswered ? undefined : restricting.find(({ rule }) => rule.verdict === 'ask');
   // The reply to TRACE is the request itself.
   const credential = target.method === 'TRACE' ? undefined : own.credential;
+  if (credential?.redact.length) requireRedactable(credential, operations);
   const within = (layer: PolicyLayer | undefined, limits: readonly Limit[], rule?: Rule): Limit[] => {
     const cost = limits.length > 0 ? costOf(operations, contents, rule) : 1;
     return limits.map((limit) => scopeLimit(policy, layer, cost > 1 ? { ...limit, cost } : limit));
@@ -165,6 +166,12 @@ function conclude(policy: Policy, target: Target, contents: Contents, layerResul
     permits: own.permits,
     limits: mergeLimits(limits),
   };
+}
+
+/** A field is redacted by its name in the reply, which an alias would change. */
+function requireRedactable({ redact }: Credential, operations: readonly Operation[]): void {
+  const hidden = redact.find((field) => operations.some(({ aliased }) => aliased?.has(field)));
+  if (hidden) throw new Unreadable(`give the redacted field ${hidden} no alias`);
 }
 
 /** A batch counts for each of its calls that `rule` holds for, or for all of them against a credential. */

@@ -10,7 +10,12 @@ const MINT_KEYS = ['registry'];
 /** The built-in presets of the first release, which has version 1 of each. */
 const FIRST_PRESET = /^(anthropic|apt|brave|gemini|github|gmail|notion|npm|openai|pip|s3|slack|stripe|tavily)(@1)?$/i;
 /** The first release has `*` only for a whole label or segment, and `**` only at the end of a path. */
-const NEW_WILDCARD = /\*\*\.|[^\s/.*]\*|\*[^\s/.:*]|:\/\/[^/]*\/\S*(\.\*|\*[.:])/;
+const NEW_WILDCARDS = [
+  /\*\*\./, // **.example.com
+  /[^\s/.*]\*/, // api-*
+  /\*[^\s/.:*]/, // *-api
+  /:\/\/[^/]*\/\S*(\.\*|\*[.:])/, // /name.*, /*.json and /*:send
+];
 
 /**
  * Lists the new keys in the text of a policy, guardrails or a narrowing that loads, and in the presets that came with it.
@@ -40,7 +45,8 @@ export function newKeysOfRule(rule: unknown): string[] {
 }
 
 function wildcardsIn(patterns: readonly unknown[]): string[] {
-  const isNew = (pattern: unknown): boolean => typeof pattern === 'string' && NEW_WILDCARD.test(pattern);
+  const isNew = (pattern: unknown): boolean =>
+    typeof pattern === 'string' && NEW_WILDCARDS.some((wildcard) => wildcard.test(pattern));
   return patterns.some(isNew) ? ['a wildcard within a name, or ** in a host'] : [];
 }
 

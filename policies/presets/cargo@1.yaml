@@ -21,6 +21,9 @@ rules:
   - allow: GET,HEAD ${privateFiles}/**
     credential: default
   - allow: GET,HEAD ${files}/**
+  # No folder of an index has three letters.
+  - deny: ${url}/api/*/*
+    reason: This is the registry's API, which the cargo preset never allows.
 
 tests:
   - with: { url: 'https://index.example.com', files: 'https://files.example.com/crates' }
@@ -31,6 +34,7 @@ tests:
       - allow: GET https://files.example.com/crates/serde/1.0.0/download
       - deny: PUT https://index.example.com/api/v1/crates/new
       - deny: GET https://index.example.com/api/v1/me/tokens
+      - deny: GET https://index.example.com/api/security/apiKey
   - with: { url: 'https://mirror.example.com/index', privateFiles: 'https://mirror.example.com/crates', secret: token }
     cases:
       - { allow: 'GET https://mirror.example.com/index/2/cc', credential: cargo }

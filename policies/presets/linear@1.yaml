@@ -55,6 +55,7 @@ tests:
       - { deny: 'POST https://api.linear.app/graphql', body: { query: '{ organizationInvites { nodes { id } } }' } }
       - deny: POST https://api.linear.app/graphql
         body: { query: '{ team(id: "a") { webhooks { nodes { secret } } } }' }
+      - { deny: 'POST https://api.linear.app/graphql', body: { query: '{ viewer { c: calendarHash } }' } }
       - deny: POST https://api.linear.app/oauth/token
   - with: { secret: key, write: true, comment: true }
     cases:

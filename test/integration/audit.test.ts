@@ -76,9 +76,16 @@ test.each([
   ],
   [['--host', 'Else*', '--unseen'], [null]],
   [['--until', '2020-01-01'], []],
-  [['--sandbox', "' or 1=1 --"], []],
 ])('query %j finds %j', async (flags, found) => {
   expect(await paths(...flags)).toEqual(found);
+});
+
+test('a name that the log never mentions is an error, and stays text', async () => {
+  expect(await stage.home.run(['audit', 'query', '--sandbox', "' or 1=1 --"])).toMatchObject({
+    code: 1,
+    stdout: '',
+    stderr: expect.stringContaining("' or 1=1 --"),
+  });
 });
 
 test("a summary counts, and a guest's text stays text in a spreadsheet", async () => {

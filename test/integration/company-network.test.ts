@@ -5,6 +5,7 @@ import { createServer as createPlainServer } from 'node:http';
 import { createServer } from 'node:https';
 import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
+import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { setSecret, startBroker } from '../support/broker.ts';
 import { createTestHome } from '../support/home.ts';
@@ -119,6 +120,8 @@ test("O7: plain HTTP passes a proxy that tunnels only to 443, and its password s
   const proxy = createPlainServer(async (request, response) => {
     const { method, url, headers } = request;
     seen.push([method, url, headers.host, headers['proxy-authorization'], await text(request)].join(' '));
+    if (url.endsWith('/down'))
+      return response.writeHead(503, { 'content-encoding': 'gzip' }).end(gzipSync(headers['proxy-authorization']));
     response.writeHead(url.endsWith('/login') ? 407 : 200).end(encodeURIComponent(headers['proxy-authorization']));
   }).on('connect', ({ url }, socket) => (seen.push(`CONNECT ${url}`), socket.end('HTTP/1.1 403 Forbidden\r\n\r\n')));
   onTestFinished(() => proxy.close().closeAllConnections());
@@ -134,6 +137,7 @@ test("O7: plain HTTP passes a proxy that tunnels only to 443, and its password s
     `POST http://apt.example.test/first?b=2 apt.example.test Basic ${login} a=1`,
     `GET http://apt.example.test/login apt.example.test Basic ${login} `,
   ]);
+  expect((await broker.curl('--compressed', 'http://apt.example.test/down')).body).toMatch(/^Basic \*+$/);
 });
 
 test('one broker serves each workload under the policy that its token names, until the token expires', async ({

@@ -39,6 +39,13 @@ test.for([
     () => Buffer.concat(['{}', '{}'].map((each) => gzipSync(each))),
     'JSON',
   ],
+  [
+    'a member behind padding',
+    'gzip',
+    () => Buffer.concat([gzipSync(''), Buffer.alloc(1), gzipSync('{"model":"large"}')]),
+    'be valid gzip',
+  ],
+  ['bytes after the data', 'deflate', () => Buffer.concat([deflateSync('{}'), Buffer.from('{}')]), 'be valid deflate'],
   ['Brotli', 'br', () => brotliCompressSync('{}'), 'unless it is JSON in gzip'],
   ['two codings', 'gzip, gzip', () => gzipSync(gzipSync('{}')), 'unless it is JSON in gzip'],
   ['a form', 'gzip', () => gzipSync('model=small'), 'unless it is JSON', 'application/x-www-form-urlencoded'],
@@ -48,4 +55,17 @@ test.for([
     reason: expect.stringContaining(reason),
   });
   expect(stage.origin.requests).toEqual([]);
+});
+
+test.for([
+  ['small', 'allow'],
+  ['large', 'deny by'],
+])('policy explain reads a compressed body as the broker does: %s', async ([model, verdict]) => {
+  const { home } = stage;
+  const rules = [{ allow: `${API}/chat` }, { deny: `POST ${API}/chat`, body: { model: 'large' } }];
+  const body = home.write('body.gz', gzipSync(JSON.stringify({ model })));
+  const request = ['POST', `${API}/chat`, '--body', body, '-H', 'content-encoding: gzip'];
+  const typed = [...request, '-H', 'content-type: application/json'];
+  const { stdout } = await home.run(['policy', 'explain', home.write('chat.yaml', { rules }), ...typed]);
+  expect(stdout.startsWith(verdict), stdout).toBe(true);
 });

@@ -8,7 +8,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, createServer } from 'node:tls';
-import { gunzipSync, gzipSync } from 'node:zlib';
+import { createGzip, gunzipSync, gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { finish } from '../support/home.ts';
@@ -180,6 +180,11 @@ test('an origin that closes in the middle of an upload, with no reply, gives a 5
   expect((await stage.broker.curl('-H', 'Expect:', '-T', file, `https://${OPEN}/`)).status).toBe(502);
 });
 
+test('a line break that is left of an earlier reply does not keep the next head from being mended', async () => {
+  answer = (socket) => socket.write(`\r\nHTTP/1.1 100 Continue\r\n\r\n${OK}`);
+  expect((await stage.broker.curl(`https://${OPEN}/`)).status).toBe(200);
+});
+
 /** Serves `stored` as gzip from the host that has a credential, and gives what curl saved. */
 async function download(stored) {
   const head = `HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: ${stored.length}\r\n\r\n`;
@@ -213,17 +218,30 @@ test("a secret in a gzip file's name is replaced", async () => {
   expect([String(gunzipSync(saved)), saved.includes(stage.broker.env.KEY)]).toEqual(['text', true]);
 });
 
-test('a compressed stream of events is decoded, so that each arrives before the next is sent', async () => {
-  const chunk = (bytes) => Buffer.concat([Buffer.from(`${bytes.length.toString(16)}\r\n`), bytes, Buffer.from('\r\n')]);
+test('a secret in a gzip member behind padding is withheld', async () => {
+  const { saved } = await download(Buffer.concat([gzipSync('a'), Buffer.alloc(4), gzipSync(`key key key ${KEY}`)]));
+  expect(String(saved)).toContain('goes on after its compressed data');
+});
+
+test.for([
+  ['text/event-stream', undefined],
+  ['application/x-ndjson', undefined],
+  ['application/octet-stream', 'gzip'],
+])('a steady compressed stream of %s arrives before its end, and whole', async ([type, coding]) => {
+  const gzip = createGzip();
+  let sent = '';
+  const timer = setInterval(() => (gzip.write('data: a\n\n'), gzip.flush(), (sent += 'data: a\n\n')), 20);
   answer = (socket) => {
-    socket.write('HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Encoding: gzip\r\n');
-    socket.write('Transfer-Encoding: chunked\r\n\r\n');
-    socket.write(chunk(gzipSync('data: first\n\n', { finishFlush: 2 })));
+    socket.write(`HTTP/1.1 200 OK\r\nContent-Type: ${type}\r\nContent-Encoding: gzip\r\nConnection: close\r\n\r\n`);
+    gzip.pipe(socket);
   };
   const socket = await stage.broker.secure(KEYED);
   const [reply] = await once(get({ host: KEYED, defaultPort: 443, createConnection: () => socket }), 'response');
-  expect(String(await once(reply, 'data'))).toBe('data: first\n\n');
-  reply.on('error', () => {}).destroy();
+  await once(reply, 'readable');
+  clearInterval(timer);
+  gzip.end();
+  const body = await buffer(reply);
+  expect([reply.headers['content-encoding'], String(coding ? gunzipSync(body) : body)]).toEqual([coding, sent]);
 });
 
 test('R2: a 206 that answers a plain GET is withheld with the way out', async () => {

@@ -60,8 +60,8 @@ describe('with the default limits', () => {
   ])('P3: %s (%i) leaves one entry, with the id that the client saw [%#]', async (error, status, send) => {
     const before = (await stage.home.auditEntries()).length;
     const reply = splitReply(await send());
-    const body = JSON.parse(reply.body);
-    expect([reply.status, body.error]).toEqual([status, error]);
+    const { message, ...body } = JSON.parse(reply.body);
+    expect([reply.status, body.error, message]).toEqual([status, error, expect.stringContaining(body.reason)]);
     expect(Object.keys(body)).toEqual(['error', 'reason', 'rule', 'requestId']);
     const verdict = status < 500 ? 'deny' : 'allow';
     expect((await stage.home.auditEntries()).slice(before)).toMatchObject([{ ...body, status, verdict }]);

@@ -22,7 +22,7 @@ const RELEASED = {
   'anthropic@2': '8f25f0e76daf4593',
   'apt@1': '5444806ebb75bbe4',
   'brave@1': '09296b75de7eff97',
-  'cargo@1': 'd4c0d969e94f0917',
+  'cargo@1': '2fb98eb98f51953f',
   'gemini@1': 'ca68ddae2fbc5f52',
   'github@1': '9a502674cb3c565a',
   'github@2': '28d4c705e6ee1a1e',

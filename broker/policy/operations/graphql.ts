@@ -1,6 +1,6 @@
 // Each root field of each operation in a document, as "mutation addStar". `operationName` cannot hide one.
 import { Kind } from 'graphql/language/kinds.js';
-import type { DocumentNode, SelectionSetNode } from 'graphql/language/ast.js';
+import type { DefinitionNode, DocumentNode, SelectionNode, SelectionSetNode } from 'graphql/language/ast.js';
 import { parse } from 'graphql/language/parser.js';
 import { groupBy } from '../../../core/group.ts';
 import { mediaTypeOf, valuesOf } from '../../http/message.ts';
@@ -18,12 +18,14 @@ const STORED = ['id', 'documentId', 'doc_id', 'queryId'];
 export const graphql: Reader = {
   needs: () => 'body',
   read(request, document) {
-    const fields = documentsIn(request, document).flatMap((source) => rootFields(parseDocument(source)));
+    const documents = documentsIn(request, document).map(parseDocument);
+    const fields = documents.flatMap(rootFields);
+    const aliased = aliasedFields(documents);
     if (fields.length === 0 || request.isWebSocket || valuesOf(request.headers, 'sec-websocket-key').length > 0)
       refuse();
     // Aliases and batches run one mutation many times.
     return [...groupBy(fields, (text) => text)].map(([text, { length }]) =>
-      text.startsWith('mutation ') ? { text, calls: length } : { text },
+      text.startsWith('mutation ') ? { text, aliased, calls: length } : { text, aliased },
     );
   },
 };
@@ -83,6 +85,16 @@ function rootFields({ definitions }: DocumentNode): string[] {
     }
   }
   return [...fields.values()];
+}
+
+function aliasedFields(documents: readonly DocumentNode[]): Set<string> {
+  const names = new Set<string>();
+  const pending: (DefinitionNode | SelectionNode)[] = documents.flatMap(({ definitions }) => definitions);
+  for (const node of pending) {
+    if (node.kind === Kind.FIELD && node.alias) names.add(node.name.value);
+    if ('selectionSet' in node) for (const inner of node.selectionSet?.selections ?? []) pending.push(inner);
+  }
+  return names;
 }
 
 function refuse(): never {

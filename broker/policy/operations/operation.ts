@@ -9,6 +9,8 @@ export interface Operation {
   readonly arguments?: unknown;
   /** How many calls the operation counts for against a limit. Without any, the request counts once. */
   readonly calls?: number;
+  /** The fields that the reply will have under another name. */
+  readonly aliased?: ReadonlySet<string>;
 }
 
 /** How much of a body must be in hand before a decision. */

@@ -6,8 +6,8 @@ import type { Reply } from '../upstream/forward.ts';
 import { asDecoded, decode, type Decoder, unscannable } from './scannable.ts';
 import type { BodyScrubber } from './scrub.ts';
 
-/** Text of no stated length that stops for this long is taken for a live stream, which must not be held back. */
-const STREAM_PAUSE_MS = 250;
+/** A reply of no stated length that lasts this long is taken for a live stream, which must not be held back. */
+const STREAM_DELAY_MS = 250;
 const LIVE_TYPE = /^text\/|json|^application\/(grpc|connect)/i;
 
 export interface SearchedReply {
@@ -20,15 +20,16 @@ export interface SearchedReply {
 /** Resolves once the form of the reply is settled, since its head must say which it is. */
 export async function searchCompressed(reply: Reply, decoder: Decoder, scrubber: BodyScrubber): Promise<SearchedReply> {
   const { headers } = reply;
-  const mayBeLive =
-    valuesOf(headers, 'content-length').length === 0 && LIVE_TYPE.test(valuesOf(headers, 'content-type').join());
+  const type = valuesOf(headers, 'content-type').join();
+  const hasLength = valuesOf(headers, 'content-length').length > 0;
+  const deadline = performance.now() + STREAM_DELAY_MS;
   const search = new Search(reply.body, decoder, scrubber);
-  let isLive = false;
+  let isLive = /^text\/event-stream/i.test(type);
   while (!search.hasEnded && !search.hasReplaced && !isLive && search.heldBytes < MAX_UNDECIDED_BYTES) {
-    if (mayBeLive) isLive = await isLate(search.advance());
-    else await search.advance();
+    if (hasLength) await search.advance();
+    else isLive = await isLate(search.advance(), deadline);
   }
-  return search.hasReplaced || isLive
+  return search.hasReplaced || (isLive && LIVE_TYPE.test(type))
     ? { headers: asDecoded(headers), body: search.scrubbed(), isEncoded: false }
     : { headers, body: search.encoded(), isEncoded: true };
 }
@@ -45,16 +46,17 @@ class Search {
   #encoded: { chunk: Buffer; reaches: number }[] = [];
   #encodedBytes = 0;
   #decodedBytes = 0;
-  #scrubbedBytes = 0;
+  /** The scrubber has let go of the decoded body up to this place. */
+  #searchedUpTo = 0;
 
   constructor(body: AsyncIterable<Buffer>, decoder: Decoder, scrubber: BodyScrubber) {
     this.#steps = decode(body, decoder);
     this.#scrubber = scrubber;
   }
 
-  /** This holds only until a form is chosen. */
+  /** The size of both forms, for as long as neither is chosen. */
   get heldBytes(): number {
-    return this.#encodedBytes + this.#scrubbedBytes;
+    return this.#encodedBytes + this.#searchedUpTo;
   }
 
   advance(): Promise<void> {
@@ -71,15 +73,18 @@ class Search {
 
   /** A chunk goes only when the scrubber has let go of all that it decodes to. */
   async *encoded(): AsyncGenerator<Buffer> {
-    for (; !this.hasReplaced; await this.advance()) {
+    while (!this.hasReplaced) {
+      // A step that is under way may end the body while these chunks are sent.
+      const isLast = this.hasEnded;
       this.#scrubbed = [];
-      const firstHeld = this.#encoded.findIndex(({ reaches }) => reaches > this.#scrubbedBytes);
+      const firstHeld = this.#encoded.findIndex(({ reaches }) => reaches > this.#searchedUpTo);
       for (const { chunk } of this.#encoded.splice(0, firstHeld === -1 ? Infinity : firstHeld)) {
         this.#encodedBytes -= chunk.length;
         yield chunk;
       }
-      if (this.hasEnded) return;
+      if (isLast) return;
       if (this.#encodedBytes > MAX_UNDECIDED_BYTES) throw unscannable('is compressed with too much padding');
+      if (!this.hasEnded) await this.advance();
     }
     throw unscannable('is compressed and holds a secret after its start was sent');
   }
@@ -94,16 +99,16 @@ class Search {
     const before = this.#scrubber.count;
     const scrubbed = step ? this.#scrubber.push(step.decoded) : this.#scrubber.end();
     this.#scrubbed.push(scrubbed);
-    this.#scrubbedBytes += scrubbed.length;
+    this.#searchedUpTo += scrubbed.length;
     this.#decodedBytes += step?.decoded.length ?? 0;
     this.hasReplaced ||= this.#scrubber.count > before;
     this.hasEnded = !step;
   }
 }
 
-function isLate(step: Promise<void>): Promise<boolean> {
+function isLate(step: Promise<void>, deadline: number): Promise<boolean> {
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(resolve, STREAM_PAUSE_MS, true);
+    const timer = setTimeout(resolve, Math.max(0, deadline - performance.now()), true);
     step.then(() => resolve(false), reject).finally(() => clearTimeout(timer));
   });
 }

@@ -67,14 +67,17 @@ export async function* decode(body: AsyncIterable<Buffer>, decoder: Decoder): As
     }
   }
   try {
-    let isEmpty = true;
+    let encodedBytes = 0;
     for await (const encoded of body) {
-      isEmpty = false;
+      encodedBytes += encoded.length;
       yield* outputOf((done) => decoder.write(encoded, done));
+      // zlib stops at padding, past which another client would read on.
+      const unread = encodedBytes - decoder.bytesWritten;
+      if (unread > 0 && encoded.subarray(-unread).some(Boolean)) throw unscannable('goes on after its compressed data');
       yield { encoded };
     }
     // Servers label even an empty body as compressed, and zlib takes that for one cut short.
-    if (!isEmpty) yield* outputOf((done) => (decoder.readableEnded ? done() : decoder.once('end', done).end()));
+    if (encodedBytes > 0) yield* outputOf((done) => (decoder.readableEnded ? done() : decoder.once('end', done).end()));
   } finally {
     decoder.destroy();
   }

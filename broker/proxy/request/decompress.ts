@@ -1,5 +1,5 @@
 // Decodes a compressed request for the rules that read it. The origin is sent the bytes that came.
-import { gunzipSync, inflateSync } from 'node:zlib';
+import { gunzipSync, inflateSync, type Zlib } from 'node:zlib';
 import { ZSTDDecoder } from 'zstddec';
 import { MIB } from '../../../core/units.ts';
 import { contentCodingsOf, type RequestHead } from '../../http/message.ts';
@@ -14,8 +14,8 @@ type Decompress = (bytes: Buffer, maxOutputLength: number) => Uint8Array | Promi
  * nothing in them. That is not true of Brotli, nor of a form, whose fields could hide in a gzip header.
  */
 const DECOMPRESSORS: ReadonlyMap<string, Decompress> = new Map<string, Decompress>([
-  ['gzip', (bytes, maxOutputLength) => gunzipSync(bytes, { maxOutputLength })],
-  ['deflate', (bytes, maxOutputLength) => inflateSync(bytes, { maxOutputLength })],
+  ['gzip', wholly(gunzipSync)],
+  ['deflate', wholly(inflateSync)],
   ['zstd', unzstd],
 ]);
 
@@ -31,6 +31,15 @@ export async function decompress(head: RequestHead, body: string): Promise<strin
     const demand = `be valid ${coding} that decodes to at most ${maxBytes} bytes`;
     throw new Refusal('unreadable_request', `A rule reads this request, so it must ${demand}.`);
   }
+}
+
+/** zlib ignores what follows the compressed data, in which another server could find a second document. */
+function wholly(unzip: typeof gunzipSync): Decompress {
+  return (bytes, maxOutputLength) => {
+    const result = unzip(bytes, { maxOutputLength, info: true }) as unknown as { buffer: Buffer; engine: Zlib };
+    if (result.engine.bytesWritten < bytes.length) throw new Error('Bytes follow the compressed data.');
+    return result.buffer;
+  };
 }
 
 /** Node 20 has no zstd of its own. */

@@ -5,6 +5,7 @@ import { authorityOf } from '../../net/host.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { proxyFailure, proxyFields } from '../../net/upstream-proxy.ts';
 import { patternsFor } from '../reply/redaction-patterns.ts';
+import { decodeReply } from '../reply/scannable.ts';
 import { Scrubber } from '../reply/scrub.ts';
 import { forward, type Outgoing, type Reply } from './forward.ts';
 
@@ -28,6 +29,16 @@ export async function forwardProxied(pool: Dispatcher, proxy: URL, outgoing: Out
     throw proxyFailure(target.host, 'answered 407');
   }
   if (!login) return reply;
+  try {
+    // Only the proxy knows its password, and a page of its own is no success.
+    return withoutLogin(reply.status < 300 ? reply : decodeReply(reply), login);
+  } catch (error) {
+    reply.abandon();
+    throw error;
+  }
+}
+
+function withoutLogin(reply: Reply, login: string): Reply {
   const scrubber = new Scrubber([patternsFor([login], '*')]).keepLengths();
   const scrubbed = (field: Header): Header => ({ ...field, value: scrubber.field(field.value) });
   async function* body(): AsyncGenerator<Buffer> {

@@ -4,6 +4,7 @@ import { MAX_HEAD_BYTES } from '../bounds.ts';
 import type { ReplyParser } from '../private-apis.ts';
 
 const NOTHING = Buffer.alloc(0);
+const [CR, LF] = Buffer.from('\r\n');
 const STATUS_LINE_START = 'HTTP/';
 const INTERIM = /^HTTP\/1\.\d 1(?!01)/;
 const MAY_NEED_MENDING = /^HTTP\/1\.\d 100|[ \t]:|\n[ \t]|identity/i;
@@ -14,6 +15,8 @@ export function mendingHeads(parser: ReplyParser): (chunk: Buffer) => void {
   let held: Buffer = NOTHING;
   return (chunk) => {
     let bytes = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
+    // Some servers send a line break after a body, which may be read together with the next head.
+    if (parser.isAtHead() && bytes[0] === CR && bytes[1] === LF) bytes = bytes.subarray(2);
     const searched = Math.max(0, held.length - 3);
     held = NOTHING;
     for (let from = searched; parser.isAtHead() && startsAsHead(bytes); from = 0) {

@@ -53,7 +53,11 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
   });
   if (!request || other) throw invalid('A request has one method.', 'Name only one.');
   // The headers are added here since a header may be given twice, which a mapping cannot hold.
-  const explanation = explain(policy, { ...request, headers: [...(type ? [] : request.headers), ...headers] });
+  const whole = { ...request, headers: [...(type ? [] : request.headers), ...headers] };
+  const { decompress } = await import('../../../broker/proxy/request/decompress.ts');
+  // A body that does not decode is denied as compressed, by any rule that reads it.
+  const decodedBody = await decompress(whole, whole.body ?? '').catch(() => undefined);
+  const explanation = explain(policy, { ...whole, decodedBody });
   if (json) return printJson(explanation);
   const { reason, from, operations = [], limits = [] } = explanation;
   printLine(summarise(explanation));
