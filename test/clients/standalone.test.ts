@@ -3,6 +3,7 @@ import { spawn } from 'node:child_process';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { runProgram } from '../../core/program.ts';
+import { findGo } from '../../guest-image/go.ts';
 import { finish } from '../support/home.ts';
 import { startOrigin } from '../support/origin.ts';
 import { API, KEY, startStage } from '../support/stage.ts';
@@ -38,7 +39,7 @@ async function expectKeyedAndAudited(path, count) {
 test('Go needs only the variables', async () => {
   const { proxyUrl, caFile } = stage.broker;
   const client = join(stage.home.root, 'client');
-  await runProgram('go', ['build', '-o', client, join(PROGRAMS, 'client.go')]);
+  await runProgram(findGo(), ['build', '-o', client, join(PROGRAMS, 'client.go')]);
   const env = { HTTPS_PROXY: proxyUrl, HTTP_PROXY: proxyUrl, SSL_CERT_FILE: caFile };
   expect(await run(client, [`${API}/go`], env)).toBe('HTTP/2.0 200 streamed\n');
   expect(await run(client, [`${PLAIN}/go`], env)).toBe('HTTP/1.1 200 streamed\n');

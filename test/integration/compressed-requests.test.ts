@@ -67,5 +67,5 @@ test.for([
   const request = ['POST', `${API}/chat`, '--body', body, '-H', 'content-encoding: gzip'];
   const typed = [...request, '-H', 'content-type: application/json'];
   const { stdout } = await home.run(['policy', 'explain', home.write('chat.yaml', { rules }), ...typed]);
-  expect(stdout.startsWith(verdict), stdout).toBe(true);
+  expect(stdout.slice(0, verdict.length)).toBe(verdict);
 });

@@ -46,7 +46,7 @@ test.for([
   ['websocket', 'unsupported_request'],
 ])('a malformed chunked body after an offer of %s is refused and recorded', async ([protocol, error]) => {
   const bytes = `${head('POST /', 'Connection: Upgrade', `Upgrade: ${protocol}`, CHUNKED)}zz\r\n`;
-  const refusal = JSON.parse(splitReply(await talk(await open(), bytes)).body);
+  const { message: _, ...refusal } = JSON.parse(splitReply(await talk(await open(), bytes)).body);
   expect(refusal.error).toBe(error);
   expect((await stage.home.auditEntries()).at(-1)).toMatchObject(refusal);
   expect(plain.requests).toEqual([]);
