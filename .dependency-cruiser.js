@@ -7,6 +7,7 @@ const ORDER = [
   'orchestrator/*.ts',
   'orchestrator/frontends/',
   'orchestrator/backup/',
+  'orchestrator/teams/',
   'orchestrator/fleet/',
   'orchestrator/sandbox/',
   'orchestrator/templates/',

@@ -19,6 +19,7 @@ import type { GuestValues } from './mint/minter.ts';
 import { TokenStore } from './mint/token-store.ts';
 import { type TokenOrder, Tokens } from './mint/tokens.ts';
 import { Outbound } from './outbound.ts';
+import { trustOf } from './pki/borrowed-root.ts';
 import { CertificateAuthorities } from './pki/ca.ts';
 import type { Identity } from './pki/certificates.ts';
 import { secretsOf } from './policy/credentials.ts';
@@ -80,7 +81,7 @@ export class Authority {
     this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
     this.overrides = new OverrideStore(store, this.compiler);
     this.tenants = new Tenants(store);
-    this.approvals = new Approvals(store, config.approvals.timeoutSeconds);
+    this.approvals = new Approvals(store, config.approvals);
     this.auditService = new AuditService(
       new Chains(store, home.audit, () => this.signingKey(DEFAULT_TENANT, 'audit'), archive),
       config.audit.rotateMiB,
@@ -100,7 +101,7 @@ export class Authority {
   }
 
   issuer(tenant: string, root?: string): Promise<Identity> {
-    return this.certificateAuthorities.issuer({ tenant, root });
+    return this.certificateAuthorities.issuer(trustOf(tenant, root));
   }
 
   /** Throws `missing_secret` unless every secret of the policy is set and may go where it is sent. It needs no KMS. */

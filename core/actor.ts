@@ -9,6 +9,10 @@ interface Identity {
   role: Role;
   /** The applied policies that an operator may use. */
   policies?: readonly string[] | undefined;
+  /** An operator reaches only this owner's sandboxes. */
+  owner?: string | undefined;
+  /** The host's owner has named this tenant, and so means neither the whole host nor any other. */
+  isTenantNamed?: boolean | undefined;
 }
 
 /** Who makes a call. Only `kind` says whether that is the host's owner. */

@@ -14,6 +14,7 @@ import { kmsSchema } from './kms/schema.ts';
 import type { AwsOptions } from './remote/aws.ts';
 import { awsFields, vaultFields } from './remote/schema.ts';
 import type { VaultOptions } from './remote/vault.ts';
+import { type Lifetimes, YEAR_SECONDS } from './tenant.ts';
 import { MIB } from './units.ts';
 import { readSmallFile, readYamlFile } from './yaml-file.ts';
 import { formatVersion, integer, list, mapping, parsedBy, section } from './yaml-schema.ts';
@@ -55,6 +56,8 @@ export interface Config {
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
   readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
+  /** Without these, no sandbox expires or pauses unless its creator asks. */
+  readonly lifetimes: Lifetimes;
   /** How many machines wait, restored, for each template. */
   readonly pool: { readonly size: number };
   /** The most that may run at once. `kept` counts the paused sandboxes too. */
@@ -143,6 +146,13 @@ function configSchema(home: Home): z.ZodType<Config> {
     diskMiB: integer(...SANDBOX_RANGES.diskMiB).default(4096),
     maxProcesses: integer(...SANDBOX_RANGES.maxProcesses).default(1024),
   });
+  const seconds = integer(1, YEAR_SECONDS).optional();
+  const lifetimes = mapping({
+    defaultSeconds: seconds,
+    maxSeconds: seconds,
+    defaultIdleSeconds: seconds,
+    maxIdleSeconds: seconds,
+  });
   const capacity = mapping({
     kept: integer(1, 10_000_000).default(100_000),
     sandboxes: integer(1, 100_000).default(1000),
@@ -167,6 +177,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     metrics: section(mapping({ listen: listen.optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),
+    lifetimes: section(lifetimes),
     pool: section(mapping({ size: integer(0, 100).default(2) })),
     capacity: section(capacity),
     fleet: fleetSchema.optional(),

@@ -11,6 +11,7 @@ const STATUS_BY_CODE = {
   snapshot_unusable: 409,
   memory_unusable: 409,
   too_large: 413,
+  over_quota: 429,
   internal: 500,
   corrupt_data: 500,
   host_failure: 500,

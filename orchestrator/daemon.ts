@@ -4,20 +4,24 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { AdminService } from '../broker/admin/service.ts';
 import { AuditReader } from '../broker/audit/query/reader.ts';
+import { intentOf } from '../broker/audit/write/intent.ts';
 import { Authority } from '../broker/authority.ts';
 import { BrokerPool } from '../broker/workers/pool.ts';
-import { type Config, loadConfig } from '../core/config.ts';
+import { requireUpgradedNodes } from '../broker/store/node-levels.ts';
+import { type Actor, systemActor } from '../core/actor.ts';
+import type { Config } from '../core/config.ts';
 import type { Database } from '../core/database.ts';
 import { OutkeyError } from '../core/errors.ts';
 import { homeId } from '../core/home-id.ts';
 import { createHome, DEFAULT_TENANT, type Home } from '../core/home.ts';
+import { type ConfigChanges, LiveConfig } from '../core/live-config.ts';
 import { lockFile } from '../core/lock.ts';
 import { repeat } from '../core/repeat.ts';
 import { closeStore, openStoreOf, stampHome, WrongStore } from '../core/store-identity.ts';
 import { ApiTokens } from './auth/tokens.ts';
 import type { Fleet } from './fleet/fleet.ts';
 import { joinFleet, type Membership } from './fleet/membership.ts';
-import { listenOnTcp } from './frontends/http/tcp.ts';
+import { listenOnTcp, prepareRenewal } from './frontends/http/tcp.ts';
 import { Metrics } from './frontends/metrics.ts';
 import { Ports } from './frontends/ports/ports.ts';
 import { createApi } from './frontends/rest/server.ts';
@@ -41,12 +45,16 @@ import { SandboxRegistry } from './sandbox/registry.ts';
 import type { SandboxService } from './sandbox/service.ts';
 import { localSnapshotStore, SandboxSnapshots } from './sandbox/snapshots.ts';
 import { sweep } from './sandbox/sweep.ts';
+import { Tenancy } from './sandbox/tenancy.ts';
 import { startTimers } from './sandbox/timers.ts';
 import { SandboxVms } from './sandbox/vms.ts';
 import { Snapshots } from './snapshots/snapshots.ts';
 import { AccessStore } from './store/access.ts';
 import { E2bEntryStore } from './store/e2b-entries.ts';
 import { Store } from './store/store.ts';
+import { Meter } from './teams/meter.ts';
+import { TenantService } from './teams/tenants.ts';
+import { UsageReports } from './teams/usage.ts';
 import { NamedTemplates } from './templates/named.ts';
 import { runtimesOf } from './templates/template.ts';
 import { Templates } from './templates/templates.ts';
@@ -54,18 +62,23 @@ import { Templates } from './templates/templates.ts';
 /** A fleet's revision rises at each stamp, which is a write. One machine's rises only with a change. */
 const STAMP_MS = { machine: 1000, fleet: 10_000 };
 const EXPIRE_MS = 3_600_000;
+const METER_MS = 10_000;
+const SUSPENSIONS_MS = 1000;
 
 export interface Daemon {
   /** Resolves when a caller asks the daemon to stop. */
   stopRequested: Promise<void>;
   /** Sandboxes live on, with no network until the next daemon adopts them. */
   stop(): Promise<void>;
+  /** Applies config.yaml, and logs the outcome. */
+  reload(): Promise<void>;
 }
 
 /** What is open before anything that knows of sandboxes. */
 interface Base {
   home: Home;
   config: Config;
+  liveConfig: LiveConfig;
   log: Logger;
   unlock(): void;
   ballast: Ballast;
@@ -78,7 +91,14 @@ interface Engine {
   broker: BrokerPool;
   directory: Directory;
   sandboxes: SandboxService;
+  meter: Meter;
+  fleet: Fleet | undefined;
   membership: Membership | undefined;
+}
+
+interface Frontends {
+  reload(actor: Actor): Promise<ConfigChanges>;
+  close(): Promise<void>;
 }
 
 export interface DaemonOptions {
@@ -92,29 +112,34 @@ export async function startDaemon(home: Home, { log, runtime }: DaemonOptions): 
   const base = await openBase(home, log);
   const { authority, config, database } = base;
   const engine = await openEngine(base, runtime ?? openRuntime);
-  const { deps, broker, membership } = engine;
+  const { deps, broker, meter, membership } = engine;
   const stopWatching = watchDisk(deps);
   await recover(deps, await deps.store.sandboxes());
   const stopTimers = startTimers(deps);
   let shutDown = (): void => {};
   const stopRequested = new Promise<void>((resolve) => (shutDown = resolve));
-  const stopTending = tendStore(base, deps.store, shutDown);
+  const stopTending = tendStore(base, engine, shutDown);
   const usual = await deps.templates.find(DEFAULT_TENANT, config.sandbox).catch(() => undefined);
   if (usual) deps.vms.pool.stock(usual);
-  const stopServing = await serve(base, engine, shutDown);
+  const frontends = await serve(base, engine, shutDown);
 
   return {
     stopRequested,
     async stop() {
       for (const stop of [stopTimers, stopWatching, stopTending]) stop();
-      await stopServing();
+      await frontends.close();
       await Promise.all([deps.registry.idle(), deps.vms.pool.close()]);
       await Promise.all([deps.vms.runtime.close(), broker.close()]);
+      await meter.flush().catch((error: unknown) => log.warn({ err: error }, 'usage is left for the next start'));
       await membership?.leave();
       authority.compiler.close();
       await authority.auditService.close();
       await closeStore(home, database);
       base.unlock();
+    },
+    async reload() {
+      const report = (error: unknown): void => log.error({ err: error }, 'config.yaml was not applied');
+      await frontends.reload(systemActor(DEFAULT_TENANT, 'SIGHUP')).catch(report);
     },
   };
 }
@@ -122,7 +147,8 @@ export async function startDaemon(home: Home, { log, runtime }: DaemonOptions): 
 async function openBase(home: Home, log: Logger): Promise<Base> {
   // A jailed VMM must be able to read the files that it is given. The folders above them keep others out.
   process.umask(0o022);
-  const config = loadConfig(home);
+  const liveConfig = new LiveConfig(home);
+  const config = liveConfig.current;
   createHome(home);
   const lock = await lockFile(home.daemonLock, 0);
   if (!lock) throw new OutkeyError('conflict', `A daemon already serves ${home.root}.`, 'Stop it with `outkey down`.');
@@ -132,7 +158,7 @@ async function openBase(home: Home, log: Logger): Promise<Base> {
   const database = await openStoreOf(home, config.fleet);
   const authority = await Authority.open({ home, config, database });
   authority.compiler.isolate();
-  return { home, config, log, ballast, database, authority, unlock: () => lock.release() };
+  return { home, config, liveConfig, log, ballast, database, authority, unlock: () => lock.release() };
 }
 
 /** Makes the sandbox service, joins the fleet if there is one, and removes what an earlier daemon left half made. */
@@ -168,7 +194,7 @@ async function openEngine(
   const audit = new SandboxAudit(authority.auditService, runtime.name);
   const policies = new SandboxPolicies(authority);
   const network = new SandboxNetwork(broker, policies, runtime.name);
-  const registry = new SandboxRegistry(store, ballast, config.capacity.kept);
+  const registry = new SandboxRegistry(store, ballast, config.capacity);
   const ownership = fleet?.ownership ?? soleOwnership();
   const storage = fleet?.snapshotStore ?? localSnapshotStore(store, folders);
   const directory = fleet?.directory ?? registry;
@@ -183,38 +209,46 @@ async function openEngine(
     snapshots: new SandboxSnapshots({ runtime, folders, storage, scratch, drafts, templates, audit, log }),
     store,
     templates,
+    tenancy: new Tenancy({ authority, usage: store.usage, templates, hostLifetimes: config.lifetimes }),
     vms: new SandboxVms({ runtime, pool, capacity, ownership, network, templates, drafts }),
   };
   const local = new LocalSandboxes(deps, { authority, directory, scratch, upstream: config.upstream });
+  const meter = new Meter({ ...deps, auditFolder: home.audit, node: fleet?.id ?? null });
   superviseVms(deps);
+  await authority.tenants.discover();
 
   const membership = fleet && (await joinFleet({ ...deps, broker }, fleet, local));
   await runtime.requireAdoptable((await store.sandboxes()).flatMap(({ machine }) => machine ?? []));
   await sweep({ ...deps, drafts }, await takeInventory(home.root, store, fleet?.id));
-  return { deps, broker, directory, sandboxes: membership?.sandboxes ?? local, membership };
+  return { deps, broker, directory, sandboxes: membership?.sandboxes ?? local, meter, fleet, membership };
 }
 
-/** Opens every front end. Returns a function that closes them. */
-async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<() => Promise<void>> {
-  const { home, config, log, database, authority } = base;
-  const { deps, broker, directory, sandboxes, membership } = engine;
+/** Opens every front end. */
+async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<Frontends> {
+  const { home, config, liveConfig, log, database, authority } = base;
+  const { deps, broker, directory, sandboxes, meter, fleet, membership } = engine;
   const { isolation } = deps.vms.runtime;
   const access = new AccessStore(database);
   const tokens = new ApiTokens(access, authority);
   const auditReader = new AuditReader(home);
   const ports = await Ports.restore({ sandboxes, store: deps.store, jail: broker.jail, log });
-  const metrics = new Metrics({ ...deps, broker });
+  const metrics = new Metrics({ ...deps, broker, meter });
+  const requireUpgraded = (novelty: string): Promise<void> => requireUpgradedNodes(database, novelty);
+  const releaseTemplates = (tenant: string): Promise<void> | undefined => fleet?.templates.removeTenant(tenant);
   const api = await createApi(log, {
     sandboxes,
     admin: new AdminService(authority, async (change) => {
       await Promise.all([deps.network.refresh(change), directory.broadcastChange()]);
     }),
     tokens,
+    tenants: new TenantService({ ...deps, authority, access, directory, sandboxes, requireUpgraded, releaseTemplates }),
+    usage: new UsageReports(deps.store.usage, meter),
+    requireUpgraded,
     ports,
     replies: access,
     auditReader,
     auditService: authority.auditService,
-    daemon: { metrics, warm: () => deps.vms.pool.ready, shutDown },
+    daemon: { metrics, warm: () => deps.vms.pool.ready, shutDown, compareConfig: () => liveConfig.compare(), reload },
     fleet: membership && { ...membership, lock: (tenant, name) => authority.lock(tenant, name) },
   });
   await api.ready();
@@ -231,29 +265,45 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
       store: await E2bEntryStore.open(database),
     }));
 
-  const servers = [
-    config.metrics.listen && (await metrics.listen(config.metrics.listen)),
-    await listenOnTcp(api, 'api', config, isolation),
-    e2b && (await listenOnTcp(e2b.api, 'e2b', config, isolation)),
-  ];
+  const servers = {
+    metrics: config.metrics.listen && (await metrics.listen(config.metrics.listen)),
+    api: await listenOnTcp(api, 'api', config, isolation),
+    e2b: e2b && (await listenOnTcp(e2b.api, 'e2b', config, isolation)),
+  };
   await membership?.serve(() => ports.prune());
   await rm(home.apiSocket, { force: true });
   // The socket's mode is the authentication. The umask already keeps others from connecting.
   await api.listen({ path: home.apiSocket });
   await chmod(home.apiSocket, 0o600);
 
-  return async () => {
+  /** All that can fail comes first, so that a failure leaves the old configuration whole. */
+  async function reload(actor: Actor): Promise<ConfigChanges> {
+    const renewals = [prepareRenewal(servers.api, config.api), prepareRenewal(servers.e2b, config.e2b)];
+    const changes = liveConfig.reload();
+    for (const renew of renewals) renew();
+    log[changes.needRestart.length > 0 ? 'warn' : 'info'](changes, 'config.yaml was reloaded');
+    const details = { applied: changes.reloadable.join() || undefined };
+    await authority.auditService.record(intentOf(actor, { action: 'config.reload', details }));
+    return changes;
+  }
+
+  async function close(): Promise<void> {
     membership?.stopServing();
     await ports.stop();
     e2b?.stop();
-    for (const server of servers) server?.close().closeAllConnections();
+    for (const server of Object.values(servers)) server?.close().closeAllConnections();
     auditReader.close();
     await api.close();
-  };
+  }
+  return { reload, close };
 }
 
-/** Keeps store.json current, and stops the daemon if the store is no longer the right one. Returns a function that stops this. */
-function tendStore({ home, config, database, log }: Base, store: Store, shutDown: () => void): () => void {
+/**
+ * Keeps store.json, usage and suspensions current, and stops the daemon if the store is no longer the right one. Returns
+ * a function that stops this.
+ */
+function tendStore({ home, config, database, log }: Base, { deps, meter }: Engine, shutDown: () => void): () => void {
+  const { store, tenancy } = deps;
   const stopping = new AbortController();
   const { signal } = stopping;
   function report(error: unknown): void {
@@ -265,6 +315,10 @@ function tendStore({ home, config, database, log }: Base, store: Store, shutDown
   void repeat({ everyMs: STAMP_MS[config.fleet ? 'fleet' : 'machine'], signal, report }, () =>
     stampHome(home, database),
   );
-  void repeat({ everyMs: EXPIRE_MS, signal, report }, () => store.released.expire());
+  void repeat({ everyMs: SUSPENSIONS_MS, signal, report }, () => tenancy.refresh());
+  void repeat({ everyMs: METER_MS, signal, report }, () => meter.flush());
+  void repeat({ everyMs: EXPIRE_MS, signal, report }, () =>
+    Promise.all([store.released.expire(), store.expired.prune(), store.usage.prune(), meter.measureStored()]),
+  );
   return () => stopping.abort();
 }

@@ -1,9 +1,13 @@
+import { once } from 'node:events';
 import { closeSync, existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
+import { get } from 'node:http';
 import { dirname } from 'node:path';
+import { json } from 'node:stream/consumers';
 import { loadConfig } from '../core/config.ts';
 import { messageOf, OutkeyError } from '../core/errors.ts';
 import { createHome, hasData, type Home } from '../core/home.ts';
+import type { ConfigChanges } from '../core/live-config.ts';
 import { requireImage } from '../guest-image/image.ts';
 import { Cgroups } from '../core/cgroups.ts';
 import { freeBytes } from './host/disk-space.ts';
@@ -15,6 +19,7 @@ import { BINARY as QEMU } from './runtime/qemu/command.ts';
 import { describeDetails } from './snapshots/runtime-kind.ts';
 
 const GIB = 1024 ** 3;
+const ANSWER_MS = 10_000;
 const LOW_DISK_BYTES = 2 * GIB;
 
 export interface CheckResult {
@@ -44,6 +49,7 @@ const CHECKS: Check[] = [
   { name: 'user', run: passing(requireRoot, () => 'root') },
   { name: 'packages', run: passing(requirePackages, () => 'all installed') },
   { name: 'config', run: passing(loadConfig, ({ config }) => (existsSync(config) ? config : 'the defaults')) },
+  { name: 'in force', needs: ['config'], run: checkInForce },
   {
     name: 'image',
     run: passing(
@@ -82,6 +88,19 @@ export async function examine(home: Home): Promise<CheckResult[]> {
     }
   }
   return findings;
+}
+
+async function checkInForce({ apiSocket: socketPath }: Home): ReturnType<Check['run']> {
+  const request = get({ socketPath, path: '/v1/config', agent: false, signal: AbortSignal.timeout(ANSWER_MS) });
+  const [reply] = await once(request, 'response').catch(() => []);
+  if (!reply) return 'no daemon answers, and the next one reads config.yaml';
+  const { reloadable, needRestart } = (await json(reply)) as Partial<ConfigChanges>;
+  const restart = 'Restart it with `outkey down`.';
+  if (!reloadable || !needRestart) return { detail: 'the daemon is of an earlier release', fix: restart };
+  const keys = [...reloadable, ...needRestart];
+  if (keys.length === 0) return 'the daemon has config.yaml as it is now';
+  const detail = `config.yaml differs from what the daemon has, in ${keys.join(', ')}`;
+  return { detail, fix: needRestart.length > 0 ? restart : 'Run `outkey reload`.' };
 }
 
 async function checkNetwork(): Promise<string> {

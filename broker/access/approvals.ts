@@ -34,11 +34,11 @@ export type ApprovalDecision =
 
 export class Approvals {
   readonly #store: BrokerStore;
-  readonly #timeoutMs: number;
+  readonly #settings: { readonly timeoutSeconds: number };
 
-  constructor(store: BrokerStore, timeoutSeconds: number) {
+  constructor(store: BrokerStore, settings: { readonly timeoutSeconds: number }) {
     this.#store = store;
-    this.#timeoutMs = 1000 * timeoutSeconds;
+    this.#settings = settings;
   }
 
   /**
@@ -54,7 +54,7 @@ export class Approvals {
       await tx
         .deleteFrom('approvals')
         .where('tenant', '=', asker.tenant)
-        .where('expires_at', '<', new Date(Date.now() - this.#timeoutMs).toISOString())
+        .where('expires_at', '<', new Date(Date.now() - 1000 * this.#settings.timeoutSeconds).toISOString())
         .execute();
       const live = await tx
         .selectFrom('approvals')
@@ -153,7 +153,7 @@ export class Approvals {
   }
 
   #deadline(): string {
-    return new Date(Date.now() + this.#timeoutMs).toISOString();
+    return new Date(Date.now() + 1000 * this.#settings.timeoutSeconds).toISOString();
   }
 }
 

@@ -7,6 +7,7 @@ import { newId } from '../../core/ids.ts';
 import type { Grant, PolicyOverrides } from '../policy/layers.ts';
 import type { Policy, PolicyLayer } from '../policy/model.ts';
 import type { BrokerStore, Tables } from '../store/tables.ts';
+import { EVERY_SANDBOX } from '../store/tenants.ts';
 import type { Compiler } from './compiler/compiler.ts';
 
 const MAX_GRANTS = 1000;
@@ -72,7 +73,7 @@ export class OverrideStore {
         grants: grants.filter(
           ({ sandbox, expiresAt }) => lineage.includes(sandbox) && Date.parse(expiresAt) > Date.now(),
         ),
-        revoked: lineage.map((id) => revoked?.get(id)).find((reason) => reason !== undefined),
+        revoked: [EVERY_SANDBOX, ...lineage].map((id) => revoked?.get(id)).find((reason) => reason !== undefined),
       };
     };
   }

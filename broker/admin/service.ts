@@ -1,8 +1,9 @@
 // The one way to manage secrets, policies, guardrails and approvals. The API serves it, and the command line calls it
 // directly when no daemon runs. Each method checks the caller's role, makes the change and records it.
 import { type Actor, inTenant, requireHostOwner, type Role } from '../../core/actor.ts';
-import { invalidInput, OutkeyError } from '../../core/errors.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
+import { checkTenantName } from '../../core/tenant.ts';
 import type { Approval } from '../access/approvals.ts';
 import { HOST_GUARDRAILS, ownGuardrails } from '../access/overrides.ts';
 import type { PolicyInfo } from '../access/policies.ts';
@@ -15,8 +16,6 @@ import { checkSecretName, parseSecretValue } from '../secrets/secret-input.ts';
 import type { Listing } from '../store/tenants.ts';
 import type { GuardrailsView, PartialListing, SecretView, Warned } from './views.ts';
 import { secretsOf } from '../policy/credentials.ts';
-
-const TENANT_NAME = /^[a-z\d][a-z\d-]{0,31}$/;
 
 type AdminDeps = Pick<
   Authority,
@@ -156,7 +155,7 @@ export class AdminService {
   async setGuardrails(actor: Actor, source: PolicySource | undefined, namedTenant?: string): Promise<void> {
     requireRole(actor, 'change the guardrails');
     const tenant = tenantFor(actor, namedTenant);
-    const isForHost = actor.kind === 'owner' && namedTenant === undefined;
+    const isForHost = actor.kind === 'owner' && !actor.isTenantNamed && namedTenant === undefined;
     await this.#audited(
       { tenant, name: actor.name },
       { action: source ? 'guardrails.set' : 'guardrails.remove', details: { scope: isForHost ? 'host' : 'tenant' } },
@@ -186,7 +185,7 @@ export class AdminService {
 
   /** Tells the host's owner what a listing of one tenant leaves out. A token never learns that other tenants exist. */
   async otherTenants(actor: Actor, listing: Listing, listedTenant = actor.tenant): Promise<PartialListing> {
-    if (actor.kind !== 'owner') return {};
+    if (actor.kind !== 'owner' || actor.isTenantNamed) return {};
     const otherTenants = await this.#deps.tenants.others(listedTenant, listing);
     return Object.keys(otherTenants).length > 0 ? { otherTenants } : {};
   }
@@ -210,10 +209,7 @@ function requireRole({ role }: Actor, what: string, also?: Role): void {
 
 /** The command line passes a tenant's name on unchecked, and a name with a slash would reach another tenant's row. */
 function tenantFor(actor: Actor, named: string | undefined): string {
-  const { tenant } = inTenant(actor, named);
-  if (named === undefined || TENANT_NAME.test(named)) return tenant;
-  const fix = 'A tenant has up to 32 lower-case letters, digits and hyphens.';
-  throw invalidInput('That is not a valid name for a tenant.', fix);
+  return checkTenantName(inTenant(actor, named).tenant);
 }
 
 function warned(warnings: readonly string[]): Warned {

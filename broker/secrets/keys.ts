@@ -38,6 +38,11 @@ export class Keys {
     return unsealOrThrow(await this.#tenantKeys.forceFetch(context.tenant), context, wrapped);
   }
 
+  /** Drops this process's copy of a tenant's key. Other processes' copies expire within a minute. */
+  forget(tenant: string): void {
+    this.#tenantKeys.delete(tenant);
+  }
+
   /** Makes the local key that `kms` names, for a rotation to move to. Returns false if that KMS keeps its own keys. */
   createKmsKey(): boolean {
     this.#kms.createKey?.();

@@ -3,6 +3,8 @@ import { type Database, migrate, type Migration, statements } from '../../core/d
 import { countChanges } from '../../core/store-identity.ts';
 
 export interface Tables {
+  /** `settings` is `TenantSettings` as JSON. A removed tenant keeps its row, so that its name is never used again. */
+  tenants: { tenant: string; settings: string; removed_at: string | null };
   tenant_keys: { tenant: string; provider: string; wrapped_key: Buffer };
   /** A removed secret keeps its row without a value, so that its versions never repeat. */
   secrets: {
@@ -86,6 +88,8 @@ export interface Tables {
     archive: Generated<'open' | 'closed' | 'retired'>;
     archived_bytes: Generated<number>;
     archived_checkpoint: string | null;
+    /** The requests up to here are counted in the tenants' usage. */
+    metered_bytes: Generated<number>;
   };
   /** Each segment holds the bytes of a chain from the end of the one before. */
   audit_segments: { chain: string; end_byte: number; name: string };
@@ -216,6 +220,12 @@ const MIGRATIONS: readonly Migration[] = [
   // An older copy of these tables would bring back a rotated secret, a looser policy, a revoked sandbox or a spent
   // budget.
   countChanges('tenant_keys', 'secrets', 'policies', 'overlays', 'signing_keys', 'usage', 'approvals'),
+  statements(
+    `create table tenants (tenant text primary key, settings text not null, removed_at text)`,
+    `create index revocations_sandbox on revocations (sandbox)`,
+    `alter table audit_chains add column metered_bytes bigint not null default 0`,
+  ),
+  countChanges('tenants'),
 ];
 
 export function openBrokerStore(database: Database): Promise<BrokerStore> {

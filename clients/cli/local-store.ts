@@ -2,22 +2,26 @@
 import type { ActionResult, AdminAction } from '../../broker/audit/write/intent.ts';
 import type { Authority } from '../../broker/authority.ts';
 import type { Actor } from '../../core/actor.ts';
-import { DEFAULT_TENANT } from '../../core/home.ts';
-import { localActor } from '../sdk/actor.ts';
+import { localActor, namedTenant } from '../sdk/actor.ts';
 import { reportFailure } from './output.ts';
 import { requireLocal } from './remote.ts';
+import { ownTenant } from './tenant.ts';
 
 export async function withLocalStore<Result>(work: (authority: Authority) => Promise<Result>): Promise<Result> {
   requireLocal();
   const { withAuthority } = await import('../../broker/with-authority.ts');
-  return withAuthority(({ authority }) => work(authority));
+  return withAuthority(async ({ authority }) => {
+    await authority.tenants.require(ownTenant());
+    return work(authority);
+  });
 }
 
 /** Whoever can open the store owns the host. `work` writes its own audit records. */
 export function asHostOwner<Result>(work: (authority: Authority, actor: Actor) => Promise<Result>): Promise<Result> {
   return withLocalStore((authority) => {
     authority.auditService.report = reportFailure;
-    return work(authority, { kind: 'owner', tenant: DEFAULT_TENANT, name: localActor(), role: 'admin' });
+    const scope = { tenant: ownTenant(), isTenantNamed: namedTenant() !== undefined };
+    return work(authority, { kind: 'owner', ...scope, name: localActor(), role: 'admin' });
   });
 }
 

@@ -2,14 +2,13 @@ import type { Listing, OtherTenants } from '../../broker/store/tenants.ts';
 import { progress } from './output.ts';
 
 const MAX_NAMED = 10;
-const TAKE_TENANT: readonly Listing[] = ['tokens', 'templates', 'guardrails'];
 
 /** Names the tenants that a listing omits, so that the owner does not mistake it for the whole host's. */
 export function mentionOtherTenants(listing: Listing, others: OtherTenants = {}): void {
   const counts = Object.entries(others).map(([tenant, total]) => `${tenant} (${total})`);
   if (counts.length === 0) return;
   const more = counts.length > MAX_NAMED ? ` and ${counts.length - MAX_NAMED} more` : '';
-  const how = TAKE_TENANT.includes(listing) ? 'add --tenant NAME' : 'set OUTKEY_URL, and OUTKEY_TOKEN to one of theirs';
+  const how = listing === 'sandboxes' ? 'add --all-tenants' : 'start the command with `outkey --tenant NAME`';
   const named = counts.slice(0, MAX_NAMED).join(', ') + more;
   progress(`outkey: note: this leaves out the ${listing} of these tenants: ${named}. To see them, ${how}.`);
 }

@@ -1,6 +1,7 @@
 // Results go to stdout and everything else to stderr. Text that came from outside is made printable here.
 import { messageOf, OutkeyError } from '../../core/errors.ts';
 import { printable } from '../../core/text.ts';
+import { MIB } from '../../core/units.ts';
 
 const BATCH_CHARACTERS = 64 * 1024;
 
@@ -43,8 +44,13 @@ export function shorten(text: string, width: number): string {
   return text.length > width ? `${text.slice(0, width - 1)}…` : text;
 }
 
-export function count(total: number, noun: string): string {
-  return `${total} ${noun}${total === 1 ? '' : 's'}`;
+export function count(total: number, noun: string, plural = `${noun}s`): string {
+  return `${total} ${total === 1 ? noun : plural}`;
+}
+
+export function formatBytes(bytes: number): string {
+  const mebibytes = Math.ceil(bytes / MIB);
+  return mebibytes < 1024 ? `${mebibytes}M` : `${Number((mebibytes / 1024).toFixed(1))}G`;
 }
 
 export function progress(text: string): void {

@@ -2,10 +2,10 @@
 import { existsSync } from 'node:fs';
 import { readPolicyFile } from '../../broker/policy/file.ts';
 import type { Policy } from '../../broker/policy/model.ts';
-import { DEFAULT_TENANT } from '../../core/home.ts';
 import { route } from '../sdk/transport.ts';
 import { withLocalStore } from './local-store.ts';
 import { remoteDaemon } from './remote.ts';
+import { ownTenant } from './tenant.ts';
 
 export async function loadPolicy(file: string): Promise<Policy> {
   const text = readPolicyFile(file);
@@ -21,7 +21,7 @@ export function isPolicyFile(reference: string): boolean {
 export async function findPolicy(reference: string): Promise<Policy> {
   if (isPolicyFile(reference)) return loadPolicy(reference);
   const daemon = remoteDaemon();
-  if (!daemon) return withLocalStore(({ policies }) => policies.get(DEFAULT_TENANT, reference));
+  if (!daemon) return withLocalStore(({ policies }) => policies.get(ownTenant(), reference));
   const { text } = await daemon.call<{ text: string }>('GET', route`/v1/policies/${reference}`);
   return (await import('../../broker/policy/parse.ts')).parsePolicy(text, `${reference}.yaml`);
 }

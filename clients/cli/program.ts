@@ -25,6 +25,10 @@ import { registerRepositoryCommands } from './commands/repository.ts';
 import { registerSandboxCommands } from './commands/sandbox.ts';
 import { registerSecretCommands } from './commands/secret.ts';
 import { registerTemplateCommands } from './commands/templates.ts';
+import { registerTenantCommands } from './commands/tenant.ts';
+import { registerUsageCommand } from './commands/usage.ts';
+import { registerReloadCommand } from './commands/reload.ts';
+import { addTenantFlag } from './tenant.ts';
 import { registerTokenCommands } from './commands/token.ts';
 import { addExamples } from './examples.ts';
 import { refuseLocalCommands } from './remote.ts';
@@ -57,8 +61,10 @@ const GROUPS: Record<string, ((program: Command) => void)[]> = {
     registerAccessCommands,
   ],
   'Proxy, MCP and API:': [registerBrokerCommands, registerMcpCommand, registerTokenCommands],
+  'Teams:': [registerTenantCommands, registerUsageCommand],
   'The host and the fleet:': [
     registerHostCommands,
+    registerReloadCommand,
     registerIntegrationCommands,
     registerBackupCommands,
     registerFleetCommands,
@@ -73,6 +79,7 @@ export function createProgram(): Command {
   }
   program.commandsGroup('Help:').helpCommand(true);
   addExamples(program);
+  addTenantFlag(program);
   refuseLocalCommands(program);
   // --version counts only before a command, so that `outkey exec ID node --version` reaches the guest.
   return program.version(VERSION, '--version', "print Outkey's version").enablePositionalOptions();

@@ -7,12 +7,12 @@ import { remoteUrl, Transport } from '../sdk/transport.ts';
 const MAY_RUN = new Set([
   ...['run', 'exec', 'shell', 'create', 'ls', 'pause', 'resume', 'branch', 'rm', 'port', 'ps', 'attach', 'kill'],
   ...['checkpoint', 'checkpoints', 'rollback', 'cp', 'mcp', 'init', 'completion', 'agent', 'diff', 'pull'],
-  ...['ssh', 'ssh-config', 'ssh-proxy'],
+  ...['ssh', 'ssh-config', 'ssh-proxy', 'extend', 'usage'],
   ...['approvals', 'approve', 'deny', 'guardrails', 'narrow', 'grant', 'grants', 'revoke'],
   ...Object.entries({
     files: ['ls', 'stat', 'watch'],
     template: ['build', 'ls', 'rm'],
-    policy: ['check', 'explain', 'test', 'diff', 'show', 'schema', 'apply', 'list', 'rm', 'presets'],
+    policy: ['check', 'explain', 'test', 'diff', 'show', 'schema', 'apply', 'list', 'rm', 'presets', 'replay', 'learn'],
     secret: ['set', 'list', 'rm'],
     audit: ['query', 'tail', 'summary', 'show', 'export', 'verify'],
     token: ['create', 'list', 'revoke', 'confirm'],

@@ -1,5 +1,5 @@
-import { OutkeyError } from '../../core/errors.ts';
 import type { BuildLine, BuildRequest } from '../../orchestrator/frontends/rest/schemas.ts';
+import { followBuild } from '../sdk/templates.ts';
 import type { CallOptions, Transport } from '../sdk/transport.ts';
 import { LineBuffer } from './line-buffer.ts';
 import { progress } from './output.ts';
@@ -12,17 +12,12 @@ export function buildTemplate(daemon: Transport, json: BuildRequest): Promise<vo
 export async function showBuild(daemon: Transport, path: string, request: CallOptions): Promise<void> {
   const output = new LineBuffer((line) => progress(`  ${line}`));
   try {
-    for await (const line of daemon.lines<BuildLine>('POST', path, request)) {
-      if (line.type === 'output') {
-        output.add(line.text);
-        continue;
-      }
+    await followBuild(daemon.lines<BuildLine>('POST', path, request), ({ type, text }) => {
+      if (type === 'output') return output.add(text);
       output.flush();
-      if (line.type === 'built') return;
-      progress(line.text);
-    }
+      progress(text);
+    });
   } finally {
     output.flush();
   }
-  throw new OutkeyError('unavailable', 'The build ended without a template.', 'See daemon.log in the data directory.');
 }

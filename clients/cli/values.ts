@@ -1,7 +1,6 @@
 // Parsers of flags' values.
 import { InvalidArgumentError } from 'commander';
-
-const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+import { parseDuration } from '../../core/duration.ts';
 
 /** Collects the values of a repeatable flag. */
 export function collect(value: string, earlier: string[] = []): string[] {
@@ -29,15 +28,18 @@ export function wholeNumber(text: string): number {
   throw new InvalidArgumentError('Write a whole number.');
 }
 
-/** Parses `90`, `10m` or `1h30m` into seconds. */
 export function duration(text: string): number {
-  if (!/^(\d{1,9}[smhdw])+$|^\d{1,9}$/.test(text))
-    throw new InvalidArgumentError('Write it like 90s, 10m, 1h30m or 7d.');
-  let seconds = 0;
-  for (const [, count, unit] of text.matchAll(/(\d+)(\D?)/g)) {
-    seconds += Number(count) * SECONDS[(unit || 's') as keyof typeof SECONDS];
-  }
+  const seconds = parseDuration(text);
+  if (seconds === undefined) throw new InvalidArgumentError('Write it like 90s, 10m, 1h30m or 7d.');
   return seconds;
+}
+
+/** Parses a duration before now, or a date. */
+export function pastTime(text: string): Date {
+  const seconds = parseDuration(text);
+  if (seconds !== undefined) return new Date(Math.max(0, Date.now() - 1000 * seconds));
+  if (/^\d{4}-\d\d-\d\d/.test(text) && !Number.isNaN(Date.parse(text))) return new Date(text);
+  throw new InvalidArgumentError('Write it like 7d or 2026-01-01.');
 }
 
 /** Parses `512`, `512M` or `2GiB` into MiB. */

@@ -1,4 +1,5 @@
 import { userInfo } from 'node:os';
+import { checkTenantName } from '../../core/tenant.ts';
 
 /** Names the user who runs this process, for the audit log. */
 export function localActor(): string {
@@ -7,4 +8,10 @@ export function localActor(): string {
   } catch {
     return `local:${process.getuid?.()}`;
   }
+}
+
+/** Gives the tenant of `OUTKEY_TENANT`, which `outkey --tenant` sets. */
+export function namedTenant(): string | undefined {
+  const { OUTKEY_TENANT: name } = process.env;
+  return name === undefined ? undefined : checkTenantName(name);
 }

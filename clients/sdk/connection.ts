@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
+import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { type Home, locateHome } from '../../core/home.ts';
 import { ensureDaemon } from './daemon.ts';
-import { ConnectionLost, DaemonAbsent, type Method, remoteUrl, Transport } from './transport.ts';
+import { type CallOptions, ConnectionLost, DaemonAbsent, type Method, remoteUrl, Transport } from './transport.ts';
 
 const LONGEST_DELAY_MS = 2000;
 
@@ -16,6 +17,8 @@ export interface ConnectOptions {
   ca?: string | undefined;
   /** The local daemon's data directory. The default is `OUTKEY_HOME`. */
   home?: string | undefined;
+  /** The host's owner works in this tenant. The default is `OUTKEY_TENANT`, else `default`. */
+  tenant?: string | undefined;
   /** How long to retry a lost connection. The default is 60,000. */
   reconnectMs?: number | undefined;
 }
@@ -35,17 +38,18 @@ export class Connection {
     url = home ? undefined : process.env.OUTKEY_URL,
     token = process.env.OUTKEY_TOKEN,
     ca,
+    tenant,
     reconnectMs = 60_000,
   }: ConnectOptions) {
     this.#reconnectMs = reconnectMs;
-    if (url) this.transport = new Transport({ url: remoteUrl(url), token, ca });
+    if (url) this.transport = new Transport({ url: remoteUrl(url), token, ca }, tenant);
     else if (token && !home) {
       // The local daemon would take this caller for the host's owner, whatever the token may do.
       const fix = 'Give `url` or set OUTKEY_URL. For the local daemon, leave the token out.';
       throw new OutkeyError('invalid_config', 'There is a token, but no URL to send it to.', fix);
     } else {
       this.#home = locateHome({ ...process.env, ...(home && { OUTKEY_HOME: home }) });
-      this.transport = new Transport(this.#home.apiSocket);
+      this.transport = new Transport(this.#home.apiSocket, tenant);
     }
   }
 
@@ -60,8 +64,24 @@ export class Connection {
   }
 
   /** Makes a call that is not idempotent, retrying only if it was never sent. */
-  once<Result>(method: Method, path: string, options: Parameters<Transport['call']>[2] = {}): Promise<Result> {
+  once<Result>(method: Method, path: string, options: CallOptions = {}): Promise<Result> {
     return this.persist(() => this.transport.call<Result>(method, path, options), options.signal, DaemonAbsent);
+  }
+
+  /** Sends JSON in a call that takes no Idempotency-Key. */
+  send<Result = void>(method: Method, path: string, json?: object, { signal }: Cancellable = {}): Promise<Result> {
+    return this.once(method, path, { json, signal });
+  }
+
+  /** Resolves with a reply's body as it arrives. This is retried only if it was never sent. */
+  stream(method: Method, path: string, options: CallOptions = {}): Promise<Readable> {
+    return this.persist(() => this.transport.open(method, path, options), options.signal, DaemonAbsent);
+  }
+
+  /** Yields a reply's JSON Lines, once the daemon answers. A lost connection is not retried. */
+  async *lines<Line>(method: Method, path: string, options: CallOptions = {}): AsyncGenerator<Line, void> {
+    await this.get('/healthz', options);
+    yield* this.transport.lines<Line>(method, path, options);
   }
 
   async persist<Result>(
@@ -83,5 +103,14 @@ export class Connection {
         else await sleep(delayMs, undefined, { signal }).catch(() => signal?.throwIfAborted());
       }
     }
+  }
+}
+
+/** A group of the API's calls. */
+export abstract class Resource {
+  protected readonly connection: Connection;
+
+  constructor(connection: Connection) {
+    this.connection = connection;
   }
 }

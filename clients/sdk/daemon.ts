@@ -68,6 +68,7 @@ async function launch(home: Home): Promise<StartReport> {
       ...process.env,
       OUTKEY_URL: undefined,
       OUTKEY_TOKEN: undefined,
+      OUTKEY_TENANT: undefined,
       OUTKEY_HOME: home.root,
       OUTKEY_CACHE: home.cache,
     },

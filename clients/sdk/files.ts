@@ -63,6 +63,16 @@ export class Files {
       : this.#connection.persist(() => send(Readable.from([Buffer.from(data)])), signal);
   }
 
+  /** Streams a file or a tree as a tar archive whose root is `item`. It comes from the guest, and may be hostile. */
+  readArchive(path: string, options: FileOptions = {}): Promise<Readable> {
+    return this.#connection.stream('GET', this.#at('archive', path, options), { signal: options.signal });
+  }
+
+  /** Unpacks such an archive at `path`. */
+  async writeArchive(path: string, bytes: Readable, options: FileOptions = {}): Promise<void> {
+    await this.#connection.transport.call('PUT', this.#at('archive', path, options), { bytes, signal: options.signal });
+  }
+
   stat(path: string, options?: FileOptions): Promise<FileInfo> {
     return this.#connection.get(this.#at('stat', path, options), options);
   }

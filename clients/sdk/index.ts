@@ -3,7 +3,11 @@ export { type ErrorCode, OutkeyError } from '../../core/errors.ts';
 export type {
   CheckpointView as Checkpoint,
   SandboxView as SandboxInfo,
+  TemplateView as Template,
 } from '../../orchestrator/frontends/rest/schemas.ts';
+export type { LeftoversView as Leftovers, TokenView as Token } from '../../orchestrator/frontends/rest/tokens.ts';
+export type { TenantChanges, TenantInfo as Tenant } from '../../orchestrator/teams/tenants.ts';
+export type { UsageReport, UsageRow } from '../../orchestrator/teams/usage.ts';
 export type { FileEvent, FileInfo } from '../../orchestrator/runtime/guest/files.ts';
 export type { Cancellable, ConnectOptions } from './connection.ts';
 export type { FileOptions, Files } from './files.ts';
@@ -11,4 +15,4 @@ export { type CreateOptions, type ListOptions, Outkey } from './outkey.ts';
 export type { Output, Process } from './process.ts';
 export type { Change, ChangedFile, Pulled } from './repository/receive.ts';
 export type { Repository } from './repository/repository.ts';
-export type { Command, CommandOptions, ExecOptions, ExecResult, Sandbox } from './sandbox.ts';
+export type { Command, CommandOptions, ExecOptions, ExecResult, PortOptions, Sandbox } from './sandbox.ts';

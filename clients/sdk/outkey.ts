@@ -1,7 +1,11 @@
 import type { CreateRequest, SandboxView } from '../../orchestrator/frontends/rest/schemas.ts';
+import { Approvals, Guardrails, Policies, Secrets, Tokens } from './admin.ts';
 import { type Cancellable, Connection, type ConnectOptions } from './connection.ts';
+import { Host, Nodes, Tenants } from './host.ts';
 import { Sandbox } from './sandbox.ts';
-import { queryOf, route } from './transport.ts';
+import { Templates } from './templates.ts';
+import { ConnectionLost, queryOf, route } from './transport.ts';
+import { Usage } from './usage.ts';
 import { printable } from '../../core/text.ts';
 
 const PAGE = 200;
@@ -28,10 +32,30 @@ export interface ListOptions extends Cancellable {
  * const { stdout } = await sandbox.exec('curl -s https://api.example.com/v1/me');
  */
 export class Outkey {
+  readonly secrets: Secrets;
+  readonly policies: Policies;
+  readonly guardrails: Guardrails;
+  readonly approvals: Approvals;
+  readonly tokens: Tokens;
+  readonly templates: Templates;
+  readonly usage: Usage;
+  readonly tenants: Tenants;
+  readonly host: Host;
+  readonly nodes: Nodes;
   readonly #connection: Connection;
 
   constructor(options: ConnectOptions = {}) {
-    this.#connection = new Connection(options);
+    const connection = (this.#connection = new Connection(options));
+    this.secrets = new Secrets(connection);
+    this.policies = new Policies(connection);
+    this.guardrails = new Guardrails(connection);
+    this.approvals = new Approvals(connection);
+    this.tokens = new Tokens(connection);
+    this.templates = new Templates(connection);
+    this.usage = new Usage(connection);
+    this.tenants = new Tenants(connection);
+    this.host = new Host(connection);
+    this.nodes = new Nodes(connection);
   }
 
   /** A create that is cancelled may still finish, so give such a sandbox a `lifetimeSeconds`. */
@@ -44,6 +68,16 @@ export class Outkey {
     const { createWithRepository } = await import('./repository/send.ts');
     const created = await createWithRepository(connection.transport, { folder: repo, notify: onNotice }, create);
     return new Sandbox(connection, created);
+  }
+
+  /** Makes a sandbox that lasts until `use` settles. The daemon removes it even if this process is killed. */
+  async run<Result>(
+    { signal, ...json }: CreateRequest & Cancellable,
+    use: (sandbox: Sandbox) => Promise<Result>,
+  ): Promise<Result> {
+    for await (const info of this.#connection.lines<SandboxView>('POST', '/v1/runs', { json, signal }))
+      return await use(new Sandbox(this.#connection, info));
+    throw new ConnectionLost('The daemon went away before the sandbox had started.', 'Try again.');
   }
 
   /** Finds a sandbox by its id, its name, or a prefix of its id. */

@@ -1,6 +1,9 @@
 import { addAbortListener } from 'node:events';
 import { codeOf } from '../../core/errors.ts';
+import type { OpenPort } from '../../orchestrator/frontends/ports/ports.ts';
 import type { CheckpointView, SandboxView, StartResult } from '../../orchestrator/frontends/rest/schemas.ts';
+import type { ProcessInfo } from '../../orchestrator/runtime/guest/agent.ts';
+import { Access } from './access.ts';
 import type { Cancellable, Connection } from './connection.ts';
 import { Files } from './files.ts';
 import { type Output, Process } from './process.ts';
@@ -25,6 +28,12 @@ export interface ExecOptions extends CommandOptions {
   onOutput?: ((output: Output) => void) | undefined;
 }
 
+export interface PortOptions extends Cancellable {
+  protocol?: 'http' | 'tcp' | undefined;
+  /** Only the host's owner chooses this. */
+  listen?: { host: string; port: number } | undefined;
+}
+
 export interface ExecResult {
   exitCode: number;
   /** This is there if the command failed after the guest's kernel had killed a process for want of memory. */
@@ -40,6 +49,7 @@ export class Sandbox implements AsyncDisposable {
   readonly id: string;
   readonly files: Files;
   readonly repository: Repository;
+  readonly access: Access;
   /** The daemon's latest description of the sandbox. */
   info: SandboxView;
   readonly #connection: Connection;
@@ -52,6 +62,7 @@ export class Sandbox implements AsyncDisposable {
     this.#path = route`/v1/sandboxes/${info.id}`;
     this.files = new Files(connection, this.#path);
     this.repository = new Repository(connection, this.#path);
+    this.access = new Access(connection, this.#path);
   }
 
   /** Runs a command to its end, whatever its exit code. Cancelling kills it. */
@@ -121,6 +132,24 @@ export class Sandbox implements AsyncDisposable {
     return new Process(this.#connection, this.#path, id);
   }
 
+  async processes(options?: Cancellable): Promise<ProcessInfo[]> {
+    return (await this.#connection.get<{ processes: ProcessInfo[] }>(`${this.#path}/processes`, options)).processes;
+  }
+
+  /** Forwards a port of the guest to one on the daemon's host. */
+  openPort(port: number, { signal, ...how }: PortOptions = {}): Promise<OpenPort> {
+    return this.#connection.send('PUT', this.#path + route`/ports/${port}`, how, { signal });
+  }
+
+  closePort(port: number, options?: Cancellable): Promise<void> {
+    return this.#connection.send('DELETE', this.#path + route`/ports/${port}`, undefined, options);
+  }
+
+  /** Sets the lifetime to end this long from now. */
+  async extend(lifetimeSeconds: number, options?: Cancellable): Promise<void> {
+    this.info = await this.#connection.send('POST', `${this.#path}/extend`, { lifetimeSeconds }, options);
+  }
+
   async pause(options?: Cancellable): Promise<void> {
     this.info = await this.#connection.post(`${this.#path}/pause`, {}, options);
   }
@@ -146,6 +175,10 @@ export class Sandbox implements AsyncDisposable {
   async checkpoints(options?: Cancellable): Promise<CheckpointView[]> {
     return (await this.#connection.get<{ checkpoints: CheckpointView[] }>(`${this.#path}/checkpoints`, options))
       .checkpoints;
+  }
+
+  removeCheckpoint(checkpoint: string, options?: Cancellable): Promise<void> {
+    return this.#connection.send('DELETE', this.#path + route`/checkpoints/${checkpoint}`, undefined, options);
   }
 
   /** Restores a checkpoint, given by name or id. */

@@ -5,8 +5,9 @@ import type { Readable } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
 import { isLoopback } from '../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError, type ErrorCode } from '../../core/errors.ts';
+import { checkTenantName, TENANT_HEADER } from '../../core/tenant.ts';
 import type { ErrorBody } from '../../orchestrator/frontends/rest/schemas.ts';
-import { localActor } from './actor.ts';
+import { localActor, namedTenant } from './actor.ts';
 
 const KEEPALIVE_MS = 30_000;
 
@@ -43,8 +44,8 @@ export class Transport {
   readonly #options: object;
   readonly #headers: Record<string, string>;
 
-  /** `daemon` is a socket's path or a remote address. */
-  constructor(daemon: string | Remote) {
+  /** `daemon` is a socket's path or a remote address. Only the host's owner may name a tenant. */
+  constructor(daemon: string | Remote, tenant = namedTenant()) {
     if (typeof daemon === 'string') {
       this.#where = daemon;
       this.#request = requestPlain;
@@ -58,6 +59,7 @@ export class Transport {
       this.#options = { host: url.hostname.replace(/^\[|\]$/g, ''), port: url.port, ca };
       this.#headers = token ? { authorization: `Bearer ${token.trim()}` } : {};
     }
+    if (tenant !== undefined) this.#headers[TENANT_HEADER] = checkTenantName(tenant);
   }
 
   /** A call with one JSON reply, or none. */

@@ -2,7 +2,7 @@
 import { errors, jwtVerify, SignJWT } from 'jose';
 import { type AdminAction, intentOf, perform } from '../../broker/audit/write/intent.ts';
 import type { Authority } from '../../broker/authority.ts';
-import { type Actor, requireHostOwner, type Role } from '../../core/actor.ts';
+import { type Actor, holderOf, requireHostOwner, type Role } from '../../core/actor.ts';
 import { DatabaseDown, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { newId } from '../../core/ids.ts';
@@ -12,28 +12,37 @@ import type { TokenRecord } from '../store/schema.ts';
 const AUDIENCE = 'outkey-api-v1';
 const MAX_TOKENS = 10_000;
 
-export interface TokenInfo extends Omit<TokenRecord, 'policies' | 'isSuspended'> {
+export interface TokenInfo extends Omit<TokenRecord, 'policies' | 'isSuspended' | 'isShared'> {
   policies: string[];
   suspended: boolean;
+  shared: boolean;
 }
+
+export interface IssuedToken extends TokenInfo {
+  token: string;
+  isNewTenant: boolean;
+}
+
+type Deps = Pick<Authority, 'auditService' | 'signingKey' | 'tenants'>;
 
 interface TokenRequest {
   name: string;
   role: Role;
   policies: string[];
+  shared: boolean;
   seconds: number;
 }
 
 export class ApiTokens {
   readonly #store: AccessStore;
-  readonly #authority: Pick<Authority, 'auditService' | 'signingKey'>;
+  readonly #authority: Deps;
 
-  constructor(store: AccessStore, authority: Pick<Authority, 'auditService' | 'signingKey'>) {
+  constructor(store: AccessStore, authority: Deps) {
     this.#store = store;
     this.#authority = authority;
   }
 
-  async issue(actor: Actor, { name, role, policies, seconds }: TokenRequest): Promise<TokenInfo & { token: string }> {
+  async issue(actor: Actor, { name, role, policies, shared, seconds }: TokenRequest): Promise<IssuedToken> {
     if ((await this.#store.tokens(actor.tenant)).length >= MAX_TOKENS)
       throw new OutkeyError('too_large', `The tenant has ${MAX_TOKENS} tokens.`, 'Revoke some.');
     if (actor.kind !== 'token') requireHostOwner(actor, 'issue a token that outlasts its caller');
@@ -49,17 +58,26 @@ export class ApiTokens {
       createdBy: actor.name,
       expiresAt: new Date(1000 * exp).toISOString(),
       isSuspended: 0,
+      isShared: Number(shared),
     };
     const token = await new SignJWT({ jti: record.id, aud: AUDIENCE, exp })
       .setProtectedHeader({ alg: 'HS256' })
       .sign(await this.#key());
+    const isNewTenant = await this.#authority.tenants.ensure(actor.tenant);
     const event = { action: 'token.issue', target: record.id, details: { name, role, until: record.expiresAt } };
     await this.#perform(actor, event, () => this.#store.addToken(record));
-    return { ...infoOf(record), token };
+    return { ...infoOf(record), token, isNewTenant };
   }
 
   async list({ tenant }: Actor): Promise<TokenInfo[]> {
     return (await this.#store.tokens(tenant)).map(infoOf);
+  }
+
+  /** Gives a token that still stands, if the caller may know of it. */
+  async find(actor: Actor, id: string): Promise<TokenInfo | undefined> {
+    const found = await this.#store.token(id);
+    const isAnyTenant = actor.kind === 'owner' && !actor.isTenantNamed;
+    return found && (isAnyTenant || found.tenant === actor.tenant) ? infoOf(found) : undefined;
   }
 
   revoke(actor: Actor, id: string): Promise<void> {
@@ -93,29 +111,27 @@ export class ApiTokens {
         'The token is suspended: a backup was restored, and it may have been revoked since that was taken.';
       throw new OutkeyError('unauthenticated', message, `Have an admin run \`outkey token confirm ${id}\`.`);
     }
-    const { tenant, name, role, policies, expiresAt } = infoOf(record);
-    const identity = {
-      tenant,
-      name: `token:${name}:${id}`,
-      role,
-      policies: role === 'operator' ? policies : undefined,
-    };
+    const { tenant, role, policies, shared, expiresAt } = infoOf(record);
+    await this.#authority.tenants.requireActive(tenant);
+    const name = actorNameOf(record);
+    const reach = role === 'operator' && { policies, owner: shared ? undefined : holderOf(name) };
+    const identity = { tenant, name, role, ...reach };
     return { kind: 'token', ...identity, token: { id, expiresAt } };
   }
 
   /** While the database is down nothing can be revoked, so only the token's expiry counts. */
   async isStillValid({ id, expiresAt }: { id: string; expiresAt: string }): Promise<boolean> {
     try {
-      return (await this.#store.token(id)) !== undefined;
+      await this.holderOf(id);
+      return true;
     } catch (error) {
       return error instanceof DatabaseDown && Date.parse(expiresAt) > Date.now();
     }
   }
 
   async #change(actor: Actor, action: string, id: string, work: () => Promise<void>): Promise<void> {
-    const found = await this.#store.token(id);
-    if (!found || (actor.kind !== 'owner' && found.tenant !== actor.tenant))
-      throw new OutkeyError('not_found', `There is no token ${id}.`, 'See `outkey token list`.');
+    const found = await this.find(actor, id);
+    if (!found) throw noSuchToken(id);
     await this.#perform({ ...actor, tenant: found.tenant }, { action, target: id }, work);
   }
 
@@ -129,8 +145,17 @@ export class ApiTokens {
   }
 }
 
-function infoOf({ policies, isSuspended, ...record }: TokenRecord): TokenInfo {
-  return { ...record, policies: JSON.parse(policies) as string[], suspended: isSuspended === 1 };
+export function actorNameOf({ name, id }: Pick<TokenRecord, 'name' | 'id'>): string {
+  return `token:${name}:${id}`;
+}
+
+export function noSuchToken(id: string): OutkeyError {
+  return new OutkeyError('not_found', `There is no token ${id}.`, 'See `outkey token list`.');
+}
+
+function infoOf({ policies, isSuspended, isShared, ...record }: TokenRecord): TokenInfo {
+  const flags = { suspended: isSuspended === 1, shared: isShared === 1 };
+  return { ...record, policies: JSON.parse(policies) as string[], ...flags };
 }
 
 function unauthenticated(message: string): OutkeyError {

@@ -48,6 +48,7 @@ export class FleetSandboxes implements SandboxService {
   readonly change: SandboxService['change'] = (...call) => this.#local.change(...call);
   readonly changePort: SandboxService['changePort'] = (...call) => this.#local.changePort(...call);
   readonly resolve: SandboxService['resolve'] = (...call) => this.#local.resolve(...call);
+  readonly explainAbsence: SandboxService['explainAbsence'] = (...call) => this.#local.explainAbsence(...call);
   readonly get: SandboxService['get'] = (...call) => this.#local.get(...call);
   readonly list: SandboxService['list'] = (...call) => this.#local.list(...call);
   readonly checkpoints: SandboxService['checkpoints'] = (...call) => this.#local.checkpoints(...call);
@@ -100,6 +101,12 @@ export class FleetSandboxes implements SandboxService {
       if (call.onlyHere || codeOf(error) !== 'at_capacity') throw error;
       return this.#spread(actor, await this.#local.branch(actor, id, { ...options, paused: true }));
     }
+  }
+
+  async pause(actor: Actor, id: string): Promise<void> {
+    const pauseOn = (node: Node): Promise<void> =>
+      this.peers.call(node, { method: 'POST', path: `/v1/sandboxes/${id}/pause`, actor, body: {}, hops: 1 });
+    if ((await this.routeToOwner({ actor, id }, pauseOn)).isHere) await this.#local.pause(actor, id);
   }
 
   async remove(actor: Actor, id: string, { hops = 0, force = false }: RemoveOptions = {}): Promise<void> {

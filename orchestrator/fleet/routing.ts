@@ -7,7 +7,7 @@ import type { RecoveryDeps } from '../sandbox/recovery.ts';
 import { isVisible, type Viewer } from '../sandbox/registry.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { Node } from '../store/nodes.ts';
-import { noSuchSandbox } from '../store/states.ts';
+import { NoSuchSandbox } from '../store/states.ts';
 import type { Fleet } from './fleet.ts';
 import { PeerUnreachable } from './peers/peers.ts';
 import { place } from './placement.ts';
@@ -84,7 +84,7 @@ async function isReady(deps: RecoveryDeps, fleet: Fleet, sandbox: Sandbox, call:
 /** Gives undefined if the sandbox is coming here. */
 async function ownerOf(deps: RecoveryDeps, fleet: Fleet, { actor, id }: RoutedCall): Promise<Node | undefined> {
   const record = await deps.store.sandbox(id);
-  if (!record || !isVisible(actor, record)) throw noSuchSandbox(id);
+  if (!record || !isVisible(actor, record)) throw new NoSuchSandbox(id);
   if (record.node === fleet.id) return void (await claim(deps, fleet, record));
   const owner = await fleet.nodes.get(record.node);
   if (owner?.isLive) return owner;

@@ -7,8 +7,10 @@ import { bareHost } from '../../core/endpoint.ts';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
 import type { Needs } from '../sandbox/deps.ts';
 import { STATES } from '../store/states.ts';
+import { MEASURES } from '../store/usage.ts';
+import type { Meter } from '../teams/meter.ts';
 
-type Deps = Needs<'registry' | 'vms'> & { broker: Pick<BrokerPool, 'takeCounters'> };
+type Deps = Needs<'registry' | 'vms'> & { broker: Pick<BrokerPool, 'takeCounters'>; meter: Meter };
 
 export class Metrics {
   readonly #registry = new Registry();
@@ -43,6 +45,14 @@ export class Metrics {
       bytes: new Counter(named('brokered_bytes_total', 'Bytes of bodies and streams.', 'direction')),
       findings: new Counter(named('findings_total', 'Findings, by kind.', 'finding')),
     };
+    const byTenant = {
+      sandboxSeconds: new Counter(named('tenant_sandbox_seconds_total', 'How long sandboxes ran here.', 'tenant')),
+      cpuSeconds: new Counter(named('tenant_cpu_seconds_total', "The host's CPU time that they had.", 'tenant')),
+      requests: new Counter(named('tenant_requests_total', 'Requests that were brokered here.', 'tenant')),
+    };
+    deps.meter.on('charged', (charges) => {
+      for (const charge of charges) for (const name of MEASURES) byTenant[name].labels(charge.tenant).inc(charge[name]);
+    });
     this.#calls = new Histogram({
       ...named('api_seconds', 'How long API calls took.', 'route', 'status'),
       buckets: [0.005, 0.025, 0.1, 0.5, 2.5, 10, 60],

@@ -100,6 +100,8 @@ export interface Instance {
   dropCaptureCache(): Promise<void>;
   /** This rises whenever the guest sends anything. */
   packetsSent(): number;
+  /** Says how much of the host's CPU time the guest has had. It gives 0 once the guest has ended. */
+  cpuSeconds(): number;
   /** Says how much of the host's disk the guest's own takes. */
   diskUsageBytes(): number;
   /** Ends every process of the guest, and leaves its disk. */

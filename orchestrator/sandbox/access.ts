@@ -5,7 +5,7 @@ import type { AdminAction, ActionResult } from '../../broker/audit/write/intent.
 import type { Grant } from '../../broker/policy/model.ts';
 import type { Actor } from '../../core/actor.ts';
 import { ADMINS, AUDITORS, requireRole } from '../auth/roles.ts';
-import { noSuchSandbox } from '../store/states.ts';
+import { NoSuchSandbox } from '../store/states.ts';
 import type { Needs } from './deps.ts';
 import type { SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
@@ -83,7 +83,7 @@ export class SandboxAccess {
     const family = async (): Promise<string[]> =>
       (await this.#lookup.search(actor, { family: id })).map(({ record }) => record.id);
     return this.#enforce(actor, { action: 'access.revoke', sandbox: id, details: { reason } }, async () => {
-      if ((await family()).length === 0) throw noSuchSandbox(id);
+      if ((await family()).length === 0) throw new NoSuchSandbox(id);
       await this.#deps.overrides.revoke(actor.tenant, id, reason);
       return family();
     });

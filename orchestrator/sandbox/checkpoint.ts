@@ -40,7 +40,7 @@ async function capturePresent(deps: CheckpointDeps, sandbox: Sandbox): Promise<s
 }
 
 export async function checkpoint(
-  deps: CheckpointDeps,
+  deps: CheckpointDeps & Needs<'tenancy'>,
   sandbox: Sandbox,
   kind: 'manual' | 'rolling',
   name?: string,
@@ -54,6 +54,7 @@ export async function checkpoint(
     const message = `Sandbox ${sandbox.id} has ${MAX_CHECKPOINTS} checkpoints.`;
     throw new OutkeyError('conflict', message, 'Remove some with `outkey checkpoints --rm`.');
   }
+  if (kind === 'manual') await deps.tenancy.requireStorage(sandbox.record.tenant);
   const record = newCheckpoint(sandbox, await snapshotNow(deps, sandbox), kind, name);
   await deps.store.addCheckpoint(record);
   await pruneCheckpoints(deps, sandbox);
@@ -71,7 +72,7 @@ export async function removeCheckpoint(
 
 /** Discards the present for a checkpoint, once that has proved whole. A running sandbox runs on from there. */
 export async function rollBack(
-  deps: Needs<'snapshots' | 'store' | 'templates' | 'vms'>,
+  deps: Needs<'snapshots' | 'store' | 'templates' | 'tenancy' | 'vms'>,
   sandbox: Sandbox,
   reference: string,
   { fromDisk }: ResumeOptions = {},

@@ -9,6 +9,7 @@ import type { SandboxNetwork } from './network.ts';
 import type { SandboxPolicies } from './policies.ts';
 import type { SandboxRegistry } from './registry.ts';
 import type { SandboxSnapshots } from './snapshots.ts';
+import type { Tenancy } from './tenancy.ts';
 import type { SandboxVms } from './vms.ts';
 
 interface Parts {
@@ -23,6 +24,7 @@ interface Parts {
   snapshots: SandboxSnapshots;
   store: Store;
   templates: Templates;
+  tenancy: Tenancy;
   vms: SandboxVms;
 }
 

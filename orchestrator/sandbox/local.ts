@@ -2,10 +2,10 @@ import { once } from 'node:events';
 import type { Authority } from '../../broker/authority.ts';
 import type { Actor } from '../../core/actor.ts';
 import type { Config } from '../../core/config.ts';
-import { messageOf } from '../../core/errors.ts';
+import { messageOf, type OutkeyError } from '../../core/errors.ts';
 import type { Scratch } from '../host/scratch.ts';
 import type { CheckpointRecord } from '../store/schema.ts';
-import { noSuchSandbox } from '../store/states.ts';
+import { NoSuchSandbox } from '../store/states.ts';
 import { SandboxAccess } from './access.ts';
 import { SYSTEM } from './audit.ts';
 import { untilStored } from './background.ts';
@@ -16,6 +16,7 @@ import { create, type CreateDeps } from './create.ts';
 import type { Needs } from './deps.ts';
 import { SandboxFiles } from './files.ts';
 import { GuestSessions } from './guest-session.ts';
+import { requireLifetime } from './lifetimes.ts';
 import { LockedSandbox } from './locked.ts';
 import { type ListOptions, type SandboxInfo, SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
@@ -107,6 +108,14 @@ export class LocalSandboxes implements SandboxService {
     return sandbox.withLock(() => work(new LockedSandbox(this.#deps, sandbox, actor)));
   }
 
+  pause(actor: Actor, id: string): Promise<void> {
+    return this.change(actor, id, (sandbox) => sandbox.pause());
+  }
+
+  explainAbsence(actor: Actor, reference: string): Promise<OutkeyError | undefined> {
+    return this.#lookup.explainAbsence(actor, reference);
+  }
+
   resolve(actor: Actor, reference: string): Promise<string> {
     return this.#lookup.resolve(actor, reference);
   }
@@ -131,7 +140,7 @@ export class LocalSandboxes implements SandboxService {
     work: () => Promise<Result>,
   ): Promise<Result> {
     const sandbox = await this.#lookup.find(actor, id, OPERATORS);
-    if (sandbox.record.state === 'deleting') throw noSuchSandbox(id);
+    if (sandbox.record.state === 'deleting') throw new NoSuchSandbox(id);
     const result = await work();
     await this.#directory.broadcastChange();
     await this.#deps.audit.record(sandbox, actor, action, { port });
@@ -151,6 +160,9 @@ export class LocalSandboxes implements SandboxService {
 
   async #create(actor: Actor, options: CreateOptions): Promise<Sandbox> {
     requireRole(actor, OPERATORS);
+    const { tenancy } = this.#deps;
+    await tenancy.requireActive(actor.tenant);
+    if (options.lifetimeSeconds) requireLifetime(options.lifetimeSeconds, await tenancy.lifetimes(actor.tenant));
     await this.#lookup.requireFreeNames(actor.tenant, [options.name]);
     return create(this.#deps, actor, options);
   }

@@ -1,7 +1,8 @@
 // Finds and describes sandboxes for a caller, whichever node owns them. Nothing here needs the owner to answer.
+import type { OutkeyError } from '../../core/errors.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { SandboxRecord } from '../store/schema.ts';
-import { ambiguousPrefix, nameInUse, noSuchSandbox } from '../store/states.ts';
+import { ambiguousPrefix, nameInUse, NoSuchSandbox, sandboxExpired } from '../store/states.ts';
 import { BASE_TEMPLATE } from '../templates/template.ts';
 import type { Needs } from './deps.ts';
 import type { Directory, NodeInfo } from './ownership.ts';
@@ -9,7 +10,7 @@ import { isVisible, type Viewer } from './registry.ts';
 import type { HasRecord } from './sandbox.ts';
 import { idPrefixOf, isSandboxId } from '../../core/sandbox-names.ts';
 import type { Selection } from '../store/store.ts';
-import type { Actor } from '../../core/actor.ts';
+import { type Actor, requireHostOwner } from '../../core/actor.ts';
 import { READERS, requireRole } from '../auth/roles.ts';
 
 /** What a caller is told of a sandbox. */
@@ -18,6 +19,7 @@ export interface SandboxInfo extends HasRecord, Omit<NodeInfo, 'name'> {
   readonly resources: Resources | undefined;
   readonly templateName: string | undefined;
   readonly notice: string | null;
+  readonly lastUsedAt: string | null;
   /** Whether it has a snapshot, and that would outlast its node. */
   readonly isDurable: boolean;
   /** This is null outside a fleet. */
@@ -31,9 +33,10 @@ export interface ListOptions extends Omit<Selection, 'name'> {
   /** Gives only this sandbox and its descendants. */
   family?: string;
   onlyBranches?: boolean;
+  allTenants?: boolean | undefined;
 }
 
-type Deps = Needs<'registry' | 'snapshots' | 'templates' | 'vms'> & { directory: Directory };
+type Deps = Needs<'registry' | 'snapshots' | 'store' | 'templates' | 'vms'> & { directory: Directory };
 
 export class SandboxLookup {
   readonly #deps: Deps;
@@ -45,7 +48,7 @@ export class SandboxLookup {
   async find(actor: Actor, id: string, callers = READERS): Promise<HasRecord> {
     requireRole(actor, callers);
     const record = await this.#deps.directory.record(id);
-    if (!record || !isVisible(actor, record)) throw noSuchSandbox(id);
+    if (!record || !isVisible(actor, record)) throw new NoSuchSandbox(id);
     return this.#ownOr(record);
   }
 
@@ -53,15 +56,21 @@ export class SandboxLookup {
    * Gives the id that a reference means, among the sandboxes that the caller may see. One that means none is given back,
    * for the call that follows to refuse.
    */
-  async resolve({ tenant, policies }: Viewer, reference: string): Promise<string> {
+  async resolve({ tenant, policies, owner }: Viewer, reference: string): Promise<string> {
     if (isSandboxId(reference)) return reference;
     const { directory } = this.#deps;
-    const [named] = await directory.search({ tenant, policies, name: reference });
+    const [named] = await directory.search({ tenant, policies, owner, name: reference });
     const idPrefix = idPrefixOf(reference);
     if (named || !idPrefix) return named?.id ?? reference;
-    const [first, second] = await directory.search({ tenant, policies, idPrefix, limit: 2 });
+    const [first, second] = await directory.search({ tenant, policies, owner, idPrefix, limit: 2 });
     if (second) throw ambiguousPrefix(idPrefix);
     return first?.id ?? reference;
+  }
+
+  /** Gives the cause, if a sandbox that the caller could see has expired. */
+  async explainAbsence(actor: Actor, reference: string): Promise<OutkeyError | undefined> {
+    const expired = await this.#deps.store.expired.find(actor.tenant, reference);
+    return expired && isVisible(actor, expired) ? sandboxExpired(reference, expired.expiresAt) : undefined;
   }
 
   /** The store has the last word. This only spares a caller the wait for a VM. */
@@ -71,13 +80,15 @@ export class SandboxLookup {
   }
 
   /** The oldest comes first. */
-  async search(actor: Actor, { after, ...options }: ListOptions = {}): Promise<HasRecord[]> {
+  async search(actor: Actor, { after, allTenants, ...options }: ListOptions = {}): Promise<HasRecord[]> {
     requireRole(actor, READERS);
-    const { tenant, policies } = actor;
+    if (allTenants) requireHostOwner(actor, "list other tenants' sandboxes");
+    const { tenant, policies, owner } = actor;
     const [createdAt = '', id = ''] = (after ?? '').split('_');
     const records = await this.#deps.directory.search({
-      tenant,
+      tenant: allTenants ? undefined : tenant,
       policies,
+      owner,
       ...options,
       after: after ? { createdAt, id } : undefined,
     });
@@ -94,6 +105,7 @@ export class SandboxLookup {
       resources: template?.resources,
       templateName: template && (template.name ?? BASE_TEMPLATE),
       notice: registry.find(record.id)?.trouble ?? record.notice,
+      lastUsedAt: registry.find(record.id)?.usedAt ?? record.usedAt,
       isDurable: record.snapshot !== null && snapshots.storage.has(record),
       nodeName: node?.name ?? null,
       runtime: node?.runtime ?? vms.runtime.name,

@@ -5,6 +5,7 @@ import type { Resources } from '../runtime/runtime.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
 import { untilStored } from './background.ts';
 import type { Needs } from './deps.ts';
+import { withinLifetimes } from './lifetimes.ts';
 import { remove, type RemoveDeps } from './remove.ts';
 import { lineageOf, type Sandbox } from './sandbox.ts';
 import { newRecord } from './settings.ts';
@@ -16,21 +17,25 @@ type Fields = Settings & Partial<SandboxRecord> & { names?: readonly (string | u
 /** Stores the new sandboxes' records, which differ only in their ids and names. */
 export type Insert = (fields: Fields) => Promise<Sandbox[]>;
 
-export type BringUpDeps = RemoveDeps & Needs<'log'>;
+export type BringUpDeps = RemoveDeps & Needs<'log' | 'tenancy'>;
 
 /** The ids are in the order in which they will be listed. */
 export function newSandboxIds(count: number): string[] {
   return Array.from({ length: count }, () => newId('sb')).sort();
 }
 
-export function insertSandboxes(
-  { registry, vms }: Needs<'registry' | 'vms'>,
+export async function insertSandboxes(
+  { registry, tenancy, vms }: Needs<'registry' | 'tenancy' | 'vms'>,
   actor: Actor,
   ids: readonly string[],
-  { names = [], ...fields }: Fields,
+  { names = [], ...given }: Fields,
 ): Promise<Sandbox[]> {
-  return registry.insert(
-    ids.map((id, index) => newRecord(vms.ownership.nodeId, actor, id, { ...fields, name: names[index] ?? null })),
+  const fields = { ...given, ...withinLifetimes(given, await tenancy.lifetimes(actor.tenant)) };
+  const growth = { added: ids.length, started: fields.state === 'paused' ? 0 : ids.length, template: fields.template };
+  return tenancy.admit(actor.tenant, growth, () =>
+    registry.insert(
+      ids.map((id, index) => newRecord(vms.ownership.nodeId, actor, id, { ...fields, name: names[index] ?? null })),
+    ),
   );
 }
 

@@ -2,15 +2,17 @@ import { EventEmitter } from 'node:events';
 import { type Actor, mayUse } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Ballast } from '../host/ballast.ts';
+import type { Visibility } from '../store/expired.ts';
 import type { SandboxRecord } from '../store/schema.ts';
-import { noSuchSandbox } from '../store/states.ts';
+import { NoSuchSandbox } from '../store/states.ts';
 import { labelTexts, type Search, type Store } from '../store/store.ts';
 import { isBuildId } from '../templates/template.ts';
 import type { Directory } from './ownership.ts';
 import { lineageOf, Sandbox } from './sandbox.ts';
 import { OPERATORS, requireRole } from '../auth/roles.ts';
 
-export type Viewer = Pick<Actor, 'tenant' | 'policies'>;
+/** Only the host's owner views every tenant, for which `tenant` is undefined. */
+export type Viewer = Pick<Search, 'tenant' | 'policies' | 'owner'>;
 
 interface Events {
   registered: [sandbox: Sandbox];
@@ -24,15 +26,16 @@ export function cursorOf({ createdAt, id }: Pick<SandboxRecord, 'createdAt' | 'i
 }
 
 /** Whether the caller may know of a sandbox at all. To any other caller, it does not exist. */
-export function isVisible(viewer: Viewer, record: Readonly<SandboxRecord>): boolean {
-  return record.tenant === viewer.tenant && mayUse(viewer, record);
+export function isVisible(viewer: Viewer, record: Visibility): boolean {
+  const isOwn = viewer.owner === undefined || record.owner === null || record.owner === viewer.owner;
+  return record.tenant === (viewer.tenant ?? record.tenant) && isOwn && mayUse(viewer, record);
 }
 
 /** Every sandbox that this node owns. On one machine, that makes it the whole directory. */
 export class SandboxRegistry extends EventEmitter<Events> implements Directory {
   readonly #store: Store;
   readonly #ballast: Ballast;
-  readonly #maxKept: number;
+  readonly #limits: { readonly kept: number };
   readonly #byId = new Map<string, Sandbox>();
   /** The keys are a tenant and a name. */
   readonly #byName = new Map<string, Sandbox>();
@@ -41,17 +44,17 @@ export class SandboxRegistry extends EventEmitter<Events> implements Directory {
   /** These are on their way in, or on their way out with an operation still under way. */
   readonly #inTransit = new Set<string>();
 
-  constructor(store: Store, ballast: Ballast, maxKept: number) {
+  constructor(store: Store, ballast: Ballast, limits: { readonly kept: number }) {
     super();
     this.#store = store;
     this.#ballast = ballast;
-    this.#maxKept = maxKept;
+    this.#limits = limits;
   }
 
   /** Stores new sandboxes, and registers them. */
   async insert(records: readonly SandboxRecord[]): Promise<Sandbox[]> {
-    if (this.#byId.size + this.#inTransit.size + records.length > this.#maxKept) {
-      const message = `The host is full: it may keep ${this.#maxKept} sandboxes, paused ones included.`;
+    if (this.#byId.size + this.#inTransit.size + records.length > this.#limits.kept) {
+      const message = `The host is full: it may keep ${this.#limits.kept} sandboxes, paused ones included.`;
       throw new OutkeyError('at_capacity', message, 'Remove some, or raise capacity.kept.');
     }
     this.#ballast.trim().catch(() => {});
@@ -120,7 +123,7 @@ export class SandboxRegistry extends EventEmitter<Events> implements Directory {
   /** Throws unless this node has the sandbox, and the caller may see it. */
   get(viewer: Viewer, id: string): Sandbox {
     const sandbox = this.#byId.get(id);
-    if (!sandbox || !isVisible(viewer, sandbox.record)) throw noSuchSandbox(id);
+    if (!sandbox || !isVisible(viewer, sandbox.record)) throw new NoSuchSandbox(id);
     return sandbox;
   }
 

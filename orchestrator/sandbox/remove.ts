@@ -10,11 +10,15 @@ export function lockAndRemove(deps: RemoveDeps, sandbox: Sandbox, author: Author
 }
 
 /** The caller holds the sandbox's lock. This can be called again, after a failure or by a second caller. */
-export async function remove(deps: RemoveDeps, sandbox: Sandbox, author: Author = SYSTEM): Promise<void> {
+export async function remove(
+  deps: RemoveDeps,
+  sandbox: Sandbox,
+  author: Author = SYSTEM,
+  reason = new OutkeyError('not_found', `Sandbox ${sandbox.id} was removed meanwhile.`, 'Create another.'),
+): Promise<void> {
   const { audit, namedTemplates, registry, snapshots, vms } = deps;
   const { machine, record } = sandbox;
   if (sandbox.isRemoved) return;
-  const reason = new OutkeyError('not_found', `Sandbox ${sandbox.id} was removed meanwhile.`, 'Create another.');
   const entry = await audit.beginOnce(sandbox, author, 'sandbox.remove');
   await registry.markDeleting(sandbox);
   sandbox.endTimeline(reason);

@@ -9,7 +9,7 @@ import type { Needs } from './deps.ts';
 import { type LostTemplateDeps, replaceLostTemplate } from './lost-template.ts';
 import type { Sandbox } from './sandbox.ts';
 
-export type ResumeDeps = CrashDeps & LostTemplateDeps;
+export type ResumeDeps = CrashDeps & LostTemplateDeps & Needs<'tenancy'>;
 
 export interface ResumeOptions {
   /** Boots from the snapshot's disk, and gives up its memory and processes. */
@@ -43,12 +43,13 @@ export async function wake(deps: ResumeDeps, sandbox: Sandbox, cause: 'a call' |
 
 /** `unpacked` is the sandbox's latest snapshot, and is used up. */
 export async function resumeFrom(
-  { templates, vms }: Needs<'templates' | 'vms'>,
+  { templates, tenancy, vms }: Needs<'templates' | 'tenancy' | 'vms'>,
   sandbox: Sandbox,
   unpacked: Unpacked,
 ): Promise<void> {
   const template = await templates.get(sandbox.record.template);
-  await sandbox.advance('resume');
+  const growth = { added: 0, started: 1, template: template.id };
+  await tenancy.admit(sandbox.record.tenant, growth, () => sandbox.advance('resume'));
   try {
     await vms.start([sandbox], () => vms.launch(template, { from: 'snapshot', files: unpacked, consume: true }));
   } catch (error) {

@@ -3,7 +3,7 @@ import type { OutkeyError } from '../../core/errors.ts';
 import { Queue } from '../../core/queue.ts';
 import type { Machine } from '../runtime/machine.ts';
 import type { SandboxRecord } from '../store/schema.ts';
-import { Moved, noSuchSandbox } from '../store/states.ts';
+import { Moved, NoSuchSandbox } from '../store/states.ts';
 import type { Additions, Store } from '../store/store.ts';
 import { nextState, type Transition } from './states.ts';
 
@@ -11,6 +11,8 @@ interface Events {
   change: [];
   /** Its VMM ended without being asked to. */
   died: [machine: Machine, reason: string];
+  /** It has got or lost a machine. One that it lost has not been ended yet. */
+  machine: [];
   removed: [];
   /** Another node owns it now. */
   moved: [];
@@ -27,7 +29,10 @@ export interface HasRecord {
 }
 
 type Amendment = Partial<
-  Pick<SandboxRecord, 'narrowing' | 'uploaded' | 'state' | 'node' | 'epoch' | 'template' | 'notice' | 'repository'>
+  Pick<
+    SandboxRecord,
+    'narrowing' | 'uploaded' | 'state' | 'node' | 'epoch' | 'template' | 'notice' | 'repository' | 'expiresAt'
+  >
 >;
 
 /** Gives the ids of the sandbox's ancestors, the oldest first, and then its own. */
@@ -46,7 +51,8 @@ export class Sandbox extends EventEmitter<Events> {
   #timeline: Timeline = {};
   #pendingNotice: string | undefined;
   #sessions = 0;
-  #lastUsedAt = Date.now();
+  #idleSince = Date.now();
+  #usedAt: string | undefined;
   #fate: 'removed' | 'moved' | undefined;
 
   constructor(store: Pick<Store, 'updateSandboxes'>, record: SandboxRecord) {
@@ -86,16 +92,21 @@ export class Sandbox extends EventEmitter<Events> {
     return this.#pendingNotice;
   }
 
-  /** When a caller last worked in the guest. That is now while one does. */
-  get lastUsedAt(): number {
-    return this.#sessions > 0 ? Date.now() : this.#lastUsedAt;
+  /** When the guest started, or a caller last worked in it. That is now while one does. */
+  get idleSince(): number {
+    return this.#sessions > 0 ? Date.now() : this.#idleSince;
+  }
+
+  /** When a caller last worked in the guest. It is undefined until this daemon has served one. */
+  get usedAt(): string | undefined {
+    return this.#sessions > 0 ? new Date().toISOString() : this.#usedAt;
   }
 
   /** Runs a lifecycle operation after every one that was asked for before it. Those behind a removal fail. */
   withLock<T>(operation: () => Promise<T>, { evenIfDeleting = false } = {}): Promise<T> {
     return this.#lock.run(() => {
       if (this.hasMoved) throw new Moved(this.id);
-      if (this.#record.state === 'deleting' && !evenIfDeleting) throw noSuchSandbox(this.id);
+      if (this.#record.state === 'deleting' && !evenIfDeleting) throw new NoSuchSandbox(this.id);
       return operation();
     });
   }
@@ -146,7 +157,8 @@ export class Sandbox extends EventEmitter<Events> {
     if (machine && machine !== this.#machine)
       void machine.instance.ended.then((reason) => this.#machine === machine && this.emit('died', machine, reason));
     this.#machine = machine;
-    this.#lastUsedAt = Date.now();
+    this.#idleSince = Date.now();
+    this.emit('machine');
   }
 
   endTimeline(reason: OutkeyError): void {
@@ -160,7 +172,8 @@ export class Sandbox extends EventEmitter<Events> {
     this.#sessions++;
     return () => {
       this.#sessions--;
-      this.#lastUsedAt = Date.now();
+      this.#usedAt = new Date().toISOString();
+      this.#idleSince = Date.now();
     };
   }
 

@@ -1,6 +1,7 @@
 // The one way to act on a sandbox. Each method takes an actor, and authorises, acts and audits.
 import type { Duplex, Writable } from 'node:stream';
 import type { Actor } from '../../core/actor.ts';
+import type { OutkeyError } from '../../core/errors.ts';
 import type { CheckpointRecord, SandboxRecord } from '../store/schema.ts';
 import type { SandboxAccess } from './access.ts';
 import type { BranchOptions } from './branch.ts';
@@ -65,7 +66,11 @@ export interface SandboxService {
   remove(actor: Actor, id: string, call?: RemoveOptions): Promise<void>;
   /** Runs changes of the lifecycle, such as a pause or a rollback, under the sandbox's lock. */
   change<Result>(actor: Actor, id: string, work: (sandbox: LockedSandbox) => Promise<Result>): Promise<Result>;
+  /** Unlike `change`, this reaches a sandbox of any node. */
+  pause(actor: Actor, id: string): Promise<void>;
 
+  /** Gives the cause, if a sandbox that the caller could see has expired. */
+  explainAbsence(actor: Actor, reference: string): Promise<OutkeyError | undefined>;
   /** Gives the id of the sandbox that a name or a prefix means. Every other method takes an id. */
   resolve(actor: Actor, reference: string): Promise<string>;
   get(actor: Actor, id: string): Promise<SandboxInfo>;

@@ -1,5 +1,5 @@
 // What a caller may choose for a new sandbox, and the record that comes of it.
-import type { Actor } from '../../core/actor.ts';
+import { type Actor, holderOf } from '../../core/actor.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
 import { type PolicyText, withNarrowing } from './policies.ts';
@@ -93,6 +93,8 @@ export function newRecord(
     id,
     name: null,
     ...origin,
+    owner: holderOf(actor.name),
+    usedAt: null,
     state: 'creating',
     epoch: 0,
     ephemeral: 0,

@@ -11,6 +11,7 @@ import type { SnapshotOrigin, Snapshots } from '../snapshots/snapshots.ts';
 import type { SandboxRecord, SnapshotRecord } from '../store/schema.ts';
 import type { SnapshotId, Store } from '../store/store.ts';
 import type { Templates } from '../templates/templates.ts';
+import { accountOf } from './account.ts';
 import { type SandboxAudit, SYSTEM } from './audit.ts';
 import type { HasRecord, Sandbox } from './sandbox.ts';
 
@@ -76,11 +77,10 @@ export class SandboxSnapshots {
     drafts.add(id);
     const unpin = this.storage.pin([id]);
     try {
-      await commit(
-        await scratch.withFolder((folder) =>
-          this.folders.save(template, parent, (lineage) => capture(folder, lineage), id),
-        ),
+      const saved = await scratch.withFolder((folder) =>
+        this.folders.save(template, parent, (lineage) => capture(folder, lineage), id),
       );
+      await commit({ ...saved, bytes: await this.folders.bytesOf(saved), account: accountOf(record) });
       return id;
     } catch (error) {
       await this.folders.remove({ tenant: template.tenant, id });
@@ -133,8 +133,9 @@ export class SandboxSnapshots {
       .catch((error: unknown) => this.#deps.log.warn({ err: error }, 'unreachable snapshots were not removed'));
   }
 
-  async #originOf(record: Pick<SandboxRecord, 'template'>): Promise<SnapshotOrigin> {
+  async #originOf(record: Pick<SandboxRecord, 'template' | 'tenant'>): Promise<SnapshotOrigin> {
     const template = await this.#deps.templates.get(record.template);
-    return { ...template, base: this.#deps.runtime.snapshotBase(template) };
+    // A shared template is another tenant's, whose key must not seal this one's snapshots.
+    return { ...template, tenant: record.tenant, base: this.#deps.runtime.snapshotBase(template) };
   }
 }

@@ -1,5 +1,5 @@
 import { OutkeyError } from '../../core/errors.ts';
-import { noSuchSandbox, type State, STATES } from '../store/states.ts';
+import { NoSuchSandbox, type State, STATES } from '../store/states.ts';
 
 /**
  * The whole lifecycle. Creating, pausing, resuming and deleting are intents: they are stored before they are acted on,
@@ -23,6 +23,6 @@ export type Transition = keyof typeof TRANSITIONS;
 export function nextState(id: string, state: State, transition: Transition): State {
   const { from, to } = TRANSITIONS[transition];
   if ((from as readonly State[]).includes(state)) return to;
-  if (state === 'deleting') throw noSuchSandbox(id);
+  if (state === 'deleting') throw new NoSuchSandbox(id);
   throw new OutkeyError('conflict', `Cannot ${transition} sandbox ${id} while it is ${state}.`, 'Check `outkey ls`.');
 }

@@ -3,6 +3,8 @@ import { once } from 'node:events';
 import { type Actor, requireHostOwner } from '../../core/actor.ts';
 import type { Config } from '../../core/config.ts';
 import { invalidInput, messageOf, OutkeyError } from '../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../core/home.ts';
+import { folderBytes } from '../host/disk-space.ts';
 import type { Scratch } from '../host/scratch.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { TemplateRecord } from '../store/schema.ts';
@@ -47,6 +49,7 @@ export interface Recipe extends Steps, Partial<Resources>, Pick<CreateOptions, '
 export interface TemplateInfo extends TemplateRecord, Partial<Resources> {
   /** Says why no sandbox can start from it. */
   problem: string | null;
+  shared: boolean;
 }
 
 type Deps = CreateDeps & { scratch: Scratch; upstream: Config['upstream'] };
@@ -87,8 +90,20 @@ export class TemplateBuilds {
     requireRole(actor, ADMINS);
     const { audit, namedTemplates } = this.#deps;
     await namedTemplates.refresh(actor.tenant);
+    const found = namedTemplates.list(actor.tenant).find((record) => record.name === name);
+    if (found?.isShared) requireSharer(actor);
     await audit.performAdmin(actor, { action: 'template.remove', target: name }, () =>
       namedTemplates.remove(actor.tenant, name),
+    );
+  }
+
+  /** Lets every tenant start from one of the default tenant's templates, or stops that. */
+  async share(actor: Actor, name: string, isShared: boolean): Promise<void> {
+    requireSharer(actor);
+    const { audit, namedTemplates } = this.#deps;
+    await namedTemplates.refresh(actor.tenant);
+    await audit.performAdmin(actor, { action: isShared ? 'template.share' : 'template.unshare', target: name }, () =>
+      namedTemplates.share(name, isShared),
     );
   }
 
@@ -103,7 +118,8 @@ export class TemplateBuilds {
     if (Buffer.byteLength(JSON.stringify(recipe.env)) > MAX_ENVIRONMENT_BYTES)
       throw new OutkeyError('too_large', `The variables exceed ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
 
-    await namedTemplates.refresh(actor.tenant);
+    await this.#deps.tenancy.requireActive(actor.tenant);
+    await this.#staysShared(actor, recipe.name);
     const ids = { booted: newBuildId(actor.tenant), built: newBuildId(actor.tenant) };
     const late = new AbortController();
     const timer = setTimeout(() => late.abort(), recipe.timeoutSeconds * 1000);
@@ -124,6 +140,16 @@ export class TemplateBuilds {
     } finally {
       clearTimeout(timer);
     }
+  }
+
+  /** Whether a build replaces a shared template. Other tenants would run it, so only the host's owner may do that. */
+  async #staysShared(actor: Actor, name: string): Promise<boolean> {
+    const { namedTemplates } = this.#deps;
+    await namedTemplates.refresh(actor.tenant);
+    const earlier = namedTemplates.list(actor.tenant).find((record) => record.name === name);
+    if (!earlier?.isShared || earlier.tenant !== actor.tenant) return false;
+    requireSharer(actor);
+    return true;
   }
 
   #withContext<T>({ context }: Recipe, signal: AbortSignal, use: (context: BuildContext) => Promise<T>): Promise<T> {
@@ -163,7 +189,8 @@ export class TemplateBuilds {
 
     progress.signal.throwIfAborted();
     const made = { createdAt: new Date().toISOString(), createdBy: actor.name };
-    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made };
+    const [isShared, bytes] = [Number(await this.#staysShared(actor, name)), await folderBytes(template.directory)];
+    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared, bytes };
     const details = { sandbox: sandbox.id, image: image ?? undefined, imageDigest: imageDigest ?? undefined };
     await audit.performAdmin(actor, { action: 'template.build', target: name, details }, () =>
       namedTemplates.put(record),
@@ -227,7 +254,8 @@ export class TemplateBuilds {
     throw new OutkeyError('conflict', `Sandbox ${record.id} stopped during the build.`, 'Build the template again.');
   }
 
-  async #describe(record: TemplateRecord): Promise<TemplateInfo> {
+  async #describe(stored: TemplateRecord): Promise<TemplateInfo> {
+    const record = { ...stored, shared: stored.isShared === 1 };
     try {
       const template = await this.#deps.templates.describe(record.id);
       requireUsable(template, template.resources, this.#deps.vms.runtime);
@@ -236,4 +264,10 @@ export class TemplateBuilds {
       return { ...record, problem: messageOf(error) };
     }
   }
+}
+
+function requireSharer(actor: Actor): void {
+  requireHostOwner(actor, 'share a template, or change a shared one');
+  if (actor.tenant !== DEFAULT_TENANT)
+    throw invalidInput(`Shared templates belong to the tenant ${DEFAULT_TENANT}.`, 'Leave out --tenant.');
 }

@@ -1,9 +1,10 @@
-// What happens to a sandbox with time: idle pauses, rolling checkpoints and the end of its lifetime.
+// What happens to a sandbox with time: idle pauses, rolling checkpoints, the end of its lifetime, and suspension.
 import { SILENCE_TIMEOUT_MS } from '../../broker/proxy/bounds.ts';
 import type { Machine } from '../runtime/machine.ts';
 import { SYSTEM } from './audit.ts';
 import { inBackground } from './background.ts';
 import type { Needs } from './deps.ts';
+import { hasExpired } from './lifetimes.ts';
 import { LockedSandbox } from './locked.ts';
 import type { RecoveryDeps } from './recovery.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -58,8 +59,9 @@ export function startTimers(deps: RecoveryDeps & Needs<'network'>): () => void {
 
   return schedule(deps, (sandbox) => {
     const { machine, record } = sandbox;
-    if (record.expiresAt !== null && Date.parse(record.expiresAt) <= Date.now()) return (locked) => locked.remove();
+    if (hasExpired(record)) return (locked) => locked.expire();
     if (!machine || record.state !== 'running') return undefined;
+    if (deps.tenancy.isSuspended(record.tenant)) return (locked) => locked.pause({ cause: 'suspension' });
     const activity = activityOf(machine);
     if (isIdle(sandbox, machine, activity)) {
       return async (locked) => {
@@ -88,11 +90,11 @@ async function noteRequestsInFlight(
 }
 
 /** A guest that is calling APIs on its own is not idle, though nobody is attached to it. */
-function isIdle({ record, lastUsedAt }: Sandbox, machine: Machine, activity: Activity): boolean {
+function isIdle({ record, idleSince }: Sandbox, machine: Machine, activity: Activity): boolean {
   if (record.idleSeconds === null) return false;
   const packets = machine.instance.packetsSent();
   if (packets !== activity.packets) Object.assign(activity, { packets, lastPacketAt: Date.now() });
-  return hasPassed(record.idleSeconds, Math.max(lastUsedAt, activity.lastPacketAt, activity.lastBusyAt));
+  return hasPassed(record.idleSeconds, Math.max(idleSince, activity.lastPacketAt, activity.lastBusyAt));
 }
 
 function hasPassed(seconds: number | null, since: number): boolean {

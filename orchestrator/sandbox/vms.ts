@@ -1,5 +1,6 @@
 // Gives sandboxes their machines, and takes them away.
 import { availableParallelism } from 'node:os';
+import { rootFor } from '../../broker/pki/borrowed-root.ts';
 import type { OutkeyError } from '../../core/errors.ts';
 import type { Drafts } from '../host/drafts.ts';
 import { Machine } from '../runtime/machine.ts';
@@ -82,7 +83,8 @@ export class SandboxVms {
     if (network.isAttached(sandbox)) return network.reloadPolicy(sandbox);
     if (!this.ownership.isHeld) await machine.hold('lease');
     if (this.capacity.freezesGuests) await machine.hold('disk');
-    await network.attach(sandbox, machine, (await templates.get(sandbox.record.template)).trustedRoot);
+    const { tenant, trustedRoot: root } = await templates.get(sandbox.record.template);
+    await network.attach(sandbox, machine, rootFor(sandbox.record.tenant, { tenant, root }));
   }
 
   /** Ends the sandbox's machine, if it has one. Calls to its agent fail with `reason`. */

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import { stepDone } from '../../core/step.ts';
+import { folderBytes } from '../host/disk-space.ts';
 import { removeFolder } from '../host/durable.ts';
 import type { SnapshotRecord } from '../store/schema.ts';
 import type { SnapshotId } from '../store/store.ts';
@@ -124,6 +125,11 @@ export class Snapshots {
         (await SnapshotReader.open(this.#dirOf(snapshot.tenant), snapshot.id)).unpack('disk', to),
       ),
     );
+  }
+
+  /** The snapshot's folder must be on this node. */
+  bytesOf({ tenant, id }: SnapshotId): Promise<number> {
+    return folderBytes(join(this.#directory, tenant, id));
   }
 
   /** From now on, `remove` leaves these folders. */

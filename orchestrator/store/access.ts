@@ -42,6 +42,11 @@ export class AccessStore {
     await this.#db.deleteFrom('apiTokens').where('id', '=', id).execute();
   }
 
+  async removeTenant(tenant: string): Promise<void> {
+    for (const table of ['apiTokens', 'apiReplies', 'expiredSandboxes'] as const)
+      await this.#db.deleteFrom(table).where('tenant', '=', tenant).execute();
+  }
+
   reply(key: string): Promise<ReplyRecord | undefined> {
     return this.#db
       .selectFrom('apiReplies')

@@ -132,4 +132,28 @@ export const MIGRATIONS: Migration[] = [
     `alter table nodes add column snapshot_format text not null default ''`,
     `alter table nodes add column host_kernel text not null default ''`,
   ),
+  statements(
+    `alter table sandboxes add column owner text`,
+    `alter table sandboxes add column used_at text`,
+    `alter table api_tokens add column is_shared integer not null default 0`,
+    `alter table templates add column is_shared integer not null default 0`,
+    `alter table templates add column bytes bigint`,
+    `alter table snapshots add column bytes bigint`,
+    `alter table snapshots add column account text`,
+    `create index snapshots_tenant on snapshots (tenant)`,
+    `create table expired_sandboxes (
+      id text primary key, tenant text not null, name text, viewers text not null, expires_at text not null)`,
+    `create index expired_sandboxes_name on expired_sandboxes (tenant, name)`,
+    `create table daily_usage (
+      tenant text not null,
+      day text not null,
+      digest text not null,
+      account text not null,
+      sandbox_seconds double precision not null,
+      cpu_seconds double precision not null,
+      requests bigint not null,
+      primary key (tenant, day, digest))`,
+    `create table meter_readings (
+      machine text primary key, read_at bigint not null, cpu_seconds double precision not null)`,
+  ),
 ];

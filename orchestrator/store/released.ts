@@ -23,7 +23,7 @@ export async function release(
   }
 }
 
-export function* batchesOf(ids: readonly string[]): Generator<string[], void> {
+export function* batchesOf<Item>(ids: readonly Item[]): Generator<Item[], void> {
   for (let at = 0; at < ids.length; at += IDS_PER_QUERY) yield ids.slice(at, at + IDS_PER_QUERY);
 }
 

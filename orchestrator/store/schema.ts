@@ -36,6 +36,10 @@ export interface SandboxRecord extends Settings {
   state: State;
   createdAt: string;
   createdBy: string;
+  /** Operators reach only their own sandboxes, and those of an earlier release, which have null here. */
+  owner: string | null;
+  /** A caller last worked in the guest at this time, if one ever did. */
+  usedAt: string | null;
   /** This is 1 if the sandbox lasts only as long as its creator's connection. */
   ephemeral: number;
   /** This is the sandbox that this one was branched from, which may have been removed. */
@@ -59,6 +63,35 @@ export interface SnapshotRecord {
   createdAt: string;
   /** The snapshot needs the files of these snapshots, which include itself. */
   layers: string[];
+  /** The size of its own files, and the `Account` that they count for, as JSON. */
+  bytes?: number | null;
+  account?: string | null;
+}
+
+/** This is kept for a week, to tell a caller why its sandbox is gone. */
+export interface ExpiredRecord extends Pick<SandboxRecord, 'id' | 'tenant' | 'name'> {
+  /** The fields that say who could see the sandbox, as JSON. */
+  viewers: string;
+  expiresAt: string;
+}
+
+export interface DailyUsageRecord {
+  tenant: string;
+  /** The day is in UTC, such as 2026-01-31. */
+  day: string;
+  /** An account can be too long for an index, so its hash is the key. */
+  digest: string;
+  account: string;
+  sandboxSeconds: number;
+  cpuSeconds: number;
+  requests: number;
+}
+
+/** A machine's use is counted up to this reading. */
+export interface MeterReadingRecord {
+  machine: string;
+  readAt: number;
+  cpuSeconds: number;
 }
 
 export interface CheckpointRecord {
@@ -154,6 +187,9 @@ export interface TemplateRecord {
   imageDigest: string | null;
   createdAt: string;
   createdBy: string;
+  /** This is 1 if every tenant may start from it. */
+  isShared: number;
+  bytes: number | null;
 }
 
 export interface TokenRecord {
@@ -167,6 +203,8 @@ export interface TokenRecord {
   expiresAt: string;
   /** This is 1 from a restore until an admin confirms the token, which may have been revoked after the backup. */
   isSuspended: number;
+  /** This is 1 for an operator that reaches every sandbox under its policies, whoever owns it. */
+  isShared: number;
 }
 
 export interface ReplyRecord {
@@ -194,6 +232,9 @@ export interface Tables {
   backups: BackupRecord;
   ports: PortRecord;
   templates: TemplateRecord;
+  expiredSandboxes: ExpiredRecord;
+  dailyUsage: DailyUsageRecord;
+  meterReadings: MeterReadingRecord;
 }
 
 /** `Store.open` must have created the tables. */

@@ -20,6 +20,21 @@ export function ambiguousPrefix(prefix: string): OutkeyError {
   return new OutkeyError('conflict', `More than one sandbox has an id that starts with ${prefix}.`, 'Give more of it.');
 }
 
-export function noSuchSandbox(id: string): OutkeyError {
-  return new OutkeyError('not_found', `There is no sandbox ${id}.`, 'List them with `outkey ls`.');
+/** The sandbox does not exist, or the caller may not know of it. */
+export class NoSuchSandbox extends OutkeyError {
+  readonly reference: string;
+
+  constructor(reference: string) {
+    super('not_found', `There is no sandbox ${reference}.`, 'List them with `outkey ls`.');
+    this.reference = reference;
+  }
+}
+
+export function sandboxExpired(reference: string, expiresAt: string): OutkeyError {
+  const message = `Sandbox ${reference} reached the end of its lifetime at ${expiresAt}, and was removed.`;
+  return new OutkeyError(
+    'not_found',
+    message,
+    'Create another. Before a sandbox expires, `outkey extend` gives it more time.',
+  );
 }

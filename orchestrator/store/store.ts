@@ -2,12 +2,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Kysely, type RawBuilder, sql } from 'kysely';
 import { migrate, type Database } from '../../core/database.ts';
 import { codeOf, DatabaseDown } from '../../core/errors.ts';
-import { Moved, nameInUse, noSuchSandbox } from './states.ts';
+import { Moved, nameInUse, NoSuchSandbox } from './states.ts';
+import { ExpiredSandboxes } from './expired.ts';
 import { MIGRATIONS } from './migrations.ts';
 import { stepDone } from '../../core/step.ts';
 import { batchesOf, release, ReleasedFolders } from './released.ts';
 import type { CheckpointRecord, PortRecord, SandboxRecord, SnapshotRecord, Tables, TemplateRecord } from './schema.ts';
 import { tablesOf } from './schema.ts';
+import { UsageStore } from './usage.ts';
 
 /** These are stored in the same transaction as a change to a sandbox. */
 export interface Additions {
@@ -32,7 +34,10 @@ export interface Selection extends Partial<Pick<SandboxRecord, 'state'>> {
 }
 
 export interface Search extends Selection {
-  tenant: string;
+  /** Undefined selects every tenant's. */
+  tenant: string | undefined;
+  /** Selects this owner's sandboxes, and those that have none. */
+  owner?: string | undefined;
   idPrefix?: string;
   /** Selects the sandboxes that follow one of these applied policies. */
   policies?: readonly string[] | undefined;
@@ -55,11 +60,15 @@ const ROOTS = [
 /** The orchestrator's state. Each method is one transaction, which is on disk when the method returns. */
 export class Store {
   readonly released: ReleasedFolders;
+  readonly expired: ExpiredSandboxes;
+  readonly usage: UsageStore;
   readonly #db: Kysely<Tables>;
   readonly #node: string | null;
 
   private constructor(database: Database, node: string | null) {
     this.released = new ReleasedFolders(database);
+    this.expired = new ExpiredSandboxes(database);
+    this.usage = new UsageStore(database);
     this.#db = tablesOf(database);
     this.#node = node;
   }
@@ -92,9 +101,11 @@ export class Store {
 
   /** Searches the sandboxes of all nodes. The oldest comes first. */
   async search(search: Search): Promise<SandboxRecord[]> {
-    const { tenant, policies, family, onlyBranches, idPrefix, labels = {}, after, limit = Infinity } = search;
+    const { tenant, owner, policies, family, onlyBranches, idPrefix, labels = {}, after, limit = Infinity } = search;
     if (policies?.length === 0) return [];
-    let query = this.#db.selectFrom('sandboxes').selectAll().where('tenant', '=', tenant);
+    let query = this.#db.selectFrom('sandboxes').selectAll();
+    if (tenant !== undefined) query = query.where('tenant', '=', tenant);
+    if (owner !== undefined) query = query.where((where) => where('owner', '=', owner).or('owner', 'is', null));
     if (policies) query = query.where('policyText', 'is', null).where('policyName', 'in', policies);
     if (family) query = query.where((where) => where('id', '=', family).or('ancestors', 'like', `%"${family}"%`));
     if (onlyBranches) query = query.where('parent', 'is not', null);
@@ -227,6 +238,10 @@ export class Store {
     });
   }
 
+  async shareTemplate({ id }: TemplateRecord, isShared: number): Promise<void> {
+    await this.#db.updateTable('templates').set({ isShared }).where('id', '=', id).execute();
+  }
+
   removeTemplate(tenant: string, name: string): Promise<void> {
     return this.#db.transaction().execute((tx) => forgetTemplate(tx, { tenant, name }));
   }
@@ -283,7 +298,7 @@ export class Store {
         .set(changes)
         .where((where) => where.and({ id, epoch }));
       if ((await query.executeTakeFirstOrThrow()).numUpdatedRows === 0n)
-        throw this.#node === null ? noSuchSandbox(id) : new Moved(id);
+        throw this.#node === null ? new NoSuchSandbox(id) : new Moved(id);
     }
     await release(tx, released);
     if (checkpoint)

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { OutkeyError } from '../../core/errors.ts';
+import { DEFAULT_TENANT } from '../../core/home.ts';
 import { Queue } from '../../core/queue.ts';
 import type { Drafts } from '../host/drafts.ts';
 import type { WarmPool } from '../runtime/pool.ts';
@@ -7,7 +8,7 @@ import type { TemplateRecord } from '../store/schema.ts';
 import type { Store } from '../store/store.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import { isSameSize } from './fit.ts';
-import { BASE_TEMPLATE, isBuildId } from './template.ts';
+import { BASE_TEMPLATE, isBuildId, isBuiltInOf } from './template.ts';
 import type { Templates } from './templates.ts';
 import { BUILT_IN_TEMPLATES, type BuiltIn, isBuiltIn } from '../../guest-image/roots.ts';
 
@@ -50,12 +51,15 @@ export class NamedTemplates {
     return this.#records.map(({ id }) => id);
   }
 
+  /** Lists what the tenant can start from: its own templates, and the shared ones of other names. */
   list(tenant: string): TemplateRecord[] {
-    return this.#records.filter((record) => record.tenant === tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
+    const own = this.#records.filter((record) => record.tenant === tenant);
+    const shared = this.#records.filter(({ isShared, name }) => isShared && !own.some((each) => each.name === name));
+    return [...own, ...shared].sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
   get(tenant: string, name: string): TemplateRecord {
-    const found = this.#find(tenant, name);
+    const found = this.list(tenant).find((record) => record.name === name);
     if (found) return found;
     const fix = `List them with \`outkey template ls\`. These are built in: ${BUILT_IN_TEMPLATES.join(', ')}.`;
     throw new OutkeyError('not_found', `There is no template "${name}".`, fix);
@@ -63,15 +67,17 @@ export class NamedTemplates {
 
   /** A tenant's own template comes before a built-in one of its name, which may be newer than it. */
   builtInFor(tenant: string, name: string): BuiltIn | undefined {
-    return isBuiltIn(name) && !this.#find(tenant, name) ? name : undefined;
+    return isBuiltIn(name) && !this.list(tenant).some((record) => record.name === name) ? name : undefined;
   }
 
-  /** Reloads the names that other nodes have added or removed, for one tenant or for all. */
+  /** Reloads the names that other nodes have added or removed, for all tenants or as one of them sees them. */
   refresh(tenant?: string): Promise<void> {
     return this.#changes.run(async () => {
-      const stored = await this.#around.store.templates(tenant);
       const before = this.ids;
-      this.#records = [...this.#records.filter((record) => record.tenant !== (tenant ?? record.tenant)), ...stored];
+      for (const each of tenant === undefined ? [tenant] : new Set([tenant, DEFAULT_TENANT])) {
+        const stored = await this.#around.store.templates(each);
+        this.#records = [...this.#records.filter((record) => record.tenant !== (each ?? record.tenant)), ...stored];
+      }
       const after = new Set(this.ids);
       for (const id of before) if (!after.has(id)) await this.collect(id);
     });
@@ -126,9 +132,30 @@ export class NamedTemplates {
     return this.#changes.run(async () => {
       refuseBase(name);
       const record = this.get(tenant, name);
-      await this.#around.store.removeTemplate(tenant, name);
+      await this.#around.store.removeTemplate(record.tenant, name);
       await this.#retire(record);
     });
+  }
+
+  /** Lets every tenant start from one of the default tenant's templates, or stops that. */
+  share(name: string, isShared: boolean): Promise<void> {
+    return this.#changes.run(async () => {
+      const record = this.get(DEFAULT_TENANT, name);
+      await this.#around.store.shareTemplate(record, Number(isShared));
+      record.isShared = Number(isShared);
+    });
+  }
+
+  /** Removes a tenant's names, and its folders of the built-in images. It must have no sandbox left. */
+  async removeTenant(tenant: string): Promise<void> {
+    const { pool, templates } = this.#around;
+    await this.refresh(tenant);
+    for (const record of this.list(tenant)) if (record.tenant === tenant) await this.remove(tenant, record.name);
+    for (const id of await templates.present()) {
+      if (!isBuiltInOf(tenant, id)) continue;
+      await pool.drop(id);
+      await templates.remove(id);
+    }
   }
 
   /** Removes a folder if nothing holds it, now that `id` was released. A failure here fails no operation. */

@@ -71,6 +71,11 @@ export function isBuildId(id: string): boolean {
   return id.includes('.tp-');
 }
 
+/** Whether the id is that of a built-in image, booted for this tenant. */
+export function isBuiltInOf(tenant: string, id: string): boolean {
+  return /^(.+)-[\da-f]{16}$/.exec(id)?.[1] === tenant;
+}
+
 export function templateAt(directory: string, manifest: TemplateManifest): Template {
   return { ...manifest, id: basename(directory), directory };
 }

@@ -21,6 +21,7 @@ const ARGUMENTS: Record<string, string[]> = {
   cp: [policy, `${ID}:`],
   narrow: [ID, policy],
   grant: [ID, 'GET https://a.test/', '--for', '1m', '--reason', 'why'],
+  extend: [ID, '--lifetime', '1h'],
   completion: ['bash'],
   init: ['starter.yaml'],
   'token create': ['ci', '--role', 'admin'],

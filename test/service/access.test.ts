@@ -42,8 +42,8 @@ const MAY = {
     /^(?!POST \S+\/grants|\S+ \S+\/sources|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs|scans)|^GET \/v1\/templates/,
   approver: /\/v1\/approvals/,
   auditor:
-    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants)?)?$)|\/explain$/,
-  admin: /^\S+ \/v1\/(?!shutdown|snapshots|console|nodes|audit\/verify)/,
+    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|usage|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants)?)?$)|\/explain$/,
+  admin: /^\S+ \/v1\/(?!shutdown|snapshots|console|config|nodes|tenants|templates\S+\/shared|audit\/verify)/,
 };
 const PUBLIC = ['GET /openapi.json', 'GET /healthz'];
 
@@ -81,6 +81,7 @@ const BODIES = {
   },
   ...{ signal: { signal: 'SIGINT' }, resize: { rows: 1, columns: 1 }, revoke: { reason: 'a' } },
   pulled: { commit: OBJECT },
+  extend: { lifetimeSeconds: 1 },
   grants: { rule: { allow: 'https://a.test/' }, seconds: 1, reason: 'a' },
 };
 

@@ -2,11 +2,13 @@
 import assert from 'node:assert/strict';
 import { copyFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { Outkey } from '../../clients/sdk/index.ts';
 import { freePorts } from '../support/conda.ts';
 import { eventually } from '../support/eventually.ts';
 import { startPostgres } from '../support/postgres.ts';
 import { S3_ENVIRONMENT, startS3 } from '../support/s3.ts';
 import { Service } from '../support/service.ts';
+import { addTeam, idsOf, ownerOf } from '../support/teams.ts';
 
 const PATIENTLY = { timeout: 60_000 };
 const [a, b] = [new Service(), new Service()];
@@ -140,4 +142,32 @@ test("a lost node's sandbox comes back on another from its last snapshot, and th
   await a.start();
   expect(await a.get(id)).toMatchObject({ node: 'b' });
   await expect.poll(() => a.remains().guests, PATIENTLY).toEqual([]);
+});
+
+test("a tenant's quota, usage, suspension and removal hold across nodes", async () => {
+  const { client, owner } = await addTeam(a, 'spread', { quotas: { sandboxes: 3 } });
+  const { id: token, ...ci } = await client('operator', 'ci');
+  const through = [a, b].map(({ url }) => new Outkey({ url, token: ci.token }));
+  const tries = await Promise.allSettled([...through, ...through].map((each) => each.create({ policy: 'agent' })));
+  const made = tries.flatMap(({ value }) => value ?? []);
+  expect([made.length, new Set(made.map(({ info }) => info.node)).size]).toEqual([3, 2]);
+  expect(await idsOf(await client('operator', 'other'))).toEqual([]);
+
+  for (const { info } of made) ({ a, b })[info.node].host.guests.get(info.machine).cpuSeconds = 5;
+  await ownerOf(b).usage.report();
+  for (const node of [a, b])
+    expect((await ownerOf(node, 'spread').usage.report({ by: 'token' })).usage).toMatchObject([
+      { token: 'ci', cpuSeconds: 15, requests: 0 },
+    ]);
+
+  const { sandboxes } = await owner.tokens.revoke(token, { stop: true });
+  expect(sandboxes.map(({ state }) => state)).toEqual(Array(3).fill('paused'));
+  const woken = await ownerOf(b, 'spread').get(made.find(({ info }) => info.node === 'b').id);
+  await woken.resume();
+  await ownerOf(a).tenants.suspend('spread');
+  await eventually(async () => assert.equal((await woken.refresh()).state, 'paused'));
+  expect((await ownerOf(a).tenants.get('spread')).holds).toMatchObject({ sandboxes: 3, running: 0 });
+
+  await ownerOf(a).tenants.remove('spread');
+  expect(await idsOf(ownerOf(b, 'spread'))).toEqual([]);
 });

@@ -69,6 +69,7 @@ interface Guest {
   agent: FakeGuest;
   resources: Resources;
   isFrozen: boolean;
+  cpuSeconds?: number;
   /** This belongs to the daemon that holds the guest, if one does. */
   onEnd?: (reason: string) => void;
 }
@@ -189,6 +190,7 @@ class FakeRuntime implements Runtime {
       capture: (folder, { freeze }) => freeze().then(() => this.#capture(guest, folder)),
       dropCaptureCache: async () => {},
       packetsSent: () => 0,
+      cpuSeconds: () => guest.cpuSeconds ?? 0,
       diskUsageBytes: () => agent.saveDisk().length,
       kill: () => this.kill(id),
       cleanUp: () => this.discard(id),

@@ -19,7 +19,7 @@ beforeEach(async () => void (store = await openBrokerStore(openDatabase((home = 
 afterEach(() => (vi.useRealTimers(), store.destroy().then(home.remove)));
 
 test('held requests share one poll, and each claims its answer once', async () => {
-  const approvals = new Approvals(store, 600);
+  const approvals = new Approvals(store, { timeoutSeconds: 600 });
   const asker = { tenant: 't', sandbox: 'sb-1' };
   const calls = { claim: 0, unanswered: 0 };
   const room = new ApprovalGate({

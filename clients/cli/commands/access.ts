@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Grant } from '../../../broker/policy/layers.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon, runningDaemon } from '../calls.ts';
 import { administer } from '../local-store.ts';
@@ -10,6 +9,7 @@ import { requireLocal } from '../remote.ts';
 import { duration } from '../values.ts';
 import { codeOf } from '../../../core/errors.ts';
 import { SANDBOX_NAME } from '../../../core/sandbox-names.ts';
+import { ownTenant } from '../tenant.ts';
 
 const WORKLOAD_ID = /^[\w.-]{1,64}-[\da-f]{12}$/;
 
@@ -79,7 +79,7 @@ async function revoke(id: string, { reason, undo }: { reason: string; undo?: boo
     // No daemon knows a workload. Its brokers read the store every second.
     const act = undo ? { action: 'access.restore' } : { action: 'access.revoke', details: { reason } };
     await administer({ ...act, sandbox: id }, ({ overrides }) =>
-      undo ? overrides.restore(DEFAULT_TENANT, id) : overrides.revoke(DEFAULT_TENANT, id, reason),
+      undo ? overrides.restore(ownTenant(), id) : overrides.revoke(ownTenant(), id, reason),
     );
   } else if (undo) await callDaemon('DELETE', route`/v1/sandboxes/${id}/revoke`);
   else if (id.startsWith('grant-') && !(await isSandboxName(id))) await callDaemon('DELETE', route`/v1/grants/${id}`);

@@ -2,12 +2,12 @@ import type { Command } from 'commander';
 import type { Policy } from '../../../broker/policy/model.ts';
 import { NAME } from '../../../broker/policy/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone/standalone.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { localActor } from '../../sdk/actor.ts';
 import { printJson, printLine, progress } from '../output.ts';
 import { isPolicyFile, loadPolicy } from '../policy-files.ts';
 import { ENDING_SIGNALS } from '../exit.ts';
 import { duration } from '../values.ts';
+import { ownTenant } from '../tenant.ts';
 
 const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'HTTP_PROXY', 'http_proxy'];
 const TRUST_VARIABLES = [
@@ -43,7 +43,8 @@ async function issueToken(policy: string, options: { name: string; ttl?: number;
   const { beginAction } = await import('../../../broker/audit/write/intent.ts');
   const { clientEnvironment } = await import('../../../broker/standalone/standalone.ts');
   await withAuthority(async ({ home, authority }) => {
-    const tenant = DEFAULT_TENANT;
+    const tenant = ownTenant();
+    await authority.tenants.require(tenant);
     const env = await clientEnvironment({ home, authority, tenant }, await authority.policies.get(tenant, policy));
     const wanted = { name: options.name, policy, lifetimeSeconds: options.ttl ?? 3600 };
     const key = await authority.signingKey(tenant, 'workloads');
@@ -67,7 +68,8 @@ async function serve(options: { policy?: string; listen: string; json?: boolean 
   const { pino } = await import('pino');
   const log = pino({ level: 'warn' }, process.stderr);
   await withAuthority(async (opened) => {
-    const broker = await startStandalone({ ...opened, log, policy, tenant: DEFAULT_TENANT, listen: options.listen });
+    await opened.authority.tenants.require(ownTenant());
+    const broker = await startStandalone({ ...opened, log, policy, tenant: ownTenant(), listen: options.listen });
     const { proxyUrl, caFile, env } = broker;
     if (options.json) printJson({ proxyUrl, caFile, env });
     else printExports(broker);

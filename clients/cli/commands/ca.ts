@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
 import { OutkeyError } from '../../../core/errors.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
 import type { Secret } from '../../../core/secret.ts';
 import { readHidden } from '../hidden-input.ts';
 import { administer, withLocalStore } from '../local-store.ts';
 import { printLine, progress } from '../output.ts';
+import { ownTenant } from '../tenant.ts';
 
 const MAX_PASSWORD_BYTES = 1024;
 
@@ -30,14 +30,14 @@ async function importCa(file: string, options: { key?: string }, command: Comman
   const { companyCaOf } = await import('../../../broker/pki/company-ca.ts');
   const identity = companyCaOf(await readCaFiles(file, options.key, askPassword));
   await administer({ action: 'ca.import' }, ({ certificateAuthorities }) =>
-    certificateAuthorities.import(DEFAULT_TENANT, identity),
+    certificateAuthorities.import(ownTenant(), identity),
   );
   progress(`Imported the CA. It is valid until ${new Date(identity.expiresAt).toISOString()}.`);
   progress('New sandboxes and brokers use it. Existing ones keep the root that they trust.');
 }
 
 async function show(): Promise<void> {
-  const certificate = await withLocalStore((authority) => authority.caCertificate(DEFAULT_TENANT));
+  const certificate = await withLocalStore((authority) => authority.caCertificate(ownTenant()));
   for (const line of certificate.trimEnd().split('\n')) printLine(line);
 }
 

@@ -2,15 +2,19 @@
 import type { Command } from 'commander';
 import type { PolicySources } from '../../../broker/admin/views.ts';
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
+import type { AuditFilter } from '../../../broker/audit/query/filter.ts';
 import type { Replayed } from '../../../broker/policy-tools/replay.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
-import { filterOf, mentionBranches, withAuditLog } from '../audit-query.ts';
+import { type AuditSource, filterOf, mentionBranches, pagesOf, withAuditLog, withAuditSource } from '../audit-query.ts';
 import { runningDaemon } from '../calls.ts';
 import { count, printJson, printLine, printTable, progress, shorten } from '../output.ts';
 import { findPolicy, isPolicyFile } from '../policy-files.ts';
+import { remoteDaemon } from '../remote.ts';
+import { ownTenant } from '../tenant.ts';
 
 const MAX_REQUEST_WIDTH = 120;
+/** A remote daemon's entries are held in memory. */
+const MAX_REMOTE_ENTRIES = 500_000;
 
 interface Flags {
   sandbox?: string;
@@ -37,13 +41,14 @@ export function registerLogCommands(policy: Command): void {
 }
 
 /** Calls `use` with the selected audit entries, and throws if there are none. */
-function withEntries<Result>(
+async function withEntries<Result>(
   { sandbox, descendants }: Flags,
   use: (entries: Iterable<AuditEntry>) => Result,
 ): Promise<Result> {
   const wanted = { ...filterOf({ sandbox, descendants }), hidesQuiet: false };
+  if (remoteDaemon()) return use(await withAuditSource((source) => fetchEntries(source, wanted)));
   // A policy belongs to one tenant, so another tenant's traffic counts only if its sandbox is named.
-  const filter = sandbox === undefined ? { ...wanted, tenant: DEFAULT_TENANT } : wanted;
+  const filter = sandbox === undefined ? { ...wanted, tenant: ownTenant() } : wanted;
   return withAuditLog(async (log) => {
     await mentionBranches(log, filter);
     const others = filter === wanted ? 0 : log.summary(wanted).totals.requests - log.summary(filter).totals.requests;
@@ -53,12 +58,25 @@ function withEntries<Result>(
       );
     if (log.page(filter, 'newest', 1).entries.length > 0) return use(log.entries(filter));
     log.requireWhole();
-    throw new OutkeyError(
-      'not_found',
-      `The audit log has no entries${sandbox === undefined ? '' : ` for ${sandbox}`}.`,
-      'Run the agent first. `outkey audit query` shows what is there.',
-    );
+    throw noEntries(sandbox);
   });
+}
+
+async function fetchEntries(source: AuditSource, filter: AuditFilter): Promise<AuditEntry[]> {
+  await mentionBranches(source, filter);
+  const entries: AuditEntry[] = [];
+  for await (const page of pagesOf(source, filter)) {
+    if (entries.push(...page) <= MAX_REMOTE_ENTRIES) continue;
+    const message = `The log has more than ${MAX_REMOTE_ENTRIES} such entries.`;
+    throw new OutkeyError('too_large', message, "Name a sandbox with --sandbox, or run this on the daemon's host.");
+  }
+  if (entries.length === 0) throw noEntries(filter.sandbox);
+  return entries;
+}
+
+function noEntries(sandbox: string | undefined): OutkeyError {
+  const message = `The audit log has no entries${sandbox === undefined ? '' : ` for ${sandbox}`}.`;
+  return new OutkeyError('not_found', message, 'Run the agent first. `outkey audit query` shows what is there.');
 }
 
 /** The log outlives a sandbox, and is read without a daemon. */

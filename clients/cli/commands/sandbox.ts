@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { OtherTenants } from '../../../broker/store/tenants.ts';
+import { formatDuration } from '../../../core/duration.ts';
 import { type Guide, treeRows } from '../../../core/lineage.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
@@ -30,6 +31,7 @@ interface Listing {
 
 interface ListFlags extends Pick<CreateFlags, 'label' | 'subject'> {
   state?: string;
+  allTenants?: boolean;
   tree?: boolean;
   json?: boolean;
 }
@@ -47,6 +49,7 @@ export function registerSandboxCommands(program: Command): void {
     .option('--label <KEY=VALUE>', 'only those with this label; may be repeated', addLabel)
     .addOption(new Option('--state <state>', 'only those in this state').choices(STATES))
     .option('--subject <id>', 'only those that work for this end user')
+    .option('--all-tenants', "as the host's owner, list every tenant's")
     .option('--tree', 'show branches under their parents')
     .option('--json', 'print JSON Lines')
     .action(list);
@@ -61,6 +64,13 @@ export function registerSandboxCommands(program: Command): void {
     .argument('<id...>')
     .option('--from-disk', 'boot from the saved disk, without the memory and processes')
     .action((ids: string[], json: object) => callEach('POST', ids, (id) => route`/v1/sandboxes/${id}/resume`, json));
+  program
+    .command('extend')
+    .description("set when a sandbox's lifetime ends, and print that time")
+    .argument('<id>')
+    .requiredOption('--lifetime <time>', 'remove the sandbox this long from now, such as 2h', duration)
+    .option('--json', 'print the sandbox as JSON')
+    .action(extend);
   program
     .command('branch')
     .description('start copies of a sandbox as it is now, and print their ids')
@@ -95,6 +105,13 @@ async function create(flags: CreateFlags): Promise<void> {
   printLine((await createWithOptionalRepository(daemon, flags.repo, start)).id);
 }
 
+async function extend(id: string, { lifetime, json }: { lifetime: number; json?: boolean }): Promise<void> {
+  const path = route`/v1/sandboxes/${id}/extend`;
+  const sandbox = await callDaemon<SandboxView>('POST', path, { lifetimeSeconds: lifetime });
+  if (json) printJson(sandbox);
+  else printLine(String(sandbox.expiresAt));
+}
+
 async function branch(
   id: string,
   { name, ...flags }: { count: number; name?: string; paused?: boolean },
@@ -104,22 +121,37 @@ async function branch(
   for (const child of sandboxes) printLine(child.id);
 }
 
-async function list({ label, state, subject, ...flags }: ListFlags): Promise<void> {
-  const query = queryOf({ label, state, subject });
+async function list({ label, state, subject, allTenants, ...flags }: ListFlags): Promise<void> {
+  const query = queryOf({ label, state, subject, allTenants });
   const { sandboxes, otherTenants } = await callDaemon<Listing>('GET', `/v1/sandboxes?${query}`);
   mentionOtherTenants('sandboxes', otherTenants);
   if (flags.json) return sandboxes.forEach((sandbox) => printJson(sandbox));
   const lines = flags.tree ? treeRows(sandboxes) : sandboxes.map((item) => ({ id: item.id, item, guides: [] }));
   const where = sandboxes.some(({ node }) => node !== null) ? 'node' : 'vmm';
-  const hasNames = sandboxes.some(({ name }) => name !== null);
-  const withName = (name: string, cells: string[]): string[] => (hasNames ? [...cells, name] : cells);
-  const rows = lines.map(({ id, item, guides }) => {
-    const first = guides.map((guide) => GUIDES[guide]).join('') + id;
-    if (!item) return [first, 'removed'];
-    return withName(item.name ?? '-', [first, stateOf(item), item.policy, item[where] ?? '', item.createdAt]);
-  });
-  printTable(withName('NAME', ['ID', 'STATE', 'POLICY', where.toUpperCase(), 'CREATED']), rows);
+  const columns: Record<string, (sandbox: SandboxView) => string | null> = {
+    STATE: stateOf,
+    POLICY: ({ policy }) => policy,
+    [where.toUpperCase()]: (sandbox) => sandbox[where],
+    CREATED: ({ createdAt }) => createdAt,
+    ...(sandboxes.some(({ name }) => name !== null) && { NAME: ({ name }) => name }),
+    ...(allTenants && { TENANT: ({ tenant }) => tenant }),
+    OWNER: ({ owner }) => owner,
+    USED: ({ lastUsedAt }) => lastUsedAt && `${roughly(Date.now() - Date.parse(lastUsedAt))} ago`,
+    EXPIRES: ({ expiresAt }) => expiresAt && `in ${roughly(Date.parse(expiresAt) - Date.now())}`,
+  };
+  const rows = lines.map(({ id, item, guides }) => [
+    guides.map((guide) => GUIDES[guide]).join('') + id,
+    ...(item ? Object.values(columns).map((cellOf) => cellOf(item) ?? '-') : ['removed']),
+  ]);
+  printTable(['ID', ...Object.keys(columns)], rows);
   for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
+}
+
+/** Rounds down to the largest unit that fits twice. */
+function roughly(milliseconds: number): string {
+  const seconds = Math.max(1, milliseconds / 1000);
+  const unit = [86_400, 3600, 60].find((each) => seconds >= 2 * each) ?? 1;
+  return formatDuration(unit * Math.floor(seconds / unit));
 }
 
 function stateOf({ state, snapshot, durable }: SandboxView): string {

@@ -70,6 +70,14 @@ export function registerTemplateCommands(program: Command): void {
     .option('--json', 'print JSON Lines')
     .action(list);
   template
+    .command('share')
+    .description('let every tenant start from a template')
+    .argument('<name>')
+    .option('--undo', 'stop sharing it; sandboxes that exist are not affected')
+    .action((name: string, { undo }: { undo?: boolean }) =>
+      callDaemon('PUT', route`/v1/templates/${name}/shared`, { shared: !undo }),
+    );
+  template
     .command('rm')
     .description('remove templates; their sandboxes are not affected')
     .argument('<name...>')
@@ -116,8 +124,9 @@ async function list(flags: { json?: boolean; tenant?: string }): Promise<void> {
   if (!flags.tenant) mentionOtherTenants('templates', otherTenants);
   if (flags.json) return templates.forEach((template) => printJson(template));
   const mebibytes = (count?: number): string => (count === undefined ? '-' : `${count}M`);
-  const rows = templates.map(({ name, image, cpus, memoryMiB, diskMiB, createdAt }) => [
-    ...[name, image ?? 'base', `${cpus ?? '-'}`, mebibytes(memoryMiB), mebibytes(diskMiB), createdAt],
+  const rows = templates.map(({ name, image, cpus, memoryMiB, diskMiB, createdAt, shared }) => [
+    ...[name, image ?? 'base', `${cpus ?? '-'}`, mebibytes(memoryMiB), mebibytes(diskMiB)],
+    shared ? `${createdAt} (shared)` : createdAt,
   ]);
   printTable(['NAME', 'IMAGE', 'CPUS', 'MEMORY', 'DISK', 'BUILT'], rows);
   for (const { name, problem } of templates) if (problem) progress(`${name}: ${problem}`);

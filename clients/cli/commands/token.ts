@@ -1,12 +1,14 @@
 import { type Command, Option } from 'commander';
 import type { OtherTenants } from '../../../broker/store/tenants.ts';
-import type { TokenView } from '../../../orchestrator/frontends/rest/tokens.ts';
+import type { IssuedTokenView, LeftoversView, TokenView } from '../../../orchestrator/frontends/rest/tokens.ts';
 import { toApiKey } from '../../../orchestrator/frontends/e2b/api-key.ts';
 import { ROLES } from '../../../core/actor.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon, callEach } from '../calls.ts';
 import { mentionOtherTenants } from '../other-tenants.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
+import { remoteDaemon } from '../remote.ts';
 import { collect, duration } from '../values.ts';
 
 interface CreateFlags {
@@ -14,6 +16,7 @@ interface CreateFlags {
   policy?: string[];
   tenant?: string;
   ttl?: number;
+  shared?: boolean;
   e2b?: boolean;
 }
 
@@ -26,6 +29,7 @@ export function registerTokenCommands(program: Command): void {
     .addOption(new Option('--role <role>', "the token's role").choices(ROLES).makeOptionMandatory())
     .option('--policy <name>', 'an applied policy that an operator may use (repeatable)', collect)
     .option('--tenant <name>', "the token's tenant, which is created if it is new (default: default)")
+    .option('--shared', "let an operator reach every sandbox under its policies, and not only its holder's")
     .option('--ttl <time>', 'how long it lasts (default: 30d)', duration)
     .option('--e2b', 'print it as a value for E2B_API_KEY')
     .action(create);
@@ -38,9 +42,11 @@ export function registerTokenCommands(program: Command): void {
     .action(list);
   token
     .command('revoke')
-    .description('revoke a token, and end its streams')
+    .description('revoke a token, end its streams, and list the sandboxes and tokens that it leaves')
     .argument('<id>')
-    .action((id: string) => callDaemon('DELETE', route`/v1/tokens/${id}`));
+    .option('--stop', 'also revoke those tokens, and cut off and pause those sandboxes')
+    .option('--json', 'print {"tenant","tokens","sandboxes"}')
+    .action(revoke);
   token
     .command('confirm')
     .description('reactivate tokens that a restore suspended')
@@ -48,11 +54,25 @@ export function registerTokenCommands(program: Command): void {
     .action((ids: string[]) => callEach('POST', ids, (id) => route`/v1/tokens/${id}/confirm`));
 }
 
-async function create(name: string, { role, policy: policies, tenant, ttl: seconds, e2b }: CreateFlags): Promise<void> {
-  const json = { name, role, policies, tenant, seconds };
-  const { token, id, expiresAt } = await callDaemon<TokenView & { token: string }>('POST', '/v1/tokens', json);
+async function create(name: string, { policy: policies, ttl: seconds, e2b, ...flags }: CreateFlags): Promise<void> {
+  const json = { name, policies, seconds, ...flags };
+  const { token, id, tenant, expiresAt, isNewTenant } = await callDaemon<IssuedTokenView>('POST', '/v1/tokens', json);
   printLine(e2b ? toApiKey(token) : token);
+  if (isNewTenant) progress(`Created the tenant ${tenant}.`);
   progress(`This is ${id}, until ${expiresAt}. It is not shown again.`);
+}
+
+async function revoke(id: string, { stop, json }: { stop?: boolean; json?: boolean }): Promise<void> {
+  const left = await callDaemon<LeftoversView>('POST', route`/v1/tokens/${id}/revoke`, { stop });
+  if (json) return printJson(left);
+  const rows = [
+    ...left.sandboxes.map((each) => [each.id, each.name ?? '-', stop ? `cut off, ${each.state}` : each.state]),
+    ...left.tokens.map((each) => [each.id, each.name, stop ? 'revoked' : 'valid']),
+  ];
+  if (rows.length === 0) return;
+  printTable(['ID', 'NAME', 'STATE'], rows);
+  const scope = remoteDaemon() || left.tenant === DEFAULT_TENANT ? '' : ` --tenant ${left.tenant}`;
+  if (!stop) progress(`The token has left these. To stop them, run \`outkey${scope} token revoke ${id} --stop\`.`);
 }
 
 async function list({ tenant, json }: { tenant?: string; json?: boolean }): Promise<void> {
@@ -67,7 +87,7 @@ async function list({ tenant, json }: { tenant?: string; json?: boolean }): Prom
     tokens.map((each) => [
       each.id,
       each.name,
-      each.role,
+      each.shared ? `${each.role} (shared)` : each.role,
       each.policies.join() || '-',
       each.suspended ? `${each.expiresAt} (suspended)` : each.expiresAt,
     ]),

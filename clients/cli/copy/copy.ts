@@ -22,7 +22,7 @@ export interface GuestPath {
 
 /** Node reads its arguments as UTF-8, and replaces any other byte. The kernel still has them as they were typed. */
 export function asTyped(argument: string): string {
-  if (!argument.includes(REPLACEMENT)) return argument;
+  if (!argument.includes(REPLACEMENT) || process.platform !== 'linux') return argument;
   const typed = fromBytes(readFileSync('/proc/self/cmdline')).split('\0');
   const exact = typed.findLast((each) => toBytes(each).toString() === argument);
   if (exact !== undefined && hasRawBytes(exact)) return exact;

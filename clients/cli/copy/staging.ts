@@ -41,9 +41,9 @@ export function removeAbandoned(folder: string): void {
   }
 }
 
-/** Identifies this host and PID namespace, outside which a PID means nothing. */
+/** Identifies this host and PID namespace, outside which a PID means nothing. Only Linux has namespaces. */
 function processTable(): string {
-  return hash('sha256', `${hostname()} ${readlinkSync('/proc/self/ns/pid')}`).slice(0, 16);
+  return hash('sha256', `${hostname()} ${attempt(() => readlinkSync('/proc/self/ns/pid'))}`).slice(0, 16);
 }
 
 function isAlive(pid: number): boolean {

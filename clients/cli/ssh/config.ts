@@ -41,10 +41,11 @@ Host *${HOST_SUFFIX}
 
 /** An editor starts ssh with none of this shell's variables, so all but a token is spelt out. */
 function proxyCommand(needsSudo: boolean): string {
-  const { OUTKEY_URL: url } = process.env;
+  const { OUTKEY_URL: url, OUTKEY_TENANT: tenant } = process.env;
   const { root, cache } = locateHome();
   const place = url ? [`OUTKEY_URL=${url}`] : [`OUTKEY_HOME=${root}`, `OUTKEY_CACHE=${cache}`];
-  const program = ['/usr/bin/env', ...place, process.execPath, CLI_PATH, 'ssh-proxy'];
+  const scope = tenant ? [`OUTKEY_TENANT=${tenant}`] : [];
+  const program = ['/usr/bin/env', ...place, ...scope, process.execPath, CLI_PATH, 'ssh-proxy'];
   return [...(needsSudo && !url ? ['/usr/bin/sudo', '-n'] : []), ...program].map(quoted).join(' ');
 }
 

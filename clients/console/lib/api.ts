@@ -1,6 +1,8 @@
 // Calls to the daemon, with the session's token.
+import { TENANT_HEADER } from '../../../core/tenant.ts';
 import type { ErrorBody } from '../../../orchestrator/frontends/rest/schemas.ts';
 import { dropSession, sessionToken } from './session.ts';
+import { chosenTenant } from './tenant.ts';
 
 type Method = 'GET' | 'POST' | 'DELETE';
 
@@ -57,7 +59,12 @@ export function route(parts: TemplateStringsArray, ...values: string[]): string 
 async function open(method: Method, path: string, options: CallOptions = {}): Promise<Response> {
   const { json, bytes, token = sessionToken(), ...init } = options;
   const type = json ? 'application/json' : bytes && 'application/octet-stream';
-  const headers = { authorization: `Bearer ${token}`, ...(type && { 'content-type': type }) };
+  const tenant = chosenTenant.get();
+  const headers = {
+    authorization: `Bearer ${token}`,
+    ...(type && { 'content-type': type }),
+    ...(tenant && { [TENANT_HEADER]: tenant }),
+  };
   const body = json ? JSON.stringify(json) : bytes;
   // Cookies here can only be those that guests' pages have set for this host.
   const response = await fetch(path, { ...init, method, headers, body, credentials: 'omit' });

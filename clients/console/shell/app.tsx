@@ -6,6 +6,7 @@ import { AuditPage } from '../audit/page.tsx';
 import { usePlace } from '../lib/place.ts';
 import { sessionState } from '../lib/session.ts';
 import { useStore } from '../lib/store.ts';
+import { chosenTenant } from '../lib/tenant.ts';
 import { useQuery } from '../lib/hooks.ts';
 import { PoliciesPage } from '../policies/page.tsx';
 import { SandboxesPage } from '../sandboxes/page.tsx';
@@ -16,8 +17,9 @@ import { TITLES, TopBar } from './top-bar.tsx';
 
 export function App(): ReactNode {
   const now = useStore(sessionState);
+  const tenant = useStore(chosenTenant);
   if (now.state === 'signing in') return <Loading>Signing in…</Loading>;
-  return now.state === 'in' ? <Console actor={now.session.actor} /> : <SignedOut why={now.why} />;
+  return now.state === 'in' ? <Console key={tenant} actor={now.session.actor} /> : <SignedOut why={now.why} />;
 }
 
 function Console({ actor }: { actor: string }): ReactNode {

@@ -6,6 +6,7 @@ import { chooseTheme, theme } from '../lib/theme.ts';
 import { Link } from '../ui/parts.tsx';
 import { Text } from '../ui/text.tsx';
 import mark from './mark.svg';
+import { TenantChoice } from './tenant-choice.tsx';
 
 export const TITLES: Record<Page, string> = {
   sandboxes: 'Sandboxes',
@@ -35,6 +36,7 @@ export function TopBar({ page, actor, waiting }: { page: Page; actor: string; wa
         {waiting > 0 && `Waiting for approval: ${waiting}`}
       </span>
       <div className="row">
+        <TenantChoice />
         <span className="muted">
           <Text>{actor}</Text>
         </span>

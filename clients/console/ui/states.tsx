@@ -43,7 +43,11 @@ function OtherTenants({ of }: { of: unknown }): ReactNode {
   const { otherTenants } = (of ?? {}) as { otherTenants?: Record<string, number> };
   if (!otherTenants) return null;
   const counts = Object.entries(otherTenants).map(([tenant, total]) => `${tenant} (${total})`);
-  return <p className="notice">This list omits other tenants' items: {counts.join(', ')}.</p>;
+  return (
+    <p className="notice">
+      This list omits other tenants' items: {counts.join(', ')}. Choose a tenant at the top to see them.
+    </p>
+  );
 }
 
 /** Data that could not be refreshed stays, dimmed, under the reason. */

@@ -89,6 +89,17 @@ export class SharedTemplates {
     });
   }
 
+  /** Releases all of a tenant's templates. Each node then drops its copies. */
+  async removeTenant(tenant: string): Promise<void> {
+    await this.#db.transaction().execute(async (tx) => {
+      const gone = await tx.deleteFrom('sharedTemplates').where('tenant', '=', tenant).returning('object').execute();
+      await this.#objects.discard(
+        tx as unknown as Database,
+        gone.map(({ object }) => object),
+      );
+    });
+  }
+
   #find(id: string): Promise<SharedTemplateRecord | undefined> {
     return this.#db.selectFrom('sharedTemplates').selectAll().where('id', '=', id).executeTakeFirst();
   }

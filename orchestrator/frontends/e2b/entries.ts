@@ -4,7 +4,7 @@ import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { E2bEntryStore } from '../../store/e2b-entries.ts';
 import type { SandboxRecord } from '../../store/schema.ts';
-import { noSuchSandbox } from '../../store/states.ts';
+import { NoSuchSandbox } from '../../store/states.ts';
 
 /** This comes before the caller's name, in the audit log and in `createdBy`. */
 export const ACTOR_PREFIX = 'e2b:';
@@ -82,7 +82,7 @@ export class Entries {
 
   of(id: string): Readonly<Entry> {
     const entry = this.#own.get(id);
-    if (!entry) throw noSuchSandbox(id);
+    if (!entry) throw new NoSuchSandbox(id);
     return entry;
   }
 
@@ -93,7 +93,7 @@ export class Entries {
 
   async get(actor: Actor, id: string): Promise<E2bSandbox> {
     const [sandbox] = await this.#withEntries('sandbox', [await this.sandboxes.get(actor, id)]);
-    if (!sandbox) throw noSuchSandbox(id);
+    if (!sandbox) throw new NoSuchSandbox(id);
     return sandbox;
   }
 

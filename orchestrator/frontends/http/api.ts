@@ -32,6 +32,8 @@ interface RouteFacts {
   readonly idempotent?: 'one node' | 'any node';
   /** A console session may call the route. */
   readonly inConsole?: boolean;
+  /** The host's owner may name a tenant that does not exist yet. */
+  readonly createsTenant?: boolean;
   /** The body is bytes, and not JSON. */
   readonly takesBytes?: boolean;
 }

@@ -2,8 +2,9 @@
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer as createPlainServer, type Server } from 'node:http';
-import { createServer } from 'node:https';
-import type { Config } from '../../../core/config.ts';
+import { createServer, Server as SecureServer } from 'node:https';
+import { createSecureContext } from 'node:tls';
+import type { Config, ListenerConfig } from '../../../core/config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { Api } from './api.ts';
@@ -26,7 +27,7 @@ export async function listenOnTcp(
   }
   try {
     const server = tls
-      ? createServer({ ...TIMEOUTS, cert: readFileSync(tls.cert), key: readFileSync(tls.key) }, api.routing)
+      ? createServer({ ...TIMEOUTS, ...readPair(tls) }, api.routing)
       : createPlainServer(TIMEOUTS, api.routing);
     server.maxConnections = MAX_CONNECTIONS;
     await once(server.listen(listen.port, bareHost(listen)), 'listening');
@@ -40,4 +41,21 @@ export async function listenOnTcp(
       { cause },
     );
   }
+}
+
+/** Reads a listener's certificate and key again. Gives a function that puts them in force for new connections. */
+export function prepareRenewal(server: Server | undefined, { tls }: ListenerConfig): () => void {
+  if (!(server instanceof SecureServer) || !tls) return () => {};
+  try {
+    const pair = readPair(tls);
+    createSecureContext(pair);
+    return () => server.setSecureContext(pair);
+  } catch (cause) {
+    const message = `${tls.cert} and ${tls.key} cannot be used: ${codeOf(cause) ?? messageOf(cause)}.`;
+    throw new OutkeyError('invalid_config', message, 'Check that the key fits the certificate.', { cause });
+  }
+}
+
+function readPair({ cert, key }: { cert: string; key: string }): { cert: Buffer; key: Buffer } {
+  return { cert: readFileSync(cert), key: readFileSync(key) };
 }

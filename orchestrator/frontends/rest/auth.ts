@@ -2,15 +2,21 @@
 import type { FastifyRequest } from 'fastify';
 import type { Actor } from '../../../core/actor.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { checkTenantName, TENANT_HEADER } from '../../../core/tenant.ts';
 import { requireRole } from '../../auth/roles.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Peers } from '../../fleet/peers/peers.ts';
+import type { TenantService } from '../../teams/tenants.ts';
 import { consoleActor } from '../console/listener.ts';
 import type { Api } from '../http/api.ts';
 import { endWithToken } from '../http/token-watch.ts';
 
 /** `peers` are a fleet's other nodes, which vouch for the callers of the requests that they pass on. */
-export function guardRoutes(api: Api, tokens: ApiTokens, peers: Pick<Peers, 'relayOf'> | undefined): void {
+export function guardRoutes(
+  api: Api,
+  { tokens, tenants }: { tokens: ApiTokens; tenants: TenantService },
+  peers: Pick<Peers, 'relayOf'> | undefined,
+): void {
   // Only a connection that is known to be the Unix socket's is trusted.
   const local = new WeakSet<object>();
   api.server.on('connection', (socket) => local.add(socket));
@@ -27,7 +33,7 @@ export function guardRoutes(api: Api, tokens: ApiTokens, peers: Pick<Peers, 'rel
   });
   api.addHook('onRequest', async (request, reply) => {
     const { raw, routeOptions, headers } = request;
-    const { callers = 'host' } = routeOptions.config;
+    const { callers = 'host', createsTenant } = routeOptions.config;
     const relayed = peers?.relayOf(raw)?.actor;
     const vouched = consoleActor(raw) ?? (relayed && relayedActor(relayed));
     const known = vouched ?? (local.has(raw.socket) ? hostOwner(request) : undefined);
@@ -35,7 +41,11 @@ export function guardRoutes(api: Api, tokens: ApiTokens, peers: Pick<Peers, 'rel
 
     const actor = known ?? (await tokens.authenticate(headers.authorization));
     requireRole(actor, callers);
-    actors.set(raw, actor);
+    // A relayed caller is in its tenant already.
+    const named = callers === 'anyone' || relayed ? undefined : headers[TENANT_HEADER];
+    // A removed tenant's log and usage can still be read.
+    const leeway = { evenIfRemoved: request.method === 'GET', mayBeNew: createsTenant };
+    actors.set(raw, named === undefined ? actor : await tenants.enter(actor, checkTenantName(String(named)), leeway));
     // The node that passed a call on watches its token.
     if (!known) endWithToken(reply.raw, tokens, actor);
   });

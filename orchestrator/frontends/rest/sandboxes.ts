@@ -2,7 +2,7 @@
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import type { AdminService } from '../../../broker/admin/service.ts';
-import type { Actor } from '../../../core/actor.ts';
+import { type Actor, holderOf } from '../../../core/actor.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import { cursorOf } from '../../sandbox/registry.ts';
@@ -14,6 +14,7 @@ import { hasIdempotencyKey } from './idempotency.ts';
 import {
   branchBody,
   createBody,
+  extendBody,
   listQuery,
   partialListing,
   removeQuery,
@@ -74,7 +75,7 @@ export function sandboxRoutes(
     async ({ actor, query: { after, limit = Infinity, label: labels, ...selection } }) => {
       const found = await sandboxes.list(actor, { ...selection, labels, after, limit: limit + 1 });
       const next = found.length > limit ? cursorOf((found[limit - 1] as SandboxInfo).record) : null;
-      const others = after === '' && (await admin.otherTenants(actor, 'sandboxes'));
+      const others = after === '' && !selection.allTenants && (await admin.otherTenants(actor, 'sandboxes'));
       return { sandboxes: found.slice(0, limit).map(viewOf), next, ...others };
     },
   );
@@ -115,6 +116,16 @@ export function sandboxRoutes(
   );
 
   api.post(
+    '/v1/sandboxes/:id/extend',
+    {
+      config: { callers: OPERATORS, summary: "Set the end of a sandbox's lifetime", onOwner: {} },
+      schema: { ...one, body: extendBody },
+    },
+    ({ actor, params, body }) =>
+      changeAndShow(sandboxes, actor, params.id, (sandbox) => sandbox.extend(body.lifetimeSeconds)),
+  );
+
+  api.post(
     '/v1/sandboxes/:id/branch',
     {
       config: { ...changing, summary: 'Branch a sandbox', onOwner: {} },
@@ -140,11 +151,12 @@ export function changeAndShow(
   });
 }
 
-function viewOf({
+export function viewOf({
   record,
   resources,
   templateName,
   notice,
+  lastUsedAt,
   isDurable,
   nodeName,
   runtime,
@@ -155,7 +167,9 @@ function viewOf({
     repository: repositoryOf({ record }),
     template: templateName,
     policy: record.policyName,
+    owner: holderOf(record.createdBy),
     notice,
+    lastUsedAt,
     durable: isDurable,
     node: nodeName,
     vmm: runtime,

@@ -2,6 +2,7 @@
 import { constants } from 'node:os';
 import { z } from 'zod';
 import { SANDBOX_RANGES } from '../../../core/config.ts';
+import { TENANT_NAME, TENANT_NAME_RULE, YEAR_SECONDS } from '../../../core/tenant.ts';
 import { STATES } from '../../store/states.ts';
 import { SANDBOX_NAME, SANDBOX_NAME_RULE } from '../../../core/sandbox-names.ts';
 import { MAX_ENVIRONMENT_BYTES } from '../../runtime/guest/environment.ts';
@@ -10,7 +11,6 @@ import { BUILT_IN_TEMPLATES } from '../../../guest-image/roots.ts';
 
 const MAX_ARGUMENT_BYTES = 128 * 1024 - 1;
 const WEEK_SECONDS = 7 * 24 * 3600;
-const YEAR_SECONDS = 366 * 24 * 3600;
 
 const id = z.string().regex(/^[a-z0-9-]{1,64}$/, 'An id has up to 64 lower-case letters, digits and hyphens');
 const noNul = (maxLength: number): z.ZodString =>
@@ -29,7 +29,7 @@ export const processParams = sandboxParams.extend({ process: id });
 
 const sandboxName = z.string().regex(SANDBOX_NAME, SANDBOX_NAME_RULE);
 const printableText = z.string().regex(/^\P{Cc}{0,256}$/u, 'Use up to 256 characters, and no control character');
-const labelKey = z
+export const labelKey = z
   .string()
   .regex(/^[A-Za-z\d][\w./-]{0,127}$/, 'A key has up to 128 letters, digits, dots, slashes, hyphens and underscores');
 export const subject = printableText.min(1);
@@ -47,7 +47,7 @@ const variables = z.record(z.string().regex(/^[^\0=]{1,256}$/), noNul(MAX_ARGUME
 export const policyBody = z.strictObject({ text: z.string(), file: z.string().max(4096).default('policy') });
 
 const { cpus, memoryMiB, diskMiB, maxProcesses } = SANDBOX_RANGES;
-const seconds = z.int().min(1).max(YEAR_SECONDS);
+export const seconds = z.int().min(1).max(YEAR_SECONDS);
 const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
 const templateName = z
@@ -80,7 +80,7 @@ export const createBody = z
   .partial();
 export type CreateRequest = z.input<typeof createBody>;
 
-const reason = z.string().trim().min(1).max(1000);
+export const reason = z.string().trim().min(1).max(1000);
 export const grantBody = z.strictObject({
   rule: z.record(z.string(), z.unknown()),
   seconds: within([1, 30 * 86_400]),
@@ -95,7 +95,10 @@ export const listQuery = z.strictObject({
   label: labelQuery.optional(),
   state: z.enum(STATES).optional(),
   subject: subject.optional(),
+  allTenants: flag.optional(),
 });
+
+export const extendBody = z.strictObject({ lifetimeSeconds: seconds });
 
 export const removeQuery = z.object({ force: flag.default(false) });
 export const resumeBody = z.strictObject({ fromDisk: z.boolean().optional() });
@@ -121,6 +124,10 @@ export const sandboxView = z.object({
   template: z.string().optional(),
   createdAt: z.string(),
   createdBy: z.string(),
+  tenant: z.string(),
+  owner: z.string(),
+  /** A caller last ran a command, moved a file or used a port at this time. */
+  lastUsedAt: z.string().nullable(),
   parent: z.string().nullable(),
   notice: z.string().nullable(),
   machine: z.string().nullable(),
@@ -238,6 +245,7 @@ export const templateView = z.object({
   cpus: z.int().optional(),
   memoryMiB: z.int().optional(),
   diskMiB: z.int().optional(),
+  shared: z.boolean(),
   /** This says why no sandbox can start from the template. */
   problem: z.string().nullable(),
 });
@@ -262,12 +270,8 @@ export type OutputLine =
   | { type: 'gap'; offset: number; bytes: number }
   | { type: 'exit'; exitCode: number; outOfMemory?: true };
 
-export const tenantQuery = z.strictObject({
-  tenant: z
-    .string()
-    .regex(/^[a-z\d][a-z\d-]{0,31}$/, 'A tenant has up to 32 lower-case letters, digits and hyphens')
-    .optional(),
-});
+export const tenantName = z.string().regex(TENANT_NAME, TENANT_NAME_RULE);
+export const tenantQuery = z.strictObject({ tenant: tenantName.optional() });
 
 /** This part of a listing's reply says what the listing leaves out. */
 export const partialListing = z.object({ otherTenants: z.record(z.string(), z.int()).optional() });

@@ -4,12 +4,17 @@ import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fas
 import type { AdminService } from '../../../broker/admin/service.ts';
 import type { AuditReader } from '../../../broker/audit/query/reader.ts';
 import type { AuditService } from '../../../broker/audit/service.ts';
+import type { Actor } from '../../../core/actor.ts';
 import { OutkeyError } from '../../../core/errors.ts';
+import type { ConfigChanges } from '../../../core/live-config.ts';
 import { VERSION } from '../../../core/version.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Membership } from '../../fleet/membership.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { AccessStore } from '../../store/access.ts';
+import { NoSuchSandbox } from '../../store/states.ts';
+import type { TenantService } from '../../teams/tenants.ts';
+import type { UsageReports } from '../../teams/usage.ts';
 import { type Api, BYTES, errorBody, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError } from '../http/api.ts';
 import { RequestRouter } from '../http/routing.ts';
 import type { Metrics } from '../metrics.ts';
@@ -29,7 +34,9 @@ import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
 import { sandboxParams, sandboxReference } from './schemas.ts';
 import { templateRoutes } from './templates.ts';
+import { tenantRoutes } from './tenants.ts';
 import { tokenRoutes } from './tokens.ts';
+import { usageRoutes } from './usage.ts';
 import type { ZodObject } from 'zod';
 import { repositoryRoutes } from './repositories.ts';
 
@@ -38,12 +45,18 @@ interface DaemonControl {
   /** Says how many VMs wait in the pool. */
   warm(): number;
   shutDown(): void;
+  compareConfig(): ConfigChanges;
+  reload(actor: Actor): Promise<ConfigChanges>;
 }
 
 interface ApiDeps {
   sandboxes: SandboxService;
   admin: AdminService;
   tokens: ApiTokens;
+  tenants: TenantService;
+  usage: UsageReports;
+  /** Throws while a fleet has a node of an earlier release. */
+  requireUpgraded(novelty: string): Promise<void>;
   ports: Ports;
   replies: AccessStore;
   auditReader: AuditReader;
@@ -53,10 +66,10 @@ interface ApiDeps {
 }
 
 export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<Api> {
-  const { sandboxes, admin, tokens, daemon, fleet } = deps;
+  const { sandboxes, admin, daemon, fleet } = deps;
   const router = fleet && new RequestRouter(fleet.sandboxes, 'api');
-  const api = createServer(log);
-  guardRoutes(api, tokens, fleet?.sandboxes.peers);
+  const api = createServer(log, sandboxes);
+  guardRoutes(api, deps, fleet?.sandboxes.peers);
   resolveSandboxes(api, sandboxes);
   if (router) routeToOwners(api, router);
   rememberReplies(api, deps.replies, fleet?.lock);
@@ -68,13 +81,15 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   consoleRoutes(api, deps.auditService);
   daemonRoutes(api, daemon);
   nodeRoutes(api, fleet && router && { nodes: fleet.nodes, router });
-  tokenRoutes(api, tokens, admin);
+  tenantRoutes(api, deps.tenants);
+  usageRoutes(api, deps.usage);
+  tokenRoutes(api, deps);
   auditRoutes(api, deps.auditReader, deps.auditService);
   for (const routes of [policyRoutes, guardrailRoutes, approvalRoutes, secretRoutes]) routes(api, admin);
   sandboxRoutes(api, sandboxes, admin, router);
   checkpointRoutes(api, sandboxes);
   accessRoutes(api, sandboxes.access);
-  templateRoutes(api, sandboxes.templates, admin);
+  templateRoutes(api, { ...deps, templates: sandboxes.templates });
   processRoutes(api, sandboxes.commands);
   fileRoutes(api, sandboxes.files);
   repositoryRoutes(api, sandboxes);
@@ -82,7 +97,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   return api;
 }
 
-function createServer(log: FastifyBaseLogger): Api {
+function createServer(log: FastifyBaseLogger, sandboxes: Pick<SandboxService, 'explainAbsence'>): Api {
   const api = Fastify({
     loggerInstance: log,
     logController: new LogController({ disableRequestLogging: true }),
@@ -93,7 +108,11 @@ function createServer(log: FastifyBaseLogger): Api {
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);
   api.setSerializerCompiler(serializerCompiler);
-  api.setErrorHandler((error, _request, reply) => sendError(reply, error));
+  api.setErrorHandler(async (error, { actor }, reply) => {
+    const cause = error instanceof NoSuchSandbox ? sandboxes.explainAbsence(actor, error.reference) : undefined;
+    sendError(reply, (await cause?.catch(() => undefined)) ?? error);
+    return reply;
+  });
   refuseOtherRoutes(
     api,
     ({ method, url }) => new OutkeyError('not_found', `There is no route ${method} ${url}.`, 'See docs/api.md.'),
@@ -127,7 +146,7 @@ function routeToOwners(api: Api, router: RequestRouter): void {
   });
 }
 
-function daemonRoutes(api: Api, { metrics, warm, shutDown }: DaemonControl): void {
+function daemonRoutes(api: Api, { metrics, warm, shutDown, compareConfig, reload }: DaemonControl): void {
   // A caller without a token has no actor, and is told no more than the status.
   api.get('/healthz', { config: { callers: 'anyone', summary: 'Say that the daemon is up' } }, ({ actor }) => ({
     status: 'ok',
@@ -137,6 +156,14 @@ function daemonRoutes(api: Api, { metrics, warm, shutDown }: DaemonControl): voi
     const { type, text } = await metrics.render();
     return reply.type(type).send(text);
   });
+  api.get(
+    '/v1/config',
+    { config: { callers: 'host', summary: 'Compare config.yaml with what is in force' } },
+    async () => compareConfig(),
+  );
+  api.post('/v1/config/reload', { config: { callers: 'host', summary: 'Apply config.yaml' } }, ({ actor }) =>
+    reload(actor),
+  );
   api.post('/v1/shutdown', { config: { callers: 'host', summary: 'Stop the daemon' } }, (_request, reply) => {
     reply.raw.once('close', shutDown);
     return reply.code(202).send({ pid: process.pid });

@@ -19,7 +19,13 @@ import {
 const MAX_OUTPUT_CHARACTERS = 16 * 1024 * 1024;
 const LINE_COST_CHARACTERS = 64;
 
-export function templateRoutes(api: Api, templates: TemplateBuilds, admin: AdminService): void {
+interface Deps {
+  templates: TemplateBuilds;
+  admin: AdminService;
+  requireUpgraded(novelty: string): Promise<void>;
+}
+
+export function templateRoutes(api: Api, { templates, admin, requireUpgraded }: Deps): void {
   api.post(
     '/v1/templates',
     {
@@ -67,6 +73,19 @@ export function templateRoutes(api: Api, templates: TemplateBuilds, admin: Admin
     { config: { callers: ADMINS, summary: 'Remove a template' }, schema: { params: templateParams, querystring } },
     async ({ actor, params, query }, reply) => {
       await templates.remove(inTenant(actor, query.tenant), params.name);
+      return reply.code(204).send();
+    },
+  );
+
+  api.put(
+    '/v1/templates/:name/shared',
+    {
+      config: { callers: 'host', summary: 'Share a template with every tenant, or stop that' },
+      schema: { params: templateParams, body: z.strictObject({ shared: z.boolean() }) },
+    },
+    async ({ actor, params, body }, reply) => {
+      if (body.shared) await requireUpgraded('shared templates');
+      await templates.share(actor, params.name, body.shared);
       return reply.code(204).send();
     },
   );

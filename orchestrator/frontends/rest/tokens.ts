@@ -5,7 +5,10 @@ import { inTenant, ROLES } from '../../../core/actor.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Api } from '../http/api.ts';
 import { ADMINS, AUDITORS } from '../../auth/roles.ts';
-import { partialListing, idParams as params, tenantQuery } from './schemas.ts';
+import type { SandboxService } from '../../sandbox/service.ts';
+import { revokeToken } from '../../teams/revocation.ts';
+import { viewOf } from './sandboxes.ts';
+import { partialListing, idParams as params, sandboxView, tenantQuery } from './schemas.ts';
 
 const DAY_SECONDS = 86_400;
 
@@ -15,6 +18,7 @@ const issueBody = tenantQuery
     name,
     role: z.enum(ROLES),
     policies: z.array(name).max(100).default([]),
+    shared: z.boolean().default(false),
     seconds: z
       .int()
       .min(1)
@@ -24,7 +28,9 @@ const issueBody = tenantQuery
   .refine(
     ({ role, policies }) => (role === 'operator') === policies.length > 0,
     'An operator, and only an operator, names its policies',
-  );
+  )
+  .refine(({ role, shared }) => role === 'operator' || !shared, 'Only an operator needs "shared"');
+export type TokenRequest = z.input<typeof issueBody>;
 
 const tokenView = z.object({
   id: z.string(),
@@ -35,15 +41,26 @@ const tokenView = z.object({
   createdBy: z.string(),
   expiresAt: z.string(),
   suspended: z.boolean(),
+  shared: z.boolean(),
 });
 export type TokenView = z.output<typeof tokenView>;
 
-export function tokenRoutes(api: Api, tokens: ApiTokens, admin: AdminService): void {
+const issuedView = tokenView.extend({ token: z.string(), isNewTenant: z.boolean() });
+export type IssuedTokenView = z.output<typeof issuedView>;
+
+const leftoversView = z.object({ tenant: z.string(), tokens: z.array(tokenView), sandboxes: z.array(sandboxView) });
+export type LeftoversView = z.output<typeof leftoversView>;
+
+export function tokenRoutes(
+  api: Api,
+  deps: { tokens: ApiTokens; admin: AdminService; sandboxes: SandboxService },
+): void {
+  const { tokens, admin } = deps;
   api.post(
     '/v1/tokens',
     {
-      config: { callers: ADMINS, summary: 'Issue a token' },
-      schema: { body: issueBody, response: { 201: tokenView.extend({ token: z.string() }) } },
+      config: { callers: ADMINS, summary: 'Issue a token', createsTenant: true },
+      schema: { body: issueBody, response: { 201: issuedView } },
     },
     async ({ actor, body }, reply) => reply.code(201).send(await tokens.issue(inTenant(actor, body.tenant), body)),
   );
@@ -66,6 +83,18 @@ export function tokenRoutes(api: Api, tokens: ApiTokens, admin: AdminService): v
     async ({ actor, params: { id } }, reply) => {
       await tokens.revoke(actor, id);
       return reply.code(204).send();
+    },
+  );
+
+  api.post(
+    '/v1/tokens/:id/revoke',
+    {
+      config: { callers: ADMINS, summary: 'Revoke a token, and list or stop what it has left' },
+      schema: { params, body: z.strictObject({ stop: z.boolean().default(false) }), response: { 200: leftoversView } },
+    },
+    async ({ actor, params: { id }, body }) => {
+      const left = await revokeToken(deps, actor, id, body);
+      return { ...left, sandboxes: left.sandboxes.map(viewOf) };
     },
   );
 

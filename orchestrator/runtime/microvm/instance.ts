@@ -14,6 +14,8 @@ import type { OpenFiles, Vm, VmSpec } from './vmm.ts';
 export const BASE_MEMORY = 'base-memory';
 
 const BLOCK_BYTES = 512;
+const [USER_TIME, SYSTEM_TIME] = [11, 12];
+const TICKS_PER_SECOND = 100;
 
 /** What a microVM needs of the host that it runs on. */
 interface Host {
@@ -78,6 +80,19 @@ export class MicroVm implements Instance {
     try {
       const counters = readFileSync(`/proc/${this.vm.pid}/net/dev`, 'utf8');
       return Number(counters.match(new RegExp(`${LINK.tap}: *\\d+ +(\\d+)`))?.[1] ?? 0);
+    } catch {
+      return 0;
+    }
+  }
+
+  /** A VMM's time includes its guest's. */
+  cpuSeconds(): number {
+    try {
+      // The fields are counted from the end of the program's name, which may hold spaces.
+      const fields = readFileSync(`/proc/${this.vm.pid}/stat`, 'utf8')
+        .replace(/^.*\) /s, '')
+        .split(' ');
+      return (Number(fields[USER_TIME]) + Number(fields[SYSTEM_TIME])) / TICKS_PER_SECOND;
     } catch {
       return 0;
     }

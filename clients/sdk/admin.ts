@@ -1,0 +1,112 @@
+// What a tenant's admins manage: secrets, policies, guardrails, approvals and tokens.
+import type { Approval } from '../../broker/access/approvals.ts';
+import type { PolicyInfo } from '../../broker/access/policies.ts';
+import type { GuardrailsView, PolicyView, SecretView, Warned } from '../../broker/admin/views.ts';
+import type { Explanation } from '../../broker/policy/explain.ts';
+import type {
+  IssuedTokenView,
+  LeftoversView,
+  TokenRequest,
+  TokenView,
+} from '../../orchestrator/frontends/rest/tokens.ts';
+import { type Cancellable, Resource } from './connection.ts';
+import { route } from './transport.ts';
+
+export interface ExampleRequest {
+  method: string;
+  url: string;
+  headers?: Record<string, string> | undefined;
+  body?: string | undefined;
+}
+
+export class Secrets extends Resource {
+  /** Stores or rotates a secret. With `hosts`, no policy can send it elsewhere. */
+  set(
+    name: string,
+    value: string,
+    { hosts, ...options }: Cancellable & { hosts?: readonly string[] } = {},
+  ): Promise<Pick<SecretView, 'name' | 'version' | 'hosts'> & Warned> {
+    return this.connection.send('PUT', route`/v1/secrets/${name}`, { value, hosts }, options);
+  }
+
+  async list(options?: Cancellable): Promise<SecretView[]> {
+    return (await this.connection.get<{ secrets: SecretView[] }>('/v1/secrets', options)).secrets;
+  }
+
+  remove(name: string, options?: Cancellable): Promise<void> {
+    return this.connection.send('DELETE', route`/v1/secrets/${name}`, undefined, options);
+  }
+}
+
+export class Policies extends Resource {
+  /** Resolves once every sandbox that follows the policy's name is under this text. */
+  apply(text: string, options?: Cancellable): Promise<Pick<PolicyInfo, 'name' | 'hash'> & Warned> {
+    return this.connection.send('POST', '/v1/policies', { text }, options);
+  }
+
+  async list(options?: Cancellable): Promise<PolicyInfo[]> {
+    return (await this.connection.get<{ policies: PolicyInfo[] }>('/v1/policies', options)).policies;
+  }
+
+  get(name: string, options?: Cancellable): Promise<PolicyView> {
+    return this.connection.get(route`/v1/policies/${name}`, options);
+  }
+
+  explain(name: string, request: ExampleRequest, options?: Cancellable): Promise<Explanation> {
+    return this.connection.send('POST', route`/v1/policies/${name}/explain`, request, options);
+  }
+
+  remove(name: string, options?: Cancellable): Promise<void> {
+    return this.connection.send('DELETE', route`/v1/policies/${name}`, undefined, options);
+  }
+}
+
+/** The host's owner changes the whole host's, unless its client names a tenant. */
+export class Guardrails extends Resource {
+  get(options?: Cancellable): Promise<GuardrailsView> {
+    return this.connection.get('/v1/guardrails', options);
+  }
+
+  async set(text: string, options?: Cancellable): Promise<void> {
+    await this.connection.send('PUT', '/v1/guardrails', { text, file: 'guardrails' }, options);
+  }
+
+  async remove(options?: Cancellable): Promise<void> {
+    await this.connection.send('DELETE', '/v1/guardrails', undefined, options);
+  }
+}
+
+export class Approvals extends Resource {
+  async list(options?: Cancellable): Promise<Approval[]> {
+    return (await this.connection.get<{ approvals: Approval[] }>('/v1/approvals', options)).approvals;
+  }
+
+  approve(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<Approval> {
+    return this.connection.send('POST', route`/v1/approvals/${id}/approve`, { note }, options);
+  }
+
+  deny(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<Approval> {
+    return this.connection.send('POST', route`/v1/approvals/${id}/deny`, { note }, options);
+  }
+}
+
+export class Tokens extends Resource {
+  /** The result's `token` is never shown again. */
+  create({ signal, ...request }: TokenRequest & Cancellable): Promise<IssuedTokenView> {
+    return this.connection.send('POST', '/v1/tokens', request, { signal });
+  }
+
+  async list(options?: Cancellable): Promise<TokenView[]> {
+    return (await this.connection.get<{ tokens: TokenView[] }>('/v1/tokens', options)).tokens;
+  }
+
+  /** Gives the tokens and sandboxes that it leaves behind. With `stop`, those are revoked, and cut off and paused. */
+  revoke(id: string, { stop, ...options }: Cancellable & { stop?: boolean } = {}): Promise<LeftoversView> {
+    return this.connection.send('POST', route`/v1/tokens/${id}/revoke`, { stop }, options);
+  }
+
+  /** Lets a token work again that a restore has suspended. */
+  confirm(id: string, options?: Cancellable): Promise<void> {
+    return this.connection.send('POST', route`/v1/tokens/${id}/confirm`, undefined, options);
+  }
+}

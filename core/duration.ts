@@ -1,0 +1,16 @@
+const SECONDS = { w: 604_800, d: 86_400, h: 3600, m: 60, s: 1 };
+
+/** Parses `90`, `10m` or `1h30m` into seconds. */
+export function parseDuration(text: string): number | undefined {
+  if (!/^(\d{1,9}[smhdw])+$|^\d{1,9}$/.test(text)) return undefined;
+  let seconds = 0;
+  for (const [, count, unit] of text.matchAll(/(\d+)(\D?)/g))
+    seconds += Number(count) * SECONDS[(unit || 's') as keyof typeof SECONDS];
+  return seconds;
+}
+
+/** Uses the largest unit that fits exactly, short of weeks. */
+export function formatDuration(seconds: number): string {
+  const unit = (['d', 'h', 'm'] as const).find((each) => seconds % SECONDS[each] === 0) ?? 's';
+  return `${seconds / SECONDS[unit]}${unit}`;
+}

@@ -1,0 +1,44 @@
+// How the host's and a tenant's lifetimes bear on a sandbox.
+import { formatDuration } from '../../core/duration.ts';
+import { OutkeyError } from '../../core/errors.ts';
+import type { Lifetimes } from '../../core/tenant.ts';
+import type { SandboxRecord, Settings } from '../store/schema.ts';
+
+type Timing = Pick<Settings, 'expiresAt' | 'idleSeconds'>;
+
+/** A tenant's defaults come before the host's, and the shorter of two limits holds. */
+export function combineLifetimes(host: Lifetimes, tenant: Lifetimes): Lifetimes {
+  return {
+    defaultSeconds: tenant.defaultSeconds ?? host.defaultSeconds,
+    maxSeconds: least(tenant.maxSeconds, host.maxSeconds),
+    defaultIdleSeconds: tenant.defaultIdleSeconds ?? host.defaultIdleSeconds,
+    maxIdleSeconds: least(tenant.maxIdleSeconds, host.maxIdleSeconds),
+  };
+}
+
+/** Fills in what a new sandbox lacks, and shortens what it has inherited from before a limit. */
+export function withinLifetimes({ expiresAt, idleSeconds }: Timing, lifetimes: Lifetimes): Timing {
+  const fromNow = (seconds: number | undefined): number | undefined => seconds && Date.now() + 1000 * seconds;
+  const wanted = expiresAt === null ? fromNow(lifetimes.defaultSeconds) : Date.parse(expiresAt);
+  const end = least(wanted, fromNow(lifetimes.maxSeconds));
+  return {
+    expiresAt: end === undefined ? null : new Date(end).toISOString(),
+    idleSeconds: least(idleSeconds ?? lifetimes.defaultIdleSeconds, lifetimes.maxIdleSeconds) ?? null,
+  };
+}
+
+/** A lifetime that is too long is refused and not shortened, since its sandbox would then be removed unexpectedly. */
+export function requireLifetime(seconds: number, { maxSeconds = Infinity }: Lifetimes, ageSeconds = 0): void {
+  if (ageSeconds + seconds <= maxSeconds) return;
+  const left = Math.floor(maxSeconds - ageSeconds);
+  const fix = left > 0 ? `Ask for at most ${formatDuration(left)}.` : 'Continue in a new sandbox, from a checkpoint.';
+  throw new OutkeyError('over_quota', `The longest lifetime here is ${formatDuration(maxSeconds)} from creation.`, fix);
+}
+
+export function hasExpired({ expiresAt }: Pick<SandboxRecord, 'expiresAt'>): boolean {
+  return expiresAt !== null && Date.parse(expiresAt) <= Date.now();
+}
+
+function least(a: number | undefined, b: number | undefined): number | undefined {
+  return a === undefined || b === undefined ? (a ?? b) : Math.min(a, b);
+}

@@ -1,0 +1,38 @@
+// Counts requests from the audit log's files, which have each of them exactly once and outlast any crash.
+import { createReadStream, statSync } from 'node:fs';
+import { MIB } from '../../core/units.ts';
+
+/** A longer backlog is counted in several steps. */
+const STEP_BYTES = 16 * MIB;
+
+/** Every record starts with these fields in this order. Parsing each whole would cost as much as its request did. */
+const REQUEST =
+  /^\{"v":1,"seq":\d+,"prev":"[^"]*","time":"([\d-]{10})[^"]*","tenant":"([a-z\d-]+)","sandbox":"([^"]+)","vmm":[^,]+,"type":"(?:start|refusal)"/gm;
+
+export interface Tally {
+  readonly day: string;
+  readonly tenant: string;
+  readonly sandbox: string;
+  requests: number;
+}
+
+/** Counts the requests in some of the whole lines after `from`, and says where they end. */
+export async function tallyRequests(file: string, from: number): Promise<{ tallies: Tally[]; end: number }> {
+  const tallies = new Map<string, Tally>();
+  const size = Math.min(statSync(file, { throwIfNoEntry: false })?.size ?? 0, from + STEP_BYTES);
+  if (size <= from) return { tallies: [], end: from };
+  let [end, torn] = [from, ''];
+  for await (const chunk of createReadStream(file, { start: from, end: size - 1, encoding: 'latin1' })) {
+    const text = torn + String(chunk);
+    const whole = text.lastIndexOf('\n') + 1;
+    for (const [, day = '', tenant = '', sandbox = ''] of text.slice(0, whole).matchAll(REQUEST)) {
+      const key = `${day} ${tenant} ${sandbox}`;
+      const tally = tallies.get(key) ?? { day, tenant, sandbox, requests: 0 };
+      tallies.set(key, tally);
+      tally.requests++;
+    }
+    end += whole;
+    torn = text.slice(whole);
+  }
+  return { tallies: [...tallies.values()], end };
+}
