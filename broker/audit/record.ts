@@ -67,6 +67,20 @@ export interface Outcome {
   scrubbed?: number;
 }
 
+/** How a command ended. The exit code is the guest's word, and is missing if `error` says why it is not known. */
+export interface CommandEnd {
+  exitCode?: number;
+  outOfMemory?: true | undefined;
+  durationMs?: number;
+  /** Is set if a poll found the exit, which then came between this and `durationMs`. */
+  minDurationMs?: number;
+  error?: string;
+  reason?: string;
+}
+
+/** The action whose `act` record is written as it starts, and is followed by an `end`. */
+export const COMMAND_ACTION = 'sandbox.exec';
+
 /** Something that a person, a program or Outkey itself did. */
 export interface AuditAction {
   kind: 'lifecycle' | 'admin';
@@ -76,7 +90,8 @@ export interface AuditAction {
   /** The name or id of the action's object, if that is not the sandbox. */
   target?: string | undefined;
   details?: Record<string, string | number | boolean | undefined> | undefined;
-  /** These three are the sandbox's own. */
+  /** These four are the sandbox's own. Its owner is the holder that made it, such as "token:nightly". */
+  owner?: string | undefined;
   name?: string | undefined;
   labels?: Record<string, string> | undefined;
   subject?: string | undefined;
@@ -88,7 +103,7 @@ export interface AuditAction {
 export type AuditEvent =
   /** A `start` record is written before anything is sent. */
   | ({ type: 'start' } & RequestFacts)
-  | ({ type: 'end'; requestId: string } & Outcome)
+  | ({ type: 'end'; requestId: string } & Outcome & CommandEnd)
   /** A request or connection that the broker answered itself. */
   | ({ type: 'refusal' } & RequestFacts & Outcome)
   /** Refusals past the sandbox's audit budget, counted by their error. */

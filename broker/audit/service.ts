@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { MIB } from '../../core/units.ts';
-import type { AuditAction, Subject } from './record.ts';
+import type { AuditAction, AuditEvent, CommandEnd, Subject } from './record.ts';
 import type { Chains } from './sign/chains.ts';
 import { type ChainWriter, HeadSigner, type Incident, type RegisteredChainFile } from './sign/signer.ts';
 import { ChainFile } from './write/chain-file.ts';
@@ -16,6 +16,7 @@ export class AuditService {
   readonly #maxBytes: number;
   /** Findings that are being recorded. */
   readonly #findings = new Set<Promise<void>>();
+  readonly #closeHooks: (() => Promise<void>)[] = [];
   #own: Promise<{ writer: AuditWriter; signer: HeadSigner }> | undefined;
 
   constructor(chains: Chains, rotateMiB: number) {
@@ -58,20 +59,28 @@ export class AuditService {
   /**
    * Records an action that is done. It never fails, since a full disk must not keep anyone from revoking or removing.
    */
-  async record({
+  record({
     tenant,
     sandbox = null,
     vmm = null,
+    requestId = randomUUID(),
     ...act
-  }: AuditAction & Pick<Subject, 'tenant'> & Partial<Subject>): Promise<void> {
-    try {
-      (await this.writer()).append({ tenant, sandbox, vmm }, { type: 'act', requestId: randomUUID(), ...act });
-    } catch (error) {
-      this.report(error);
-    }
+  }: AuditAction & Pick<Subject, 'tenant'> & Partial<Subject> & { requestId?: string }): Promise<void> {
+    return this.#tryAppend({ tenant, sandbox, vmm }, { type: 'act', requestId, ...act });
+  }
+
+  /** Adds a command's end to the entry that `record` began. It never fails either. */
+  recordEnd(subject: Subject, requestId: string, end: CommandEnd): Promise<void> {
+    return this.#tryAppend(subject, { type: 'end', requestId, status: null, ...end });
+  }
+
+  /** `write` runs as the log closes, while records can still be added. */
+  beforeClose(write: () => Promise<void>): void {
+    this.#closeHooks.push(write);
   }
 
   async close(): Promise<void> {
+    for (const write of this.#closeHooks.splice(0)) await write();
     // Closing a chain can itself bring a finding, which then needs another chain.
     do {
       await Promise.all(this.#findings);
@@ -80,6 +89,14 @@ export class AuditService {
       await own?.signer.close(() => own.writer.close()).catch(this.report);
     } while (this.#findings.size > 0);
     if (this.chains.hasRegistered) await this.chains.archive().catch(this.report);
+  }
+
+  async #tryAppend(subject: Subject, event: AuditEvent): Promise<void> {
+    try {
+      (await this.writer()).append(subject, event);
+    } catch (error) {
+      this.report(error);
+    }
   }
 
   /** The signer does not wait for this record, since writing it may need that signer. */

@@ -1,5 +1,6 @@
 // Writes what was done to sandboxes, and by whom, to the audit log.
-import type { AuditAction } from '../../broker/audit/record.ts';
+import { randomUUID } from 'node:crypto';
+import { type AuditAction, COMMAND_ACTION, type CommandEnd } from '../../broker/audit/record.ts';
 import type { AuditService } from '../../broker/audit/service.ts';
 import {
   type AdminAction,
@@ -10,7 +11,7 @@ import {
   type PendingAction,
   perform,
 } from '../../broker/audit/write/intent.ts';
-import type { Actor } from '../../core/actor.ts';
+import { type Actor, holderOf } from '../../core/actor.ts';
 import type { ProcessSpec } from '../runtime/guest/agent.ts';
 import { type HasRecord, lineageOf } from './sandbox.ts';
 
@@ -19,6 +20,9 @@ export type Author = Pick<Actor, 'name'>;
 
 /** The author of what nobody asked for: timers and recovery. */
 export const SYSTEM: Author = { name: 'system' };
+
+/** Adds a command's end to its entry. */
+export type RecordEnd = (end: CommandEnd) => Promise<void>;
 
 export class SandboxAudit {
   readonly #service: AuditService;
@@ -35,9 +39,22 @@ export class SandboxAudit {
   }
 
   /** Only the program is recorded, since its arguments may hold anything. */
-  recordCommand(sandbox: HasRecord, author: Author, spec: Pick<ProcessSpec, 'command' | 'user'>): Promise<void> {
+  async recordCommand(
+    sandbox: HasRecord,
+    author: Author,
+    spec: Pick<ProcessSpec, 'command' | 'user'>,
+  ): Promise<RecordEnd> {
     const program = /^\S{0,128}/.exec(spec.command[0] ?? '')?.[0];
-    return this.record(sandbox, author, 'sandbox.exec', { program, user: spec.user });
+    const requestId = randomUUID();
+    const event = this.#eventOf(sandbox, author, COMMAND_ACTION, { program, user: spec.user });
+    await this.#service.record({ ...event, requestId });
+    const subject = { tenant: event.tenant, sandbox: sandbox.record.id, vmm: this.#runtime };
+    return (end) => this.#service.recordEnd(subject, requestId, end);
+  }
+
+  /** `write` runs as the daemon stops, while records can still be added. */
+  beforeClose(write: () => Promise<void>): void {
+    this.#service.beforeClose(write);
   }
 
   /** Records the intent of an action that is tried until it is done. All tries make one entry. */
@@ -83,8 +100,14 @@ export class SandboxAudit {
 }
 
 /** Every record repeats these, so that a sandbox can be found by them after its first records have expired. */
-function identityOf({ name, labels, subject }: HasRecord['record']): Pick<AuditAction, 'name' | 'labels' | 'subject'> {
+function identityOf({
+  name,
+  labels,
+  subject,
+  createdBy,
+}: HasRecord['record']): Pick<AuditAction, 'owner' | 'name' | 'labels' | 'subject'> {
   return {
+    owner: holderOf(createdBy),
     name: name ?? undefined,
     labels: labels === '{}' ? undefined : (JSON.parse(labels) as Record<string, string>),
     subject: subject ?? undefined,

@@ -2,9 +2,11 @@
 import { constants } from 'node:os';
 import { posix } from 'node:path';
 import type { Actor } from '../../core/actor.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import type { Agent, Input, OutputEvent, ProcessSpec, TerminalSize } from '../runtime/guest/agent.ts';
 import { addEnvironment } from '../runtime/guest/environment.ts';
+import { CommandExits } from './command-exits.ts';
 import type { Needs } from './deps.ts';
 import type { GuestSessions } from './guest-session.ts';
 import { isVisible } from './registry.ts';
@@ -39,10 +41,12 @@ interface StartOptions {
 export class SandboxCommands {
   readonly #deps: Deps;
   readonly #sessions: GuestSessions;
+  readonly #exits = new CommandExits();
 
   constructor(deps: Deps, sessions: GuestSessions) {
     this.#deps = deps;
     this.#sessions = sessions;
+    deps.audit.beforeClose(() => this.#exits.close());
   }
 
   async start(
@@ -53,12 +57,22 @@ export class SandboxCommands {
   ): Promise<{ id: string; pid: number }> {
     const { audit, policies, registry } = this.#deps;
     const sandbox = registry.use(actor, id);
-    if (!isRecorded) await audit.recordCommand(sandbox, actor, spec);
-    const { pid } = await this.#sessions.repeatable(sandbox, async (agent) => {
-      const env = { ...(await policies.environment(sandbox, agent)), ...spec.env };
-      return agent.start({ ...spec, id: processId, env, cwd: folderFor(sandbox, spec.cwd) });
-    });
-    return { id: processId, pid };
+    const recordEnd = isRecorded ? undefined : await audit.recordCommand(sandbox, actor, spec);
+    try {
+      return await this.#sessions.repeatable(sandbox, async (agent) => {
+        const env = { ...(await policies.environment(sandbox, agent)), ...spec.env };
+        const startedAt = performance.now();
+        const { pid } = await agent.start({ ...spec, id: processId, env, cwd: folderFor(sandbox, spec.cwd) });
+        if (recordEnd)
+          this.#exits.watch(sandbox, { process: processId, startedAt, isListed: !spec.unlisted, recordEnd });
+        else this.#exits.pollSoon(id);
+        return { id: processId, pid };
+      });
+    } catch (error) {
+      // Only the code is kept, since a message may quote the command.
+      await recordEnd?.({ error: error instanceof OutkeyError ? error.code : 'internal' });
+      throw error;
+    }
   }
 
   /** Adds a layer of variables that every later command finds. A layer whose name sorts later wins. */
@@ -78,6 +92,7 @@ export class SandboxCommands {
 
   async signal(actor: Actor, id: string, process: string, signal: NodeJS.Signals): Promise<void> {
     await this.#ask(actor, id, (agent) => agent.signal(process, constants.signals[signal]));
+    this.#exits.pollSoon(id);
   }
 
   /** Someone may have paused the sandbox on purpose, and a kill is no reason to undo that. */
@@ -100,6 +115,7 @@ export class SandboxCommands {
       for (let next = offset; ;) {
         try {
           for await (const event of session.agent.output(process, next, signal)) {
+            if (event.type === 'exit') await this.#exits.exited(id, process, event);
             yield event;
             if (event.type !== 'exit') next = event.offset + (event.type === 'gap' ? event.bytes : event.data.length);
           }

@@ -41,6 +41,8 @@ export function toOcsf(entry: AuditEntry): object {
     },
     unmapped: {
       host: entry.host,
+      owner: entry.owner,
+      exitCode: entry.exitCode,
       policy,
       policyHash,
       rule,

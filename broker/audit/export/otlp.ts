@@ -1,11 +1,14 @@
 // Sends the log's records to an OpenTelemetry collector, as OTLP over HTTP in JSON. The log itself is the queue.
 import { statSync } from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
 import { z } from 'zod';
 import { OutkeyError } from '../../../core/errors.ts';
 import { parseJson } from '../../../core/text.ts';
 import type { BrokerStore } from '../../store/tables.ts';
 import { chainsIn, fileOf, type Line, linesOf, parseRecord } from '../files.ts';
+import type { AuditRecord } from '../record.ts';
 import type { Chains } from '../sign/chains.ts';
+import { SandboxOwners } from './owners.ts';
 
 /** Escaped and wrapped, a batch is up to three times as large, and some collectors take under a million bytes. */
 const BATCH_BYTES = 256 * 1024;
@@ -25,12 +28,14 @@ export class Shipper {
   readonly #send: Send;
   /** OTLP forbids sending a refused batch again, and no record is skipped, so these chains wait for a restart. */
   readonly #halted = new Set<string>();
+  readonly #owners: SandboxOwners;
   #batchBytes = BATCH_BYTES;
 
   constructor(store: BrokerStore, chains: Pick<Chains, 'folder' | 'writer'>, send: Send) {
     this.#store = store;
     this.#chains = chains;
     this.#send = send;
+    this.#owners = new SandboxOwners(chains.folder);
   }
 
   /** Sends one batch from each chain that has new records, and says whether more are waiting. One may go twice. */
@@ -39,13 +44,18 @@ export class Shipper {
     const all = this.#store.selectFrom('audit_chains').select(['id', 'shipped_bytes']);
     const rows = await (writer === null ? all : all.where('writer', '=', writer)).execute();
     const shipped = new Map(rows.map((row) => [row.id, row.shipped_bytes]));
-    let hasMore = false;
-    for (const chain of chainsIn(folder).filter((each) => !this.#halted.has(each))) {
+    const waiting = chainsIn(folder).flatMap((chain) => {
       const from = shipped.get(chain);
-      if (from === undefined || (statSync(fileOf(folder, chain), { throwIfNoEntry: false })?.size ?? 0) <= from)
-        continue;
-      if (await this.#shipBatch(chain, from, report)) hasMore = true;
+      if (from === undefined || this.#halted.has(chain)) return [];
+      return (statSync(fileOf(folder, chain), { throwIfNoEntry: false })?.size ?? 0) > from ? { chain, from } : [];
+    });
+    // A sandbox's creation and its requests are in different chains, and either may come first.
+    for (const { chain, from } of waiting) {
+      this.#owners.learn(batchFrom(fileOf(folder, chain), from, this.#batchBytes));
+      await setImmediate();
     }
+    let hasMore = false;
+    for (const { chain, from } of waiting) if (await this.#shipBatch(chain, from, report)) hasMore = true;
     return hasMore;
   }
 
@@ -53,7 +63,10 @@ export class Shipper {
     const lines = batchFrom(fileOf(this.#chains.folder, chain), from, this.#batchBytes);
     const bytes = lines.reduce((sum, line) => sum + line.bytes, 0);
     if (lines.length === 0) return false;
-    const { status, text } = await this.#send(JSON.stringify(exportRequest(chain, lines)));
+    const parsed = lines.map((line) => parseRecord(line.text));
+    const owners = await this.#owners.of(parsed);
+    const logRecords = lines.map((line, index) => logRecordOf(chain, line.text, parsed[index], owners[index]));
+    const { status, text } = await this.#send(JSON.stringify(exportRequest(logRecords)));
     const records = `the ${lines.length} records from byte ${from} of chain ${chain}`;
     if (status === TOO_LARGE && lines.length > 1) {
       this.#batchBytes = Math.ceil(Math.min(this.#batchBytes, bytes) / 2);
@@ -96,25 +109,26 @@ function batchFrom(file: string, from: number, bytes: number): Line[] {
   return lines;
 }
 
-function exportRequest(chain: string, lines: readonly Line[]): object {
-  const logRecords = lines.map(({ text }) => {
-    const record = parseRecord(text);
-    const { type, seq, requestId, tenant, sandbox } = record ?? {};
-    return {
-      timeUnixNano: `${record ? Date.parse(record.time) : Date.now()}000000`,
-      severityNumber: !record || ('verdict' in record && record.verdict === 'deny') ? SEVERITY.warn : SEVERITY.info,
-      // The body is the unchanged line, so that the collector's side can verify the chain too.
-      body: { stringValue: text },
-      attributes: attributes({
-        'outkey.chain': chain,
-        'outkey.seq': seq,
-        'outkey.type': type,
-        'outkey.request_id': requestId,
-        'outkey.tenant': tenant,
-        'outkey.sandbox': sandbox,
-      }),
-    };
-  });
+function logRecordOf(chain: string, text: string, record: AuditRecord | undefined, owner: string | undefined): object {
+  const { type, seq, requestId, tenant, sandbox } = record ?? {};
+  return {
+    timeUnixNano: `${record ? Date.parse(record.time) : Date.now()}000000`,
+    severityNumber: !record || ('verdict' in record && record.verdict === 'deny') ? SEVERITY.warn : SEVERITY.info,
+    // The body is the unchanged line, so that the collector's side can verify the chain too.
+    body: { stringValue: text },
+    attributes: attributes({
+      'outkey.chain': chain,
+      'outkey.seq': seq,
+      'outkey.type': type,
+      'outkey.request_id': requestId,
+      'outkey.tenant': tenant,
+      'outkey.sandbox': sandbox,
+      'outkey.owner': owner,
+    }),
+  };
+}
+
+function exportRequest(logRecords: readonly object[]): object {
   const resource = { attributes: attributes({ 'service.name': 'outkey' }) };
   return { resourceLogs: [{ resource, scopeLogs: [{ scope: { name: 'outkey.audit' }, logRecords }] }] };
 }

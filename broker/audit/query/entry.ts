@@ -1,5 +1,6 @@
 // The log as a reviewer reads it: one entry for each request, connection, DNS name or action.
-import type { AuditAction, AuditRecord, Outcome, RequestFacts, Subject } from '../record.ts';
+import { holderOf } from '../../../core/actor.ts';
+import type { AuditAction, AuditRecord, CommandEnd, Outcome, RequestFacts, Subject } from '../record.ts';
 
 export const KINDS = ['request', 'connection', 'suppressed', 'dns', 'lifecycle', 'admin'] as const;
 export type Kind = (typeof KINDS)[number];
@@ -7,7 +8,7 @@ export type Kind = (typeof KINDS)[number];
 export const TRAFFIC: readonly Kind[] = ['request', 'connection', 'suppressed'];
 
 export type AuditEntry = Subject &
-  Partial<RequestFacts & Outcome & Omit<AuditAction, 'kind'>> & {
+  Partial<RequestFacts & Outcome & CommandEnd & Omit<AuditAction, 'kind'>> & {
     kind: Kind;
     requestId: string;
     time: string;
@@ -26,8 +27,8 @@ const READS = [
   /^(aws|s3) (Get|List|Describe|Head|BatchGet|Query$|Scan$)/,
 ];
 
-/** `end` belongs to a request that was sent, or to an action's intent. */
-export function entryOf(first: AuditRecord, end?: AuditRecord): AuditEntry {
+/** `end` belongs to a request that was sent, to a command, or to an action's intent. `owner` is the sandbox's. */
+export function entryOf(first: AuditRecord, end?: AuditRecord, owner?: string | null): AuditEntry {
   const {
     v: _v,
     seq: _seq,
@@ -35,7 +36,7 @@ export function entryOf(first: AuditRecord, end?: AuditRecord): AuditEntry {
     hash: _hash,
     type,
     ...fields
-  } = { ...first, ...end, type: first.type, time: first.time };
+  } = { ...first, ...end, ...(owner && { owner }), type: first.type, time: first.time };
   if (type === 'act' || type === 'intent') return actionEntry(first, end, fields as AuditEntry);
   if (type === 'dns' || type === 'suppressed') return { kind: kindOf(first), ...fields } as AuditEntry;
   const entry = { status: null, ...fields } as AuditEntry;
@@ -61,6 +62,15 @@ export function kindOf(first: AuditRecord): Kind {
   return 'method' in first && first.method ? 'request' : 'connection';
 }
 
+/** Gives the owner of a lifecycle record's sandbox. An older record names it only as the actor that made the sandbox. */
+export function ownerIn(record: AuditRecord): string | undefined {
+  if (!('action' in record) || record.kind !== 'lifecycle') return undefined;
+  const { owner, action, actor } = record;
+  if (typeof owner === 'string') return owner;
+  const isCreation = action === 'sandbox.create' || action === 'sandbox.branch';
+  return isCreation && typeof actor === 'string' ? holderOf(actor) : undefined;
+}
+
 export function isRead(operation: string): boolean {
   return READS.some((pattern) => pattern.test(operation));
 }
@@ -83,10 +93,12 @@ export function isUnseen({ kind, status }: Pick<AuditEntry, 'kind' | 'status'>):
 export function describeEntry(entry: Partial<AuditEntry>): string {
   const { method, host, port, path, operations, action, target, details, counts, outcome } = entry;
   const doubt = outcome && (outcome === 'failed' ? '(failed)' : '(outcome unknown)');
-  if (action)
-    return [action, doubt, target, ...Object.entries(details ?? {}).map(([key, value]) => `${key}=${value}`)]
-      .filter(Boolean)
-      .join(' ');
+  if (action) {
+    const facts = Object.entries(details ?? {}).map(([key, value]) => `${key}=${value}`);
+    const when = entry.minDurationMs === undefined ? 'after' : 'within';
+    const exit = entry.exitCode !== undefined && `(exit ${entry.exitCode} ${when} ${entry.durationMs} ms)`;
+    return [action, doubt, target, ...facts, exit].filter(Boolean).join(' ');
+  }
   if (counts)
     return Object.entries(counts)
       .map(([cause, total]) => `${total} more: ${cause}`)

@@ -1,3 +1,4 @@
+import { holderOf } from '../../../core/actor.ts';
 import { type Kind, KINDS, TRAFFIC } from './entry.ts';
 
 /** Only the host's owner may query every tenant. */
@@ -5,13 +6,15 @@ export const EVERY_TENANT = null;
 
 export interface AuditFilter {
   readonly tenant: string | typeof EVERY_TENANT;
-  /** This and `secret` may name their tenant too, as `TENANT/NAME`. */
+  /** This, `owner` and `secret` may name their tenant too, as `TENANT/NAME`. */
   readonly sandbox?: string | undefined;
   /** Includes the branches of `sandbox`, and their branches. */
   readonly descendants?: boolean | undefined;
   /** These two select the sandboxes that have them. */
   readonly labels?: Readonly<Record<string, string>> | undefined;
   readonly subject?: string | undefined;
+  /** Selects the sandboxes of a holder, such as `token:nightly` or `local:ada`. A token's name is enough. */
+  readonly owner?: string | undefined;
   readonly secret?: string | undefined;
   /** `*` is any run of characters. */
   readonly host?: string | undefined;
@@ -42,28 +45,35 @@ export function whereOf(filter: AuditFilter): Clause {
   const { tenant, verdict, since, until, kinds = filter.findings ? KINDS : TRAFFIC } = filter;
   const [sandbox, sandboxTenant] = unqualified(filter.sandbox);
   const [secret, secretTenant] = unqualified(filter.secret);
+  const [owner, ownerTenant] = unqualified(filter.owner);
+  const holder = holderOf(owner ?? '');
   const host = filter.host?.toLowerCase();
   const family = 'sandbox in (select ? union select sandbox from lineage where ancestor = ?)';
-  const labelled = 'sandbox in (select sandbox from labels where key = ? and value = ?)';
-  const tests: Test[] = [
-    [tenant !== EVERY_TENANT, 'tenant = ?', tenant],
-    [sandboxTenant !== undefined, 'tenant = ?', sandboxTenant],
-    [secretTenant !== undefined, 'tenant = ?', secretTenant],
-    [true, `kind in (${kinds.map(() => '?').join()})`, ...kinds],
+  const labelled = ofSandboxes('id in (select sandbox from labels where key = ? and value = ?)');
+  const indexed: Test[] = [
     [kinds.every((kind) => kind === 'lifecycle' || kind === 'admin'), "kind in ('lifecycle', 'admin')"],
     [sandbox !== undefined && !filter.descendants, 'sandbox = ?', sandbox],
     [sandbox !== undefined && filter.descendants, family, sandbox, sandbox],
     ...Object.entries(filter.labels ?? {}).map((label): Test => [true, labelled, ...label]),
-    [filter.subject !== undefined, 'sandbox in (select id from sandboxes where subject = ?)', filter.subject],
-    [filter.hidesQuiet, '(is_quiet is null or is_finding = 1)'],
+    [filter.subject !== undefined, ofSandboxes('subject = ?'), filter.subject],
+    [owner !== undefined, ofSandboxes('owner in (?, ?)'), holder, `token:${holder}`],
     [secret !== undefined, 'secret = ?', secret],
     [host !== undefined && !host.includes('*'), 'host = ?', host],
-    [host?.includes('*'), 'host glob ?', host?.replace(/[[?]/g, '[$&]')],
-    [verdict === 'allow', "verdict = 'allow'"],
     [verdict === 'deny', "verdict = 'deny'"],
     [filter.writes, 'is_write = 1'],
     [filter.findings, 'is_finding = 1'],
     [filter.unseen, 'is_unseen = 1'],
+  ];
+  // One tenant may have the whole log, so the plus sign keeps SQLite from choosing its index over a narrower one.
+  const ofTenant = indexed.some(([applies]) => applies) ? '+tenant = ?' : 'tenant = ?';
+  const tenants = [tenant, sandboxTenant, secretTenant, ownerTenant];
+  const tests: Test[] = [
+    ...tenants.map((each): Test => [typeof each === 'string', ofTenant, each]),
+    ...indexed,
+    [true, `kind in (${kinds.map(() => '?').join()})`, ...kinds],
+    [filter.hidesQuiet, '(is_quiet is null or is_finding = 1)'],
+    [host?.includes('*'), 'host glob ?', host?.replace(/[[?]/g, '[$&]')],
+    [verdict === 'allow', "verdict = 'allow'"],
     [since !== undefined, 'time >= ?', since],
     [until !== undefined, 'time < ?', until],
   ];
@@ -72,6 +82,11 @@ export function whereOf(filter: AuditFilter): Clause {
     sql: chosen.map(([, sql]) => sql).join(' and '),
     values: chosen.flatMap(([, , ...values]) => values as Clause['values']),
   };
+}
+
+/** A refused call is logged with the id that its caller gave, which may be another tenant's. So tenants must match too. */
+function ofSandboxes(test: string): string {
+  return `(sandbox, +tenant) in (select id, tenant from sandboxes where ${test})`;
 }
 
 export function unqualified(text: string | undefined): [name: string | undefined, tenant?: string] {

@@ -5,14 +5,15 @@ import { openSqlite } from '../../../core/database.ts';
 import { messageOf } from '../../../core/errors.ts';
 
 /** An index of another version is built anew. */
-const VERSION = 4;
+const VERSION = 5;
 
 const SCHEMA = `
 create table chains (id integer primary key, name text not null unique, offset integer not null, lines integer not null,
   tail text not null, modified real not null);
 create table unreadable (chain integer not null, line integer not null);
 create table lineage (ancestor text not null, sandbox text not null, primary key (ancestor, sandbox)) without rowid;
-create table sandboxes (id text primary key, tenant text not null, name text, subject text, since integer);
+create table sandboxes (id text primary key, tenant text not null, name text, subject text, since integer, owner text);
+create index sandboxes_owner on sandboxes (owner) where owner is not null;
 create index sandboxes_name on sandboxes (name) where name is not null;
 create index sandboxes_subject on sandboxes (subject) where subject is not null;
 create table labels (key text not null, value text not null, sandbox text not null, primary key (key, value, sandbox))
@@ -22,6 +23,7 @@ create table entries (id integer primary key, request_id text not null unique, t
   is_write integer, is_finding integer, is_unseen integer, is_quiet integer, sent integer, received integer,
   first_chain integer, first_at integer, first_bytes integer, end_chain integer, end_at integer, end_bytes integer);
 create index entries_time on entries (time);
+create index entries_tenant on entries (tenant, time);
 create index entries_sandbox on entries (sandbox, time);
 create index entries_host on entries (host, time);
 create index entries_secret on entries (secret, time) where secret is not null;

@@ -1,5 +1,5 @@
 // What the index holds of one entry, and how a request's two records come to share a row.
-import type { AuditRecord } from '../record.ts';
+import { type AuditRecord, COMMAND_ACTION } from '../record.ts';
 import { type AuditEntry, describeEntry, isRead, isUnseen, isWrite, kindOf } from './entry.ts';
 
 const MAX_WHAT_CHARACTERS = 300;
@@ -44,8 +44,8 @@ export function rowOf(record: AuditRecord, location: RecordLocation, earlier: Ro
   const fields = record as Partial<AuditEntry>;
   try {
     const columns = record.type === 'end' ? endColumns(fields, location) : firstColumns(record, location);
-    // An `act` record ends an intent, and is a whole entry if no intent could be written.
-    if (record.type === 'act') Object.assign(columns, endColumns(fields, location));
+    // An `act` record ends an intent, and is a whole entry if no intent could be written. A command has its own end.
+    if (record.type === 'act' && record.action !== COMMAND_ACTION) Object.assign(columns, endColumns(fields, location));
     columns.request_id = record.requestId;
     columns.tenant = record.tenant;
     columns.verdict = fields.verdict;

@@ -14,7 +14,8 @@ import { summarise, type Summary } from './summary.ts';
 
 const PAGE_ENTRIES = 1000;
 const REBUILD = 'Run `outkey audit reindex`, and check the log with `outkey audit verify`.';
-const SELECT = `select entries.id, time, first.name first_chain, first_at, first_bytes, last.name end_chain, end_at, end_bytes
+const SELECT = `select entries.id, time, first.name first_chain, first_at, first_bytes, last.name end_chain, end_at, end_bytes,
+  (select owner from sandboxes where sandboxes.id = entries.sandbox and sandboxes.tenant = entries.tenant) owner
   from entries cross join chains first on first.id = first_chain left join chains last on last.id = end_chain`;
 
 interface EntryLocation {
@@ -26,6 +27,7 @@ interface EntryLocation {
   readonly end_chain: string | null;
   readonly end_at: number;
   readonly end_bytes: number;
+  readonly owner: string | null;
 }
 
 export type Order = 'oldest' | 'newest';
@@ -142,7 +144,7 @@ export class AuditLog {
   #read(location: EntryLocation): AuditEntry {
     const end =
       location.end_chain === null ? undefined : this.#record(location.end_chain, location.end_at, location.end_bytes);
-    return entryOf(this.#record(location.first_chain, location.first_at, location.first_bytes), end);
+    return entryOf(this.#record(location.first_chain, location.first_at, location.first_bytes), end, location.owner);
   }
 
   #record(chain: string, offset: number, bytes: number): AuditRecord {

@@ -1,4 +1,5 @@
 // A misspelt name selects nothing, and a reviewer would take that for "nothing happened".
+import { holderOf } from '../../../core/actor.ts';
 import { likelyMeant, nearest } from '../../../core/nearest.ts';
 import { type AuditFilter, EVERY_TENANT, unqualified } from './filter.ts';
 import { type IndexDb, rowsOf } from './index-db.ts';
@@ -19,6 +20,8 @@ const NAMES = {
   secret: 'select tenant, secret name from entries',
   label: "select tenant, key || '=' || value name from labels join sandboxes on id = sandbox",
   subject: 'select tenant, subject name from sandboxes',
+  owner: `select tenant, owner name from sandboxes
+    union all select tenant, substr(owner, length('token:') + 1) from sandboxes where owner glob 'token:*'`,
   host: 'select tenant, host name from entries',
 };
 
@@ -27,11 +30,13 @@ type Kind = keyof typeof NAMES;
 /** `filter` has its sandbox's id already, if one is known. */
 export function unknownNameIn(db: IndexDb, filter: AuditFilter): UnknownName | undefined {
   const { sandbox, secret, labels = {}, subject, host } = filter;
+  const [owner, ownerTenant] = unqualified(filter.owner);
   const named: (readonly [Kind, string | undefined, string?])[] = [
     ['sandbox', ...unqualified(sandbox)],
     ['secret', ...unqualified(secret)],
     ...Object.entries(labels).map((label) => ['label', label.join('=')] as const),
     ['subject', subject],
+    ['owner', owner && holderOf(owner), ownerTenant],
     ['host', host?.includes('*') ? undefined : host?.toLowerCase()],
   ];
   for (const [kind, name, namedTenant] of named) {

@@ -1,23 +1,29 @@
-// What the log says of each sandbox: its name, labels, subject and ancestors. Queries need it after the sandbox is gone.
+// What the log says of each sandbox: its name, owner, labels, subject and ancestors. Queries need it after the sandbox
+// is gone.
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { idPrefixOf, isSandboxId } from '../../../core/sandbox-names.ts';
 import type { AuditAction, AuditRecord } from '../record.ts';
+import { ownerIn } from './entry.ts';
 import { type AuditFilter, EVERY_TENANT, unqualified } from './filter.ts';
 import { type IndexDb, rowsOf } from './index-db.ts';
 
 /** `seen` spares a batch from indexing a sandbox twice. An edited line may hold anything, so every value is made text. */
 export function indexSandbox(db: IndexDb, record: AuditRecord & AuditAction, seen: Set<string>): void {
   const { kind, sandbox, tenant, name, subject, labels, ancestors, time } = record;
-  if (kind !== 'lifecycle' || typeof sandbox !== 'string' || seen.has(sandbox)) return;
-  seen.add(sandbox);
+  const owner = ownerIn(record) ?? null;
+  // In an older log, only one of a sandbox's records gives its owner, and that need not be the first.
+  const key = `${sandbox} ${owner}`;
+  if (kind !== 'lifecycle' || typeof sandbox !== 'string' || seen.has(key)) return;
+  seen.add(key);
   const [storedName, storedSubject] = [name, subject].map((each) => (typeof each === 'string' ? each : null));
   db.prepare(
-    `insert into sandboxes values (?, ?, ?, ?, ?) on conflict (id) do update set since = min(since, excluded.since),
-      name = coalesce(name, excluded.name), subject = coalesce(subject, excluded.subject)`,
-  ).run([sandbox, String(tenant), storedName, storedSubject, Date.parse(time) || 0]);
-  for (const [key, value] of Object.entries(labels ?? {}))
-    db.prepare('insert or ignore into labels values (?, ?, ?)').run([key, String(value), sandbox]);
+    `insert into sandboxes values (?, ?, ?, ?, ?, ?) on conflict (id) do update set since = min(since, excluded.since),
+      name = coalesce(name, excluded.name), subject = coalesce(subject, excluded.subject),
+      owner = coalesce(owner, excluded.owner)`,
+  ).run([sandbox, String(tenant), storedName, storedSubject, Date.parse(time) || 0, owner]);
+  for (const [label, value] of Object.entries(labels ?? {}))
+    db.prepare('insert or ignore into labels values (?, ?, ?)').run([label, String(value), sandbox]);
   for (const ancestor of Array.isArray(ancestors) ? ancestors : [])
     db.prepare('insert or ignore into lineage values (?, ?)').run([String(ancestor), sandbox]);
 }

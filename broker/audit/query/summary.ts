@@ -25,9 +25,13 @@ export interface Summary {
   readonly hosts: readonly Tally[];
   readonly secrets: readonly Tally[];
   readonly sandboxes: readonly Tally[];
+  readonly owners: readonly Tally[];
+  readonly tenants: readonly Tally[];
   readonly writes: readonly Tally[];
   readonly denials: readonly Tally[];
 }
+
+type TallyRow = Omit<Tally, 'lastAt'> & { last: number };
 
 const ALLOWED = "total(verdict = 'allow')";
 const DENIED = "total(verdict = 'deny')";
@@ -37,13 +41,18 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
   const select = <Row>(columns: string, rest = ''): Row[] =>
     rowsOf<Row>(db, `select ${columns} from entries where ${sql} ${rest}`, values);
   const tally = (name: string, only: string, limit = MAX_TALLIES): Tally[] =>
-    select<Omit<Tally, 'lastAt'> & { last: number }>(
+    select<TallyRow>(
       `${name} name, count(*) requests, ${DENIED} denied, max(time) last`,
       `and ${only} group by 1 order by 2 desc, 1 limit ${limit}`,
-    ).map(({ last, ...row }) => ({ ...row, lastAt: new Date(last).toISOString() }));
+    ).map(tallyOf);
   // Two tenants may each have a secret of one name.
   const qualified = (column: string): string =>
     filter.tenant === EVERY_TENANT ? `iif(tenant = '${DEFAULT_TENANT}', '', tenant || '/') || ${column}` : column;
+  // Counting by sandbox first spares a lookup for each entry.
+  const byOwner = `select ${qualified('owner')} name, sum(requests) requests, total(denied) denied, max(last) last
+    from (select tenant, sandbox id, count(*) requests, ${DENIED} denied, max(time) last from entries where ${sql}
+      group by +tenant, +sandbox) join sandboxes using (id, tenant)
+    where owner is not null group by 1 order by 2 desc, 1 limit ${MAX_TALLIES}`;
 
   type Extent = Summary['totals'] & { first: number | null; last: number | null };
   const [{ first, last, ...totals }] = select<Extent>(`count(*) requests, ${ALLOWED} allowed, ${DENIED} denied,
@@ -69,7 +78,13 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
     // Secrets are listed without a limit, since this list also gives each secret's last use.
     secrets: tally(qualified('secret'), 'secret is not null', -1),
     sandboxes: tally(qualified('sandbox'), 'sandbox is not null'),
+    owners: rowsOf<TallyRow>(db, byOwner, values).map(tallyOf),
+    tenants: tally('+tenant', 'true'),
     writes: tally('what', "is_write = 1 and verdict = 'allow' and what is not null"),
     denials: tally("coalesce(error || ': ', '') || coalesce(what, host)", "verdict = 'deny'"),
   };
+}
+
+function tallyOf({ last, ...row }: TallyRow): Tally {
+  return { ...row, lastAt: new Date(last).toISOString() };
 }

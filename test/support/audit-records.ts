@@ -1,0 +1,38 @@
+// Writes request records as a broker's worker would, for tests whose guests send nothing.
+import { randomUUID } from 'node:crypto';
+import { AuditWriter } from '../../broker/audit/write/writer.ts';
+import { Authority } from '../../broker/authority.ts';
+import { loadConfig } from '../../core/config.ts';
+import { openDatabase } from '../../core/database.ts';
+
+/** Gives `work` the home's register of chains, beside any daemon that runs there. */
+export async function withChains(home, work) {
+  const database = openDatabase(home);
+  try {
+    return await work((await Authority.open({ home, config: loadConfig(home), database })).auditService.chains);
+  } finally {
+    await database.destroy();
+  }
+}
+
+/** Gives the id of a new chain that `write` has filled. */
+export function writeChain(home, write, { isSigned = true } = {}) {
+  return withChains(home, async (chains) => {
+    const id = await chains.register();
+    const writer = new AuditWriter(home.audit, id.chain);
+    write(writer);
+    const head = writer.close();
+    if (isSigned) await chains.sign(id, head, 'closed');
+    return id.chain;
+  });
+}
+
+export function appendRequest(writer, { tenant, sandbox }, path, secret = 'api-key') {
+  const subject = { tenant, sandbox, vmm: 'fake' };
+  const requestId = randomUUID();
+  writer.append(subject, {
+    ...{ type: 'start', requestId, policy: 'agent', policyHash: 'f'.repeat(64), method: 'GET', scheme: 'https' },
+    ...{ host: 'api.example.test', port: 443, path, verdict: 'allow', rule: 'things', secret, secretVersion: 1 },
+  });
+  writer.append(subject, { type: 'end', requestId, status: 200, bytesSent: 0, bytesReceived: 1024, durationMs: 9 });
+}
