@@ -14,7 +14,7 @@ const MAY_RUN = new Set([
     template: ['build', 'ls', 'rm'],
     policy: ['check', 'explain', 'test', 'diff', 'show', 'schema', 'apply', 'list', 'rm', 'presets', 'replay', 'learn'],
     secret: ['set', 'list', 'rm'],
-    audit: ['query', 'tail', 'summary', 'show', 'export', 'verify'],
+    audit: ['query', 'tail', 'summary', 'show', 'export', 'verify', 'key'],
     token: ['create', 'list', 'revoke', 'confirm'],
   }).flatMap(([group, names]) => names.map((name) => `${group} ${name}`)),
 ]);

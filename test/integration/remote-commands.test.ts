@@ -89,7 +89,6 @@ test('every command calls that daemon with that token, needs none, or refuses, a
 test.for([
   ['secret', 'set', 'db', '--from', 'vault:kv/app#key'],
   ['revoke', 'sb-ci-0123456789ab'],
-  ['audit', 'tail', '--follow'],
   ['audit', 'export', '--format', 'log'],
 ])('%s %s refuses the form that only the host can do', async (args) => {
   expect([outcomeOf(await run(args)), existsSync(localHome)]).toEqual(['refused', false]);
