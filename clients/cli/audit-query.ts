@@ -8,15 +8,13 @@ import type { Summary } from '../../broker/audit/query/summary.ts';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { locateHome } from '../../core/home.ts';
 import { nearest } from '../../core/nearest.ts';
-import { queryOf, route, type Transport } from '../sdk/transport.ts';
+import { type AuditQuery, PAGE_ENTRIES, parametersOf } from '../sdk/audit.ts';
+import { route, type Transport } from '../sdk/transport.ts';
 import { callAdmin } from './admin.ts';
 import { withLocalStore } from './local-store.ts';
 import { progress } from './output.ts';
 import { remoteDaemon, requireLocal } from './remote.ts';
 import { addLabel, duration } from './values.ts';
-
-/** The API's maximum page size. */
-const PAGE_ENTRIES = 1000;
 
 export interface AuditSource {
   page(filter: AuditFilter, order: Order, limit: number, cursor?: string): Page | Promise<Page>;
@@ -75,31 +73,21 @@ export async function mentionBranches(source: AuditSource, filter: AuditFilter):
 
 /** The daemon takes the tenant from the token. */
 function sourceAt(daemon: Transport): AuditSource {
+  const queryFor = ({ tenant: _tenant, hidesQuiet, ...filter }: AuditFilter): AuditQuery => ({
+    ...filter,
+    quiet: !hidesQuiet,
+  });
   return {
-    page: (filter, order, limit, cursor) =>
-      daemon.call('GET', `/v1/audit?${queryOf({ ...parametersOf(filter), order, limit, before: cursor })}`),
-    summary: (filter) => daemon.call('GET', `/v1/audit/summary?${queryOf(parametersOf(filter))}`),
+    page: (filter, order, limit, before) =>
+      daemon.call('GET', `/v1/audit?${parametersOf({ ...queryFor(filter), order, limit, before })}`),
+    summary: (filter) => daemon.call('GET', `/v1/audit/summary?${parametersOf(queryFor(filter))}`),
     find: (_, id) => daemon.call('GET', route`/v1/audit/entries/${id}`),
   };
 }
 
-function parametersOf(filter: AuditFilter): Record<string, unknown> {
-  const {
-    sandbox,
-    descendants,
-    labels: label,
-    subject,
-    secret,
-    host,
-    verdict,
-    writes,
-    findings,
-    unseen,
-    kinds,
-  } = filter;
-  const [since, until] = [filter.since, filter.until].map((ms) => (ms === undefined ? ms : new Date(ms).toISOString()));
-  const entries = { secret, host, verdict, writes, findings, unseen, kinds, since, until, quiet: !filter.hidesQuiet };
-  return { sandbox, descendants, label, subject, ...entries };
+/** The host's owner sees every tenant, unless `outkey --tenant` names one. */
+export function chosenTenant(): AuditFilter['tenant'] {
+  return process.env.OUTKEY_TENANT || EVERY_TENANT;
 }
 
 export type FilterFlags = Omit<AuditFilter, 'tenant' | 'kinds' | 'labels' | 'hidesQuiet'> & {
@@ -114,6 +102,7 @@ export function withFilterFlags(command: Command): Command {
     .option('--descendants', "include the sandbox's branches")
     .option('--label <KEY=VALUE>', 'only sandboxes with this label; may be repeated', addLabel)
     .option('--subject <id>', 'only sandboxes that work for this end user')
+    .option('--owner <name>', "only sandboxes that this holder made: a token's name, or such as local:ada")
     .option('--secret <name>', 'only requests that were sent with this secret')
     .option('--host <host>', 'only this host; * is a wildcard')
     .addOption(new Option('--verdict <verdict>', 'only allowed or only denied requests').choices(['allow', 'deny']))
@@ -126,11 +115,17 @@ export function withFilterFlags(command: Command): Command {
     .option('--all', 'include every kind of entry, and quiet refusals');
 }
 
-export function filterOf({ kind, all, label, ...flags }: FilterFlags): AuditFilter {
-  if (flags.descendants && flags.sandbox === undefined) {
+/** It names each field, since a command's other flags must not reach the API as filters. */
+export function filterOf(flags: FilterFlags): AuditFilter {
+  const { sandbox, descendants, label, subject, owner, kind, all } = flags;
+  const { secret, host, verdict, writes, findings, unseen, since, until } = flags;
+  if (descendants && sandbox === undefined) {
     throw new OutkeyError('invalid_input', '--descendants needs a sandbox.', 'Add --sandbox ID.');
   }
-  return { ...flags, tenant: EVERY_TENANT, labels: label, kinds: all ? KINDS : kind, hidesQuiet: !all };
+  return {
+    ...{ tenant: chosenTenant(), sandbox, descendants, labels: label, subject, owner },
+    ...{ secret, host, verdict, writes, findings, unseen, since, until, kinds: all ? KINDS : kind, hidesQuiet: !all },
+  };
 }
 
 /** Runs `work` on the local audit log, then throws if part of the log was unreadable. */

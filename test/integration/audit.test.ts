@@ -76,16 +76,13 @@ test.each([
   ],
   [['--host', 'Else*', '--unseen'], [null]],
   [['--until', '2020-01-01'], []],
+  [['--host', "*' or 1=1 --"], []],
 ])('query %j finds %j', async (flags, found) => {
   expect(await paths(...flags)).toEqual(found);
 });
 
-test('a name that the log never mentions is an error, and stays text', async () => {
-  expect(await stage.home.run(['audit', 'query', '--sandbox', "' or 1=1 --"])).toMatchObject({
-    code: 1,
-    stdout: '',
-    stderr: expect.stringContaining("' or 1=1 --"),
-  });
+test.for(['sandbox', 'owner'])('a name in --%s is never read as SQL', async (flag) => {
+  await expect(paths(`--${flag}`, "' or 1=1 --")).rejects.toThrow(`never mentions the ${flag}`);
 });
 
 test("a summary counts, and a guest's text stays text in a spreadsheet", async () => {

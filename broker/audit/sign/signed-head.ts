@@ -39,6 +39,10 @@ export function keysFrom(seed: Buffer): AuditKeys {
   return { privateKey, publicKey: createPublicKey(privateKey) };
 }
 
+export function pemOf(publicKey: KeyObject): string {
+  return publicKey.export({ type: 'spki', format: 'pem' }).toString();
+}
+
 export function sign(statement: object, { privateKey }: AuditKeys): Promise<string> {
   const payload = Buffer.from(JSON.stringify({ ...statement, v: 1, time: new Date().toISOString() }));
   return new CompactSign(payload).setProtectedHeader({ alg: 'EdDSA' }).sign(privateKey);

@@ -1,39 +1,31 @@
-// The audit commands for outside systems and auditors: export, verify and key.
-import type { KeyObject } from 'node:crypto';
-import { existsSync, readFileSync } from 'node:fs';
+// `audit export`, for outside systems and auditors.
 import { type Command, Option } from 'commander';
 import { type AuditEntry, KINDS } from '../../../broker/audit/query/entry.ts';
-import type { Remark, Verification } from '../../../broker/audit/sign/verify.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { type FilterFlags, filterOf, pagesOf, withAuditSource, withFilterFlags } from '../audit-query.ts';
+import { DEFAULT_TENANT } from '../../../core/home.ts';
+import { parametersOf } from '../../sdk/audit.ts';
+import { chosenTenant, type FilterFlags, filterOf, pagesOf, withAuditSource, withFilterFlags } from '../audit-query.ts';
 import { withLocalStore } from '../local-store.ts';
-import { count, jsonLine, printAll, printJson, printLine } from '../output.ts';
+import { jsonLine, printAll, progress } from '../output.ts';
+import { remoteDaemon, requireLocal } from '../remote.ts';
 
-const FORMATS = ['jsonl', 'csv', 'ocsf', 'log'] as const;
+const FORMATS = ['jsonl', 'csv', 'ocsf', 'signed', 'log'] as const;
 
-export function registerExportCommands(audit: Command): void {
+export function registerExportCommand(audit: Command): void {
   withFilterFlags(
-    audit
-      .command('export')
-      .description('print entries of every kind for another system, or the signed log for an auditor'),
+    audit.command('export').description('print entries of every kind for another system, or signed for an auditor'),
   )
-    .addOption(new Option('--format <format>', '"log" is the complete signed log').choices(FORMATS).default('jsonl'))
+    .addOption(
+      new Option('--format <format>', '"signed" has one tenant\'s entries, and "log" is the whole signed log')
+        .choices(FORMATS)
+        .default('jsonl'),
+    )
     .action(exportAs);
-  audit
-    .command('verify')
-    .description("verify the log's hash chains and signatures; exit 1 if it was tampered with")
-    .argument('[export]', "a file from `audit export --format log` (default: this installation's log)")
-    .option('--key <file>', "the public key (default: this installation's)")
-    .option('--json', 'print one JSON object')
-    .action(check);
-  audit
-    .command('key')
-    .description('print the public key that verifies the log')
-    .action(async () => void process.stdout.write((await localPublicKey()).export({ type: 'spki', format: 'pem' })));
 }
 
 async function exportAs({ format, ...flags }: FilterFlags & { format: (typeof FORMATS)[number] }): Promise<void> {
   if (format === 'log') return exportLog(flags);
+  if (format === 'signed') return exportSigned(flags);
   const [{ CSV_HEADER, csvRow }, { toOcsf }] = await Promise.all([
     import('../../../broker/audit/export/csv.ts'),
     import('../../../broker/audit/export/ocsf.ts'),
@@ -46,21 +38,33 @@ async function exportAs({ format, ...flags }: FilterFlags & { format: (typeof FO
   });
 }
 
+async function exportSigned({ since, until, ...others }: FilterFlags): Promise<void> {
+  const [filter] = Object.keys(others);
+  if (filter !== undefined) {
+    const message = `A signed export has all of a tenant's entries for a period, so it does not take --${filter}.`;
+    throw new OutkeyError('invalid_input', message, 'Give only --since and --until, or choose another format.');
+  }
+  refuseTerminal();
+  const daemon = remoteDaemon();
+  if (daemon) return printStream(daemon.chunks('GET', `/v1/audit/export?${parametersOf({ since, until })}`));
+  const tenant = chosenTenant();
+  if (!tenant) progress(`outkey: note: this exports the tenant ${DEFAULT_TENANT}. Name another with --tenant.`);
+  const { exportTenant } = await import('../../../broker/audit/export/tenant-export.ts');
+  await withLocalStore(({ auditService }) =>
+    printStream(exportTenant(auditService.chains, tenant ?? DEFAULT_TENANT, { since, until })),
+  );
+}
+
 async function exportLog(flags: FilterFlags): Promise<void> {
-  if (Object.keys(flags).length > 0) {
+  requireLocal('Unlike --format signed, --format log');
+  if (Object.keys(flags).length > 0 || chosenTenant()) {
     throw new OutkeyError(
       'invalid_input',
-      'Only the whole log can be verified.',
-      'Leave the filters out, or choose another format.',
+      "--format log is the whole log, with every tenant's records.",
+      'Leave out the filters and the tenant, or use --format signed for one tenant and a period.',
     );
   }
-  if (process.stdout.isTTY) {
-    throw new OutkeyError(
-      'invalid_input',
-      'The log holds unescaped text from guests, which is not for a terminal.',
-      'Send it to a file: > audit.log',
-    );
-  }
+  refuseTerminal();
   const { writeBundle } = await import('../../../broker/audit/export/bundle.ts');
   const { chainsOf } = await import('../../../broker/audit/sign/verify.ts');
   await withLocalStore(async ({ auditService: { chains } }) => {
@@ -69,43 +73,13 @@ async function exportLog(flags: FilterFlags): Promise<void> {
   });
 }
 
-async function check(file: string | undefined, { key, json }: { key?: string; json?: boolean }): Promise<void> {
-  if (file !== undefined && !existsSync(file))
-    throw new OutkeyError('not_found', `There is no file ${file}.`, 'Check the path.');
-  const publicKey = key === undefined ? await localPublicKey() : readKey(key);
-  const { chainsOf, verify } = await import('../../../broker/audit/sign/verify.ts');
-  const result: Verification & { exportedAt?: string } =
-    file === undefined
-      ? await withLocalStore(async ({ auditService: { chains } }) => {
-          const { files, registered } = await chains.list();
-          return verify(chainsOf(chains.folder, registered, files), publicKey);
-        })
-      : await (await import('../../../broker/audit/export/bundle.ts')).verifyBundle(file, publicKey);
-  const { chains, records, problems, notices, exportedAt } = result;
-  if (problems.length > 0) process.exitCode = 1;
-  if (json) return printJson(result);
-  const place = ({ chain, line }: Remark): string =>
-    chain === null ? '' : `${chain}.jsonl${line === null ? '' : `:${line}`}: `;
-  for (const notice of notices) printLine(`note: ${place(notice)}${notice.message}`);
-  for (const problem of problems) printLine(`PROBLEM: ${place(problem)}${problem.message}`);
-  const extent = `${count(records, 'record')} in ${count(chains, 'chain')}${exportedAt ? `, as exported at ${exportedAt}` : ''}`;
-  printLine(problems.length > 0 ? `The log is NOT intact: ${extent}.` : `The log is intact: ${extent}.`);
+function refuseTerminal(): void {
+  if (!process.stdout.isTTY) return;
+  const message = 'The log holds unescaped text from guests, which is not for a terminal.';
+  throw new OutkeyError('invalid_input', message, 'Send it to a file: > audit.log');
 }
 
-/** Reads the key through the KMS, so that write access to the data directory is not enough to replace it. */
-function localPublicKey(): Promise<KeyObject> {
-  return withLocalStore(async ({ auditService }) => (await auditService.chains.keys()).publicKey);
-}
-
-function readKey(file: string): KeyObject {
-  try {
-    return process.getBuiltinModule('node:crypto').createPublicKey(readFileSync(file));
-  } catch (cause) {
-    throw new OutkeyError(
-      'invalid_input',
-      `${file} cannot be read as a public key.`,
-      'Give what `outkey audit key` prints.',
-      { cause },
-    );
-  }
+/** Writes with backpressure, and stops if the pipe closes. */
+async function printStream(parts: AsyncIterable<string | Buffer>): Promise<void> {
+  for await (const part of parts) if (await new Promise((resolve) => process.stdout.write(part, resolve))) return;
 }

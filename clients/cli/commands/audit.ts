@@ -1,13 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
 import { type AuditEntry, describeEntry } from '../../../broker/audit/query/entry.ts';
-import { EVERY_TENANT } from '../../../broker/audit/query/filter.ts';
 import type { AuditLog } from '../../../broker/audit/query/log.ts';
 import type { Tally } from '../../../broker/audit/query/summary.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
+import { laterEntries, SETTLE_MS } from '../audit-follow.ts';
 import {
   type AuditSource,
+  chosenTenant,
   type FilterFlags,
   filterOf,
   gatherAuditLog,
@@ -19,19 +20,18 @@ import {
   withFilterFlags,
 } from '../audit-query.ts';
 import { jsonLine, printAll, printJson, printLine, printTable, progress, shorten } from '../output.ts';
-import { requireLocal } from '../remote.ts';
+import { remoteDaemon } from '../remote.ts';
 import { wholeNumber } from '../values.ts';
-import { registerExportCommands } from './audit-export.ts';
+import { registerExportCommand } from './audit-export.ts';
+import { registerVerifyCommands } from './audit-verify.ts';
 
-const HEADER = ['TIME', 'ID', 'SANDBOX', 'VERDICT', 'STATUS', 'SECRET', 'REQUEST', 'WHY'];
+const HEADER = ['TIME', 'ID', 'SANDBOX', 'OWNER', 'VERDICT', 'STATUS', 'SECRET', 'REQUEST', 'WHY'];
 const MAX_REQUEST_WIDTH = 100;
 const ROWS_TO_MEASURE = 1000;
 const MAX_TAIL_ENTRIES = 10_000;
 const TOP = 10;
 const POLL_MS = 250;
 const GATHER_MS = 2000;
-/** How long `tail` waits for a request's end before it shows the start alone. */
-const SETTLE_MS = 2000;
 
 type Flags = FilterFlags & { json?: boolean };
 type TailFlags = Flags & { lines: number; follow?: boolean };
@@ -45,14 +45,17 @@ export function registerAuditCommands(program: Command): void {
     .option('-n, --lines <count>', 'how many, up to 10,000', wholeNumber, 20)
     .option('-f, --follow', 'keep printing new entries')
     .action(tail);
-  filtered('summary', 'count entries by host, secret and sandbox, and list writes and denials').action(summary);
+  filtered('summary', 'count entries by tenant, owner, sandbox, host and secret, and list writes and denials').action(
+    summary,
+  );
   audit
     .command('show')
     .description('print every field of one entry')
     .argument('<id>', "the entry's id, or a prefix of it")
     .option('--json', 'print one JSON object')
     .action(show);
-  registerExportCommands(audit);
+  registerExportCommand(audit);
+  registerVerifyCommands(audit);
   audit.command('reindex').description('rebuild the query index from the log').action(reindex);
 }
 
@@ -111,7 +114,8 @@ function toRow(entry: AuditEntry): string[] {
   const whose = tenant === DEFAULT_TENANT ? '' : `${tenant}/`;
   const why = new Set([...findings, error, rule, approval?.by && `answered by ${approval.by}`, actor && `by ${actor}`]);
   return [
-    ...[time, requestId.slice(0, 8), whose + (sandbox ?? '-'), verdict ?? kind, String(status ?? '-'), secret ?? '-'],
+    ...[time, requestId.slice(0, 8), whose + (sandbox ?? '-'), entry.owner ?? '-'],
+    ...[verdict ?? kind, String(status ?? '-'), secret ?? '-'],
     shorten(what, MAX_REQUEST_WIDTH),
     [...why].filter(Boolean).join(', '),
   ];
@@ -124,15 +128,24 @@ async function tail(flags: TailFlags): Promise<void> {
       await printNewest(source, flags, []);
     });
   }
-  requireLocal('--follow');
-  await withAuditLog((log) => follow(log, flags));
+  if (remoteDaemon()) await withAuditSource((source) => followRemote(source, flags));
+  else await withAuditLog((log) => follow(log, flags));
 }
 
-async function printNewest(source: AuditSource, flags: TailFlags, widths: number[]): Promise<void> {
+/** Returns the newest entries. That is at least one, if there is any, even when none is to be printed. */
+async function printNewest(source: AuditSource, flags: TailFlags, widths: number[]): Promise<AuditEntry[]> {
   const newest: AuditEntry[] = [];
-  for await (const entries of pagesOf(source, filterOf(flags), 'newest', Math.min(flags.lines, MAX_TAIL_ENTRIES)))
-    newest.push(...entries);
-  await printAll(render(newest.reverse(), flags, widths));
+  const most = Math.min(Math.max(flags.lines, 1), MAX_TAIL_ENTRIES);
+  for await (const entries of pagesOf(source, filterOf(flags), 'newest', most)) newest.push(...entries);
+  await printAll(render(newest.slice(0, flags.lines).reverse(), flags, widths));
+  return newest;
+}
+
+async function followRemote(source: AuditSource, flags: TailFlags): Promise<void> {
+  const widths: number[] = [];
+  const newest = await printNewest(source, flags, widths);
+  for await (const entries of laterEntries(source, filterOf(flags), newest))
+    await printAll(render(entries, flags, widths));
 }
 
 async function follow(log: AuditLog, flags: TailFlags): Promise<void> {
@@ -161,7 +174,7 @@ async function follow(log: AuditLog, flags: TailFlags): Promise<void> {
 
 function show(id: string, { json }: Flags): Promise<void> {
   return withAuditSource(async (source) => {
-    const entry = await source.find(EVERY_TENANT, id);
+    const entry = await source.find(chosenTenant(), id);
     if (json) return printJson(entry);
     for (const [field, value] of Object.entries(entry)) {
       if (value !== null)
@@ -188,7 +201,11 @@ function summary(flags: Flags): Promise<void> {
       if (tallies.length > TOP) printLine('… and more.');
     };
     const { sandboxes: SANDBOX, hosts: HOST, secrets: SECRET, writes: WRITE, denials: DENIAL } = found;
-    for (const [title, tallies] of Object.entries({ SANDBOX, HOST, SECRET, WRITE, DENIAL })) section(title, tallies);
+    // An older daemon sends neither list.
+    const { owners: OWNER = [], tenants = [] } = found as Partial<typeof found>;
+    if (tenants.some(({ name }) => name !== DEFAULT_TENANT)) section('TENANT', tenants);
+    for (const [title, tallies] of Object.entries({ OWNER, SANDBOX, HOST, SECRET, WRITE, DENIAL }))
+      section(title, tallies);
     await mentionBranches(source, filterOf(flags));
   });
 }

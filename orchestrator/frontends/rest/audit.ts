@@ -1,12 +1,24 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import { exportTenant } from '../../../broker/audit/export/tenant-export.ts';
 import { KINDS } from '../../../broker/audit/query/entry.ts';
 import { type AuditFilter, CURSOR, EVERY_TENANT } from '../../../broker/audit/query/filter.ts';
 import type { AuditReader } from '../../../broker/audit/query/reader.ts';
 import type { AuditService } from '../../../broker/audit/service.ts';
-import type { Actor } from '../../../core/actor.ts';
-import type { Api } from '../http/api.ts';
+import { pemOf } from '../../../broker/audit/sign/signed-head.ts';
+import { inTenant } from '../../../core/actor.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import { type Api, callerLeft, streamBytes } from '../http/api.ts';
 import { AUDITORS } from '../../auth/roles.ts';
-import { labelQuery, subject } from './schemas.ts';
+import { labelQuery, subject, tenantQuery } from './schemas.ts';
+
+const TENANT_HEADER = 'x-outkey-tenant';
+/** Each export has a process that reads the whole log. */
+const MAX_EXPORTS = 4;
+/** A caller that stops reading must not keep its place for ever. */
+const EXPORT_DEADLINE_MS = 3_600_000;
+
+type Caller = Pick<FastifyRequest, 'actor' | 'headers'>;
 
 const text = z.string().min(1).max(256);
 const time = z.iso.datetime({ offset: true }).transform(Date.parse);
@@ -17,6 +29,7 @@ const filterQuery = z
     descendants: z.stringbool(),
     label: labelQuery,
     subject,
+    owner: text,
     secret: text,
     host: text,
     verdict: z.enum(['allow', 'deny']),
@@ -30,6 +43,8 @@ const filterQuery = z
   })
   .partial();
 
+const periodQuery = filterQuery.pick({ since: true, until: true });
+
 const pageQuery = filterQuery.extend({
   order: z.enum(['newest', 'oldest']).default('newest'),
   limit: z.coerce.number().int().min(1).max(1000).default(100),
@@ -39,22 +54,45 @@ const pageQuery = filterQuery.extend({
 export function auditRoutes(api: Api, audit: AuditReader, { chains }: AuditService): void {
   const reading = { callers: AUDITORS, inConsole: true };
   const ask: typeof audit.ask = (...question) => chains.gather().then(() => audit.ask(...question));
+  const exporting = new Set<string>();
 
   api.get(
     '/v1/audit',
     { config: { ...reading, summary: 'List audit entries, newest first' }, schema: { querystring: pageQuery } },
-    ({ actor, query: { order, limit, before, ...filter } }) =>
-      ask('page', { filter: filterOf(actor, filter), order, limit, before }),
+    ({ actor, headers, query: { order, limit, before, ...filter } }) =>
+      ask('page', { filter: filterOf({ actor, headers }, filter), order, limit, before }),
   );
   api.get(
     '/v1/audit/entries/:id',
     { config: { ...reading, summary: 'Show an audit entry' }, schema: { params: z.object({ id: text }) } },
-    ({ actor, params }) => ask('find', { tenant: visibleTo(actor), id: params.id }),
+    (request) => ask('find', { tenant: visibleTo(request), id: request.params.id }),
   );
   api.get(
     '/v1/audit/summary',
     { config: { ...reading, summary: 'Count audit entries' }, schema: { querystring: filterQuery } },
-    ({ actor, query }) => ask('summary', filterOf(actor, query)),
+    (request) => ask('summary', filterOf(request, request.query)),
+  );
+  api.get(
+    '/v1/audit/export',
+    {
+      config: { callers: AUDITORS, summary: "Export a tenant's audit entries, signed" },
+      schema: { querystring: periodQuery },
+    },
+    (request, reply) => {
+      const tenant = visibleTo(request) ?? request.actor.tenant;
+      admitExport(exporting, tenant, reply);
+      return streamBytes(reply, async function* (signal) {
+        for await (const part of exportTenant(chains, tenant, request.query, signal)) yield Buffer.from(part);
+      });
+    },
+  );
+  api.get(
+    '/v1/audit/key',
+    {
+      config: { callers: AUDITORS, summary: 'Show the public key that verifies audit exports' },
+      schema: { response: { 200: z.object({ publicKey: z.string() }) } },
+    },
+    async () => ({ publicKey: pemOf((await chains.keys()).publicKey) }),
   );
   const verifying = {
     callers: 'host',
@@ -62,15 +100,39 @@ export function auditRoutes(api: Api, audit: AuditReader, { chains }: AuditServi
     inConsole: true,
   } as const;
   api.get('/v1/audit/verify', { config: verifying }, async () => {
-    const publicKey = (await chains.keys()).publicKey.export({ type: 'spki', format: 'pem' }).toString();
+    const publicKey = pemOf((await chains.keys()).publicKey);
     return audit.ask('verify', { ...(await chains.list()), publicKey });
   });
 }
 
-function filterOf(actor: Actor, { label, quiet, ...filter }: z.output<typeof filterQuery>): AuditFilter {
-  return { ...filter, labels: label, hidesQuiet: !quiet, tenant: visibleTo(actor) };
+/** Keeps the tenant in `exporting` until the reply is over. */
+function admitExport(exporting: Set<string>, tenant: string, reply: FastifyReply): void {
+  const fix = 'Try again when one has finished.';
+  if (exporting.has(tenant))
+    throw new OutkeyError('conflict', 'A tenant may have one export under way, and this one has.', fix);
+  if (exporting.size >= MAX_EXPORTS)
+    throw new OutkeyError('at_capacity', `The daemon makes ${MAX_EXPORTS} exports at a time, and is doing so.`, fix);
+  const over = callerLeft(reply);
+  if (over.aborted) return;
+  exporting.add(tenant);
+  const deadline = setTimeout(() => reply.raw.destroy(), EXPORT_DEADLINE_MS).unref();
+  over.addEventListener('abort', () => {
+    clearTimeout(deadline);
+    exporting.delete(tenant);
+  });
 }
 
-function visibleTo({ kind, tenant }: Actor): AuditFilter['tenant'] {
-  return kind === 'owner' ? EVERY_TENANT : tenant;
+function filterOf(caller: Caller, { label, quiet, ...filter }: z.output<typeof filterQuery>): AuditFilter {
+  return { ...filter, labels: label, hidesQuiet: !quiet, tenant: visibleTo(caller) };
+}
+
+/** The host's owner sees every tenant, unless it names one. */
+function visibleTo({ actor, headers }: Caller): AuditFilter['tenant'] {
+  const named = tenantQuery.safeParse({ tenant: headers[TENANT_HEADER] });
+  if (!named.success) {
+    const fix = 'Give up to 32 lower-case letters, digits and hyphens.';
+    throw new OutkeyError('invalid_input', `The header ${TENANT_HEADER} does not hold a tenant's name.`, fix);
+  }
+  const { tenant } = named.data;
+  return actor.kind === 'owner' && tenant === undefined ? EVERY_TENANT : inTenant(actor, tenant).tenant;
 }
