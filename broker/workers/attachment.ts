@@ -9,8 +9,9 @@ import { applyOverrides, type PolicyOverrides } from '../policy/layers.ts';
 import type { Policy } from '../policy/model.ts';
 import { packPolicy } from '../policy/pack.ts';
 import { takeDescriptor } from './descriptors.ts';
+import type { MachineSockets } from './held-sockets.ts';
 import type { WorkerProcess } from './process.ts';
-import type { SandboxSockets } from './protocol.ts';
+import type { Cut, SandboxSockets } from './protocol.ts';
 import type { WorkerSlot } from './slot.ts';
 
 export interface AttachOptions extends Subject, Trust {
@@ -20,6 +21,8 @@ export interface AttachOptions extends Subject, Trust {
   readonly scope?: PolicyScope;
   /** The pool takes the sockets over, and keeps them open until the sandbox is detached. */
   readonly openSockets?: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
+  /** The machine that the sockets belong to. It outlives the pool, which then drains them and leaves them to the next. */
+  readonly machine?: string;
   /** Makes `tcp` an HTTP proxy that asks for this token. Without one, `tcp` is a transparent listener. */
   readonly proxyToken?: string;
   /** Lets a proxy take signed tokens too. It attaches the token's holder, without sockets, and gives its id. */
@@ -50,13 +53,16 @@ export class Attachment {
    */
   #sockets: SandboxSockets | undefined;
   #isDetached = false;
+  #isDraining = false;
   readonly #operations = new Queue();
 
   constructor(
     slot: WorkerSlot<WorkerProcess>,
     options: AttachOptions,
     overridesFor: (scope: PolicyScope) => PolicyOverrides,
+    inherited?: SandboxSockets,
   ) {
+    this.#sockets = inherited;
     this.slot = slot;
     this.tenant = options.tenant;
     this.root = options.root;
@@ -70,13 +76,20 @@ export class Attachment {
     this.#options = options;
   }
 
+  /** The sockets, if they belong to a machine. They stay this attachment's to close. */
+  get machineSockets(): MachineSockets | undefined {
+    const { machine } = this.#options;
+    const [tcp, dns] = this.#sockets ?? [];
+    return machine === undefined || tcp === undefined || dns === undefined ? undefined : { machine, tcp, dns };
+  }
+
   /** Gives the slot's worker the sockets, unless it has them already. */
   handOver(): Promise<void> {
     return this.#operations.run(async () => {
       if (this.#isDetached) return;
       this.#sockets ??= await this.#takeSockets();
       const worker = await this.slot.current;
-      if (this.#isDetached || worker === this.#holder) return;
+      if (this.#isDetached || this.#isDraining || worker === this.#holder) return;
       const { sandbox, tenant, root, vmm, proxyToken } = this.#options;
       const policy = await packPolicy(this.policy);
       this.#holder = worker;
@@ -121,6 +134,22 @@ export class Attachment {
     const holder = this.#holder;
     if (!holder) return false;
     return holder.call('isBusy', this.#options.sandbox).catch(() => holder.isConnected);
+  }
+
+  /** Lets requests finish until `deadline`, while new connections wait. Returns what it then cut, if anything. */
+  async drain(deadline: Promise<void>): Promise<Cut | undefined> {
+    this.#isDraining = true;
+    const { sandbox } = this.#options;
+    // The wait itself is not queued, since a revocation must still reach the requests that go on.
+    const holder = await this.#operations.run(async () => this.#holder);
+    if (!holder) return undefined;
+    try {
+      const drained = holder.callWithoutDeadline('drain', sandbox).then(() => 'drained');
+      return (await Promise.race([drained, deadline])) === 'drained' ? undefined : await holder.call('hangUp', sandbox);
+    } catch {
+      // The worker has died, which is logged, or the sandbox was detached meanwhile.
+      return undefined;
+    }
   }
 
   detach(): Promise<void> {

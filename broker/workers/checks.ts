@@ -71,6 +71,8 @@ export const WORKER_SCHEMAS: Schemas<WorkerCalls, ParentCalls> = {
     attach: nothing,
     setPolicy: nothing,
     detach: nothing,
+    drain: nothing,
+    hangUp: z.object({ requests: count, connections: count }),
     isBusy: z.boolean(),
     serveUntil: nothing,
     auditStatus: z.object({ head, isLost: z.boolean() }),

@@ -11,12 +11,16 @@ import { createConnect } from '../net/connect.ts';
 import type { Policy } from '../policy/model.ts';
 import { Attachment, type AttachOptions } from './attachment.ts';
 import { authorityCalls } from './authority-calls.ts';
+import { HOLD_MS, holdSockets, InheritedSockets } from './held-sockets.ts';
 import { Jail } from './jail/jail.ts';
 import { runMaintenance } from './maintenance.ts';
 import { WorkerProcess } from './process.ts';
+import type { Cut } from './protocol.ts';
 import { Resolver } from './resolver.ts';
 import { WorkerSlot } from './slot.ts';
 
+/** How long a machine's requests may take to finish when the pool closes. */
+const DRAIN_MS = 10_000;
 const REATTACH_DELAY_MS = 2000;
 const REFRESH_MS = 1000;
 
@@ -40,6 +44,7 @@ export class BrokerPool {
   readonly #resolver: Resolver;
   readonly #slots: Slot[];
   readonly #attachments = new Map<string, Attachment>();
+  readonly #inherited = new InheritedSockets();
   readonly #closing = new AbortController();
   readonly #timer: NodeJS.Timeout;
   #until: number;
@@ -77,15 +82,25 @@ export class BrokerPool {
     });
   }
 
+  /**
+   * Takes over the sockets that the last daemon left, for `attach` to use. Returns a function that closes those that
+   * were not used. Only the process that holds the daemon's lock may call this.
+   */
+  inheritSockets(): () => void {
+    this.#inherited.collect(this.#options.home.root, this.#options.log);
+    return () => this.#inherited.close();
+  }
+
   /** Resolves once a worker serves the sandbox's sockets. */
   async attach(options: AttachOptions): Promise<void> {
-    const { sandbox, tenant } = options;
+    const { sandbox, tenant, machine } = options;
     const overridesFor = await this.#options.authority.overrides.load(tenant);
     if (this.#attachments.has(sandbox)) {
       throw new OutkeyError('conflict', `The broker already serves ${sandbox}.`, 'Detach it first.');
     }
     const idlest = this.#slots.reduce((a, b) => (this.#servedBy(b).length < this.#servedBy(a).length ? b : a));
-    const attachment = new Attachment(idlest, options, overridesFor);
+    const inherited = machine === undefined ? undefined : this.#inherited.claim(machine);
+    const attachment = new Attachment(idlest, options, overridesFor, inherited);
     this.#attachments.set(sandbox, attachment);
     try {
       await attachment.handOver();
@@ -143,13 +158,43 @@ export class BrokerPool {
     return answers.flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []));
   }
 
+  /** Machines' requests get `DRAIN_MS` to finish, and their new connections wait for the next pool. Others are cut. */
   async close(): Promise<void> {
+    this.#inherited.close();
+    const cut = await this.#drain();
     this.#closing.abort();
     clearInterval(this.#timer);
     const attachments = [...this.#attachments.values()];
     this.#attachments.clear();
     await Promise.all(this.#slots.map((slot) => slot.close()));
+    const waitMs = await this.#hold(attachments);
     await Promise.all([this.#resolver.close(), ...attachments.map((attachment) => attachment.detach())]);
+    this.#options.log.info({ ...cut, waitMs }, 'the broker has stopped');
+  }
+
+  /** Returns what was cut at the deadline. */
+  async #drain(): Promise<{ requestsCut: number; connectionsCut: number }> {
+    let timer: NodeJS.Timeout | undefined;
+    const deadline = new Promise<void>((resolve) => (timer = setTimeout(resolve, DRAIN_MS)));
+    const machines = [...this.#attachments.values()].filter(({ machineSockets }) => machineSockets);
+    const cuts = await Promise.all(machines.map((attachment) => attachment.drain(deadline)));
+    clearTimeout(timer);
+    const total = (key: keyof Cut): number => cuts.reduce((sum, cut) => sum + (cut?.[key] ?? 0), 0);
+    return { requestsCut: total('requests'), connectionsCut: total('connections') };
+  }
+
+  /** Returns how long new connections will wait. */
+  async #hold(attachments: readonly Attachment[]): Promise<number> {
+    const { home, log } = this.#options;
+    const sockets = attachments.flatMap(({ machineSockets }) => machineSockets ?? []);
+    if (sockets.length === 0) return 0;
+    try {
+      await holdSockets(home.root, sockets);
+      return HOLD_MS;
+    } catch (error) {
+      log.warn({ err: error }, 'new connections cannot wait, and are refused until the daemon is started again');
+      return 0;
+    }
   }
 
   #startWorker(slot: () => Slot): Promise<WorkerProcess> {

@@ -17,6 +17,7 @@ type Jailed = JailedProcess<WorkerCalls, ParentCalls>;
 export class WorkerProcess {
   readonly exited: Promise<void>;
   readonly call: Jailed['call'];
+  readonly callWithoutDeadline: Jailed['callWithoutDeadline'];
   readonly #process: Jailed;
   readonly #signer: HeadSigner;
 
@@ -58,6 +59,7 @@ export class WorkerProcess {
     this.#process = jailed;
     this.#signer = signer;
     this.call = jailed.call.bind(jailed);
+    this.callWithoutDeadline = jailed.callWithoutDeadline.bind(jailed);
     this.exited = jailed.exited;
     void this.exited.then(() => signer.abandon());
   }

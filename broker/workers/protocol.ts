@@ -32,11 +32,21 @@ export interface Assignment extends Subject, Trust {
 /** The descriptors of a sandbox's listener and DNS socket, as far as it has them. */
 export type SandboxSockets = readonly [tcp: number, dns?: number];
 
+/** A connection can be cut before it has sent a request, and one can carry many. */
+export interface Cut {
+  readonly requests: number;
+  readonly connections: number;
+}
+
 export type WorkerCalls = {
   start(settings: WorkerSettings, files: WriterFiles): void;
   attach(assignment: Assignment, sockets: SandboxSockets | undefined): void;
   setPolicy(change: { sandbox: string; policy: PackedPolicy }): void;
   detach(sandbox: string): void;
+  /** Leaves new connections in the listener's queue, and returns once the open ones have finished. DNS goes on. */
+  drain(sandbox: string): void;
+  /** Ends the open connections, and says what that cut. */
+  hangUp(sandbox: string): Cut;
   isBusy(sandbox: string): boolean;
   serveUntil(hostTime: number): void;
   auditStatus(nothing: null): WriterStatus;

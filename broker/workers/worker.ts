@@ -22,7 +22,7 @@ import { PolicyInForce } from '../proxy/policy-in-force.ts';
 import { FairScheduler } from '../proxy/request/fair-scheduler.ts';
 import { BodyBuffers } from '../proxy/request/inspect.ts';
 import { Upstream } from '../proxy/upstream/upstream.ts';
-import type { Assignment, ParentCalls, SandboxSockets, WorkerCalls, WorkerSettings } from './protocol.ts';
+import type { Assignment, Cut, ParentCalls, SandboxSockets, WorkerCalls, WorkerSettings } from './protocol.ts';
 import { Shares } from '../proxy/admit/shares.ts';
 
 interface Served {
@@ -114,6 +114,17 @@ export class Worker {
 
   isBusy(sandbox: string): boolean {
     return this.#served(sandbox).context.inFlight.count > 0;
+  }
+
+  drain(sandbox: string): Promise<void> {
+    return this.#served(sandbox).acceptor.drain();
+  }
+
+  hangUp(sandbox: string): Cut {
+    const { acceptor, context } = this.#served(sandbox);
+    const cut = { requests: context.inFlight.count, connections: acceptor.openConnections };
+    acceptor.hangUp();
+    return cut;
   }
 
   async detach(sandbox: string): Promise<void> {

@@ -12,6 +12,8 @@ import { LINK } from './link.ts';
 
 const LISTENER = { address: '127.0.0.1', port: 15001 };
 const DNS_PORT = 53;
+/** Lookups queue here during a restart, and the default holds only 256. The host's `net.core.rmem_max` caps this. */
+const DNS_RECEIVE_BYTES = 512 * 1024;
 /** Bounds the guest output that a pause can catch in flight. The agent retains more than this. */
 const AGENT_RECEIVE_BYTES = 256 * 1024;
 
@@ -100,7 +102,8 @@ export class NetworkNamespace {
     const dns = createSocket('udp4');
     try {
       tcp.listen({ fd: this.enter(() => bindSocket('tcp', LISTENER, { reuseAddress: 1, transparent: 1 })) });
-      dns.bind({ fd: this.enter(() => bindSocket('udp', { address: LINK.gateway, port: DNS_PORT })) });
+      const resolver = { address: LINK.gateway, port: DNS_PORT };
+      dns.bind({ fd: this.enter(() => bindSocket('udp', resolver, { receiveBuffer: DNS_RECEIVE_BYTES })) });
       if (!tcp.listening) await once(tcp, 'listening');
       return { tcp, dns };
     } catch (error) {

@@ -34,6 +34,11 @@ export class SandboxNetwork {
     return this.#attachments.has(sandbox);
   }
 
+  /** Takes over the connections that wait for this daemon. Returns a function that resets those of unattached machines. */
+  inheritSockets(): () => void {
+    return this.#broker.inheritSockets();
+  }
+
   /** From here on, the broker takes the machine's traffic for this sandbox's. `root` is the CA that its guest trusts. */
   async attach(sandbox: Sandbox, machine: Machine, root: string | undefined): Promise<void> {
     const scope = await this.#policies.scope(sandbox);
@@ -42,7 +47,16 @@ export class SandboxNetwork {
     const { id, tenant } = sandbox.record;
     const openSockets = (): ReturnType<Machine['instance']['openBrokerSockets']> =>
       machine.instance.openBrokerSockets();
-    await this.#broker.attach({ sandbox: id, tenant, root, vmm: this.#runtime, policy, scope, openSockets });
+    await this.#broker.attach({
+      sandbox: id,
+      tenant,
+      root,
+      vmm: this.#runtime,
+      policy,
+      scope,
+      machine: machine.id,
+      openSockets,
+    });
     stepDone('broker.attach');
     if (sandbox.hasMoved) throw new Moved(sandbox.id);
     this.#attachments.set(sandbox, { reloads: new Queue() });

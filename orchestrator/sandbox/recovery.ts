@@ -39,11 +39,13 @@ export function superviseVms(deps: RecoveryDeps): void {
 }
 
 /** Registers the sandboxes that an earlier daemon left, and reconciles each with its processes and files. */
-export async function recover(deps: RecoveryDeps, records: readonly SandboxRecord[]): Promise<void> {
+export async function recover(deps: RecoveryDeps & Needs<'network'>, records: readonly SandboxRecord[]): Promise<void> {
+  const closeUnclaimed = deps.network.inheritSockets();
   const all = records.map((record) => deps.registry.register(record));
   const reconciled = Promise.all(all.map((sandbox) => untilStored(deps, sandbox, () => reconcile(deps, sandbox))));
   // After a reboot all of them are crashed, so they start one at a time. One that is asked for goes ahead.
   void reconciled.then(async () => {
+    closeUnclaimed();
     for (const sandbox of all)
       if (sandbox.record.state === 'crashed') await inBackground(deps, sandbox, () => revive(deps, sandbox));
   });
@@ -58,11 +60,18 @@ export async function reconcile(deps: RecoveryDeps, sandbox: Sandbox): Promise<v
   if (state === 'resuming') await sandbox.undo('undo resume');
   if (state === 'pausing') await sandbox.undo('undo pause');
   if (sandbox.record.state !== 'running') return;
-  await adopt(deps, sandbox).catch((error: unknown) => {
+  await adoptAndLog(deps, sandbox).catch((error: unknown) => {
     if (error instanceof Moved) return;
     if (!(error instanceof DatabaseDown)) void keepAdopting(deps, sandbox);
     throw error;
   });
+}
+
+async function adoptAndLog(deps: RecoveryDeps, sandbox: Sandbox): Promise<void> {
+  await adopt(deps, sandbox);
+  const { id, machine } = sandbox;
+  if (machine) deps.log.info({ sandbox: id, machine: machine.id }, 'adopted a running sandbox');
+  else deps.log.warn({ sandbox: id }, 'a sandbox was not adopted, since its VM is gone');
 }
 
 /** The cause may pass, as a lack of descriptors does, or someone may fix it. */
@@ -77,7 +86,7 @@ async function keepAdopting(deps: RecoveryDeps, sandbox: Sandbox): Promise<void>
     await sleep(delayMs, undefined, { ref: false });
     await inBackground(deps, sandbox, async () => {
       if (!isPending()) return;
-      await adopt(deps, sandbox);
+      await adoptAndLog(deps, sandbox);
       await revive(deps, sandbox);
     });
   }

@@ -43,10 +43,21 @@ export class Acceptor {
     listener?.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
   }
 
+  get openConnections(): number {
+    return this.#sockets.size;
+  }
+
+  /** Accepts no more connections, and resolves when the open ones have finished. A stream may never do so. */
+  async drain(): Promise<void> {
+    const closed = this.#stopAccepting();
+    this.#http1.drain();
+    this.#http2.drain();
+    await Promise.all(closed);
+  }
+
   /** Resolves when every request that was under way has its last record. */
   async close(): Promise<void> {
-    this.#listener?.close();
-    const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
+    const closed = this.#stopAccepting();
     this.hangUp();
     await Promise.all([...closed, this.#http1.close(), this.#http2.close(), ...this.#passing]);
   }
@@ -54,6 +65,12 @@ export class Acceptor {
   /** Ends the connections that are open. */
   hangUp(): void {
     for (const socket of this.#sockets) socket.destroy();
+  }
+
+  /** Gives a promise for the end of each open connection. */
+  #stopAccepting(): Promise<unknown>[] {
+    this.#listener?.close();
+    return [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
   }
 
   #accept(socket: Socket): void {

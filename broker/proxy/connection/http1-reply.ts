@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import { type Header, toRawHeaders, without } from '../../http/message.ts';
+import { type Header, toRawHeaders, withHeader, without } from '../../http/message.ts';
 import type { GuestReply } from '../downstream.ts';
 import { lastResponseTo } from '../private-apis.ts';
 
@@ -10,9 +10,12 @@ const NOTHING = Buffer.alloc(0);
 export class Http1Reply implements GuestReply {
   status: number | undefined;
   readonly #response: ServerResponse;
+  readonly #isLast: (() => boolean) | undefined;
 
-  constructor(response: ServerResponse) {
+  /** `isLast` is asked as the head is sent, and has the connection closed after this reply. */
+  constructor(response: ServerResponse, isLast?: () => boolean) {
     this.#response = response;
+    this.#isLast = isLast;
   }
 
   sendContinue(): void {
@@ -48,7 +51,8 @@ export class Http1Reply implements GuestReply {
     const lengthLast = without(headers, 'content-length').concat(
       headers.filter(({ name }) => name === 'content-length'),
     );
-    this.#response.writeHead(status, text, toRawHeaders(lengthLast));
+    const fields = this.#isLast?.() ? withHeader(lengthLast, 'connection', 'close') : lengthLast;
+    this.#response.writeHead(status, text, toRawHeaders(fields));
     this.status = status;
     return this.#response;
   }

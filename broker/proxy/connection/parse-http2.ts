@@ -3,6 +3,7 @@ import {
   constants,
   createServer,
   type Http2Server,
+  type Http2Session,
   type IncomingHttpHeaders,
   type ServerHttp2Stream,
 } from 'node:http2';
@@ -25,6 +26,7 @@ import {
   STREAM_WINDOW_BYTES,
 } from '../bounds.ts';
 import { serveHttp2 } from '../private-apis.ts';
+import { QUIET_MS, untilQuiet } from './drain.ts';
 import { Http2Reply } from './http2-reply.ts';
 
 const GIT_PROBE_BYTES = '4';
@@ -34,6 +36,9 @@ export class Http2Connections {
   readonly #maxStreams: number;
   #openStreams = 0;
   readonly #exchanges = new ActiveSet<Promise<void>>();
+  /** For each session, the function that starts to close it. */
+  readonly #sessions = new ActiveSet<() => void>();
+  #isDraining = false;
   readonly #server: Http2Server = createServer({
     // These are twice our own limits, so that a request just past those gets a reply and a record.
     maxHeaderListPairs: 2 * MAX_HEADERS,
@@ -60,6 +65,7 @@ export class Http2Connections {
       session.setLocalWindowSize(MAX_STREAMS * STREAM_WINDOW_BYTES);
       let streams = 0;
       let lastSeen = 0;
+      let idleSince: number | undefined;
       const record = (cause: string): void => {
         const reason = `This is not well-formed HTTP/2, or is more than its limits allow (${cause}).`;
         this.#sandbox.auditLogger.refusal(newFacts(this.#sandbox, route), {
@@ -80,13 +86,25 @@ export class Http2Connections {
         recordUnseen();
         session.destroy();
       }, HEAD_TIMEOUT_MS);
+      // GOAWAY refuses a request that crosses it, and not every client then tries again. So it goes out while the
+      // client waits for a reply, or once the client has been quiet.
+      const drain = (): void => {
+        if (streams > 0) session.close();
+        else if (idleSince !== undefined) setTimeout(() => closeIdle(session, socket), untilQuiet(idleSince));
+      };
+      session.once('close', this.#sessions.add(drain));
       session.on('stream', (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, flags: number, raw: string[]) => {
         streams += 1;
         lastSeen = stream.id ?? lastSeen;
-        stream.once('close', () => (streams -= 1) === 0 && !session.destroyed && idle.refresh());
+        stream.once('close', () => {
+          if ((streams -= 1) > 0 || session.destroyed) return;
+          idle.refresh();
+          idleSince = performance.now();
+        });
         if (startsGitPush(fields)) stream.on('error', () => {}).close(constants.NGHTTP2_HTTP_1_1_REQUIRED);
         else if (this.#openStreams < this.#maxStreams) this.#take(stream, fields, flags, raw, route);
         else this.#turnAway(stream, route);
+        if (this.#isDraining) drain();
       });
       socket.prependOnceListener('close', recordUnseen).prependOnceListener('error', recordUnseen);
       session.once('goaway', recordUnseen).once('close', () => clearTimeout(idle));
@@ -96,6 +114,12 @@ export class Http2Connections {
       });
     });
     serveHttp2(this.#server, socket);
+  }
+
+  /** Closes each session once it has had its replies. One that has had no request yet is about to send one. */
+  drain(): void {
+    this.#isDraining = true;
+    for (const drain of this.#sessions.members) drain();
   }
 
   /** Resolves once each request has its last record. The caller destroys the sockets. */
@@ -149,6 +173,14 @@ export class Http2Connections {
       .finally(() => leave());
     const leave = this.#exchanges.add(exchanging);
   }
+}
+
+/** Node leaves a closed session's socket open until the client closes it, which an idle client may never do. */
+function closeIdle(session: Http2Session, socket: Socket): void {
+  // A request has come meanwhile, and its reply must not be cut.
+  if (session.closed) return;
+  session.close();
+  setTimeout(() => socket.destroy(), QUIET_MS);
 }
 
 /**

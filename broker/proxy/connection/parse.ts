@@ -1,5 +1,5 @@
 // Node's HTTP server does the parsing. This stage feeds it connections and takes their requests one at a time.
-import { createServer, type IncomingMessage, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { ActiveSet } from '../../../core/active-set.ts';
 import { codeOf } from '../../../core/errors.ts';
@@ -12,6 +12,7 @@ import { exchange } from '../exchange.ts';
 import { HEAD_TIMEOUT_MS, MAX_HEAD_BYTES, MAX_PIPELINED, SILENCE_TIMEOUT_MS } from '../bounds.ts';
 import { parseAgain, stopAtUpgrades } from '../private-apis.ts';
 import { closeWithRefusal } from '../reply/refusal-reply.ts';
+import { whenQuiet } from './drain.ts';
 import type { Dialled } from './handshake.ts';
 import { Http1Reply, LastReply, WebSocketReply } from './http1-reply.ts';
 import { maskTarget, type ParseError } from './raw-target.ts';
@@ -26,6 +27,8 @@ interface Connection {
   readonly headTimer: NodeJS.Timeout;
   /** `bytesRead` when the last request was done with, to tell a stalled head from an idle connection. */
   idleAtBytes: number;
+  /** When that was, as a `performance.now()`. A connection that has had no request yet has none. */
+  idleSince: number | undefined;
   unanswered: number;
   /** The next request's own target, if the parser was given a stand-in. */
   maskedTarget?: string | undefined;
@@ -39,6 +42,7 @@ export class Http1Connections {
   readonly #onTunnel: (socket: Socket, dialled: Dialled) => void;
   readonly #connections = new Map<unknown, Connection>();
   readonly #exchanges = new ActiveSet<Promise<void>>();
+  #isDraining = false;
 
   constructor(sandbox: SandboxContext, onTunnel: (socket: Socket, dialled: Dialled) => void) {
     this.#sandbox = sandbox;
@@ -49,9 +53,9 @@ export class Http1Connections {
       requireHostHeader: false,
       keepAliveTimeout: 0,
     })
-      .on('request', (request, response) => this.#enqueue(request, new Http1Reply(response)))
-      .on('checkContinue', (request, response) => this.#enqueue(request, new Http1Reply(response)))
-      .on('checkExpectation', (request, response) => this.#enqueue(request, new Http1Reply(response)))
+      .on('request', (request, response) => this.#enqueue(request, this.#replyTo(request, response)))
+      .on('checkContinue', (request, response) => this.#enqueue(request, this.#replyTo(request, response)))
+      .on('checkExpectation', (request, response) => this.#enqueue(request, this.#replyTo(request, response)))
       .on('upgrade', (request, _, head) => this.#upgrade(request, head))
       .on('connect', (request, _, head) => this.#connect(request, head))
       .on(
@@ -68,6 +72,7 @@ export class Http1Connections {
       ended: new CancelToken(),
       headTimer: setTimeout(() => this.#expire(connection), HEAD_TIMEOUT_MS),
       idleAtBytes: 0,
+      idleSince: undefined,
       unanswered: 0,
       isClosing: false,
       lastExchange: Promise.resolve(),
@@ -75,6 +80,12 @@ export class Http1Connections {
     this.#connections.set(socket, connection);
     socket.once('close', () => this.#release(connection));
     this.#parse(socket);
+  }
+
+  /** Closes each connection once it has had its replies. One that has had no request yet is about to send one. */
+  drain(): void {
+    this.#isDraining = true;
+    for (const connection of this.#connections.values()) this.#closeWhenQuiet(connection);
   }
 
   async close(): Promise<void> {
@@ -87,6 +98,21 @@ export class Http1Connections {
     this.#server.emit('connection', socket);
     stopAtUpgrades(socket);
     socket.resume();
+  }
+
+  #replyTo(request: IncomingMessage, response: ServerResponse): Http1Reply {
+    // Closing over a pipelined request would lose it, and closing over an upload would reset the reply.
+    const isLast = (): boolean =>
+      this.#isDraining && request.complete && this.#connections.get(request.socket)?.unanswered === 1;
+    return new Http1Reply(response, isLast);
+  }
+
+  #closeWhenQuiet(connection: Connection): void {
+    const { socket, idleSince, idleAtBytes } = connection;
+    const isBusy = (): boolean => connection.unanswered > 0;
+    if (idleSince === undefined || isBusy()) return;
+    const quietSince = socket.bytesRead === idleAtBytes ? idleSince : performance.now();
+    whenQuiet(socket, quietSince, isBusy, () => socket.destroySoon());
   }
 
   #enqueue(message: IncomingMessage, reply: GuestReply): void {
@@ -109,6 +135,8 @@ export class Http1Connections {
         leave();
         connection.unanswered -= 1;
         connection.idleAtBytes = socket.bytesRead;
+        connection.idleSince = performance.now();
+        if (this.#isDraining) this.#closeWhenQuiet(connection);
         if (!ended.reason) connection.headTimer.refresh();
         // Each call adds a listener, and every request that was pipelined comes here.
         else if (!connection.isClosing) socket.destroySoon();
