@@ -67,7 +67,7 @@ job "outkey" {
 
     task "daemon" {
       driver = "raw_exec"
-      # It finishes the pauses that are under way.
+      # It finishes the pauses that are under way, and gives requests in flight 10 s.
       kill_timeout = "30s"
       kill_signal  = "SIGTERM"
 

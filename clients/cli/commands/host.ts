@@ -23,7 +23,10 @@ export function registerHostCommands(program: Command): void {
     .option('--json', 'print JSON Lines')
     .action(doctor);
   program.command('serve').description('run the daemon in the foreground').action(serve);
-  program.command('down').description('stop the daemon; sandboxes keep running without a network').action(down);
+  program
+    .command('down')
+    .description('let requests finish and stop the daemon; sandboxes keep running offline')
+    .action(down);
 }
 
 async function setUp(templates: BuiltIn[]): Promise<void> {
@@ -66,13 +69,23 @@ async function serve(): Promise<void> {
       process.connected ? process.send?.(message, undefined, undefined, () => resolve()) : resolve(),
     );
   const home = locateHome();
-  const signalled = nextSignal();
+  const signalled = nextStopSignal();
+  // SIGHUP must not end the daemon at any time. One that comes during the start is acted on afterwards.
+  let isReloadDue = false;
+  let onHangUp = (): void => void (isReloadDue = true);
+  process.on('SIGHUP', () => onHangUp());
   try {
     requireShortHome(home);
     const daemon = await startDaemon(home, { log });
+    // @ts-expect-error The `Daemon` interface does not declare `reload` yet.
+    onHangUp = () => void daemon.reload?.();
+    if (isReloadDue) onHangUp();
     await report({ ready: true });
-    await Promise.race([signalled, daemon.stopRequested]);
+    const signal = await Promise.race([signalled, daemon.stopRequested]);
+    onHangUp = () => {};
+    log.info({ signal }, 'the daemon begins to stop');
     await daemon.stop();
+    log.info('the daemon has stopped');
   } catch (thrown) {
     const error =
       thrown instanceof OutkeyError ? thrown : new OutkeyError('internal', messageOf(thrown), 'Run `outkey doctor`.');
@@ -82,6 +95,17 @@ async function serve(): Promise<void> {
   }
   // The VMs' monitors are still connected, and would keep the process alive.
   process.exit();
+}
+
+/** A second signal ends the process at once, as a crash would. */
+function nextStopSignal(): Promise<NodeJS.Signals> {
+  return new Promise((resolve) => {
+    const receive = (signal: NodeJS.Signals): void => {
+      process.off('SIGINT', receive).off('SIGTERM', receive);
+      resolve(signal);
+    };
+    process.on('SIGINT', receive).on('SIGTERM', receive);
+  });
 }
 
 async function down(): Promise<void> {

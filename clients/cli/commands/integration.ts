@@ -131,9 +131,12 @@ After=network-online.target
 [Service]
 ExecStart=${quoted(process.execPath)} ${quoted(CLI_PATH)} serve
 Environment=${quoted(`OUTKEY_HOME=${root}`)} ${quoted(`OUTKEY_CACHE=${cache}`)}
+ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
 Restart=on-failure
-# Sandboxes outlive the daemon, and the next one adopts them.
+# Sandboxes outlive the daemon, as does the process that holds their sockets. The next daemon adopts them.
 KillMode=process
+# The daemon first finishes the pauses and the requests that are under way.
+TimeoutStopSec=120
 LimitNOFILE=1048576
 
 [Install]
