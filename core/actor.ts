@@ -41,6 +41,11 @@ export function inTenant(actor: Actor, tenant = actor.tenant): Actor {
   return { ...actor, tenant };
 }
 
+/** The host's owner means every tenant, or the whole host, unless it has named a tenant. */
+export function spansTenants({ kind, isTenantNamed }: Actor): boolean {
+  return kind === 'owner' && !isTenantNamed;
+}
+
 export function requireHostOwner({ kind }: Actor, what: string): void {
   if (kind === 'owner') return;
   const fix = "Do it on the host, through the daemon's socket.";

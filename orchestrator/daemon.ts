@@ -68,7 +68,7 @@ const SUSPENSIONS_MS = 1000;
 export interface Daemon {
   /** Resolves when a caller asks the daemon to stop. */
   stopRequested: Promise<void>;
-  /** Sandboxes live on, with no network until the next daemon adopts them. */
+  /** Lets guests' requests finish. Sandboxes live on, and their new connections wait for the next daemon. */
   stop(): Promise<void>;
   /** Applies config.yaml, and logs the outcome. */
   reload(): Promise<void>;

@@ -1,6 +1,6 @@
 // The one way to manage secrets, policies, guardrails and approvals. The API serves it, and the command line calls it
 // directly when no daemon runs. Each method checks the caller's role, makes the change and records it.
-import { type Actor, inTenant, requireHostOwner, type Role } from '../../core/actor.ts';
+import { type Actor, inTenant, requireHostOwner, type Role, spansTenants } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { checkTenantName } from '../../core/tenant.ts';
@@ -155,7 +155,7 @@ export class AdminService {
   async setGuardrails(actor: Actor, source: PolicySource | undefined, namedTenant?: string): Promise<void> {
     requireRole(actor, 'change the guardrails');
     const tenant = tenantFor(actor, namedTenant);
-    const isForHost = actor.kind === 'owner' && !actor.isTenantNamed && namedTenant === undefined;
+    const isForHost = spansTenants(actor) && namedTenant === undefined;
     await this.#audited(
       { tenant, name: actor.name },
       { action: source ? 'guardrails.set' : 'guardrails.remove', details: { scope: isForHost ? 'host' : 'tenant' } },
@@ -185,7 +185,7 @@ export class AdminService {
 
   /** Tells the host's owner what a listing of one tenant leaves out. A token never learns that other tenants exist. */
   async otherTenants(actor: Actor, listing: Listing, listedTenant = actor.tenant): Promise<PartialListing> {
-    if (actor.kind !== 'owner' || actor.isTenantNamed) return {};
+    if (!spansTenants(actor)) return {};
     const otherTenants = await this.#deps.tenants.others(listedTenant, listing);
     return Object.keys(otherTenants).length > 0 ? { otherTenants } : {};
   }

@@ -13,6 +13,7 @@ import { route, type Transport } from '../sdk/transport.ts';
 import { callAdmin } from './admin.ts';
 import { withLocalStore } from './local-store.ts';
 import { progress } from './output.ts';
+import { namedTenant } from '../sdk/actor.ts';
 import { remoteDaemon, requireLocal } from './remote.ts';
 import { addLabel, duration } from './values.ts';
 
@@ -87,7 +88,7 @@ function sourceAt(daemon: Transport): AuditSource {
 
 /** The host's owner sees every tenant, unless `outkey --tenant` names one. */
 export function chosenTenant(): AuditFilter['tenant'] {
-  return process.env.OUTKEY_TENANT || EVERY_TENANT;
+  return namedTenant() ?? EVERY_TENANT;
 }
 
 export type FilterFlags = Omit<AuditFilter, 'tenant' | 'kinds' | 'labels' | 'hidesQuiet'> & {

@@ -5,7 +5,7 @@ import type { Order, Page } from '../../broker/audit/query/log.ts';
 import type { Summary } from '../../broker/audit/query/summary.ts';
 import type { Verification } from '../../broker/audit/sign/verify.ts';
 import { OutkeyError } from '../../core/errors.ts';
-import type { Cancellable, Connection } from './connection.ts';
+import { type Cancellable, Resource } from './connection.ts';
 import { queryOf, route } from './transport.ts';
 
 /** The API's maximum page size. */
@@ -32,15 +32,9 @@ export interface AuditPageQuery extends AuditQuery {
 }
 
 /** The audit log, for an auditor or an admin. A token reads its own tenant's entries. Entries hold guests' text. */
-export class Audit {
-  readonly #connection: Connection;
-
-  constructor(connection: Connection) {
-    this.#connection = connection;
-  }
-
+export class Audit extends Resource {
   async page({ signal, ...query }: AuditPageQuery & Cancellable = {}): Promise<Page> {
-    return this.#connection.get(`/v1/audit?${parametersOf(query)}`, { signal });
+    return this.connection.get(`/v1/audit?${parametersOf(query)}`, { signal });
   }
 
   /** Yields every entry that matches, by default the oldest first. It holds one page at a time. */
@@ -54,27 +48,26 @@ export class Audit {
 
   /** `id` is an entry's `requestId`, or a prefix that only one has. */
   get(id: string, options?: Cancellable): Promise<AuditEntry> {
-    return this.#connection.get(route`/v1/audit/entries/${id}`, options);
+    return this.connection.get(route`/v1/audit/entries/${id}`, options);
   }
 
   async summary({ signal, ...query }: AuditQuery & Cancellable = {}): Promise<Summary> {
-    return this.#connection.get(`/v1/audit/summary?${parametersOf(query)}`, { signal });
+    return this.connection.get(`/v1/audit/summary?${parametersOf(query)}`, { signal });
   }
 
   /** Streams the tenant's signed export, which `outkey audit verify FILE --key KEY` checks anywhere. */
   async export({ signal, ...period }: AuditPeriod & Cancellable = {}): Promise<Readable> {
-    const path = `/v1/audit/export?${parametersOf(period)}`;
-    return this.#connection.persist(() => this.#connection.transport.open('GET', path, { signal }), signal);
+    return this.connection.stream('GET', `/v1/audit/export?${parametersOf(period)}`, { signal });
   }
 
   /** Gives the key that verifies exports, as PEM. */
   async publicKey(options?: Cancellable): Promise<string> {
-    return (await this.#connection.get<{ publicKey: string }>('/v1/audit/key', options)).publicKey;
+    return (await this.connection.get<{ publicKey: string }>('/v1/audit/key', options)).publicKey;
   }
 
   /** Verifies the whole log, which only the host's owner may. */
   verify(options?: Cancellable): Promise<Verification> {
-    return this.#connection.get('/v1/audit/verify', options);
+    return this.connection.get('/v1/audit/verify', options);
   }
 }
 

@@ -9,6 +9,8 @@ export type { LeftoversView as Leftovers, TokenView as Token } from '../../orche
 export type { TenantChanges, TenantInfo as Tenant } from '../../orchestrator/teams/tenants.ts';
 export type { UsageReport, UsageRow } from '../../orchestrator/teams/usage.ts';
 export type { FileEvent, FileInfo } from '../../orchestrator/runtime/guest/files.ts';
+export type { AuditEntry } from '../../broker/audit/query/entry.ts';
+export type { AuditQuery } from './audit.ts';
 export type { Cancellable, ConnectOptions } from './connection.ts';
 export type { FileOptions, Files } from './files.ts';
 export { type CreateOptions, type ListOptions, Outkey } from './outkey.ts';

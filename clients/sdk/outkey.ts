@@ -1,5 +1,6 @@
 import type { CreateRequest, SandboxView } from '../../orchestrator/frontends/rest/schemas.ts';
 import { Approvals, Guardrails, Policies, Secrets, Tokens } from './admin.ts';
+import { Audit } from './audit.ts';
 import { type Cancellable, Connection, type ConnectOptions } from './connection.ts';
 import { Host, Nodes, Tenants } from './host.ts';
 import { Sandbox } from './sandbox.ts';
@@ -38,6 +39,7 @@ export class Outkey {
   readonly approvals: Approvals;
   readonly tokens: Tokens;
   readonly templates: Templates;
+  readonly audit: Audit;
   readonly usage: Usage;
   readonly tenants: Tenants;
   readonly host: Host;
@@ -52,6 +54,7 @@ export class Outkey {
     this.approvals = new Approvals(connection);
     this.tokens = new Tokens(connection);
     this.templates = new Templates(connection);
+    this.audit = new Audit(connection);
     this.usage = new Usage(connection);
     this.tenants = new Tenants(connection);
     this.host = new Host(connection);

@@ -64,7 +64,8 @@ func raiseLink() (link, error) {
 	}
 	// A full disk must not keep the guest from starting.
 	os.Remove("/etc/resolv.conf")
-	os.WriteFile("/etc/resolv.conf", []byte("nameserver "+l.gateway.String()+"\n"), 0o644)
+	// The options let a lookup wait out a restart of the daemon.
+	os.WriteFile("/etc/resolv.conf", []byte("nameserver "+l.gateway.String()+"\noptions timeout:10 attempts:3\n"), 0o644)
 	return l, nil
 }
 

@@ -2,7 +2,7 @@
 import { errors, jwtVerify, SignJWT } from 'jose';
 import { type AdminAction, intentOf, perform } from '../../broker/audit/write/intent.ts';
 import type { Authority } from '../../broker/authority.ts';
-import { type Actor, holderOf, requireHostOwner, type Role } from '../../core/actor.ts';
+import { type Actor, holderOf, requireHostOwner, type Role, spansTenants } from '../../core/actor.ts';
 import { DatabaseDown, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { newId } from '../../core/ids.ts';
@@ -76,8 +76,7 @@ export class ApiTokens {
   /** Gives a token that still stands, if the caller may know of it. */
   async find(actor: Actor, id: string): Promise<TokenInfo | undefined> {
     const found = await this.#store.token(id);
-    const isAnyTenant = actor.kind === 'owner' && !actor.isTenantNamed;
-    return found && (isAnyTenant || found.tenant === actor.tenant) ? infoOf(found) : undefined;
+    return found && (spansTenants(actor) || found.tenant === actor.tenant) ? infoOf(found) : undefined;
   }
 
   revoke(actor: Actor, id: string): Promise<void> {

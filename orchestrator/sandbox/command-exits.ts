@@ -152,8 +152,8 @@ class SandboxWatch {
 }
 
 /** The agent's replies cross the guest's link, where any packet counts as activity. Endless polls would prevent a pause. */
-function mayPoll({ record: { idleSeconds }, lastUsedAt }: Sandbox): boolean {
-  return idleSeconds === null || Date.now() - lastUsedAt <= Math.max(2 * MIN_POLL_MS, IDLE_SHARE * 1000 * idleSeconds);
+function mayPoll({ record: { idleSeconds }, idleSince }: Sandbox): boolean {
+  return idleSeconds === null || Date.now() - idleSince <= Math.max(2 * MIN_POLL_MS, IDLE_SHARE * 1000 * idleSeconds);
 }
 
 function exitOf({ startedAt }: Command, { exitCode, outOfMemory }: Exit): CommandEnd {

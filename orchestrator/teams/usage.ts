@@ -1,5 +1,5 @@
 // Sums what was used by tenant, token, policy, subject or label.
-import type { Actor } from '../../core/actor.ts';
+import { type Actor, spansTenants } from '../../core/actor.ts';
 import { AUDITORS, requireRole } from '../auth/roles.ts';
 import { type Account, dayOf, MEASURES, NOTHING_USED, type UsageStore } from '../store/usage.ts';
 import type { Meter } from './meter.ts';
@@ -35,7 +35,7 @@ export class UsageReports {
   async report(actor: Actor, { by, since }: { by: Dimension; since: number }): Promise<UsageReport> {
     requireRole(actor, AUDITORS);
     await this.#meter.flush();
-    const tenant = actor.kind === 'owner' && !actor.isTenantNamed ? undefined : actor.tenant;
+    const tenant = spansTenants(actor) ? undefined : actor.tenant;
     const query = { tenant, since: dayOf(since), byAccount: by !== 'tenant' };
     const rows = new Map<string, UsageRow>();
     for (const total of await this.#store.totals(query)) {

@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { printJson, printTable, progress } from '../../clients/cli/output.ts';
 import { agent, repository } from './agents.ts';
 import { audit } from './audit.ts';
+import { auditTenants } from './audit-tenants.ts';
 import { churn } from './churn.ts';
 import { cli, guest } from './commands.ts';
 import { costs } from './costs.ts';
@@ -16,7 +17,9 @@ import { lifecycle, scaling } from './lifecycle.ts';
 import { neighbours } from './neighbours.ts';
 import { proxy } from './proxy/rows.ts';
 import { release, setup } from './release.ts';
+import { restart } from './restart.ts';
 import { start } from './start.ts';
+import { usageTenants } from './usage-tenants.ts';
 
 const BENCHMARKS = {
   creation,
@@ -38,6 +41,9 @@ const BENCHMARKS = {
   release,
   setup,
   audit,
+  auditTenants,
+  usageTenants,
+  restart,
   fleet,
 };
 

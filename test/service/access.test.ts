@@ -20,12 +20,13 @@ async function call(token, line, json) {
   };
   const reply = await fetch(service.url + path, { method, headers, body: json && JSON.stringify(json) });
   const text = await reply.text();
-  return { ...(text.startsWith('{') && JSON.parse(text)), status: reply.status, text };
+  const isJson = text !== '' && reply.headers.get('content-type')?.startsWith('application/json');
+  return { ...(isJson && JSON.parse(text)), status: reply.status, text };
 }
 
 beforeAll(async () => {
   await service.open();
-  tokens.operator = (await issue({ role: 'operator', policies: ['agent'] })).token;
+  tokens.operator = (await issue({ role: 'operator', policies: ['agent'], shared: true })).token;
   for (const role of ['admin', 'approver', 'auditor']) tokens[role] = (await issue({ role })).token;
   tokens.stranger = (await issue({ role: 'admin', tenant: 'other' })).token;
   const { paths } = await call(undefined, 'GET /openapi.json');
@@ -86,7 +87,7 @@ const BODIES = {
 };
 
 test("another tenant's admin, and an operator of another policy, find nothing of a sandbox", async () => {
-  const outsider = (await issue({ role: 'operator', policies: ['other'] })).token;
+  const outsider = (await issue({ role: 'operator', policies: ['other'], shared: true })).token;
   const checkpoint = (await service.post(id, 'checkpoints')).id;
   const lists = [
     'sandboxes',

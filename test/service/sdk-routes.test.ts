@@ -105,7 +105,11 @@ async function operate({ host, nodes, audit }) {
     () => nodes.remove('a'),
   ])
     await refused(call(), 'conflict');
-  //AUDIT
+  const [entry] = (await audit.page({ kinds: ['admin'] })).entries;
+  expect(await audit.get(entry.requestId)).toEqual(entry);
+  expect([await audit.summary(), await audit.verify()]).toMatchObject([{ totals: { requests: 0 } }, { problems: [] }]);
+  expect(String(await buffer(await audit.export()))).toContain(entry.requestId);
+  expect(await audit.publicKey()).toContain('PUBLIC KEY');
   await host.metrics();
   await host.shutDown();
 }

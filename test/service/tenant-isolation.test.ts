@@ -29,7 +29,7 @@ async function furnish(mark) {
   const { id: checkpoint } = await sandbox.checkpoint(mark);
   const rule = { allow: `https://${mark}.test/` };
   const { id: grant } = await (await owner.get(mark)).access.grant({ rule, seconds: 3600, reason: mark });
-  const [{ requestId: entry }] = (await owner.audit.query({ kinds: ['lifecycle'] })).entries;
+  const [{ requestId: entry }] = (await owner.audit.page({ kinds: ['lifecycle'] })).entries;
   const ids = {
     sandboxes: sandbox.id,
     tokens: (await client('admin', `${mark}-spare`)).id,
@@ -64,7 +64,7 @@ function callFor({ method, path }, of, variant) {
   ];
   const queries = {
     files: 'path=note',
-    audit: path.includes('/entries/') ? '' : audit[variant % audit.length],
+    audit: /entries|export|key/.test(path) ? '' : audit[variant % audit.length],
     usage: `by=${['tenant', 'token', 'policy', 'subject', 'label:job'][variant % 5]}`,
     bundle: `commit=${OBJECT}`,
   };
@@ -108,7 +108,7 @@ test(`no read holds anything of another tenant (seed ${SEED})`, async () => {
   for (const [team, role] of teams.flatMap((each) => ROLES.map((name) => [each, name]))) {
     const foreign = teams.filter((other) => other !== team).flatMap(tracesOf);
     for (const route of routes.filter(({ method }) => method === 'GET')) {
-      for (let variant = 0; variant < (/usage|audit/.test(route.path) ? 5 : 1); variant++) {
+      for (let variant = 0; variant < (/usage|audit$|summary/.test(route.path) ? 5 : 1); variant++) {
         const { status, text } = await send(team.clients[role], callFor(route, team, variant));
         if (status === 200 && text.includes(team.mark)) answered.add(route.path);
         if (foreign.some((trace) => text.includes(trace))) leaks.push(`${role} ${route.path} ${text}`);
@@ -117,7 +117,9 @@ test(`no read holds anything of another tenant (seed ${SEED})`, async () => {
   }
   expect(leaks).toEqual([]);
   // A search for another's marks means something only where the tenant's own are found.
-  expect([...answered]).toEqual(expect.arrayContaining(['/v1/usage/metrics', '/v1/audit', '/v1/audit/summary']));
+  expect([...answered]).toEqual(
+    expect.arrayContaining(['/v1/usage/metrics', '/v1/audit', '/v1/audit/summary', '/v1/audit/export']),
+  );
   expect(answered.size).toBeGreaterThan(15);
 });
 

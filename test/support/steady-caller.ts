@@ -33,7 +33,7 @@ export interface SteadyCaller {
   stop(): Promise<{ outcome: string; ms: number }[]>;
 }
 
-export async function startSteadyCaller(world: World, id: string, env = {}): Promise<SteadyCaller> {
+export async function startSteadyCaller(world: World, id: string): Promise<SteadyCaller> {
   await world.sh(id, 'rm -f stop over; (python3 -c "$PROGRAM" >calls.json; touch over) >/dev/null 2>&1 &', {
     env: { ...env, PROGRAM },
   });

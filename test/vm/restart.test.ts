@@ -21,8 +21,7 @@ test('a guest with a slow request and ten calls a second sees no failure through
   const id = await world.create();
   await world.sh(id, 'curl -sS https://api.example.test/v1/slow >slow 2>&1 &');
   await eventually(() => expect(slow).toBeDefined());
-  // A patient resolver keeps the result from depending on how fast a busy host starts the daemon.
-  const caller = await startSteadyCaller(world, id, { RES_OPTIONS: 'timeout:10 attempts:3' });
+  const caller = await startSteadyCaller(world, id);
   await caller.more(10);
 
   const down = world.cli(['down']);

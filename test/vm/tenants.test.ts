@@ -2,6 +2,7 @@
 import { spawn } from 'node:child_process';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { freePorts } from '../support/conda.ts';
+import { eventually } from '../support/eventually.ts';
 import { CLI, finish, type Result } from '../support/home.ts';
 import { World } from '../support/world.ts';
 
@@ -39,8 +40,9 @@ beforeAll(async () => {
   await as('other', ['policy', 'apply', world.policy]);
   theirs = await as('other', ['create', '--policy', 'agent']);
 });
+// The last test removes the other tenant, unless it fails.
 afterAll(async () => {
-  await attempt('other', ['rm', theirs]);
+  await world.home.run(['tenant', 'rm', 'other', '--force']);
   await world.close();
 });
 
@@ -88,4 +90,45 @@ test("the owner's guardrails hold for every tenant, whose admins can only add to
   expect((await attempt('other', ['guardrails', '--remove', '--tenant', 'default'])).stderr).toContain('No token may');
   await world.cli(['guardrails', '--remove']);
   expect(await statuses('other', theirs, '/v1/host')).toBe('200');
+});
+
+test("usage counts a tenant's requests once, by their sandbox's owner, also after the daemon is killed", async () => {
+  const used = async () => JSON.parse(await as('other', ['usage', '--by', 'token', '--json']));
+  const before = await used();
+  expect(await statuses('other', theirs, '/v1/one', '/refused')).toBe('200 403');
+  await world.killDaemon();
+  await world.cli(['ls']);
+  const after = await used();
+  expect(after).toMatchObject({ tenant: 'other', token: 'admin', requests: before.requests + 2 });
+  expect(after.cpuSeconds).toBeGreaterThan(before.cpuSeconds);
+  const { owners } = JSON.parse(await as('other', ['audit', 'summary', '--json']));
+  expect(owners).toMatchObject([{ name: 'token:admin', requests: after.requests }]);
+});
+
+test("a shared template's guest trusts the broker, gets its own tenant's key, and pauses", async () => {
+  await world.cli(['template', 'build', 'common', '--setup', 'echo built >note']);
+  await world.cli(['template', 'share', 'common']);
+  const id = await as('other', ['create', '--policy', 'agent', '--template', 'common']);
+  await as('other', ['pause', id]);
+  expect([await as('other', ['exec', id, '--', 'cat', 'note']), await statuses('other', id, '/v1/shared')]).toEqual([
+    'built',
+    '200',
+  ]);
+  expect(world.origin.requests.at(-1).headers.authorization).toBe(`Bearer ${THEIR_KEY}`);
+  await as('other', ['rm', id]);
+});
+
+test("a suspension ends a tenant's job at once, and its removal leaves no VM", async () => {
+  await as('other', ['exec', '--detach', theirs, '--', 'sh', '-c', `while :; do ${curl('/v1/job')}; done`]);
+  const sent = () => world.origin.requests.filter(({ url: path }) => path === '/v1/job').length;
+  await eventually(() => expect(sent()).toBeGreaterThan(0));
+  expect(await as('other', ['policy', 'replay', 'agent'])).toContain('as before');
+  await world.cli(['tenant', 'suspend', 'other']);
+  const atSuspension = sent();
+  await eventually(async () => expect(await world.cli(['--tenant', 'other', 'ls'])).toContain('paused'));
+  expect(sent()).toBe(atSuspension);
+  const { machine } = JSON.parse(await world.cli(['ls', '--json']));
+  await world.cli(['tenant', 'rm', 'other']);
+  expect(world.machines()).toEqual([machine]);
+  expect(await world.cli(['audit', 'verify'])).toContain('intact');
 });

@@ -77,8 +77,7 @@ async function serve(): Promise<void> {
   try {
     requireShortHome(home);
     const daemon = await startDaemon(home, { log });
-    // @ts-expect-error The `Daemon` interface does not declare `reload` yet.
-    onHangUp = () => void daemon.reload?.();
+    onHangUp = () => void daemon.reload();
     if (isReloadDue) onHangUp();
     await report({ ready: true });
     const signal = await Promise.race([signalled, daemon.stopRequested]);

@@ -1,4 +1,4 @@
-import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { exportTenant } from '../../../broker/audit/export/tenant-export.ts';
 import { KINDS } from '../../../broker/audit/query/entry.ts';
@@ -6,19 +6,16 @@ import { type AuditFilter, CURSOR, EVERY_TENANT } from '../../../broker/audit/qu
 import type { AuditReader } from '../../../broker/audit/query/reader.ts';
 import type { AuditService } from '../../../broker/audit/service.ts';
 import { pemOf } from '../../../broker/audit/sign/signed-head.ts';
-import { inTenant } from '../../../core/actor.ts';
+import { type Actor, spansTenants } from '../../../core/actor.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { type Api, callerLeft, streamBytes } from '../http/api.ts';
 import { AUDITORS } from '../../auth/roles.ts';
-import { labelQuery, subject, tenantQuery } from './schemas.ts';
+import { labelQuery, subject } from './schemas.ts';
 
-const TENANT_HEADER = 'x-outkey-tenant';
 /** Each export has a process that reads the whole log. */
 const MAX_EXPORTS = 4;
 /** A caller that stops reading must not keep its place for ever. */
 const EXPORT_DEADLINE_MS = 3_600_000;
-
-type Caller = Pick<FastifyRequest, 'actor' | 'headers'>;
 
 const text = z.string().min(1).max(256);
 const time = z.iso.datetime({ offset: true }).transform(Date.parse);
@@ -59,18 +56,18 @@ export function auditRoutes(api: Api, audit: AuditReader, { chains }: AuditServi
   api.get(
     '/v1/audit',
     { config: { ...reading, summary: 'List audit entries, newest first' }, schema: { querystring: pageQuery } },
-    ({ actor, headers, query: { order, limit, before, ...filter } }) =>
-      ask('page', { filter: filterOf({ actor, headers }, filter), order, limit, before }),
+    ({ actor, query: { order, limit, before, ...filter } }) =>
+      ask('page', { filter: filterOf(actor, filter), order, limit, before }),
   );
   api.get(
     '/v1/audit/entries/:id',
     { config: { ...reading, summary: 'Show an audit entry' }, schema: { params: z.object({ id: text }) } },
-    (request) => ask('find', { tenant: visibleTo(request), id: request.params.id }),
+    ({ actor, params }) => ask('find', { tenant: visibleTo(actor), id: params.id }),
   );
   api.get(
     '/v1/audit/summary',
     { config: { ...reading, summary: 'Count audit entries' }, schema: { querystring: filterQuery } },
-    (request) => ask('summary', filterOf(request, request.query)),
+    ({ actor, query }) => ask('summary', filterOf(actor, query)),
   );
   api.get(
     '/v1/audit/export',
@@ -78,11 +75,10 @@ export function auditRoutes(api: Api, audit: AuditReader, { chains }: AuditServi
       config: { callers: AUDITORS, summary: "Export a tenant's audit entries, signed" },
       schema: { querystring: periodQuery },
     },
-    (request, reply) => {
-      const tenant = visibleTo(request) ?? request.actor.tenant;
+    ({ actor: { tenant }, query }, reply) => {
       admitExport(exporting, tenant, reply);
       return streamBytes(reply, async function* (signal) {
-        for await (const part of exportTenant(chains, tenant, request.query, signal)) yield Buffer.from(part);
+        for await (const part of exportTenant(chains, tenant, query, signal)) yield Buffer.from(part);
       });
     },
   );
@@ -122,17 +118,10 @@ function admitExport(exporting: Set<string>, tenant: string, reply: FastifyReply
   });
 }
 
-function filterOf(caller: Caller, { label, quiet, ...filter }: z.output<typeof filterQuery>): AuditFilter {
-  return { ...filter, labels: label, hidesQuiet: !quiet, tenant: visibleTo(caller) };
+function filterOf(actor: Actor, { label, quiet, ...filter }: z.output<typeof filterQuery>): AuditFilter {
+  return { ...filter, labels: label, hidesQuiet: !quiet, tenant: visibleTo(actor) };
 }
 
-/** The host's owner sees every tenant, unless it names one. */
-function visibleTo({ actor, headers }: Caller): AuditFilter['tenant'] {
-  const named = tenantQuery.safeParse({ tenant: headers[TENANT_HEADER] });
-  if (!named.success) {
-    const fix = 'Give up to 32 lower-case letters, digits and hyphens.';
-    throw new OutkeyError('invalid_input', `The header ${TENANT_HEADER} does not hold a tenant's name.`, fix);
-  }
-  const { tenant } = named.data;
-  return actor.kind === 'owner' && tenant === undefined ? EVERY_TENANT : inTenant(actor, tenant).tenant;
+function visibleTo(actor: Actor): AuditFilter['tenant'] {
+  return spansTenants(actor) ? EVERY_TENANT : actor.tenant;
 }
