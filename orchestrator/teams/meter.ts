@@ -111,9 +111,9 @@ export class Meter extends EventEmitter<{ charged: [charges: readonly Charge[]] 
     }
   }
 
-  #chargeFor({ sandbox, ...tally }: Tally): Charge {
+  #chargeFor({ day, tenant, sandbox, requests }: Tally): Charge {
     const record = this.#deps.registry.find(sandbox)?.record ?? this.#departed.get(sandbox);
-    return { ...NOTHING_USED, ...tally, account: record?.tenant === tally.tenant ? accountOf(record) : '{}' };
+    return { ...NOTHING_USED, day, tenant, requests, account: record?.tenant === tenant ? accountOf(record) : '{}' };
   }
 }
 

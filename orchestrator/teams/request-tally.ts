@@ -5,9 +5,9 @@ import { MIB } from '../../core/units.ts';
 /** A longer backlog is counted in several steps. */
 const STEP_BYTES = 16 * MIB;
 
-/** Every record starts with these fields in this order. Parsing each whole would cost as much as its request did. */
+/** This finds a request's day, and the three fields that say whose it is. Parsing whole records would cost far more. */
 const REQUEST =
-  /^\{"v":1,"seq":\d+,"prev":"[^"]*","time":"([\d-]{10})[^"]*","tenant":"([a-z\d-]+)","sandbox":"([^"]+)","vmm":[^,]+,"type":"(?:start|refusal)"/gm;
+  /^\{"v":1,"seq":\d+,"prev":"[^"]*","time":"([\d-]{10})[^"]*"((?:,"(?:tenant|sandbox|vmm)":(?:"[\w .-]*"|null)){3}),"type":"(?:start|refusal)"/gm;
 
 export interface Tally {
   readonly day: string;
@@ -25,14 +25,15 @@ export async function tallyRequests(file: string, from: number): Promise<{ talli
   for await (const chunk of createReadStream(file, { start: from, end: size - 1, encoding: 'latin1' })) {
     const text = torn + String(chunk);
     const whole = text.lastIndexOf('\n') + 1;
-    for (const [, day = '', tenant = '', sandbox = ''] of text.slice(0, whole).matchAll(REQUEST)) {
-      const key = `${day} ${tenant} ${sandbox}`;
-      const tally = tallies.get(key) ?? { day, tenant, sandbox, requests: 0 };
+    for (const [, day, subject] of text.slice(0, whole).matchAll(REQUEST)) {
+      const key = `"day":"${day}"${subject}`;
+      const tally = tallies.get(key) ?? { ...(JSON.parse(`{${key}}`) as Tally), requests: 0 };
       tallies.set(key, tally);
       tally.requests++;
     }
     end += whole;
     torn = text.slice(whole);
   }
-  return { tallies: [...tallies.values()], end };
+  // A damaged line must not stop the counting for good.
+  return { tallies: [...tallies.values()].filter(({ tenant, sandbox }) => tenant && sandbox), end };
 }

@@ -141,9 +141,10 @@ test("a token's role and tenant hold for a sandbox on another node, and its port
     ];
     return (await finish(spawn(a.host.enter[0], [a.host.enter[1], ...curl], { env: a.home.env }))).stdout;
   };
-  expect(await call(['--role', 'operator', '--policy', 'agent'])).toBe('200');
+  expect(await call(['--role', 'operator', '--policy', 'agent', '--shared'])).toBe('200');
+  expect(await call(['--role', 'operator', '--policy', 'agent'])).toBe('404');
   expect(await call(['--role', 'auditor'])).toBe('403');
-  expect(await call(['--role', 'operator', '--policy', 'other'])).toBe('404');
+  expect(await call(['--role', 'operator', '--policy', 'other', '--shared'])).toBe('404');
   expect(await call(['--role', 'admin', '--tenant', 'other'])).toBe('404');
   const stranger = await finish(
     spawn('curl', ['-sk', `https://${b.host.address}:7443/v1/sandboxes`], { env: a.home.env }),

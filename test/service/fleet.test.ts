@@ -77,12 +77,15 @@ test("a call that is passed on keeps its caller's name, role and tenant", async 
   const path = `/v1/sandboxes/${id}/pause`;
   for (const claims of [
     { role: 'admin', tenant: 'other' },
-    { role: 'operator', policies: ['other'] },
+    { role: 'operator', policies: ['other'], shared: true },
+    { role: 'operator', policies: ['agent'] },
   ])
     await expect((await b.client(claims)).call('POST', path, { json: {} })).rejects.toMatchObject({
       code: 'not_found',
     });
-  await (await b.client({ name: 'ci', role: 'operator', policies: ['agent'] })).call('POST', path, { json: {} });
+  await (
+    await b.client({ name: 'ci', role: 'operator', policies: ['agent'], shared: true })
+  ).call('POST', path, { json: {} });
   const { entries } = await a.api.call('GET', `/v1/audit?sandbox=${id}&kinds=lifecycle`);
   expect(entries.find(({ action }) => action === 'sandbox.pause').actor).toMatch(/^token:.*ci/);
 });

@@ -97,7 +97,9 @@ async function drive(outkey) {
 
 async function operate({ host, nodes, audit }) {
   expect([await host.compareConfig(), await host.reload()]).toEqual(Array(2).fill({ reloadable: [], needRestart: [] }));
-  expect([(await host.consoleLink()).url, await host.saveAll()]).toEqual([expect.stringContaining('#sign-in='), []]);
+  expect(await host.saveAll()).toEqual([]);
+  // A daemon that runs from its source has no console.
+  await expect(host.consoleLink()).rejects.toThrow('has not been built');
   for (const call of [
     () => nodes.list(),
     () => drain(nodes.drain('a')),

@@ -35,7 +35,7 @@ export interface SteadyCaller {
 
 export async function startSteadyCaller(world: World, id: string): Promise<SteadyCaller> {
   await world.sh(id, 'rm -f stop over; (python3 -c "$PROGRAM" >calls.json; touch over) >/dev/null 2>&1 &', {
-    env: { ...env, PROGRAM },
+    env: { PROGRAM },
   });
   const seen = (): number => world.origin.requests.filter(({ url }) => url === '/v1/steady').length;
   return {

@@ -35,7 +35,7 @@ beforeAll(async () => {
   [url, ca, dispatcher] = [`https://127.0.0.1:${port}`, issued.ca, new Agent({ connect: { ca: issued.ca } })];
   const files = (home) => Object.entries(issued.tls).forEach(([name, pem]) => home.write(`${name}.pem`, pem));
   await world.open({ api: { listen: `127.0.0.1:${port}`, cert: 'cert.pem', key: 'key.pem' } }, files);
-  tokens.operator = await world.cli(['token', 'create', 'ci', '--role', 'operator', '--policy', 'agent']);
+  tokens.operator = await world.cli(['token', 'create', 'ci', '--role', 'operator', '--policy', 'agent', '--shared']);
   tokens.admin = (await issue({ role: 'admin' })).token;
   tokens.stranger = (await issue({ role: 'admin', tenant: 'other' })).token;
   id = await world.create();
@@ -85,7 +85,7 @@ test('a command runs once, although its daemon died before it had kept the reply
 });
 
 test("revoking a token ends its streams, and the daemon's certificate is checked", async () => {
-  const brief = await issue({ role: 'operator', policies: ['agent'] });
+  const brief = await issue({ role: 'operator', policies: ['agent'], shared: true });
   const sandbox = await new Outkey({ url, ca, token: brief.token }).get(id);
   const output = (await sandbox.start('echo up; sleep 600')).output();
   await output.next();

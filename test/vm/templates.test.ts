@@ -270,7 +270,7 @@ describe('a template of the base image', { timeout: 600_000 }, () => {
       ...['--start', `curl -s ${API}/v1/held; echo $? >cut; sleep 9999`, '--ready', 'test -e go'],
     );
     const [{ id: builder }] = await world.list();
-    const operator = await withToken({ role: 'operator', policies: ['agent'] });
+    const operator = await withToken({ role: 'operator', policies: ['agent'], shared: true });
     await expect(operator.call('GET', `/v1/sandboxes/${builder}`)).rejects.toMatchObject({ code: 'not_found' });
     expect((await build('tools')).stderr).toContain('is being built');
     await world.cli(['grant', builder, `GET ${API}/granted`, '--for', '1h', '--reason', 'test']);

@@ -98,7 +98,7 @@ test('cp leaves out and names each file that holds a stored value', async () => 
 
 test('a token cannot send a key in, and learns nothing by trying passwords', async () => {
   await Promise.all([setSecret('key', KEY), setSecret('password', PASSWORD)]);
-  const token = await world.cli(['token', 'create', 'ci', '--role', 'operator', '--policy', 'agent']);
+  const token = await world.cli(['token', 'create', 'ci', '--role', 'operator', '--policy', 'agent', '--shared']);
   const operator = new Transport({ url, token, ca: undefined });
   await expect(put(operator, 'content', 'key', Readable.from([KEY.slice(0, 9), KEY.slice(9)]))).rejects.toThrow(
     'stored secret',
