@@ -54,7 +54,14 @@ export function requireHostOwner({ kind }: Actor, what: string): void {
   throw new OutkeyError('permission_denied', `Only the host's owner may ${what}.`, `${fix} ${upgrade}`);
 }
 
+/** A token's caller is named `token:HOLDER:ID`, after the prefix of a front end that has one. */
+const TOKEN_ACTOR = /^(?:\w+:)?(token:[^:]+):([^:]+)$/;
+
 /** Gives who stands behind an actor's name. A token's holder outlasts the token, so the token's id is left out. */
 export function holderOf(actorName: string): string {
-  return /token:[^:]+/.exec(actorName)?.[0] ?? actorName;
+  return TOKEN_ACTOR.exec(actorName)?.[1] ?? actorName;
+}
+
+export function tokenIdOf(actorName: string): string | undefined {
+  return TOKEN_ACTOR.exec(actorName)?.[2];
 }

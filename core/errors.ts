@@ -24,6 +24,9 @@ const STATUS_BY_CODE = {
   audit_unavailable: 503,
 } as const;
 
+/** `outkey down` alone would leave guests offline until some command starts the next daemon. */
+export const HOW_TO_RESTART = 'Run `systemctl restart outkey`, or without systemd `outkey down && outkey ls`.';
+
 export type ErrorCode = keyof typeof STATUS_BY_CODE;
 
 /** A failure that a person can act on: `message` names the cause and `fix` the likely remedy. */

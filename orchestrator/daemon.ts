@@ -318,7 +318,7 @@ function tendStore({ home, config, database, log }: Base, { deps, meter }: Engin
   void repeat({ everyMs: SUSPENSIONS_MS, signal, report }, () => tenancy.refresh());
   void repeat({ everyMs: METER_MS, signal, report }, () => meter.flush());
   void repeat({ everyMs: EXPIRE_MS, signal, report }, () =>
-    Promise.all([store.released.expire(), store.expired.prune(), store.usage.prune(), meter.measureStored()]),
+    Promise.all([store.released.expire(), store.expired.prune(), store.usage.prune(), meter.measureSnapshots()]),
   );
   return () => stopping.abort();
 }

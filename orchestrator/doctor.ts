@@ -5,7 +5,7 @@ import { get } from 'node:http';
 import { dirname } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { loadConfig } from '../core/config.ts';
-import { messageOf, OutkeyError } from '../core/errors.ts';
+import { HOW_TO_RESTART, messageOf, OutkeyError } from '../core/errors.ts';
 import { createHome, hasData, type Home } from '../core/home.ts';
 import type { ConfigChanges } from '../core/live-config.ts';
 import { requireImage } from '../guest-image/image.ts';
@@ -95,12 +95,11 @@ async function checkInForce({ apiSocket: socketPath }: Home): ReturnType<Check['
   const [reply] = await once(request, 'response').catch(() => []);
   if (!reply) return 'no daemon answers, and the next one reads config.yaml';
   const { reloadable, needRestart } = (await json(reply)) as Partial<ConfigChanges>;
-  const restart = 'Restart it with `outkey down`.';
-  if (!reloadable || !needRestart) return { detail: 'the daemon is of an earlier release', fix: restart };
+  if (!reloadable || !needRestart) return { detail: 'the daemon is of an earlier release', fix: HOW_TO_RESTART };
   const keys = [...reloadable, ...needRestart];
   if (keys.length === 0) return 'the daemon has config.yaml as it is now';
   const detail = `config.yaml differs from what the daemon has, in ${keys.join(', ')}`;
-  return { detail, fix: needRestart.length > 0 ? restart : 'Run `outkey reload`.' };
+  return { detail, fix: needRestart.length > 0 ? HOW_TO_RESTART : 'Run `outkey reload`.' };
 }
 
 async function checkNetwork(): Promise<string> {

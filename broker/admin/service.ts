@@ -155,6 +155,7 @@ export class AdminService {
   async setGuardrails(actor: Actor, source: PolicySource | undefined, namedTenant?: string): Promise<void> {
     requireRole(actor, 'change the guardrails');
     const tenant = tenantFor(actor, namedTenant);
+    if (namedTenant !== undefined) await this.#deps.tenants.ensure(tenant);
     const isForHost = spansTenants(actor) && namedTenant === undefined;
     await this.#audited(
       { tenant, name: actor.name },

@@ -1,4 +1,5 @@
 // The broker alone, as an HTTPS_PROXY: the same pool and workers, with one listener in place of a sandbox.
+import { DEFAULT_TENANT } from '../../core/home.ts';
 import { hash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { rename, writeFile } from 'node:fs/promises';
@@ -40,7 +41,8 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
   const passesTls = policy.passthroughRules.length > 0 || options.policy === undefined;
   const { id: root, certificate } = await authority.certificateAuthorities.currentRoot(tenant);
   // Each root has its own file, since clients of an earlier broker go on reading theirs.
-  const caFile = (passesTls ? home.caBundle : home.caFile).replace(/\.pem$/, root ? `-${root}.pem` : '.pem');
+  const suffix = `${root ? `-${root}` : ''}${tenant === DEFAULT_TENANT ? '' : `.${tenant}`}.pem`;
+  const caFile = (passesTls ? home.caBundle : home.caFile).replace(/\.pem$/, suffix);
   const roots = [certificate, ...(passesTls ? [...config.upstream.ca, ...rootCertificates] : [])];
   await publish(caFile, roots.join('\n'));
 

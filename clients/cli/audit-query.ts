@@ -11,7 +11,7 @@ import { nearest } from '../../core/nearest.ts';
 import { type AuditQuery, PAGE_ENTRIES, parametersOf } from '../sdk/audit.ts';
 import { route, type Transport } from '../sdk/transport.ts';
 import { callAdmin } from './admin.ts';
-import { withLocalStore } from './local-store.ts';
+import { withAuditChains } from './local-store.ts';
 import { progress } from './output.ts';
 import { namedTenant } from '../sdk/actor.ts';
 import { remoteDaemon, requireLocal } from './remote.ts';
@@ -147,7 +147,7 @@ export async function withAuditLog<Result>(work: (log: AuditLog) => Result | Pro
 /** In a fleet, downloads the other nodes' audit chains. */
 export async function gatherAuditLog(): Promise<void> {
   const { fleet } = (await import('../../core/config.ts')).loadConfig(locateHome());
-  if (fleet) await withLocalStore(({ auditService }) => auditService.chains.gather());
+  if (fleet) await withAuditChains((chains) => chains.gather());
 }
 
 /** Queries need write access to the data directory, because they update the index. */

@@ -1,4 +1,5 @@
 // For commands that open the data directory's store themselves, and so need neither root nor the daemon.
+import type { Chains } from '../../broker/audit/sign/chains.ts';
 import type { ActionResult, AdminAction } from '../../broker/audit/write/intent.ts';
 import type { Authority } from '../../broker/authority.ts';
 import type { Actor } from '../../core/actor.ts';
@@ -7,13 +8,21 @@ import { reportFailure } from './output.ts';
 import { requireLocal } from './remote.ts';
 import { ownTenant } from './tenant.ts';
 
-export async function withLocalStore<Result>(work: (authority: Authority) => Promise<Result>): Promise<Result> {
+export async function withLocalStore<Result>(
+  work: (authority: Authority) => Promise<Result>,
+  { evenIfRemoved = false } = {},
+): Promise<Result> {
   requireLocal();
   const { withAuthority } = await import('../../broker/with-authority.ts');
   return withAuthority(async ({ authority }) => {
-    await authority.tenants.require(ownTenant());
+    await authority.tenants.require(ownTenant(), { evenIfRemoved });
     return work(authority);
   });
+}
+
+/** A removed tenant's records can still be read, exported and verified. */
+export function withAuditChains<Result>(work: (chains: Chains) => Promise<Result>): Promise<Result> {
+  return withLocalStore(({ auditService }) => work(auditService.chains), { evenIfRemoved: true });
 }
 
 /** Whoever can open the store owns the host. `work` writes its own audit records. */

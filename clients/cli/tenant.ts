@@ -15,11 +15,19 @@ const HOST_WIDE = new Set([
 export function addTenantFlag(program: Command): void {
   program.option('--tenant <name>', "as the host's owner, work in this tenant");
   program.hook('preSubcommand', (_, command) => {
-    const { tenant } = program.opts<{ tenant?: string }>();
+    const { tenant = namedTenant() } = program.opts<{ tenant?: string }>();
     if (tenant === undefined) return;
     if (HOST_WIDE.has(command.name()))
-      throw invalidInput(`\`outkey ${command.name()}\` concerns the whole host.`, 'Leave out --tenant.');
+      throw invalidInput(
+        `\`outkey ${command.name()}\` concerns the whole host.`,
+        'Leave out --tenant and OUTKEY_TENANT.',
+      );
     process.env.OUTKEY_TENANT = checkTenantName(tenant);
+  });
+  // Some commands have a --tenant of their own.
+  program.hook('preAction', (_, command) => {
+    const names = new Set([namedTenant(), command.opts<{ tenant?: string }>().tenant].filter(Boolean));
+    if (names.size > 1) throw invalidInput(`Two tenants are named: ${[...names].join(' and ')}.`, 'Name one.');
   });
 }
 

@@ -7,7 +7,7 @@ import { DatabaseDown, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { newId } from '../../core/ids.ts';
 import type { AccessStore } from '../store/access.ts';
-import type { TokenRecord } from '../store/schema.ts';
+import type { TokenRecord, TokenTrace } from '../store/schema.ts';
 
 const AUDIENCE = 'outkey-api-v1';
 const MAX_TOKENS = 10_000;
@@ -73,10 +73,16 @@ export class ApiTokens {
     return (await this.#store.tokens(tenant)).map(infoOf);
   }
 
-  /** Gives a token that still stands, if the caller may know of it. */
-  async find(actor: Actor, id: string): Promise<TokenInfo | undefined> {
-    const found = await this.#store.token(id);
-    return found && (spansTenants(actor) || found.tenant === actor.tenant) ? infoOf(found) : undefined;
+  /** Finds a token that the caller may know of, whether or not it still stands. */
+  async trace(actor: Actor, id: string): Promise<TokenTrace> {
+    const [found] = await this.#store.traces('id', [id]);
+    if (found && (spansTenants(actor) || found.tenant === actor.tenant)) return found;
+    throw noSuchToken(id);
+  }
+
+  /** Lists the tokens that these have issued, whether or not they still stand. */
+  issuedBy(issuers: readonly TokenTrace[]): Promise<TokenTrace[]> {
+    return this.#store.traces('createdBy', issuers.map(actorNameOf));
   }
 
   revoke(actor: Actor, id: string): Promise<void> {
@@ -98,11 +104,11 @@ export class ApiTokens {
         error instanceof errors.JWTExpired ? 'The token has expired.' : 'This daemon did not issue that token.',
       );
     });
-    return this.holderOf(String(payload.jti));
+    return this.actorOf(String(payload.jti));
   }
 
-  /** Gives the holder of a token whose id the caller has already proved. */
-  async holderOf(id: string): Promise<Actor> {
+  /** Gives the caller behind a token whose id it has already proved. */
+  async actorOf(id: string): Promise<Actor> {
     const record = await this.#store.token(id);
     if (!record) throw unauthenticated('The token was revoked, or has expired.');
     if (record.isSuspended) {
@@ -121,7 +127,7 @@ export class ApiTokens {
   /** While the database is down nothing can be revoked, so only the token's expiry counts. */
   async isStillValid({ id, expiresAt }: { id: string; expiresAt: string }): Promise<boolean> {
     try {
-      await this.holderOf(id);
+      await this.actorOf(id);
       return true;
     } catch (error) {
       return error instanceof DatabaseDown && Date.parse(expiresAt) > Date.now();
@@ -129,8 +135,8 @@ export class ApiTokens {
   }
 
   async #change(actor: Actor, action: string, id: string, work: () => Promise<void>): Promise<void> {
-    const found = await this.find(actor, id);
-    if (!found) throw noSuchToken(id);
+    const found = await this.trace(actor, id);
+    if (!(await this.#store.token(id))) throw noSuchToken(id);
     await this.#perform({ ...actor, tenant: found.tenant }, { action, target: id }, work);
   }
 
@@ -148,7 +154,7 @@ export function actorNameOf({ name, id }: Pick<TokenRecord, 'name' | 'id'>): str
   return `token:${name}:${id}`;
 }
 
-export function noSuchToken(id: string): OutkeyError {
+function noSuchToken(id: string): OutkeyError {
   return new OutkeyError('not_found', `There is no token ${id}.`, 'See `outkey token list`.');
 }
 

@@ -1,6 +1,7 @@
 // A restored store has forgotten later revocations. So access that could leak is suspended, and the rest is reported.
 import { sql } from 'kysely';
 import type { Database } from '../../core/database.ts';
+import { DAY_MS } from '../../core/units.ts';
 
 /** Gives the lines that the user must read. */
 export async function suspendAccess(db: Database): Promise<string[]> {
@@ -12,11 +13,18 @@ export async function suspendAccess(db: Database): Promise<string[]> {
   await sql`delete from approvals`.execute(db);
   // A port may have been closed since, or given a new token.
   await sql`delete from ports`.execute(db);
+  // A lifetime may have been extended since, and the first daemon would otherwise remove what was just restored.
+  const grace = new Date(Date.now() + DAY_MS).toISOString();
+  const expiring =
+    await sql`update sandboxes set expires_at = ${grace} where expires_at < ${grace} returning id`.execute(db);
   return [
     tokens.rows.length > 0 &&
       `${tokens.rows.length} API token(s) are suspended, since they may have been revoked later. Look through \`outkey token list\`, and run \`outkey token confirm ID\` for each that should work.`,
     workloads.rows.length > 0 && 'No token from `outkey broker token` works any more. Issue new ones.',
     'Secrets, policies, guardrails, grants and revocations went back. Repeat any later change, rotation or revocation.',
+    'Tenants and their usage went back. Repeat any later suspension, removal or change of quotas.',
+    expiring.rows.length > 0 &&
+      `${expiring.rows.length} sandbox(es) had expired or soon would, and now last until ${grace}. To keep one, run \`outkey extend\`.`,
     'Rates and budgets went back, so what was spent later can be spent again.',
     'Forwarded ports were closed, waiting approvals were dropped, and an OAuth refresh token that was rotated later must be set again.',
   ].filter((line) => line !== false);

@@ -13,12 +13,13 @@ import {
   newSandboxIds,
   setVariables,
 } from './new-sandboxes.ts';
+import { isVisible } from './registry.ts';
 import { lineageOf, type Sandbox } from './sandbox.ts';
 import { type CreateOptions, settingsOf, withOptions } from './settings.ts';
 
 export type BranchDeps = BringUpDeps & CheckpointDeps & Needs<'policies'>;
 
-export interface BranchOptions extends Pick<CreateOptions, 'narrow'> {
+export interface BranchOptions extends Pick<CreateOptions, 'narrow' | 'hasOwnEnd'> {
   count: number;
   /** There is one name for each branch, or none at all. */
   names?: readonly (string | undefined)[] | undefined;
@@ -26,7 +27,7 @@ export interface BranchOptions extends Pick<CreateOptions, 'narrow'> {
   paused?: boolean | undefined;
 }
 
-interface Descent extends Pick<BranchOptions, 'count' | 'names' | 'paused'>, Pick<CreateOptions, 'env'> {
+interface Descent extends Pick<BranchOptions, 'count' | 'names' | 'paused' | 'hasOwnEnd'>, Pick<CreateOptions, 'env'> {
   parent: Sandbox;
   change(inherited: Settings): Settings & Partial<SandboxRecord>;
   /** This runs under the parent's lock. */
@@ -38,14 +39,12 @@ export async function branch(
   deps: BranchDeps,
   actor: Actor,
   parent: Sandbox,
-  { count, names, narrow, paused }: BranchOptions,
+  { narrow, ...options }: BranchOptions,
 ): Promise<Sandbox[]> {
   await deps.policies.checkNarrowing(actor.tenant, narrow);
   return descend(deps, actor, {
+    ...options,
     parent,
-    count,
-    names,
-    paused,
     change: (inherited) => withOptions(inherited, { narrow }),
     pickSnapshot: () => snapshotNow(deps, parent),
   });
@@ -67,7 +66,8 @@ export async function createFromCheckpoint(
     throw new OutkeyError('invalid_input', message, 'Leave the template out.');
   }
   const found = await store.findCheckpoint(actor.tenant, id);
-  if (!found)
+  const source = found && registry.find(found.sandbox);
+  if (!found || (source && !isVisible(actor, source.record)))
     throw new OutkeyError(
       'not_found',
       `There is no checkpoint ${id}.`,
@@ -126,7 +126,7 @@ async function startChildren(deps: BranchDeps, actor: Actor, descent: Descent): 
 /** Once the children's records hold the snapshot, the parent is free to move on or to be removed. */
 function insertChildren(
   { snapshots }: Needs<'snapshots'>,
-  { parent, names, change, pickSnapshot }: Descent,
+  { parent, names, hasOwnEnd, change, pickSnapshot }: Descent,
   insert: Insert,
 ): Promise<{ children: Sandbox[]; snapshot: string }> {
   return parent.withLock(async () => {
@@ -134,7 +134,7 @@ function insertChildren(
     const snapshot = await pickSnapshot();
     const { uploaded } = await snapshots.storage.persist({ tenant: parent.record.tenant, id: snapshot });
     const ancestors = JSON.stringify(lineageOf(parent.record));
-    const children = await insert({ ...settings, names, parent: parent.id, ancestors, snapshot, uploaded });
+    const children = await insert({ ...settings, names, hasOwnEnd, parent: parent.id, ancestors, snapshot, uploaded });
     return { snapshot, children };
   });
 }

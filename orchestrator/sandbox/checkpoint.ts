@@ -54,7 +54,7 @@ export async function checkpoint(
     const message = `Sandbox ${sandbox.id} has ${MAX_CHECKPOINTS} checkpoints.`;
     throw new OutkeyError('conflict', message, 'Remove some with `outkey checkpoints --rm`.');
   }
-  if (kind === 'manual') await deps.tenancy.requireStorage(sandbox.record.tenant);
+  await deps.tenancy.requireStorage(sandbox.record.tenant);
   const record = newCheckpoint(sandbox, await snapshotNow(deps, sandbox), kind, name);
   await deps.store.addCheckpoint(record);
   await pruneCheckpoints(deps, sandbox);

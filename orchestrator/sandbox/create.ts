@@ -105,8 +105,9 @@ export async function createFromTemplate(
       subject: options.subject ?? null,
       repository: null,
     };
+    const { name, hasOwnEnd } = options;
     const ephemeral = Number(options.ephemeral ?? 0);
-    const inserted = await insert({ ...withOptions(unchosen, options), ephemeral, names: [options.name] });
+    const inserted = await insert({ ...withOptions(unchosen, options), ephemeral, hasOwnEnd, names: [name] });
     await vms.start(inserted, () => source.launch(template));
     for (const sandbox of inserted) await setVariables(sandbox, options.env);
   });

@@ -59,6 +59,9 @@ export class GuestSessions {
   /** The caller must end the session. Only waking takes the sandbox's lock. */
   async begin(sandbox: Sandbox): Promise<GuestSession> {
     const { id } = sandbox;
+    const { tenancy } = this.#deps;
+    // A suspended tenant's guest runs until its pause, which can take time or fail.
+    if (tenancy.isSuspended(sandbox.record.tenant)) await tenancy.requireActive(sandbox.record.tenant);
     if (sandbox.machine?.isHeld('disk')) {
       const message = `Sandbox ${id} is frozen, since the host's disk is nearly full.`;
       throw new OutkeyError('at_capacity', message, 'Free some space, and it goes on by itself.');

@@ -1,6 +1,6 @@
 // How the host's and a tenant's lifetimes bear on a sandbox.
 import { formatDuration } from '../../core/duration.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput } from '../../core/errors.ts';
 import type { Lifetimes } from '../../core/tenant.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
 
@@ -17,13 +17,14 @@ export function combineLifetimes(host: Lifetimes, tenant: Lifetimes): Lifetimes 
 }
 
 /** Fills in what a new sandbox lacks, and shortens what it has inherited from before a limit. */
-export function withinLifetimes({ expiresAt, idleSeconds }: Timing, lifetimes: Lifetimes): Timing {
+export function withinLifetimes(given: Timing, lifetimes: Lifetimes, { hasOwnEnd = false }): Timing {
   const fromNow = (seconds: number | undefined): number | undefined => seconds && Date.now() + 1000 * seconds;
-  const wanted = expiresAt === null ? fromNow(lifetimes.defaultSeconds) : Date.parse(expiresAt);
-  const end = least(wanted, fromNow(lifetimes.maxSeconds));
+  const usualEnd = given.expiresAt === null ? fromNow(lifetimes.defaultSeconds) : Date.parse(given.expiresAt);
+  const end = least(hasOwnEnd ? undefined : usualEnd, fromNow(lifetimes.maxSeconds));
+  const idleSeconds = given.idleSeconds ?? (hasOwnEnd ? undefined : lifetimes.defaultIdleSeconds);
   return {
     expiresAt: end === undefined ? null : new Date(end).toISOString(),
-    idleSeconds: least(idleSeconds ?? lifetimes.defaultIdleSeconds, lifetimes.maxIdleSeconds) ?? null,
+    idleSeconds: least(idleSeconds, lifetimes.maxIdleSeconds) ?? null,
   };
 }
 
@@ -31,8 +32,11 @@ export function withinLifetimes({ expiresAt, idleSeconds }: Timing, lifetimes: L
 export function requireLifetime(seconds: number, { maxSeconds = Infinity }: Lifetimes, ageSeconds = 0): void {
   if (ageSeconds + seconds <= maxSeconds) return;
   const left = Math.floor(maxSeconds - ageSeconds);
-  const fix = left > 0 ? `Ask for at most ${formatDuration(left)}.` : 'Continue in a new sandbox, from a checkpoint.';
-  throw new OutkeyError('over_quota', `The longest lifetime here is ${formatDuration(maxSeconds)} from creation.`, fix);
+  const fix =
+    left > 0
+      ? `Ask for at most ${formatDuration(left)}.`
+      : 'Continue with `outkey create --from CHECKPOINT --lifetime TIME`.';
+  throw invalidInput(`The longest lifetime here is ${formatDuration(maxSeconds)} from creation.`, fix);
 }
 
 export function hasExpired({ expiresAt }: Pick<SandboxRecord, 'expiresAt'>): boolean {

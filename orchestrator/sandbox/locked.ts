@@ -1,12 +1,11 @@
 import type { AuditAction } from '../../broker/audit/record.ts';
 import type { CheckpointRecord, SandboxRecord } from '../store/schema.ts';
-import { sandboxExpired } from '../store/states.ts';
 import type { Author } from './audit.ts';
 import { checkpoint, removeCheckpoint, rollBack } from './checkpoint.ts';
 import { requireLifetime } from './lifetimes.ts';
 import { pause } from './pause.ts';
 import type { RecoveryDeps } from './recovery.ts';
-import { remove } from './remove.ts';
+import { expire, remove } from './remove.ts';
 import { resume, type ResumeOptions } from './resume.ts';
 import type { Sandbox } from './sandbox.ts';
 
@@ -77,21 +76,17 @@ export class LockedSandbox {
 
   /** Sets the lifetime to end this long from now. */
   async extend(seconds: number): Promise<void> {
-    const { tenant, createdAt } = this.record;
-    requireLifetime(seconds, await this.#deps.tenancy.lifetimes(tenant), (Date.now() - Date.parse(createdAt)) / 1000);
+    const { tenant, createdAt, expiresAt } = this.record;
     const until = new Date(Date.now() + 1000 * seconds).toISOString();
+    // A sandbox from before a limit may be older than that, and must still be able to get an end, or an earlier one.
+    const ageSeconds = expiresAt === null ? 0 : (Date.now() - Date.parse(createdAt)) / 1000;
+    if (until > (expiresAt ?? '')) requireLifetime(seconds, await this.#deps.tenancy.lifetimes(tenant), ageSeconds);
     await this.#sandbox.amend({ expiresAt: until });
     await this.#record('sandbox.extend', { until });
   }
 
-  /** Removes a sandbox whose lifetime has ended, and leaves word of that for its callers. */
-  async expire(): Promise<void> {
-    const { id, state, expiresAt } = this.record;
-    if (expiresAt === null) return;
-    if (state !== 'deleting') await this.#record('sandbox.expire', { cause: 'lifetime', at: expiresAt });
-    // A full disk must not keep the sandbox, whose removal makes room.
-    await this.#deps.store.expired.add(this.record, expiresAt).catch(() => {});
-    await remove(this.#deps, this.#sandbox, this.#author, sandboxExpired(id, expiresAt));
+  expire(): Promise<void> {
+    return expire(this.#deps, this.#sandbox);
   }
 
   #record(action: string, details?: AuditAction['details']): Promise<void> {

@@ -8,11 +8,13 @@ import type { Needs } from './deps.ts';
 import { withinLifetimes } from './lifetimes.ts';
 import { remove, type RemoveDeps } from './remove.ts';
 import { lineageOf, type Sandbox } from './sandbox.ts';
-import { newRecord } from './settings.ts';
+import { type CreateOptions, newRecord } from './settings.ts';
 import { addEnvironment } from '../runtime/guest/environment.ts';
 
 /** `names` has one for each sandbox, in order. */
-type Fields = Settings & Partial<SandboxRecord> & { names?: readonly (string | undefined)[] | undefined };
+type Fields = Settings &
+  Partial<SandboxRecord> &
+  Pick<CreateOptions, 'hasOwnEnd'> & { names?: readonly (string | undefined)[] | undefined };
 
 /** Stores the new sandboxes' records, which differ only in their ids and names. */
 export type Insert = (fields: Fields) => Promise<Sandbox[]>;
@@ -28,10 +30,11 @@ export async function insertSandboxes(
   { registry, tenancy, vms }: Needs<'registry' | 'tenancy' | 'vms'>,
   actor: Actor,
   ids: readonly string[],
-  { names = [], ...given }: Fields,
+  { names = [], hasOwnEnd, ...given }: Fields,
 ): Promise<Sandbox[]> {
-  const fields = { ...given, ...withinLifetimes(given, await tenancy.lifetimes(actor.tenant)) };
-  const growth = { added: ids.length, started: fields.state === 'paused' ? 0 : ids.length, template: fields.template };
+  const fields = { ...given, ...withinLifetimes(given, await tenancy.lifetimes(actor.tenant), { hasOwnEnd }) };
+  const eachMiB = fields.state === 'paused' ? 0 : await tenancy.memoryOf(fields.template);
+  const growth = { added: ids.length, memoryMiB: ids.length * eachMiB };
   return tenancy.admit(actor.tenant, growth, () =>
     registry.insert(
       ids.map((id, index) => newRecord(vms.ownership.nodeId, actor, id, { ...fields, name: names[index] ?? null })),
@@ -47,6 +50,7 @@ export async function bringUp(
   make: (insert: Insert) => Promise<void>,
 ): Promise<Sandbox[]> {
   const { capacity } = deps.vms;
+  await deps.tenancy.requireRoom(actor.tenant, { added: count, memoryMiB: count * resources.memoryMiB });
   const ids = newSandboxIds(count);
   capacity.reserve(ids, resources);
   let inserted: Sandbox[] = [];

@@ -7,7 +7,8 @@ import { adopt } from './adopt.ts';
 import { inBackground, untilStored } from './background.ts';
 import { markCrashed, recoverCrashed } from './crash.ts';
 import type { Needs } from './deps.ts';
-import { remove, type RemoveDeps } from './remove.ts';
+import { hasExpired } from './lifetimes.ts';
+import { expire, remove, type RemoveDeps } from './remove.ts';
 import { type ResumeDeps, wake } from './resume.ts';
 import type { Sandbox } from './sandbox.ts';
 
@@ -54,9 +55,9 @@ export async function recover(deps: RecoveryDeps & Needs<'network'>, records: re
 
 /** Undoes an intent that was never acknowledged, except that a removal is finished. The caller holds the lock. */
 export async function reconcile(deps: RecoveryDeps, sandbox: Sandbox): Promise<void> {
-  const { state, ephemeral, expiresAt } = sandbox.record;
-  const isExpired = expiresAt !== null && Date.parse(expiresAt) <= Date.now();
-  if (state === 'creating' || state === 'deleting' || ephemeral || isExpired) return remove(deps, sandbox);
+  const { state, ephemeral } = sandbox.record;
+  if (hasExpired(sandbox.record)) return expire(deps, sandbox);
+  if (state === 'creating' || state === 'deleting' || ephemeral) return remove(deps, sandbox);
   if (state === 'resuming') await sandbox.undo('undo resume');
   if (state === 'pausing') await sandbox.undo('undo pause');
   if (sandbox.record.state !== 'running') return;

@@ -1,4 +1,5 @@
 import { OutkeyError } from '../../core/errors.ts';
+import { sandboxExpired } from '../store/states.ts';
 import { type Author, SYSTEM } from './audit.ts';
 import type { Needs } from './deps.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -31,4 +32,15 @@ export async function remove(
   if (record.snapshot) await snapshots.collect();
   await namedTemplates.collect(record.template);
   await registry.restoreBallast();
+}
+
+/** Removes a sandbox whose lifetime has ended, and leaves word of that for its callers. The caller holds its lock. */
+export async function expire(deps: RemoveDeps & Needs<'store'>, sandbox: Sandbox): Promise<void> {
+  const { id, state, expiresAt } = sandbox.record;
+  if (expiresAt === null) return;
+  if (state !== 'deleting')
+    await deps.audit.record(sandbox, SYSTEM, 'sandbox.expire', { cause: 'lifetime', at: expiresAt });
+  // A full disk must not keep the sandbox, whose removal makes room.
+  await deps.store.expired.add(sandbox.record, expiresAt).catch(() => {});
+  await remove(deps, sandbox, SYSTEM, sandboxExpired(id, expiresAt));
 }

@@ -8,6 +8,7 @@ import { type CrashDeps, markCrashed } from './crash.ts';
 import type { Needs } from './deps.ts';
 import { type LostTemplateDeps, replaceLostTemplate } from './lost-template.ts';
 import type { Sandbox } from './sandbox.ts';
+import type { Growth } from './tenancy.ts';
 
 export type ResumeDeps = CrashDeps & LostTemplateDeps & Needs<'tenancy'>;
 
@@ -16,18 +17,27 @@ export interface ResumeOptions {
   fromDisk?: boolean | undefined;
 }
 
-/** The sandbox runs under today's policy and secrets. */
-export async function resume(deps: ResumeDeps, sandbox: Sandbox, { fromDisk }: ResumeOptions = {}): Promise<void> {
-  const { snapshots, templates, vms } = deps;
+/** The sandbox runs under today's policy and secrets. With `wasRunning`, it only gets back what its tenant had. */
+export async function resume(
+  deps: ResumeDeps,
+  sandbox: Sandbox,
+  { fromDisk, wasRunning }: ResumeOptions & { wasRunning?: boolean } = {},
+): Promise<void> {
+  const { snapshots, templates, tenancy, vms } = deps;
   if (fromDisk) await clearWayToDisk(deps, sandbox);
   await repair(deps, sandbox);
-  const { snapshot, template } = sandbox.record;
+  const { tenant, snapshot, template } = sandbox.record;
   if (sandbox.machine || snapshot === null) return;
-  vms.capacity.reserve([sandbox.id], (await templates.get(template)).resources);
+  const { resources } = await templates.get(template);
+  const growth = wasRunning ? undefined : { added: 0, memoryMiB: resources.memoryMiB };
+  if (growth) await tenancy.requireRoom(tenant, growth);
+  // The memory that is given up stays, as one more checkpoint.
+  if (fromDisk) await tenancy.requireStorage(tenant);
+  vms.capacity.reserve([sandbox.id], resources);
   try {
     await snapshots.withUnpacked(sandbox, { id: snapshot, diskOnly: fromDisk }, async (unpacked) => {
       if (fromDisk) await giveUpMemory(deps, sandbox, unpacked, snapshot);
-      await resumeFrom(deps, sandbox, unpacked);
+      await resumeFrom(deps, sandbox, unpacked, growth);
     });
   } finally {
     vms.releaseIfStopped(sandbox);
@@ -37,19 +47,20 @@ export async function resume(deps: ResumeDeps, sandbox: Sandbox, { fromDisk }: R
 /** Resumes a sandbox although nobody asked for that, and tells the audit log why. */
 export async function wake(deps: ResumeDeps, sandbox: Sandbox, cause: 'a call' | 'recovery'): Promise<void> {
   const before = sandbox.machine;
-  await resume(deps, sandbox);
+  await resume(deps, sandbox, { wasRunning: cause === 'recovery' });
   if (sandbox.machine !== before) await deps.audit.record(sandbox, SYSTEM, 'sandbox.resume', { cause });
 }
 
-/** `unpacked` is the sandbox's latest snapshot, and is used up. */
+/** `unpacked` is the sandbox's latest snapshot, and is used up. Without `growth`, no quota applies. */
 export async function resumeFrom(
   { templates, tenancy, vms }: Needs<'templates' | 'tenancy' | 'vms'>,
   sandbox: Sandbox,
   unpacked: Unpacked,
+  growth?: Growth,
 ): Promise<void> {
   const template = await templates.get(sandbox.record.template);
-  const growth = { added: 0, started: 1, template: template.id };
-  await tenancy.admit(sandbox.record.tenant, growth, () => sandbox.advance('resume'));
+  const begin = (): Promise<void> => sandbox.advance('resume');
+  await (growth ? tenancy.admit(sandbox.record.tenant, growth, begin) : begin());
   try {
     await vms.start([sandbox], () => vms.launch(template, { from: 'snapshot', files: unpacked, consume: true }));
   } catch (error) {

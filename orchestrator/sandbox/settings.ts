@@ -46,6 +46,8 @@ export interface CreateOptions extends Partial<Resources> {
   keepCheckpoints?: number;
   /** An ephemeral sandbox is removed if its VMM or the daemon dies. */
   ephemeral?: boolean;
+  /** Its maker ends it, as a build or an E2B timeout does. So only the operator's limits apply, and no default. */
+  hasOwnEnd?: boolean | undefined;
   /** With `from`, leaves the new sandbox paused, so that it gets no machine. */
   paused?: boolean;
 }

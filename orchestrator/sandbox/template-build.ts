@@ -119,7 +119,8 @@ export class TemplateBuilds {
       throw new OutkeyError('too_large', `The variables exceed ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
 
     await this.#deps.tenancy.requireActive(actor.tenant);
-    await this.#staysShared(actor, recipe.name);
+    await namedTemplates.refresh(actor.tenant);
+    if (this.#replacesShared(actor, recipe.name)) requireSharer(actor);
     const ids = { booted: newBuildId(actor.tenant), built: newBuildId(actor.tenant) };
     const late = new AbortController();
     const timer = setTimeout(() => late.abort(), recipe.timeoutSeconds * 1000);
@@ -142,14 +143,10 @@ export class TemplateBuilds {
     }
   }
 
-  /** Whether a build replaces a shared template. Other tenants would run it, so only the host's owner may do that. */
-  async #staysShared(actor: Actor, name: string): Promise<boolean> {
-    const { namedTemplates } = this.#deps;
-    await namedTemplates.refresh(actor.tenant);
-    const earlier = namedTemplates.list(actor.tenant).find((record) => record.name === name);
-    if (!earlier?.isShared || earlier.tenant !== actor.tenant) return false;
-    requireSharer(actor);
-    return true;
+  /** Other tenants would run what such a build makes, so it is only for the host's owner. */
+  #replacesShared({ tenant }: Actor, name: string): boolean {
+    const earlier = this.#deps.namedTemplates.list(tenant).find((record) => record.name === name);
+    return earlier?.isShared === 1 && earlier.tenant === tenant;
   }
 
   #withContext<T>({ context }: Recipe, signal: AbortSignal, use: (context: BuildContext) => Promise<T>): Promise<T> {
@@ -189,8 +186,12 @@ export class TemplateBuilds {
 
     progress.signal.throwIfAborted();
     const made = { createdAt: new Date().toISOString(), createdBy: actor.name };
-    const [isShared, bytes] = [Number(await this.#staysShared(actor, name)), await folderBytes(template.directory)];
-    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared, bytes };
+    // The name may have come to be shared during the build.
+    await namedTemplates.refresh(actor.tenant);
+    const isShared = Number(this.#replacesShared(actor, name));
+    if (isShared) requireSharer(actor);
+    await this.#deps.store.usage.setTemplateBytes(template, await folderBytes(template.directory));
+    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared };
     const details = { sandbox: sandbox.id, image: image ?? undefined, imageDigest: imageDigest ?? undefined };
     await audit.performAdmin(actor, { action: 'template.build', target: name, details }, () =>
       namedTemplates.put(record),
@@ -232,7 +233,7 @@ export class TemplateBuilds {
       });
     }
 
-    const options = { policy: await this.#copyOfPolicy(actor.tenant, recipe.policy), ephemeral: true };
+    const options = { policy: await this.#copyOfPolicy(actor.tenant, recipe.policy), ephemeral: true, hasOwnEnd: true };
     const sandbox = await createFromTemplate(this.#deps, actor, options, {
       name: recipe.name,
       resources,

@@ -19,11 +19,10 @@ export interface Holdings {
 
 export const NO_HOLDINGS: Readonly<Holdings> = { sandboxes: 0, running: 0, memoryMiB: 0, storedBytes: 0 };
 
-/** A change adds so many sandboxes, and starts so many guests of a template. */
-interface Growth {
+/** A change adds so many sandboxes, and starts guests with so much memory. */
+export interface Growth {
   added: number;
-  started: number;
-  template: string;
+  memoryMiB: number;
 }
 
 interface Deps {
@@ -72,12 +71,17 @@ export class Tenancy {
     return queue.run(async () => {
       const unlock = await authority.lock(tenant, 'quotas');
       try {
-        await this.#requireRoom(tenant, quotas, growth);
+        await this.#checkQuotas(tenant, quotas, growth);
         return await commit();
       } finally {
         await unlock();
       }
     });
+  }
+
+  /** Refuses before any costly or lasting step what `admit` would refuse after it. */
+  requireRoom(tenant: string, growth: Growth): Promise<void> {
+    return this.admit(tenant, growth, async () => {});
   }
 
   /** Throws if the tenant may store no more. */
@@ -99,20 +103,19 @@ export class Tenancy {
         held.sandboxes += total;
         if (state === 'paused') continue;
         held.running += total;
-        held.memoryMiB += total * (await this.#memoryOf(template));
+        held.memoryMiB += total * (await this.memoryOf(template));
       }
     }
     return all;
   }
 
-  async #requireRoom(tenant: string, quotas: Quotas, { added, started, template }: Growth): Promise<void> {
+  async #checkQuotas(tenant: string, quotas: Quotas, { added, memoryMiB: wanted }: Growth): Promise<void> {
     const { sandboxes = Infinity, memoryMiB = Infinity, storedMiB = Infinity } = quotas;
     const held = await this.#holdingsOf(tenant);
     if (added > 0 && held.sandboxes + added > sandboxes) {
       const holders = `${held.running} running and ${held.sandboxes - held.running} paused ones hold it`;
       throw overQuota(tenant, `${sandboxes} sandboxes, and ${holders}`, 'Remove some', '--sandboxes');
     }
-    const wanted = started * (await this.#memoryOf(template));
     if (wanted > 0 && held.memoryMiB + wanted > memoryMiB) {
       const holders = `Its running sandboxes (${held.running}) hold ${held.memoryMiB} MiB, and this needs ${wanted} more`;
       throw overQuota(tenant, `${memoryMiB} MiB of memory. ${holders}`, 'Pause or remove some', '--memory');
@@ -125,7 +128,7 @@ export class Tenancy {
   }
 
   /** One damaged template must not keep a tenant from everything else. */
-  async #memoryOf(template: string): Promise<number> {
+  async memoryOf(template: string): Promise<number> {
     return (await this.#deps.templates.describe(template).catch(() => undefined))?.resources.memoryMiB ?? 0;
   }
 }

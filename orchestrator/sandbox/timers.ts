@@ -1,5 +1,6 @@
 // What happens to a sandbox with time: idle pauses, rolling checkpoints, the end of its lifetime, and suspension.
 import { SILENCE_TIMEOUT_MS } from '../../broker/proxy/bounds.ts';
+import { codeOf, messageOf } from '../../core/errors.ts';
 import type { Machine } from '../runtime/machine.ts';
 import { SYSTEM } from './audit.ts';
 import { inBackground } from './background.ts';
@@ -12,6 +13,7 @@ import type { Sandbox } from './sandbox.ts';
 const TICK_MS = 500;
 /** A task that has failed, as on a full disk, waits this long. */
 const RETRY_MS = 30_000;
+const NO_CHECKPOINTS = 'It gets no rolling checkpoints.';
 
 export type Task = (sandbox: LockedSandbox) => Promise<unknown>;
 
@@ -72,10 +74,21 @@ export function startTimers(deps: RecoveryDeps & Needs<'network'>): () => void {
     }
     if (!hasPassed(record.checkpointSeconds, activity.lastCheckpointAt)) return undefined;
     return async (locked) => {
-      await locked.checkpoint('rolling');
+      await takeRollingCheckpoint(sandbox, locked);
       activity.lastCheckpointAt = Date.now();
     };
   });
+}
+
+/** A full quota is no failure of the host's, so its sandbox's callers are told and not the log. */
+async function takeRollingCheckpoint(sandbox: Sandbox, locked: LockedSandbox): Promise<void> {
+  try {
+    await locked.checkpoint('rolling');
+    if (sandbox.trouble?.startsWith(NO_CHECKPOINTS)) sandbox.trouble = undefined;
+  } catch (error) {
+    if (codeOf(error) !== 'over_quota') throw error;
+    sandbox.trouble ??= `${NO_CHECKPOINTS} ${messageOf(error)}`;
+  }
 }
 
 /** A guest that waits for a reply or for an approval sends nothing, so only the broker knows that it is at work. */

@@ -1,8 +1,12 @@
-import type { Kysely } from 'kysely';
+import type { Kysely, SelectQueryBuilder } from 'kysely';
 import type { Database } from '../../core/database.ts';
-import { type ReplyRecord, type Tables, tablesOf, type TokenRecord } from './schema.ts';
+import { YEAR_SECONDS } from '../../core/tenant.ts';
+import { batchesOf } from './released.ts';
+import { type ReplyRecord, type Tables, tablesOf, type TokenRecord, type TokenTrace } from './schema.ts';
 
-/** Stores the API's tokens, and the replies that are kept for idempotent calls. An expired row is never returned. */
+const TRACE = ['id', 'tenant', 'name', 'createdBy', 'expiresAt'] as const;
+
+/** Stores the API's tokens, and the replies that are kept for idempotent calls. Only `traces` returns an expired row. */
 export class AccessStore {
   readonly #db: Kysely<Tables>;
 
@@ -30,7 +34,7 @@ export class AccessStore {
   }
 
   async addToken(record: TokenRecord): Promise<void> {
-    await this.#db.deleteFrom('apiTokens').where('expiresAt', '<=', now()).execute();
+    await this.#retireTokens('expiresAt', '<=', now());
     await this.#db.insertInto('apiTokens').values(record).execute();
   }
 
@@ -38,12 +42,23 @@ export class AccessStore {
     await this.#db.updateTable('apiTokens').set({ isSuspended: 0 }).where('id', '=', id).execute();
   }
 
-  async removeToken(id: string): Promise<void> {
-    await this.#db.deleteFrom('apiTokens').where('id', '=', id).execute();
+  removeToken(id: string): Promise<void> {
+    return this.#retireTokens('id', '=', id);
+  }
+
+  /** Finds tokens by their ids or their issuers, whether or not they still stand. */
+  async traces(column: 'id' | 'createdBy', values: readonly string[]): Promise<TokenTrace[]> {
+    const found: TokenTrace[] = [];
+    for (const batch of batchesOf(values)) {
+      const from = (table: 'apiTokens' | 'pastTokens'): SelectQueryBuilder<Tables, typeof table, TokenTrace> =>
+        this.#db.selectFrom(table).select(TRACE).where(column, 'in', batch);
+      found.push(...(await from('apiTokens').unionAll(from('pastTokens')).execute()));
+    }
+    return found;
   }
 
   async removeTenant(tenant: string): Promise<void> {
-    for (const table of ['apiTokens', 'apiReplies', 'expiredSandboxes'] as const)
+    for (const table of ['apiTokens', 'pastTokens', 'apiReplies', 'expiredSandboxes', 'templateSizes'] as const)
       await this.#db.deleteFrom(table).where('tenant', '=', tenant).execute();
   }
 
@@ -60,6 +75,17 @@ export class AccessStore {
     await this.#db.transaction().execute(async (tx) => {
       await tx.deleteFrom('apiReplies').where('expiresAt', '<=', now()).execute();
       await tx.insertInto('apiReplies').values(record).execute();
+    });
+  }
+
+  async #retireTokens(column: 'id' | 'expiresAt', comparison: '=' | '<=', value: string): Promise<void> {
+    await this.#db.transaction().execute(async (tx) => {
+      const gone = await tx.deleteFrom('apiTokens').where(column, comparison, value).returning(TRACE).execute();
+      if (gone.length === 0) return;
+      for (const batch of batchesOf(gone)) await tx.insertInto('pastTokens').values(batch).execute();
+      // No token that issued one of these can stand any more.
+      const longAgo = new Date(Date.now() - 1000 * YEAR_SECONDS).toISOString();
+      await tx.deleteFrom('pastTokens').where('expiresAt', '<', longAgo).execute();
     });
   }
 }

@@ -137,7 +137,11 @@ export const MIGRATIONS: Migration[] = [
     `alter table sandboxes add column used_at text`,
     `alter table api_tokens add column is_shared integer not null default 0`,
     `alter table templates add column is_shared integer not null default 0`,
-    `alter table templates add column bytes bigint`,
+    `create table template_sizes (id text primary key, tenant text not null, bytes bigint not null)`,
+    `create index template_sizes_tenant on template_sizes (tenant)`,
+    `create table past_tokens (
+      id text primary key, tenant text not null, name text not null, created_by text not null, expires_at text not null)`,
+    `create index past_tokens_issuer on past_tokens (created_by)`,
     `alter table snapshots add column bytes bigint`,
     `alter table snapshots add column account text`,
     `create index snapshots_tenant on snapshots (tenant)`,

@@ -189,7 +189,6 @@ export interface TemplateRecord {
   createdBy: string;
   /** This is 1 if every tenant may start from it. */
   isShared: number;
-  bytes: number | null;
 }
 
 export interface TokenRecord {
@@ -206,6 +205,9 @@ export interface TokenRecord {
   /** This is 1 for an operator that reaches every sandbox under its policies, whoever owns it. */
   isShared: number;
 }
+
+/** This much is kept of a token that was revoked or has expired, so that what it left can still be found. */
+export type TokenTrace = Pick<TokenRecord, 'id' | 'tenant' | 'name' | 'createdBy' | 'expiresAt'>;
 
 export interface ReplyRecord {
   /** A hash of the caller and its Idempotency-Key. */
@@ -232,6 +234,8 @@ export interface Tables {
   backups: BackupRecord;
   ports: PortRecord;
   templates: TemplateRecord;
+  templateSizes: { id: string; tenant: string; bytes: number };
+  pastTokens: TokenTrace;
   expiredSandboxes: ExpiredRecord;
   dailyUsage: DailyUsageRecord;
   meterReadings: MeterReadingRecord;

@@ -260,6 +260,11 @@ export class Store {
     return this.#db.selectFrom('ports').selectAll().where(this.#isOurs).execute();
   }
 
+  /** Gives a sandbox's ports, whichever nodes listen on them. */
+  portsOf(sandbox: string): Promise<PortRecord[]> {
+    return this.#db.selectFrom('ports').selectAll().where('sandbox', '=', sandbox).execute();
+  }
+
   async putPort(port: Omit<PortRecord, 'node'>): Promise<void> {
     const record = { ...port, node: this.#node };
     await this.#db

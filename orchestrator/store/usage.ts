@@ -10,6 +10,9 @@ import type { State } from './states.ts';
 /** A machine that nobody has read for this long is taken to have ended. */
 const READING_KEPT_MS = 30 * DAY_MS;
 
+const IS_HELD = sql<boolean>`(id in (select id from templates)
+  or exists (select 1 from sandboxes where sandboxes.template = template_sizes.id))`;
+
 export const MEASURES = ['sandboxSeconds', 'cpuSeconds', 'requests'] as const;
 
 /** Usage is summed by these. Requests that no known sandbox made have none of them. */
@@ -115,7 +118,7 @@ export class UsageStore {
     return [...used, ...stored];
   }
 
-  /** Sums snapshots and built templates as they are now. A template counts for its tenant alone. */
+  /** Sums snapshots, and the templates that a name or a sandbox holds. A template counts for its tenant alone. */
   async storedBytes(
     tenant: string | undefined,
     byAccount = false,
@@ -123,7 +126,7 @@ export class UsageStore {
     const account = byAccount ? sql`coalesce(account, '{}')` : sql`'{}'`;
     const { rows } = await sql<Total>`select tenant, account, sum(bytes) as stored_bytes from (
         select tenant, ${account} as account, bytes from snapshots where ${inTenant(tenant)}
-        union all select tenant, '{}', bytes from templates where ${inTenant(tenant)}) kept
+        union all select tenant, '{}', bytes from template_sizes where ${inTenant(tenant)} and bytes > 0 and ${IS_HELD}) kept
       group by tenant, account`.execute(this.#db);
     return rows.map((row) => ({ ...row, storedBytes: Number(row.storedBytes) }));
   }
@@ -134,16 +137,31 @@ export class UsageStore {
     return rows;
   }
 
-  /** Lists what an earlier release stored without its size. */
-  unmeasured(table: 'snapshots' | 'templates'): Promise<{ id: string; tenant: string }[]> {
-    return this.#db.selectFrom(table).select(['id', 'tenant']).where('bytes', 'is', null).execute();
+  /** An earlier release stored these without their size. */
+  unmeasuredSnapshots(): Promise<{ id: string; tenant: string }[]> {
+    return this.#db.selectFrom('snapshots').select(['id', 'tenant']).where('bytes', 'is', null).execute();
   }
 
-  async setBytes(table: 'snapshots' | 'templates', id: string, bytes: number): Promise<void> {
-    await this.#db.updateTable(table).set({ bytes }).where('id', '=', id).execute();
+  async setSnapshotBytes(id: string, bytes: number): Promise<void> {
+    await this.#db.updateTable('snapshots').set({ bytes }).where('id', '=', id).execute();
+  }
+
+  async unmeasuredTemplates(): Promise<string[]> {
+    const { rows } = await sql<{ id: string }>`select id from templates union select distinct template from sandboxes
+      except select id from template_sizes`.execute(this.#db);
+    return rows.map(({ id }) => id);
+  }
+
+  async setTemplateBytes({ id, tenant }: { id: string; tenant: string }, bytes: number): Promise<void> {
+    const insert = this.#db.insertInto('templateSizes').values({ id, tenant, bytes });
+    await insert.onConflict((conflict) => conflict.doNothing()).execute();
   }
 
   async prune(): Promise<void> {
+    await this.#db
+      .deleteFrom('templateSizes')
+      .where(({ not }) => not(IS_HELD))
+      .execute();
     await this.#db
       .deleteFrom('meterReadings')
       .where('readAt', '<', Date.now() - READING_KEPT_MS)

@@ -2,7 +2,6 @@
 import { EventEmitter } from 'node:events';
 import { LRUCache } from 'lru-cache';
 import { fileOf } from '../../broker/audit/files.ts';
-import { codeOf } from '../../core/errors.ts';
 import { Queue } from '../../core/queue.ts';
 import { folderBytes } from '../host/disk-space.ts';
 import type { Machine } from '../runtime/machine.ts';
@@ -11,12 +10,14 @@ import type { Needs } from '../sandbox/deps.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import { type ChainMark, type Charge, NOTHING_USED, type Reading } from '../store/usage.ts';
+import { isSameSize } from '../templates/fit.ts';
+import { isBuildId, readTemplate } from '../templates/template.ts';
 import { type Tally, tallyRequests } from './request-tally.ts';
 
 /** A sandbox's last requests are counted after it has gone. */
 const MAX_DEPARTED = 10_000;
 
-type Deps = Needs<'registry' | 'snapshots' | 'store' | 'templates'> & {
+type Deps = Needs<'defaults' | 'registry' | 'snapshots' | 'store' | 'templates'> & {
   auditFolder: string;
   /** This is the data directory's id in a fleet, and otherwise null. */
   node: string | null;
@@ -47,23 +48,34 @@ export class Meter extends EventEmitter<{ charged: [charges: readonly Charge[]] 
     return this.#flushes.run(async () => {
       await this.#storeReadings();
       await this.#storeUses();
+      await this.#measureTemplates();
       const { store, node } = this.#deps;
       for (const chain of await store.usage.chains(node)) await this.#countRequests(chain);
     });
   }
 
-  /** Notes the sizes of what an earlier release stored, as far as this node has the folders. */
-  async measureStored(): Promise<void> {
-    const { snapshots, store, templates } = this.#deps;
-    for (const table of ['snapshots', 'templates'] as const) {
-      for (const stored of await store.usage.unmeasured(table)) {
-        const measuring =
-          table === 'snapshots' ? snapshots.folders.bytesOf(stored) : folderBytes(templates.folderOf(stored.id));
-        const bytes = await measuring.catch((error) =>
-          codeOf(error) === 'ENOENT' ? undefined : Promise.reject(error),
-        );
-        if (bytes !== undefined) await store.usage.setBytes(table, stored.id, bytes);
-      }
+  /** Notes the sizes of the snapshots that an earlier release stored, as far as this node has their folders. */
+  async measureSnapshots(): Promise<void> {
+    const { snapshots, store } = this.#deps;
+    for (const snapshot of await store.usage.unmeasuredSnapshots()) {
+      const bytes = await snapshots.folders.bytesOf(snapshot).catch(() => undefined);
+      if (bytes !== undefined) await store.usage.setSnapshotBytes(snapshot.id, bytes);
+    }
+  }
+
+  /** A built-in image at the host's usual size is free. Each other size has a folder that its tenant has caused. */
+  async #measureTemplates(): Promise<void> {
+    const { defaults, store, templates } = this.#deps;
+    for (const id of await store.usage.unmeasuredTemplates()) {
+      const folder = templates.folderOf(id);
+      // The folder may be on another node, or be lost.
+      const found = await Promise.all([readTemplate(folder), folderBytes(folder)]).catch(() => undefined);
+      if (!found) continue;
+      const [template, bytes] = found;
+      await store.usage.setTemplateBytes(
+        template,
+        !isBuildId(id) && isSameSize(template.resources, defaults) ? 0 : bytes,
+      );
     }
   }
 

@@ -72,6 +72,7 @@ export class TenantService {
 
   async create(caller: Actor, name: string, changes: TenantChanges): Promise<TenantInfo> {
     requireHostOwner(caller, 'create a tenant');
+    requireConsistent(changed<Lifetimes>({}, changes.lifetimes));
     await this.#requireEnforced(changes);
     if (!(await this.#deps.authority.tenants.ensure(name)))
       throw new OutkeyError('conflict', `The tenant ${name} exists.`, 'Change it with `outkey tenant set`.');
@@ -144,6 +145,7 @@ export class TenantService {
       const before = await authority.tenants.settings(name);
       const quotas = changed(before.quotas, changes.quotas);
       const lifetimes = changed(before.lifetimes, changes.lifetimes);
+      requireConsistent(lifetimes);
       await audit.performAdmin(actor, { action, target: name, details: { ...quotas, ...lifetimes } }, () =>
         authority.tenants.setSettings(name, { quotas, lifetimes }),
       );
@@ -180,4 +182,9 @@ function changed<Settings extends object>(before: Settings, changes: Changes<Set
   const given = Object.entries(changes).filter(([, value]) => value !== undefined);
   const merged = Object.entries({ ...before, ...Object.fromEntries(given) });
   return Object.fromEntries(merged.filter(([, value]) => value !== null)) as Settings;
+}
+
+function requireConsistent({ defaultSeconds = 0, maxSeconds = Infinity, ...idle }: Lifetimes): void {
+  if (defaultSeconds <= maxSeconds && (idle.defaultIdleSeconds ?? 0) <= (idle.maxIdleSeconds ?? Infinity)) return;
+  throw invalidInput('A default would be longer than its limit.', 'Shorten the default, or raise the limit.');
 }

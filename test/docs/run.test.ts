@@ -1,6 +1,7 @@
 // The manual's shell examples, run by bash as they are written, against real guests and an origin on loopback.
 import { readFileSync } from 'node:fs';
 import { beforeEach, expect, test } from 'vitest';
+import { localActor } from '../../clients/sdk/actor.ts';
 import { eventually } from '../support/eventually.ts';
 import { useWorld } from '../support/use-world.ts';
 import { POLICY } from '../support/world.ts';
@@ -56,7 +57,9 @@ test('sandboxes.md: commands, background processes, files and ports', async () =
   });
   expect(stdout).toMatch(/^http:\/\/127\.0\.0\.1:\d+\/\?outkey_token=.*dist.*npm run dev.*\n42\n/s);
   expect(readFileSync(pathOf('out/app.js'), 'utf8')).toBe('built');
-  expect((await run(section('Names, labels and variables'))).stdout).toMatch(/running .* web\n.* try-1\n.* try-2\n/);
+  expect((await run(section('Names, labels and variables'))).stdout).toMatch(
+    /running .* web .*\n.* try-1 .*\n.* try-2 /,
+  );
 });
 
 test("lifecycle.md, and then audit.md's questions and the policy tools about what a branch did", async () => {
@@ -67,7 +70,7 @@ test("lifecycle.md, and then audit.md's questions and the policy tools about wha
   const script = 'for verb in POST DELETE; do curl -sS -X $verb https://api.example.test/v1/jobs; done';
   const [requestId] = /(?<="requestId":")[^"]+/.exec(await world.sh(branch, script));
 
-  const names = { ID: id, NAME: 'api-key', REQUEST_ID: requestId, HOST: 'api.example.test' };
+  const names = { ID: id, NAME: 'api-key', REQUEST_ID: requestId, HOST: 'api.example.test', OWNER: localActor() };
   const { prose } = PAGES.find(({ path }) => path === 'docs/audit.md');
   const answers = {};
   for (const [, question, command] of prose.matchAll(/^\| (.+\?) +\| `([^`]+)`/gm)) {

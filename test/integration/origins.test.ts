@@ -185,6 +185,16 @@ test('a line break that is left of an earlier reply does not keep the next head 
   expect((await stage.broker.curl(`https://${OPEN}/`)).status).toBe(200);
 });
 
+test('a connection that HTTP/1.0 calls both kept and closed is not used again', async () => {
+  const used = new Set();
+  answer = (socket) => {
+    used.add(socket);
+    socket.write('HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nConnection: close\r\nContent-Length: 0\r\n\r\n');
+  };
+  for (let count = 0; count < 5; count++) await stage.broker.curl(`https://${OPEN}/`);
+  expect(used.size).toBe(5);
+});
+
 /** Serves `stored` as gzip from the host that has a credential, and gives what curl saved. */
 async function download(stored) {
   const head = `HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: ${stored.length}\r\n\r\n`;

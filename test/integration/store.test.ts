@@ -14,6 +14,7 @@ import { newRecord } from '../../orchestrator/sandbox/settings.ts';
 import { Moved } from '../../orchestrator/store/states.ts';
 import { AccessStore } from '../../orchestrator/store/access.ts';
 import { NodeStore } from '../../orchestrator/store/nodes.ts';
+import { batchesOf } from '../../orchestrator/store/released.ts';
 import { Store } from '../../orchestrator/store/store.ts';
 import { copyTables, createTables } from '../../orchestrator/backup/tables.ts';
 import { createTestHome } from '../support/home.ts';
@@ -220,7 +221,10 @@ describe.each(['SQLite', 'PostgreSQL'])('%s', (dialect) => {
       access.addToken({ ...token, id: 'old', expiresAt: '1' }),
       access.addReply(reply),
     ]);
-    expect([await access.tokens('t'), await access.reply('k')]).toEqual([[{ ...token, isSuspended: 0 }], reply]);
+    expect([await access.tokens('t'), await access.reply('k')]).toEqual([
+      [{ ...token, isSuspended: 0, isShared: 0 }],
+      reply,
+    ]);
   });
 
   test("a budget is counted under a rule's longest id", async () => {
@@ -247,7 +251,8 @@ test('the tables go from SQLite to PostgreSQL and back unchanged', async () => {
   const open = (database) => Authority.open({ home, config: loadConfig(home), database });
   await (await open(chain[0])).secrets.set('t', 'key', new Secret('the-value'));
   const records = Array.from({ length: 1200 }, (_, at) => sandbox(`sb-${at}`, { createdAt: `${10_000 + at}` }));
-  await (await Store.open(chain[0])).addSandboxes(records);
+  const first = await Store.open(chain[0]);
+  for (const batch of batchesOf(records)) await first.addSandboxes(batch);
 
   for (const [from, to] of [chain.slice(0, 2), chain.slice(1)])
     await from.transaction().execute((source) => to.transaction().execute((target) => copyTables(source, target)));

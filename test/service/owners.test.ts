@@ -49,8 +49,11 @@ test('revoking a token lists what it left, at any depth, and can stop that after
   const job = await issue(deputy, { name: 'job', role: 'operator', policies: ['agent'] });
   const [first, second, spared] = [await lead.create(AGENT), await job.create(AGENT), await other.create(AGENT)];
 
+  const { url } = await second.openPort(80);
+  // The link between the two is gone by then.
+  await lead.tokens.revoke(deputy.id);
   const listed = await service.home.run(['token', 'revoke', lead.id]);
-  expect(listed.stdout.match(/^(sb|tok)-\w+/gm)).toEqual([first.id, second.id, deputy.id, job.id]);
+  expect(listed.stdout.match(/^(sb|tok)-\w+/gm)).toEqual([first.id, second.id, job.id]);
   expect((await second.refresh()).state).toBe('running');
   await service.cli(/`outkey (.*)`/.exec(listed.stderr)[1].split(' '));
 
@@ -62,6 +65,7 @@ test('revoking a token lists what it left, at any depth, and can stop that after
       expect.stringContaining(lead.id),
     ]);
   }
+  await expect(fetch(url)).rejects.toThrow('fetch failed');
   expect((await spared.refresh()).state).toBe('running');
 });
 
@@ -72,6 +76,7 @@ test("a holder's older sandboxes count as left behind only with its last token",
   const left = [];
   for (const token of tokens) left.push((await owner.tokens.revoke(token.id)).sandboxes.map((each) => each.id));
   expect(left).toEqual([[id], [], [id]]);
+  expect((await owner.tokens.revoke(tokens[2].id, { stop: true })).sandboxes).toMatchObject([{ id, state: 'paused' }]);
 });
 
 test('a caller whose sandbox expires is told so, then and later, and the log has the cause', async () => {
@@ -93,6 +98,29 @@ test('a caller whose sandbox expires is told so, then and later, and the log has
   expect((await service.actions(sandbox.id)).filter((action) => action !== 'sandbox.exec').toSorted()).toEqual(
     expect.arrayContaining(['sandbox.expire', 'sandbox.extend', 'sandbox.remove']),
   );
+});
+
+test('a sandbox that expires while no daemon runs has that cause too, unless a restore brought it back', async () => {
+  const { owner } = await addTeam(service, 'asleep');
+  const [lost, restored] = [await owner.create(AGENT), await owner.create(AGENT)];
+  const past = { expires_at: new Date(Date.now() - 1000).toISOString() };
+  await service.restart(() => service.amend(lost.id, past));
+  await expect(lost.refresh()).rejects.toThrow('reached the end of its lifetime');
+  expect(await service.actions(lost.id)).toContain('sandbox.expire');
+
+  await service.restart(async () => {
+    await service.amend(restored.id, past);
+    const { stdout, stderr } = await service.home.run(['restore', '--in-place']);
+    expect(stdout + stderr).toContain('had expired or soon would');
+  });
+  expect(Date.parse((await restored.refresh()).expiresAt)).toBeGreaterThan(Date.now());
+});
+
+test("a build outlasts its tenant's default lifetime", async () => {
+  const { owner } = await addTeam(service, 'builder', { lifetimes: { defaultSeconds: 1 } });
+  expect(await owner.templates.build({ name: 'slow', setup: [{ command: ['sleep', '2'] }] })).toMatchObject({
+    name: 'slow',
+  });
 });
 
 test("the host's and a tenant's lifetimes hold for new sandboxes, and for no older one", async () => {
@@ -117,5 +145,6 @@ test("the host's and a tenant's lifetimes hold for new sandboxes, and for no old
   await service.restart(() =>
     service.amend(short.id, { created_at: new Date(Date.now() - 4000 * HOUR).toISOString() }),
   );
-  await expect(short.extend(5 * HOUR)).rejects.toThrow('8h from creation');
+  await expect(short.extend(7.5 * HOUR)).rejects.toThrow('8h from creation');
+  await short.extend(HOUR);
 });

@@ -16,7 +16,7 @@ test('reload applies what it can and names the rest, as doctor does beforehand',
   expect(await inForce()).toMatchObject({ status: 'warning', detail: differs });
   expect(await reload()).toMatchObject({
     code: 1,
-    stderr: expect.stringMatching(/^Applied sandbox.memoryMiB, capacity.sandboxes.\n.*restart.*: broker.workers.\n$/),
+    stderr: expect.stringMatching(/^Applied sandbox.memoryMiB, capacity.sandboxes.\n.*restart.*: broker.workers.\n/),
   });
   await expect(service.create()).rejects.toMatchObject({ code: 'at_capacity' });
   await service.remove(id);

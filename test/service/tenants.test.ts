@@ -98,14 +98,51 @@ test('a quota of memory holds for a create, a resume and a waking, and a pause m
   expect((await paused.exec(['true'])).exitCode).toBe(0);
 });
 
+test('a lowered quota keeps no running sandbox from its rollback or its recovery, and boots no refused size', async () => {
+  const ci = await (await addTeam(service, 'lowered')).client('operator');
+  const [sandbox, paused] = [await ci.create(AGENT), await ci.create(AGENT)];
+  await paused.files.write('/dev/shm/note', 'in memory');
+  await paused.pause();
+  await sandbox.checkpoint('one');
+  await host.tenants.set('lowered', { quotas: { memoryMiB: 100 } });
+  await sandbox.rollback('one');
+  service.host.crash(sandbox.info.machine);
+  await eventually(async () =>
+    expect(await sandbox.refresh()).toMatchObject({ state: 'running', notice: expect.any(String) }),
+  );
+
+  const before = readdirSync(join(service.home.root, 'templates'));
+  await expect(ci.create({ ...AGENT, memoryMiB: 3000 })).rejects.toMatchObject({ code: 'over_quota' });
+  expect(readdirSync(join(service.home.root, 'templates'))).toEqual(before);
+  expect((await ci.cli('resume', paused.id, '--from-disk')).stderr).toContain('quota');
+  await host.tenants.set('lowered', { quotas: { memoryMiB: null } });
+  expect(await paused.files.readText('/dev/shm/note')).toBe('in memory');
+});
+
+test('a template counts as stored for as long as a name or a sandbox holds it, as does an odd size', async () => {
+  const { owner } = await addTeam(service, 'pinned');
+  const stored = async () => (await owner.usage.report()).usage[0].storedBytes;
+  await owner.templates.build({ name: 'tools' });
+  const [built, sandbox] = [await stored(), await owner.create({ template: 'tools' })];
+  await owner.templates.remove('tools');
+  await owner.create();
+  expect([built > 0, await stored()]).toEqual([true, built]);
+  await sandbox.remove();
+  expect(await stored()).toBe(0);
+  await owner.create({ memoryMiB: 301 });
+  expect(await stored()).toBeGreaterThan(0);
+});
+
 test('a full quota of storage refuses new sandboxes and checkpoints, and never a pause or a resume', async () => {
   const ci = await (await addTeam(service, 'stuffed', { quotas: { storedMiB: 1 } })).client('operator');
-  const [big, other] = [await ci.create(AGENT), await ci.create(AGENT)];
+  const [big, other] = [await ci.create(AGENT), await ci.create({ ...AGENT, checkpointSeconds: 1 })];
   await big.files.write('/home/user/noise', randomBytes(2 << 20));
   await big.checkpoint();
   for (const attempt of [() => ci.create(AGENT), () => other.checkpoint()])
     await expect(attempt()).rejects.toThrow(/quota of 1 MiB of storage, and .* hold [3-9] MiB/);
+  await eventually(async () => expect((await other.refresh()).notice).toContain('no rolling checkpoints'));
   await other.pause();
+  expect((await ci.cli('resume', other.id, '--from-disk')).stderr).toContain('of storage');
   await other.resume();
   await big.remove();
   await other.checkpoint();
@@ -134,6 +171,16 @@ test('a suspension refuses tokens, ends streams, cuts the network and pauses, un
   await expect(host.tenants.suspend('default')).rejects.toThrow("the host's own");
 });
 
+test("a suspended tenant's guest is shut to calls even if its pause fails", async () => {
+  const { owner } = await addTeam(service, 'stuck');
+  const sandbox = await owner.create(AGENT);
+  service.host.fail('capture');
+  await host.tenants.suspend('stuck');
+  await expect(sandbox.exec(['true'])).rejects.toThrow('suspended');
+  service.host.mend();
+  await host.tenants.remove('stuck', { force: true });
+});
+
 test('removal says what it destroys, waits for --force, and leaves only records that verify', async () => {
   const admin = await (await addTeam(service, 'gone')).client('admin');
   await (await addTeam(service, 'gone-too')).owner.create(AGENT);
@@ -153,6 +200,7 @@ test('removal says what it destroys, waits for --force, and leaves only records 
     expect.stringMatching(/^gone-too-/),
   ]);
   expect((await run('audit', 'verify')).code).toBe(0);
+  expect((await run('--tenant', 'gone', 'audit', 'export', '--format', 'signed')).stdout).toContain('tenant.remove');
   const usage = linesOf((await run('--tenant', 'gone', 'usage', '--json')).stdout);
   expect(usage).toMatchObject([{ tenant: 'gone', storedBytes: 0 }]);
   expect(await tablesNaming('gone')).toEqual(['daily_usage', 'overlays', 'revocations', 'tenants']);

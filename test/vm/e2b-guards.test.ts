@@ -197,3 +197,14 @@ test("the calls that the JavaScript SDK does not make are served, and a call's s
     body: { code: 'invalid_argument' },
   });
 });
+
+test("a timeout comes before a tenant's default lifetime, and never before its longest", async () => {
+  await world.cli(['tenant', 'create', 'brief', '--lifetime', '1s', '--max-lifetime', '1h']);
+  const key = await world.keyFor('--role', 'admin', '--tenant', 'brief');
+  const { sandboxID } = (await rest('POST /sandboxes', { timeout: 7200 }, key)).body;
+  const { startedAt, endAt } = (await rest(`GET /sandboxes/${sandboxID}`, undefined, key)).body;
+  expect(Math.round((Date.parse(endAt) - Date.parse(startedAt)) / 60_000)).toBe(60);
+  await world.cli(['--tenant', 'brief', 'extend', sandboxID, '--lifetime', '1s']);
+  const told = async () => (await rest(`GET /sandboxes/${sandboxID}`, undefined, key)).body.message;
+  await expect.poll(told, { timeout: 60_000, interval: 250 }).toContain('reached the end of its lifetime');
+});

@@ -7,7 +7,7 @@ const NOTHING = Buffer.alloc(0);
 const [CR, LF] = Buffer.from('\r\n');
 const STATUS_LINE_START = 'HTTP/';
 const INTERIM = /^HTTP\/1\.\d 1(?!01)/;
-const MAY_NEED_MENDING = /^HTTP\/1\.\d 100|[ \t]:|\n[ \t]|identity/i;
+const MAY_NEED_MENDING = /^HTTP\/1\.(0|1 100)|[ \t]:|\n[ \t]|identity/i;
 
 /** Returns what the parser should be given in place of `parser.parse`. */
 export function mendingHeads(parser: ReplyParser): (chunk: Buffer) => void {
@@ -44,6 +44,7 @@ function startsAsHead(bytes: Buffer): boolean {
 }
 
 function mend(head: string): string {
+  const closes = /\r\nconnection:.*\bclose\b/i.test(head);
   return (
     head
       // undici takes a 100 that it did not ask for as a fault, and skips any other interim reply.
@@ -53,5 +54,7 @@ function mend(head: string): string {
       .replace(/(\r\n[^\s:]+)[ \t]+:/g, '$1:')
       // RFC 2616 had this name for no coding.
       .replace(/\r\ntransfer-encoding:[ \t]*identity[ \t]*(?=\r\n)/gi, '')
+      // In HTTP/1.0, undici would send the next request into a connection that is said to be both kept and closed.
+      .replace(/\r\nconnection:.*/gi, (field) => (closes ? field.replace(/keep-alive/gi, 'close') : field))
   );
 }

@@ -5,7 +5,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { parametersOf } from '../../sdk/audit.ts';
 import { chosenTenant, type FilterFlags, filterOf, pagesOf, withAuditSource, withFilterFlags } from '../audit-query.ts';
-import { withLocalStore } from '../local-store.ts';
+import { withAuditChains } from '../local-store.ts';
 import { jsonLine, printAll, progress } from '../output.ts';
 import { remoteDaemon, requireLocal } from '../remote.ts';
 
@@ -50,9 +50,7 @@ async function exportSigned({ since, until, ...others }: FilterFlags): Promise<v
   const tenant = chosenTenant();
   if (!tenant) progress(`outkey: note: this exports the tenant ${DEFAULT_TENANT}. Name another with --tenant.`);
   const { exportTenant } = await import('../../../broker/audit/export/tenant-export.ts');
-  await withLocalStore(({ auditService }) =>
-    printStream(exportTenant(auditService.chains, tenant ?? DEFAULT_TENANT, { since, until })),
-  );
+  await withAuditChains((chains) => printStream(exportTenant(chains, tenant ?? DEFAULT_TENANT, { since, until })));
 }
 
 async function exportLog(flags: FilterFlags): Promise<void> {
@@ -67,7 +65,7 @@ async function exportLog(flags: FilterFlags): Promise<void> {
   refuseTerminal();
   const { writeBundle } = await import('../../../broker/audit/export/bundle.ts');
   const { chainsOf } = await import('../../../broker/audit/sign/verify.ts');
-  await withLocalStore(async ({ auditService: { chains } }) => {
+  await withAuditChains(async (chains) => {
     const { files, registered } = await chains.list();
     await writeBundle(chainsOf(chains.folder, registered, files), registered.length, await chains.keys(), printAll);
   });

@@ -4,7 +4,7 @@ import { readFileSync, statSync } from 'node:fs';
 import type { Command } from 'commander';
 import type { Remark, Verification } from '../../../broker/audit/sign/verify.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { withLocalStore } from '../local-store.ts';
+import { withAuditChains } from '../local-store.ts';
 import { count, printJson, printLine } from '../output.ts';
 import { remoteDaemon, requireLocal } from '../remote.ts';
 
@@ -47,7 +47,7 @@ async function check(file: string | undefined, { key, json }: { key?: string; js
 
 async function checkLog(publicKey: KeyObject): Promise<Verdict> {
   const { chainsOf, verify } = await import('../../../broker/audit/sign/verify.ts');
-  const result = await withLocalStore(async ({ auditService: { chains } }) => {
+  const result = await withAuditChains(async (chains) => {
     const { files, registered } = await chains.list();
     return verify(chainsOf(chains.folder, registered, files), publicKey);
   });
@@ -74,7 +74,7 @@ function extentOf({ records, chains }: Verification): string {
 /** On the host, it reads the key through the KMS, so that write access to the data directory is not enough to replace it. */
 async function installationKey(): Promise<KeyObject> {
   const daemon = remoteDaemon();
-  if (!daemon) return withLocalStore(async ({ auditService }) => (await auditService.chains.keys()).publicKey);
+  if (!daemon) return withAuditChains(async (chains) => (await chains.keys()).publicKey);
   const { publicKey } = await daemon.call<{ publicKey: string }>('GET', '/v1/audit/key');
   return parseKey("The daemon's reply", () => publicKey);
 }

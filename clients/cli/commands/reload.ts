@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { ConfigChanges } from '../../../core/live-config.ts';
+import { HOW_TO_RESTART } from '../../../core/errors.ts';
 import { runningDaemon } from '../calls.ts';
 import { printJson, progress } from '../output.ts';
 
@@ -19,6 +20,6 @@ async function reload({ json }: { json?: boolean }): Promise<void> {
   if (needRestart.length > 0) process.exitCode = 1;
   if (json) return printJson(changes);
   if (reloadable.length > 0) progress(`Applied ${reloadable.join(', ')}.`);
-  if (needRestart.length > 0) progress(`These need a restart, with \`outkey down\`: ${needRestart.join(', ')}.`);
+  if (needRestart.length > 0) progress(`These need a restart: ${needRestart.join(', ')}.\n  fix: ${HOW_TO_RESTART}`);
   else if (reloadable.length === 0) progress('No key has changed.');
 }

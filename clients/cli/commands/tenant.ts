@@ -41,6 +41,7 @@ export function registerTenantCommands(program: Command): void {
     .action((name: string, flags: Flags) => change(route`/v1/tenants/${name}/resume`, {}, flags));
   named('rm', 'destroy all that a tenant holds, except its audit records and usage')
     .option('-f, --force', 'even while its sandboxes run')
+    .option('--json', 'print the tenant as it was')
     .action(remove);
 }
 
@@ -101,8 +102,9 @@ function show(tenants: readonly TenantInfo[], { json }: Flags): void {
   );
 }
 
-async function remove(name: string, { force = false }: { force?: boolean }): Promise<void> {
-  const { holds } = await callDaemon<TenantInfo>('GET', route`/v1/tenants/${name}`);
+async function remove(name: string, { force = false, json }: Flags & { force?: boolean }): Promise<void> {
+  const tenant = await callDaemon<TenantInfo>('GET', route`/v1/tenants/${name}`);
+  const { holds } = tenant;
   const losses = [
     `${count(holds.sandboxes, 'sandbox', 'sandboxes')} (${holds.running} running)`,
     count(holds.templates, 'template'),
@@ -112,5 +114,6 @@ async function remove(name: string, { force = false }: { force?: boolean }): Pro
   ];
   progress(`Removing ${name} destroys ${losses.join(', ')}, and its keys.`);
   await callDaemon('DELETE', route`/v1/tenants/${name}?force=${String(force)}`);
+  if (json) printJson(tenant);
   progress(`Removed ${name}. Its audit records and usage are kept.`);
 }

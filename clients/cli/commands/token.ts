@@ -3,12 +3,10 @@ import type { OtherTenants } from '../../../broker/store/tenants.ts';
 import type { IssuedTokenView, LeftoversView, TokenView } from '../../../orchestrator/frontends/rest/tokens.ts';
 import { toApiKey } from '../../../orchestrator/frontends/e2b/api-key.ts';
 import { ROLES } from '../../../core/actor.ts';
-import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon, callEach } from '../calls.ts';
 import { mentionOtherTenants } from '../other-tenants.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
-import { remoteDaemon } from '../remote.ts';
 import { collect, duration } from '../values.ts';
 
 interface CreateFlags {
@@ -45,7 +43,7 @@ export function registerTokenCommands(program: Command): void {
     .description('revoke a token, end its streams, and list the sandboxes and tokens that it leaves')
     .argument('<id>')
     .option('--stop', 'also revoke those tokens, and cut off and pause those sandboxes')
-    .option('--json', 'print {"tenant","tokens","sandboxes"}')
+    .option('--json', 'print {"tokens","sandboxes"}')
     .action(revoke);
   token
     .command('confirm')
@@ -71,8 +69,7 @@ async function revoke(id: string, { stop, json }: { stop?: boolean; json?: boole
   ];
   if (rows.length === 0) return;
   printTable(['ID', 'NAME', 'STATE'], rows);
-  const scope = remoteDaemon() || left.tenant === DEFAULT_TENANT ? '' : ` --tenant ${left.tenant}`;
-  if (!stop) progress(`The token has left these. To stop them, run \`outkey${scope} token revoke ${id} --stop\`.`);
+  if (!stop) progress(`The token has left these. To stop them, run \`outkey token revoke ${id} --stop\`.`);
 }
 
 async function list({ tenant, json }: { tenant?: string; json?: boolean }): Promise<void> {

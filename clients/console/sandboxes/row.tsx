@@ -2,6 +2,7 @@ import type { ReactNode } from 'react';
 import type { TreeRow } from '../../../core/lineage.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import { CHANGES, taskLink } from '../audit/filters.ts';
+import { formatTime } from '../lib/format.ts';
 import { useAction } from '../lib/hooks.ts';
 import { Badge, Link, type Tone } from '../ui/parts.tsx';
 import { Problem } from '../ui/states.tsx';
@@ -38,7 +39,13 @@ export function SandboxRow({ row: { id, item: sandbox, guides }, act, openTermin
         <td className="muted">
           {sandbox && (
             <>
-              <Age time={sandbox.createdAt} /> by <Text>{sandbox.createdBy}</Text>
+              <Age time={sandbox.createdAt} /> by <Text>{sandbox.owner}</Text>
+              {sandbox.lastUsedAt && (
+                <>
+                  , used <Age time={sandbox.lastUsedAt} />
+                </>
+              )}
+              {sandbox.expiresAt && `, expires ${formatTime(sandbox.expiresAt)} UTC`}
             </>
           )}
         </td>

@@ -54,7 +54,7 @@ export class E2bAuth {
   async accessHolder(sandbox: string, token: string): Promise<Actor> {
     const [holder = ''] = token.split('.', 1);
     if (isSame(token, derive(await this.#signingKey(), sandbox, holder)))
-      return marked(await this.#tokens.holderOf(holder));
+      return marked(await this.#tokens.actorOf(holder));
     throw new OutkeyError(
       'unauthenticated',
       "That is not this sandbox's access token.",
@@ -79,7 +79,7 @@ export class E2bAuth {
       // Anyone can ask for this search, so it must hold nobody else up.
       if (index % SEARCH_STEP === 0) await setImmediate();
       const holder = holders.find((each) => isSame(signature, sign(derive(key, id, each))));
-      if (holder) return { actor: marked(await this.#tokens.holderOf(holder)), id };
+      if (holder) return { actor: marked(await this.#tokens.actorOf(holder)), id };
     }
     throw new OutkeyError(
       'unauthenticated',

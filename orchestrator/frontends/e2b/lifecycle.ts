@@ -14,6 +14,7 @@ export const POLICY_KEY = 'outkey.policy';
 /** A signed URL is checked against each holder. */
 const MAX_HOLDERS = 4;
 const HERE = { onlyHere: true };
+const BY_TIMEOUT = { hasOwnEnd: true };
 
 export function deadlineIn(seconds: number, action: Entry['onTimeout']): Entry['deadline'] {
   return { at: Date.now() + 1000 * seconds, action };
@@ -66,6 +67,7 @@ async function make(
       cpus: cpuCount,
       memoryMiB: memoryMB,
       narrow: narrowing(null, asked).narrow,
+      ...BY_TIMEOUT,
     };
     if (snapshot?.id !== templateID)
       return { info: await entries.sandboxes.create(actor, options, HERE), hosts: asked };
@@ -75,7 +77,7 @@ async function make(
   if (cpuCount || memoryMB || (named && named !== snapshot.record.policyName))
     throw new OutkeyError('invalid_input', 'A sandbox from a snapshot has its size and policy.', 'Leave those out.');
   const { hosts, narrow } = narrowing(snapshot.entry.hosts, asked);
-  const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow }, HERE);
+  const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, HERE);
   return { info: info as SandboxInfo, hosts };
 }
 
@@ -86,7 +88,7 @@ export async function fork(
   { count, timeout }: { count: number; timeout: number },
 ): Promise<E2bSandbox[]> {
   const inherited = toInherit(parent);
-  const children = await entries.sandboxes.branch(actor, parent.id, { count }, HERE);
+  const children = await entries.sandboxes.branch(actor, parent.id, { count, ...BY_TIMEOUT }, HERE);
   const deadline = deadlineIn(timeout, inherited.onTimeout);
   const entry = { ...inherited, timeoutSeconds: timeout, deadline, reboots: false, holders: withHolder([], actor) };
   return enterOrRemove(entries, actor, children, async () => entry);
@@ -101,7 +103,7 @@ export async function takeSnapshot(
 ): Promise<E2bSandbox> {
   const earlier = name === null ? undefined : await findSnapshot(entries, actor, name, source.record.policyName);
   const entry: Entry = { ...toInherit(source), kind: 'snapshot', name, metadata: {}, deadline: null, holders: [] };
-  const made = await entries.sandboxes.branch(actor, source.id, { count: 1, paused: true }, HERE);
+  const made = await entries.sandboxes.branch(actor, source.id, { count: 1, paused: true, ...BY_TIMEOUT }, HERE);
   const [snapshot] = await enterOrRemove(entries, actor, made, async () => entry);
   if (earlier) await entries.sandboxes.remove(actor, earlier.id);
   return snapshot as E2bSandbox;

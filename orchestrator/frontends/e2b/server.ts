@@ -1,7 +1,7 @@
 // Serves E2B's SDKs on one port: their REST API, and the calls that they would make to envd inside a sandbox.
 import Fastify, { type FastifyBaseLogger, type FastifyReply, LogController } from 'fastify';
 import { validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
-import { type Api, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError } from '../http/api.ts';
+import { type Api, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError, withCause } from '../http/api.ts';
 import { envdRoutes } from './envd/routes.ts';
 import { textOf, unsupported } from './errors.ts';
 import { type E2bDeps, restRoutes } from './routes.ts';
@@ -49,7 +49,10 @@ async function createApi(log: FastifyBaseLogger, deps: E2bDeps): Promise<Api> {
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);
   api.decorateRequest('actor');
-  api.setErrorHandler((error, _request, reply) => sendError(reply, error));
+  api.setErrorHandler(async (error, { actor }, reply) => {
+    sendError(reply, await withCause(error, actor, deps.entries.sandboxes));
+    return reply;
+  });
   // A 404 would be read as a missing sandbox.
   refuseOtherRoutes(api, ({ method, url }) => {
     const [path = ''] = url.slice(0, 200).split('?', 1);

@@ -15,7 +15,9 @@ export function sandboxView(sandbox: E2bSandbox): object {
   const { name, metadata, deadline, onTimeout, autoResume, hosts } = sandbox.entry;
   // A damaged template must not hide the sandbox from whoever would kill it.
   const { cpus = 0, memoryMiB = 0, diskMiB = 0 } = sandbox.resources ?? {};
-  const endAt = new Date(deadline?.at ?? Date.now()).toISOString();
+  // The operator's longest lifetime holds whatever the timeout is.
+  const limit = sandbox.record.expiresAt === null ? Infinity : Date.parse(sandbox.record.expiresAt);
+  const endAt = new Date(Math.min(deadline?.at ?? Date.now(), limit)).toISOString();
   return {
     sandboxID: sandbox.id,
     templateID: name,

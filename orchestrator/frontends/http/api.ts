@@ -12,6 +12,8 @@ import { isDiskFull, messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { Actor } from '../../../core/actor.ts';
 import type { Callers } from '../../auth/roles.ts';
 import type { Routing } from '../../fleet/routing.ts';
+import type { SandboxService } from '../../sandbox/service.ts';
+import { NoSuchSandbox } from '../../store/states.ts';
 
 export type Api = FastifyInstance<
   RawServerDefault,
@@ -72,6 +74,16 @@ export function toOutkeyError(error: unknown, log: FastifyBaseLogger): OutkeyErr
   if (isDiskFull(error))
     return new OutkeyError('unavailable', "The host's disk is full.", 'Free some space and try again.');
   return new OutkeyError('internal', `Outkey failed: ${messageOf(error)}.`, 'See daemon.log in the data directory.');
+}
+
+/** Replaces "There is no sandbox" with the reason, if that is known. */
+export async function withCause(
+  error: unknown,
+  actor: Actor | undefined,
+  sandboxes: Pick<SandboxService, 'explainAbsence'>,
+): Promise<unknown> {
+  if (!actor || !(error instanceof NoSuchSandbox)) return error;
+  return (await sandboxes.explainAbsence(actor, error.reference).catch(() => undefined)) ?? error;
 }
 
 export function errorBody({ code, message, fix }: OutkeyError): { error: string; message: string; fix: string } {

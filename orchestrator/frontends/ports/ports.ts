@@ -38,7 +38,7 @@ interface GuestPort {
 
 interface Deps {
   sandboxes: Pick<SandboxService, 'changePort' | 'connect' | 'node'>;
-  store: Pick<Store, 'ports' | 'putPort' | 'removePort'>;
+  store: Pick<Store, 'ports' | 'portsOf' | 'putPort' | 'removePort'>;
   jail: Jail;
   log: Logger;
 }
@@ -91,6 +91,10 @@ export class Ports {
         await this.#drop(id, (each) => each === port);
       }),
     );
+  }
+
+  async closeAll(actor: Actor, id: string): Promise<void> {
+    for (const { port } of await this.#deps.store.portsOf(id)) await this.close(actor, id, port);
   }
 
   /** Stops forwarding the ports that were closed, opened again or removed with their sandbox through another node. */

@@ -12,10 +12,17 @@ import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Membership } from '../../fleet/membership.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { AccessStore } from '../../store/access.ts';
-import { NoSuchSandbox } from '../../store/states.ts';
 import type { TenantService } from '../../teams/tenants.ts';
 import type { UsageReports } from '../../teams/usage.ts';
-import { type Api, BYTES, errorBody, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError } from '../http/api.ts';
+import {
+  type Api,
+  BYTES,
+  errorBody,
+  MAX_BODY_BYTES,
+  refuseOtherRoutes,
+  toOutkeyError,
+  withCause,
+} from '../http/api.ts';
 import { RequestRouter } from '../http/routing.ts';
 import type { Metrics } from '../metrics.ts';
 import type { Ports } from '../ports/ports.ts';
@@ -109,8 +116,7 @@ function createServer(log: FastifyBaseLogger, sandboxes: Pick<SandboxService, 'e
   api.setValidatorCompiler(validatorCompiler);
   api.setSerializerCompiler(serializerCompiler);
   api.setErrorHandler(async (error, { actor }, reply) => {
-    const cause = error instanceof NoSuchSandbox ? sandboxes.explainAbsence(actor, error.reference) : undefined;
-    sendError(reply, (await cause?.catch(() => undefined)) ?? error);
+    sendError(reply, await withCause(error, actor, sandboxes));
     return reply;
   });
   refuseOtherRoutes(

@@ -7,6 +7,7 @@ import type { Api } from '../http/api.ts';
 import { ADMINS, AUDITORS } from '../../auth/roles.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import { revokeToken } from '../../teams/revocation.ts';
+import type { Ports } from '../ports/ports.ts';
 import { viewOf } from './sandboxes.ts';
 import { partialListing, idParams as params, sandboxView, tenantQuery } from './schemas.ts';
 
@@ -48,12 +49,12 @@ export type TokenView = z.output<typeof tokenView>;
 const issuedView = tokenView.extend({ token: z.string(), isNewTenant: z.boolean() });
 export type IssuedTokenView = z.output<typeof issuedView>;
 
-const leftoversView = z.object({ tenant: z.string(), tokens: z.array(tokenView), sandboxes: z.array(sandboxView) });
+const leftoversView = z.object({ tokens: z.array(tokenView), sandboxes: z.array(sandboxView) });
 export type LeftoversView = z.output<typeof leftoversView>;
 
 export function tokenRoutes(
   api: Api,
-  deps: { tokens: ApiTokens; admin: AdminService; sandboxes: SandboxService },
+  deps: { tokens: ApiTokens; admin: AdminService; sandboxes: SandboxService; ports: Ports },
 ): void {
   const { tokens, admin } = deps;
   api.post(
