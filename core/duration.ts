@@ -14,3 +14,9 @@ export function formatDuration(seconds: number): string {
   const unit = (['d', 'h', 'm'] as const).find((each) => seconds % SECONDS[each] === 0) ?? 's';
   return `${seconds / SECONDS[unit]}${unit}`;
 }
+
+/** Rounds down to the largest unit that fits twice, and gives at least a second. */
+export function formatRoughly(seconds: number): string {
+  const unit = [SECONDS.d, SECONDS.h, SECONDS.m].find((each) => seconds >= 2 * each) ?? 1;
+  return formatDuration(Math.max(1, unit * Math.floor(seconds / unit)));
+}

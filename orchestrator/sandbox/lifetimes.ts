@@ -1,5 +1,5 @@
 // How the host's and a tenant's lifetimes bear on a sandbox.
-import { formatDuration } from '../../core/duration.ts';
+import { formatDuration, formatRoughly } from '../../core/duration.ts';
 import { invalidInput } from '../../core/errors.ts';
 import type { Lifetimes } from '../../core/tenant.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
@@ -34,7 +34,7 @@ export function requireLifetime(seconds: number, { maxSeconds = Infinity }: Life
   const left = Math.floor(maxSeconds - ageSeconds);
   const fix =
     left > 0
-      ? `Ask for at most ${formatDuration(left)}.`
+      ? `Ask for at most ${formatRoughly(left)}.`
       : 'Continue with `outkey create --from CHECKPOINT --lifetime TIME`.';
   throw invalidInput(`The longest lifetime here is ${formatDuration(maxSeconds)} from creation.`, fix);
 }

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { OtherTenants } from '../../../broker/store/tenants.ts';
-import { formatDuration } from '../../../core/duration.ts';
+import { formatRoughly } from '../../../core/duration.ts';
 import { type Guide, treeRows } from '../../../core/lineage.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
@@ -136,8 +136,8 @@ async function list({ label, state, subject, allTenants, ...flags }: ListFlags):
     ...(sandboxes.some(({ name }) => name !== null) && { NAME: ({ name }) => name }),
     ...(allTenants && { TENANT: ({ tenant }) => tenant }),
     OWNER: ({ owner }) => owner,
-    USED: ({ lastUsedAt }) => lastUsedAt && `${roughly(Date.now() - Date.parse(lastUsedAt))} ago`,
-    EXPIRES: ({ expiresAt }) => expiresAt && `in ${roughly(Date.parse(expiresAt) - Date.now())}`,
+    USED: ({ lastUsedAt }) => lastUsedAt && `${formatRoughly((Date.now() - Date.parse(lastUsedAt)) / 1000)} ago`,
+    EXPIRES: ({ expiresAt }) => expiresAt && `in ${formatRoughly((Date.parse(expiresAt) - Date.now()) / 1000)}`,
   };
   const rows = lines.map(({ id, item, guides }) => [
     guides.map((guide) => GUIDES[guide]).join('') + id,
@@ -145,13 +145,6 @@ async function list({ label, state, subject, allTenants, ...flags }: ListFlags):
   ]);
   printTable(['ID', ...Object.keys(columns)], rows);
   for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
-}
-
-/** Rounds down to the largest unit that fits twice. */
-function roughly(milliseconds: number): string {
-  const seconds = Math.max(1, milliseconds / 1000);
-  const unit = [86_400, 3600, 60].find((each) => seconds >= 2 * each) ?? 1;
-  return formatDuration(unit * Math.floor(seconds / unit));
 }
 
 function stateOf({ state, snapshot, durable }: SandboxView): string {

@@ -45,7 +45,7 @@ export function SandboxRow({ row: { id, item: sandbox, guides }, act, openTermin
                   , used <Age time={sandbox.lastUsedAt} />
                 </>
               )}
-              {sandbox.expiresAt && `, expires ${formatTime(sandbox.expiresAt)} UTC`}
+              {sandbox.expiresAt && <div>expires {formatTime(sandbox.expiresAt)} UTC</div>}
             </>
           )}
         </td>
