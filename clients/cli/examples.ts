@@ -53,11 +53,8 @@ export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   broker: ['outkey broker --policy agent.yaml --listen 127.0.0.1:8080'],
   'token create': ['outkey token create ci --role operator --policy agent --ttl 7d'],
   'token revoke': ['outkey token revoke tok-0123456789abcdef --stop'],
-  'tenant create': [
-    'outkey tenant create data --sandboxes 20 --memory 16G --max-lifetime 7d',
-    'outkey --tenant data ls',
-  ],
-  usage: ['outkey usage', 'outkey --tenant data usage --by label:job --since 7d --format csv'],
+  'tenant create': ['outkey tenant create data --sandboxes 20 --memory 16G --max-lifetime 7d'],
+  usage: ['outkey usage', 'outkey usage --by label:job --since 7d --format csv'],
   extend: ['outkey extend $id --lifetime 2h'],
   'node drain': ['outkey node drain', 'outkey node drain host-7 --wait 2m'],
   backup: ['outkey backup /backups/outkey-$(date +%F)'],

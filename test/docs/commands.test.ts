@@ -33,6 +33,8 @@ function argumentsOf(words: string[]): string[][] {
 const familyOf = (command: Command): Command[] => [command, ...command.commands.flatMap(familyOf)];
 
 function complaintAbout(args: string[]): string | undefined {
+  // An earlier line's --tenant has set this.
+  delete process.env.OUTKEY_TENANT;
   const accepted = new Error('accepted');
   const program = createProgram().hook('preAction', () => {
     throw accepted;

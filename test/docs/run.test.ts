@@ -78,7 +78,7 @@ test("lifecycle.md, and then audit.md's questions and the policy tools about wha
     answers[question] = (await run([line])).stdout;
   }
   expect(answers).toMatchObject({
-    'What did it change?': expect.stringMatching(new RegExp(`${branch} +allow +200 +api-key +POST`)),
+    'What did it change?': expect.stringMatching(new RegExp(`${branch} +\\S+ +allow +200 +api-key +POST`)),
     'What was refused?': expect.stringContaining('DELETE api.example.test/v1/jobs'),
     'Why was that refused?': expect.stringContaining('no_matching_rule'),
     'Where was this key used?': expect.stringContaining(branch),

@@ -14,7 +14,7 @@ test('a call that another node passes on is checked like any other, and only a s
   const key = randomBytes(32);
   const peers = new Peers(key);
   const api = Fastify({ exposeHeadRoutes: false });
-  guardRoutes(api, undefined, peers);
+  guardRoutes(api, {}, peers);
   api.get('/v1/nodes', { config: { callers: 'host' } }, () => ({}));
   api.get('/v1/secrets', { config: { callers: ['auditor'] } }, () => ({}));
   await api.ready();

@@ -26,6 +26,7 @@ const ARGUMENTS: Record<string, string[]> = {
   init: ['starter.yaml'],
   'token create': ['ci', '--role', 'admin'],
   'policy show': ['agent'],
+  'policy replay': ['agent'],
   ...Object.fromEntries(['check', 'test', 'apply'].map((name) => [`policy ${name}`, [policy]])),
   ...Object.fromEntries(['ls', 'stat', 'watch'].map((name) => [`files ${name}`, [`${ID}:`]])),
 };
