@@ -39,7 +39,7 @@ export function localSnapshotStore(store: Store, folders: Snapshots): SnapshotSt
 }
 
 interface Deps {
-  runtime: Pick<Runtime, 'measureDisk' | 'snapshotBase'>;
+  runtime: Pick<Runtime, 'locate' | 'measureDisk' | 'snapshotBase'>;
   folders: Snapshots;
   storage: SnapshotStore;
   scratch: Scratch;
@@ -97,6 +97,8 @@ export class SandboxSnapshots {
     { id, diskOnly }: { id: string; diskOnly?: boolean | undefined },
     use: (unpacked: Unpacked) => Promise<T>,
   ): Promise<T> {
+    // Until the runtime's program is found, the version that the memory is compared with is a guess.
+    if (!diskOnly) await this.#deps.runtime.locate();
     const template = await this.#originOf(record);
     return this.#deps.scratch.withFolder(async (folder) =>
       use(await this.folders.unpack(template, id, folder, { diskOnly })),

@@ -94,7 +94,7 @@ test('the log is a hash chain that holds no query', async () => {
     status: 200,
   };
   expect((await stage.home.auditEntries())[0]).toMatchObject(entry);
-  expect(await stage.home.auditEntries('--sandbox', 'another')).toEqual([]);
+  await expect(stage.home.auditEntries('--sandbox', 'another')).rejects.toThrow('never mentions');
 });
 
 test('query passes over a torn last line, and reports a damaged one', async () => {
