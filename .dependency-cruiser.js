@@ -19,6 +19,7 @@ const ORDER = [
 
   'broker/standalone/',
   'broker/admin/',
+  'broker/consent/',
   'broker/workers/',
   'broker/with-authority.ts',
   'broker/authority.ts',

@@ -11,25 +11,30 @@ import { Compiler } from './access/compiler/compiler.ts';
 import { OverrideStore } from './access/overrides.ts';
 import { Policies } from './access/policies.ts';
 import { type LimitExceeded, type Share, pruneUsage, reserve } from './access/rate-limits.ts';
+import { PendingConsents } from './access/pending-consents.ts';
 import { AuditArchive } from './audit/archive/audit-archive.ts';
 import { AuditService } from './audit/service.ts';
 import { Chains } from './audit/sign/chains.ts';
 import { guestValuesOf } from './mint/guest-values.ts';
+import { Lapses } from './mint/lapses.ts';
 import type { GuestValues } from './mint/minter.ts';
+import { RefreshTokens } from './mint/refresh-tokens.ts';
 import { TokenStore } from './mint/token-store.ts';
 import { type TokenOrder, Tokens } from './mint/tokens.ts';
 import { Outbound } from './outbound.ts';
 import { trustOf } from './pki/borrowed-root.ts';
 import { CertificateAuthorities } from './pki/ca.ts';
 import type { Identity } from './pki/certificates.ts';
-import { secretsOf } from './policy/credentials.ts';
+import { secretsOf, subjectSecretOf } from './policy/credentials.ts';
 import type { Limit, Policy } from './policy/model.ts';
 import { Keys } from './secrets/keys.ts';
 import { EncryptedObjectStore } from './secrets/object-store.ts';
-import { checkSecrets } from './secrets/sealed-hosts.ts';
-import { type CredentialLease, type SecretInfo, Secrets } from './secrets/secrets.ts';
+import { secretIdOf } from './secrets/policy-secrets.ts';
+import type { SecretId } from './secrets/secret-id.ts';
+import { type CredentialLease, Secrets } from './secrets/secrets.ts';
 import { signingKey } from './secrets/signing-keys.ts';
 import { Sources } from './secrets/sources/sources.ts';
+import { Subjects } from './secrets/subjects.ts';
 import { takeLock } from './store/locks.ts';
 import { type BrokerStore, openBrokerStore } from './store/tables.ts';
 import { Tenants } from './store/tenants.ts';
@@ -39,8 +44,11 @@ export class Authority {
   readonly compiler = new Compiler();
   readonly keys: Keys;
   readonly secrets: Secrets;
+  readonly subjects: Subjects;
   readonly policies: Policies;
   readonly tokens: Tokens;
+  readonly refreshTokens: RefreshTokens;
+  readonly pendingConsents: PendingConsents;
   readonly overrides: OverrideStore;
   readonly approvals: Approvals;
   readonly tenants: Tenants;
@@ -86,11 +94,15 @@ export class Authority {
       new Chains(store, home.audit, () => this.signingKey(DEFAULT_TENANT, 'audit'), archive),
       config.audit.rotateMiB,
     );
-    this.outbound = new Outbound({ store, config, secrets: this.secrets, auditService: this.auditService });
+    this.subjects = new Subjects(store);
+    this.pendingConsents = new PendingConsents(store, this.keys);
+    this.refreshTokens = new RefreshTokens(store, this.keys, { folder: home.rotations, node: archive?.writer });
+    const { secrets, refreshTokens, auditService } = this;
+    const lapses = new Lapses(store, auditService);
+    this.outbound = new Outbound({ store, config, secrets, lapses, auditService });
     this.tokens = new Tokens({
-      store,
+      ...{ store, secrets, refreshTokens, lapses },
       stored: new TokenStore(store, this.keys),
-      secrets: this.secrets,
       callIssuer: (call) => this.outbound.callIssuer(call),
     });
   }
@@ -104,20 +116,18 @@ export class Authority {
     return this.certificateAuthorities.issuer(trustOf(tenant, root));
   }
 
-  /** Throws `missing_secret` unless every secret of the policy is set and may go where it is sent. It needs no KMS. */
-  async checkSecrets(tenant: string, policy: Policy): Promise<void> {
-    checkSecrets(policy, await this.#secretsOf(tenant));
-  }
-
   /**
-   * Returns what a guest under this policy finds in place of keys. A secret that is not set is left out. It needs no
-   * KMS.
+   * Returns what a guest under this policy finds in place of keys. A shared secret that is not set is left out. It
+   * needs no KMS.
    */
   async guestValues(tenant: string, policy: Policy): Promise<Required<GuestValues>> {
-    const stored = await this.#secretsOf(tenant);
+    const shared = new Map((await this.secrets.list({ tenant })).map(({ name, placeholder }) => [name, placeholder]));
+    const hasSubjects = policy.credentials.some(({ perSubject }) => perSubject);
+    const everyones = new Map(hasSubjects ? Object.entries(await this.secrets.placeholders(tenant)) : []);
     const all = { env: {}, files: {} };
     for (const credential of policy.credentials) {
-      const placeholder = stored.get(credential.secret)?.placeholder;
+      const { secret } = credential;
+      const placeholder = (secret === subjectSecretOf(credential) ? everyones : shared).get(secret);
       if (placeholder === undefined) continue;
       for (const { env, files } of await guestValuesOf(this.#store, tenant, credential, placeholder)) {
         Object.assign(all.env, env);
@@ -127,28 +137,34 @@ export class Authority {
     return all;
   }
 
-  async leaseSecret(tenant: string, name: string): Promise<CredentialLease | undefined> {
-    const secret = await this.secrets.open(tenant, name);
+  async leaseSecret(id: SecretId): Promise<CredentialLease | undefined> {
+    const { tenant, name } = id;
+    const secret = await this.secrets.open(id);
     const isFirstValue = secret?.version === 1 && secret.source === null;
-    const retired = isFirstValue ? [] : await this.secrets.retired.list({ tenant, name });
-    if (secret) return { ...secret, retired, hostAllowLists: [{ hosts: secret.hosts }] };
+    const retired = isFirstValue ? [] : await this.secrets.retired.list(id);
+    if (secret) {
+      const { version, placeholder, value, hosts } = secret;
+      return { name, version, placeholder, value, retired, hostAllowLists: [{ hosts }] };
+    }
     const placeholder = retired.length > 0 ? (await this.secrets.placeholders(tenant))[name] : undefined;
     if (placeholder === undefined) return undefined;
     return { name, version: 0, placeholder, value: new Secret(''), retired, hostAllowLists: [] };
   }
 
   async leaseToken(order: TokenOrder, { mayMint }: { mayMint: boolean }): Promise<CredentialLease | undefined> {
+    const { attribution, credential } = order;
     const token = await (mayMint ? this.tokens.current(order) : this.tokens.last(order));
-    const stored = await this.#secretsOf(order.subject.tenant);
-    const secret = stored.get(order.credential.secret);
+    const ids = secretsOf(credential).flatMap((name) => secretIdOf(attribution, credential, name) ?? []);
+    const stored = (await Promise.all(ids.map((id) => this.secrets.describe(id)))).filter((each) => each !== undefined);
+    const secret = stored.find(({ name }) => name === credential.secret);
     if (!token || !secret) return undefined;
-    const hostAllowLists = secretsOf(order.credential).flatMap((name) => stored.get(name) ?? []);
+    const { name, version, placeholder } = secret;
     return {
-      ...secret,
+      ...{ name, version, placeholder },
       value: token.value,
       retired: token.retired.map(({ value }) => value),
       ...(mayMint && { usableUntil: token.renewAt }),
-      hostAllowLists,
+      hostAllowLists: stored.map(({ hosts }) => ({ hosts })),
     };
   }
 
@@ -160,18 +176,15 @@ export class Authority {
     return reserve(this.#store, tenant, limits, { wanted });
   }
 
-  /** Deletes the earlier values of secrets whose time is up, and the counters whose period is over. */
+  /** Deletes the earlier values of secrets whose time is up, expired consents, and the counters whose period is over. */
   async prune(): Promise<void> {
     await this.secrets.retired.prune();
+    await this.pendingConsents.prune();
     await pruneUsage(this.#store);
   }
 
   /** Waits until no other process that shares the store holds this name. The returned function releases it. */
   lock(tenant: string, name: string): Promise<() => Promise<void>> {
     return takeLock(this.#store, { tenant, name });
-  }
-
-  async #secretsOf(tenant: string): Promise<Map<string, SecretInfo>> {
-    return new Map((await this.secrets.list(tenant)).map((secret) => [secret.name, secret]));
   }
 }

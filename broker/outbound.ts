@@ -1,22 +1,29 @@
 // The calls that the authority makes itself. Their code is loaded late, since most commands send nothing.
-import type { Config } from '../core/config.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Config, WebhookConfig } from '../core/config.ts';
 import { OutkeyError } from '../core/errors.ts';
 import { DEFAULT_TENANT } from '../core/home.ts';
 import type { Secret } from '../core/secret.ts';
 import type { Approval } from './access/approvals.ts';
+import { approvalEvent, lapseEvent, sendEvent, type WebhookEvent } from './access/webhooks.ts';
 import { isShipped, type Report, Shipper } from './audit/export/otlp.ts';
 import type { AuditService } from './audit/service.ts';
+import type { Lapses } from './mint/lapses.ts';
 import type { Token } from './mint/minter.ts';
+import type { Call } from './mint/recorded-call.ts';
 import type { IssuerCall } from './mint/tokens.ts';
 import type { Dialer, Post } from './net/dial.ts';
 import { targetOf } from './policy/pattern.ts';
 import type { Secrets } from './secrets/secrets.ts';
 import type { BrokerStore } from './store/tables.ts';
 
+const APPROVAL_RETRIES_MS = [1000, 5000];
+
 interface Parts {
   readonly store: BrokerStore;
   readonly config: Config;
   readonly secrets: Secrets;
+  readonly lapses: Lapses;
   readonly auditService: AuditService;
 }
 
@@ -29,17 +36,32 @@ export class Outbound {
     this.#parts = parts;
   }
 
+  readonly call: Call = async (call) => {
+    const { callRecorded } = await import('./mint/recorded-call.ts');
+    return callRecorded(call, this.#post, await this.#parts.auditService.writer());
+  };
+
   async callIssuer(call: IssuerCall): Promise<Token> {
     const { callIssuer } = await import('./mint/issuer-call.ts');
-    return callIssuer(call, this.#post, await this.#parts.auditService.writer());
+    return callIssuer(call, this.call);
   }
 
-  /** Calls the approval webhook, if there is one. */
-  async announce(tenant: string, approval: Approval): Promise<void> {
+  /** Calls the approval webhook, if there is one. The request waits only briefly, so the tries are few. */
+  async announceApproval(tenant: string, approval: Approval): Promise<void> {
     const { webhook } = this.#parts.config.approvals;
     if (!webhook) return;
-    const { announce } = await import('./access/approval-webhook.ts');
-    await announce(approval, webhook.url, await this.#secret(tenant, webhook.secret), this.#post);
+    const send = (): Promise<void> => this.#send(webhook, tenant, approvalEvent(approval));
+    let sent = send();
+    for (const delayMs of APPROVAL_RETRIES_MS) sent = sent.catch(() => sleep(delayMs, null, { ref: false }).then(send));
+    await sent;
+  }
+
+  /** Tells the consent webhook, if there is one, of a batch of lapses. Says whether more are waiting. */
+  async announceLapses(): Promise<boolean> {
+    const { webhook } = this.#parts.config.consent;
+    if (!webhook) return false;
+    const { lapses } = this.#parts;
+    return (await lapses.announceDue((secret) => this.#send(webhook, secret.tenant, lapseEvent(secret)))).hasMore;
   }
 
   /** Sends a batch of audit records to the collector, and says whether more are waiting. */
@@ -62,8 +84,12 @@ export class Outbound {
     return !config.audit.otlp || isShipped(store, auditService.chains.folder, chain);
   }
 
+  async #send({ url, secret }: WebhookConfig, tenant: string, event: WebhookEvent): Promise<void> {
+    await sendEvent(event, url, await this.#secret(tenant, secret), this.#post);
+  }
+
   async #secret(tenant: string, name: string): Promise<Secret> {
-    const secret = await this.#parts.secrets.open(tenant, name);
+    const secret = await this.#parts.secrets.open({ tenant, name });
     if (secret) return secret.value;
     throw new OutkeyError(
       'missing_secret',

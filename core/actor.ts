@@ -9,6 +9,8 @@ interface Identity {
   role: Role;
   /** The applied policies that an operator may use. */
   policies?: readonly string[] | undefined;
+  /** An operator acts only for these subjects. */
+  subjects?: readonly string[] | undefined;
   /** An operator reaches only this owner's sandboxes. */
   owner?: string | undefined;
   /** The host's owner has named this tenant, and so means neither the whole host nor any other. */
@@ -33,6 +35,21 @@ export function mayUse(
   { policyName, policyText }: { policyName: string; policyText: string | null },
 ): boolean {
   return !policies || (policyText === null && policies.includes(policyName));
+}
+
+export function mayActFor({ subjects }: Pick<Actor, 'subjects'>, subject: string | null | undefined): boolean {
+  return !subjects || subjects.some((each) => each === subject);
+}
+
+/** Throws unless the caller may put this policy to work for this subject. */
+export function requireUse(actor: Actor, policy: Parameters<typeof mayUse>[1], subject: string | undefined): void {
+  if (!mayUse(actor, policy)) {
+    const fix = `Use one of: ${actor.policies?.join(', ')}.`;
+    throw new OutkeyError('permission_denied', 'This token may only name certain applied policies.', fix);
+  }
+  if (mayActFor(actor, subject)) return;
+  const fix = 'Name a subject that the token was issued for.';
+  throw new OutkeyError('permission_denied', 'This token may only act for certain subjects.', fix);
 }
 
 /** Gives the actor within the tenant that a call names. Only the host's owner may name another. */

@@ -39,9 +39,10 @@ export interface Config {
   readonly broker: { readonly workers: number; readonly limits: BrokerLimits };
   readonly approvals: {
     readonly timeoutSeconds: number;
-    /** `secret` names the key that signs its calls. */
-    readonly webhook?: { readonly url: string; readonly secret: string } | undefined;
+    readonly webhook?: WebhookConfig | undefined;
   };
+  /** The webhook hears of each consent that lapses. */
+  readonly consent: { readonly webhook?: WebhookConfig | undefined };
   readonly audit: {
     readonly rotateMiB: number;
     /** Without this, the log is kept permanently. */
@@ -64,6 +65,12 @@ export interface Config {
   readonly capacity: { readonly sandboxes: number; readonly memoryMiB: number; readonly kept: number };
   /** Without this, the machine is not part of a fleet. */
   readonly fleet?: FleetConfig | undefined;
+}
+
+export interface WebhookConfig {
+  readonly url: string;
+  /** Names the key that signs its calls. */
+  readonly secret: string;
 }
 
 /** A TCP port whose callers bring tokens. */
@@ -90,6 +97,16 @@ export interface UpstreamConfig {
 export interface SourcesConfig {
   readonly vault?: VaultOptions | undefined;
   readonly aws: AwsOptions;
+  readonly commands: Readonly<Record<string, SourceCommand>>;
+}
+
+/** A program that prints a secret. */
+export interface SourceCommand {
+  /** The program and its arguments. No shell reads them. */
+  readonly run: readonly string[];
+  /** The account that runs it, if that is not Outkey's own. */
+  readonly user?: string | undefined;
+  readonly env: Readonly<Record<string, string>>;
 }
 
 /** What each sandbox may use. */
@@ -159,9 +176,22 @@ function configSchema(home: Home): z.ZodType<Config> {
     memoryMiB: integer(256, 1_073_741_824).default(Math.floor((totalmem() * MEMORY_OVERCOMMIT) / MIB)),
   });
   const kms = kmsSchema(home.masterKey, { path, certificates });
+  const argument = z.union([z.string().regex(/^[^\0]*$/), z.int().transform(String)], 'Put it in quotes.');
+  const command = mapping({
+    run: z.array(argument, 'Write the program and its arguments as a list, such as [gh, auth, token].').min(1).max(100),
+    user: z
+      .string()
+      .regex(/^\w[\w.@-]{0,63}$/, 'Give the name of an account on this host.')
+      .optional(),
+    env: section(z.record(z.string().regex(/^[a-z_]\w*$/i, 'Give the name of a variable.'), argument)),
+  });
+  const commandName = z
+    .string()
+    .regex(/^[\w.-]{1,64}$/, 'Use up to 64 letters, digits, dots, hyphens and underscores.');
   const sources = mapping({
     vault: mapping(vaultFields({ path, certificates })).optional(),
     aws: section(mapping(awsFields)),
+    commands: section(z.record(commandName, command)),
   });
   return mapping({
     version: formatVersion,
@@ -171,6 +201,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     sources: section(sources),
     broker: section(mapping({ workers, limits: section(limits) })),
     approvals: section(mapping({ timeoutSeconds: integer(1, 600).default(90), webhook: webhook.optional() })),
+    consent: section(mapping({ webhook: webhook.optional() })),
     audit: section(audit),
     api: section(listener),
     e2b: section(listener),

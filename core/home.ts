@@ -31,6 +31,8 @@ export interface Home {
   readonly caFile: string;
   /** The root certificate, followed by every root that the broker itself trusts. */
   readonly caBundle: string;
+  /** Holds rotated refresh tokens, sealed, until the store has taken them. */
+  readonly rotations: string;
   readonly apiSocket: string;
   readonly daemonLog: string;
   /** The daemon holds this lock for as long as it runs. */
@@ -53,6 +55,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     issuerKey: join(root, 'issuer.key'),
     caFile: join(root, 'ca.pem'),
     caBundle: join(root, 'ca-bundle.pem'),
+    rotations: join(root, 'rotations'),
     apiSocket: join(root, 'api.sock'),
     daemonLog: join(root, 'daemon.log'),
     daemonLock: join(root, 'daemon.lock'),

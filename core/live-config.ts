@@ -4,7 +4,7 @@ import { type Config, loadConfig } from './config.ts';
 import type { Home } from './home.ts';
 
 /** The daemon reads these sections at each use. It reads all others only as it starts. */
-const LIVE_SECTIONS = ['approvals', 'capacity', 'lifetimes', 'sandbox'] as const;
+const LIVE_SECTIONS = ['approvals', 'capacity', 'consent', 'lifetimes', 'sandbox', 'sources'] as const;
 
 /** The keys in which config.yaml differs from what is in force, such as `capacity.kept`. */
 export interface ConfigChanges {

@@ -6,6 +6,7 @@ import { AdminService } from '../broker/admin/service.ts';
 import { AuditReader } from '../broker/audit/query/reader.ts';
 import { intentOf } from '../broker/audit/write/intent.ts';
 import { Authority } from '../broker/authority.ts';
+import { ConsentService } from '../broker/consent/service.ts';
 import { BrokerPool } from '../broker/workers/pool.ts';
 import { requireUpgradedNodes } from '../broker/store/node-levels.ts';
 import { type Actor, systemActor } from '../core/actor.ts';
@@ -240,6 +241,7 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
     admin: new AdminService(authority, async (change) => {
       await Promise.all([deps.network.refresh(change), directory.broadcastChange()]);
     }),
+    consents: new ConsentService(authority),
     tokens,
     tenants: new TenantService({ ...deps, authority, access, directory, sandboxes, requireUpgraded, releaseTemplates }),
     usage: new UsageReports(deps.store.usage, meter),

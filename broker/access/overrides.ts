@@ -23,11 +23,17 @@ export function ownGuardrails(tenant: string): string {
   return tenant === HOST_GUARDRAILS ? `${tenant}/own` : tenant;
 }
 
+/** A revocation of this, in place of a sandbox's id, covers all that work for the subject. No id has a space. */
+export function everySandboxOf(subject: string): string {
+  return `subject ${subject}`;
+}
+
 /** The facts about a sandbox that decide which overrides apply to it. */
 export interface PolicyScope {
   /** The ids of the sandbox's ancestors, followed by its own. */
   readonly lineage: readonly string[];
   readonly narrowing: readonly PolicyLayer[];
+  readonly subject?: string | undefined;
 }
 
 interface CachedOverrides {
@@ -63,7 +69,8 @@ export class OverrideStore {
       const fresh = await this.#read(row);
       if (isNewer()) this.#cache.set(row.tenant, fresh);
     }
-    return ({ lineage, narrowing }) => {
+    return ({ lineage, narrowing, subject }) => {
+      const covering = [EVERY_SANDBOX, ...(subject === undefined ? [] : [everySandboxOf(subject)]), ...lineage];
       const { grants = [], revoked } = this.#cache.get(tenant) ?? {};
       const guardrails = holders.flatMap(
         (holder) => this.#cache.get(holder)?.[holder === tenant ? 'guardrails' : 'sharedGuardrails'] ?? [],
@@ -73,7 +80,7 @@ export class OverrideStore {
         grants: grants.filter(
           ({ sandbox, expiresAt }) => lineage.includes(sandbox) && Date.parse(expiresAt) > Date.now(),
         ),
-        revoked: [EVERY_SANDBOX, ...lineage].map((id) => revoked?.get(id)).find((reason) => reason !== undefined),
+        revoked: covering.map((id) => revoked?.get(id)).find((reason) => reason !== undefined),
       };
     };
   }
@@ -152,7 +159,7 @@ export class OverrideStore {
       throw new OutkeyError(
         'not_found',
         `${sandbox} itself is not revoked.`,
-        'Name the sandbox that was, which may be an ancestor.',
+        'Name what was revoked, which may be an ancestor or the subject.',
       );
     });
   }

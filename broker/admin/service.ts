@@ -12,14 +12,31 @@ import type { Authority } from '../authority.ts';
 import type { Example } from '../policy/examples.ts';
 import type { Explanation } from '../policy/explain.ts';
 import { applyOverrides } from '../policy/layers.ts';
-import { checkSecretName, parseSecretValue } from '../secrets/secret-input.ts';
+import { NAME } from '../policy/names.ts';
+import { type SecretId, storedName } from '../secrets/secret-id.ts';
+import { checkSecretId, parseSecretValue } from '../secrets/secret-input.ts';
+import { noSuchSecret } from '../secrets/secrets.ts';
+import type { Paging } from '../secrets/subjects.ts';
 import type { Listing } from '../store/tenants.ts';
-import type { GuardrailsView, PartialListing, SecretView, Warned } from './views.ts';
-import { secretsOf } from '../policy/credentials.ts';
+import {
+  type GuardrailsView,
+  type PartialListing,
+  type SecretPage,
+  type SecretQuery,
+  type SecretView,
+  secretViewOf,
+  type SubjectPage,
+  type Warned,
+} from './views.ts';
+import { secretsOf, subjectSecretOf } from '../policy/credentials.ts';
+
+const PAGE = 200;
+
+type SecretName = Omit<SecretId, 'tenant'>;
 
 type AdminDeps = Pick<
   Authority,
-  'approvals' | 'auditService' | 'compiler' | 'overrides' | 'policies' | 'secrets' | 'tenants'
+  'approvals' | 'auditService' | 'compiler' | 'overrides' | 'policies' | 'secrets' | 'subjects' | 'tenants'
 >;
 
 export interface PolicySource {
@@ -49,42 +66,56 @@ export class AdminService {
   /** `given` is the value, or a reference to where it is kept. */
   async setSecret(
     actor: Actor,
-    { name, given, hosts }: { name: string; given: Secret | string; hosts?: readonly string[] | undefined },
-  ): Promise<Pick<SecretView, 'name' | 'version' | 'hosts'> & Warned> {
+    { name, subject, given, hosts }: SecretName & { given: Secret | string; hosts?: readonly string[] | undefined },
+  ): Promise<Pick<SecretView, 'name' | 'subject' | 'version' | 'hosts'> & Warned> {
     requireRole(actor, 'store a secret');
+    const id = { tenant: actor.tenant, subject, name };
     // People give a key in place of a name, so a name is logged only once the rest makes sense.
-    checkSecretName(name);
+    checkSecretId(id);
     if (given instanceof Secret) parseSecretValue(given);
     else requireHostOwner(actor, "read a secret with the host's own credentials");
 
     const { secrets } = this.#deps;
     const stored = await this.#audited(
       actor,
-      { action: 'secret.set', target: name },
-      () =>
-        given instanceof Secret
-          ? secrets.set(actor.tenant, name, given, hosts)
-          : secrets.setSource(actor.tenant, name, given, hosts),
+      { action: 'secret.set', target: name, subject },
+      () => (given instanceof Secret ? secrets.set(id, given, hosts) : secrets.setSource(id, given, hosts)),
       (secret) => ({ details: { version: secret.version, hosts: secret.hosts.join() || undefined } }),
     );
-    return { name, version: stored.version, hosts: stored.hosts, ...warned(stored.warnings) };
+    return { name, version: stored.version, hosts: stored.hosts, subject: subject ?? null, ...warned(stored.warnings) };
   }
 
-  async removeSecret(actor: Actor, name: string): Promise<void> {
+  async removeSecret(actor: Actor, { name, subject }: SecretName): Promise<void> {
     requireRole(actor, 'remove a secret');
     const { secrets } = this.#deps;
-    // A name that no secret has may be a key, so it stays out of the log.
-    if (!(await secrets.list(actor.tenant)).some((secret) => secret.name === name))
-      throw new OutkeyError('not_found', `There is no secret "${name}".`, 'See the names with `outkey secret list`.');
-    await this.#audited(actor, { action: 'secret.remove', target: name }, () => secrets.remove(actor.tenant, name));
+    const id = { tenant: actor.tenant, subject, name };
+    // A name that no secret has may be a key, so it stays out of the log. One with a slash would reach a subject's row.
+    if (!NAME.test(name) || !(await secrets.describe(id))) throw noSuchSecret(id);
+    await this.#audited(actor, { action: 'secret.remove', target: name, subject }, () => secrets.remove(id));
   }
 
-  async listSecrets(actor: Actor): Promise<{ secrets: SecretView[] } & PartialListing> {
+  /** The first page has every shared secret, and `limit` counts only the subjects'. One subject's fill one page. */
+  async listSecrets(
+    actor: Actor,
+    { subject, lapsed = false, after = '', limit = PAGE }: SecretQuery = {},
+  ): Promise<SecretPage> {
     requireRole(actor, 'list secrets', 'auditor');
-    const secrets = (await this.#deps.secrets.list(actor.tenant)).map(
-      ({ name, version, hosts, source, updatedAt }) => ({ name, version, hosts, source, updatedAt }),
-    );
-    return { secrets, ...(await this.otherTenants(actor, 'secrets')) };
+    const { secrets, subjects } = this.#deps;
+    const { tenant } = actor;
+    const own = after === '' ? await secrets.list({ tenant, subject }) : [];
+    const paged = subject === undefined ? await subjects.secrets(tenant, { after, limit, onlyLapsed: lapsed }) : [];
+    const last = paged[limit - 1];
+    return {
+      secrets: [...own.filter(({ lapse }) => lapse ?? !lapsed), ...paged].map(secretViewOf),
+      next: last ? storedName(last) : null,
+      ...(after === '' && subject === undefined && (await this.otherTenants(actor, 'secrets'))),
+    };
+  }
+
+  async listSubjects(actor: Actor, { after, limit = PAGE }: Partial<Paging> = {}): Promise<SubjectPage> {
+    requireRole(actor, 'list subjects', 'auditor');
+    const subjects = await this.#deps.subjects.page(actor.tenant, { after, limit });
+    return { subjects, next: subjects[limit - 1]?.subject ?? null };
   }
 
   /** Once this resolves, every sandbox that follows the policy's name is under the new text. */
@@ -93,8 +124,9 @@ export class AdminService {
     const { compiler, policies, secrets } = this.#deps;
     // The intent names the policy, so the text is compiled first. The compiler keeps the result for `apply`.
     const { name, hash, credentials } = await compiler.policy(actor.tenant, source, 'tested');
-    const stored = new Set((await secrets.list(actor.tenant)).map((secret) => secret.name));
-    const missing = [...new Set(credentials.flatMap(secretsOf))].filter((secret) => !stored.has(secret));
+    const stored = new Set((await secrets.list({ tenant: actor.tenant })).map((secret) => secret.name));
+    const shared = credentials.flatMap((each) => secretsOf(each).filter((secret) => secret !== subjectSecretOf(each)));
+    const missing = [...new Set(shared)].filter((secret) => !stored.has(secret));
     await this.#audited(actor, { action: 'policy.apply', target: name, details: { hash } }, () =>
       policies.apply(actor.tenant, source.text, source.file),
     );

@@ -1,6 +1,7 @@
 // What `AdminService` shows its callers. The API sends these as they are.
 import type { Grant, Policy, Rule } from '../policy/model.ts';
-import type { SecretInfo } from '../secrets/secrets.ts';
+import type { SecretInfo } from '../secrets/secret-rows.ts';
+import type { Paging, SubjectSummary } from '../secrets/subjects.ts';
 import type { OtherTenants } from '../store/tenants.ts';
 
 /** The part of a listing that tells the host's owner what the listing leaves out. */
@@ -13,7 +14,43 @@ export interface Warned {
   warnings?: readonly string[];
 }
 
-export type SecretView = Omit<SecretInfo, 'placeholder'>;
+export interface SecretView extends Pick<
+  SecretInfo,
+  'name' | 'version' | 'hosts' | 'source' | 'account' | 'updatedAt'
+> {
+  subject: string | null;
+  /** When its provider refused it for good, if that has happened. */
+  lapsedAt: string | null;
+}
+
+export interface SecretQuery extends Partial<Paging> {
+  subject?: string | undefined;
+  /** Selects only those that have lapsed. */
+  lapsed?: boolean | undefined;
+}
+
+export interface SecretPage extends PartialListing {
+  secrets: SecretView[];
+  next: string | null;
+}
+
+export interface SubjectPage {
+  subjects: SubjectSummary[];
+  next: string | null;
+}
+
+export function secretViewOf({
+  name,
+  subject,
+  version,
+  hosts,
+  source,
+  account,
+  updatedAt,
+  lapse,
+}: SecretInfo): SecretView {
+  return { name, version, hosts, source, updatedAt, subject: subject ?? null, account, lapsedAt: lapse?.at ?? null };
+}
 
 export interface PolicyView extends Pick<Policy, 'name' | 'hash' | 'text'> {
   rules: Pick<Rule, 'verdict' | 'label' | 'line' | 'from' | 'written'>[];

@@ -3,12 +3,14 @@
 export const AUDIT_VERSION = 1;
 
 /** Whose traffic a record is about. It comes from the socket, never from the guest. */
-export interface Subject {
+export interface Attribution {
   readonly tenant: string;
   /** Null for an administrative action that concerns no sandbox. */
   readonly sandbox: string | null;
   /** Null when the broker runs alone. */
   readonly vmm: string | null;
+  /** The end user that the sandbox or the action is for. */
+  readonly subject?: string | undefined;
 }
 
 export const FINDINGS = [
@@ -90,11 +92,10 @@ export interface AuditAction {
   /** The name or id of the action's object, if that is not the sandbox. */
   target?: string | undefined;
   details?: Record<string, string | number | boolean | undefined> | undefined;
-  /** These four are the sandbox's own. Its owner is the holder that made it, such as "token:nightly". */
+  /** These three are the sandbox's own. Its owner is the holder that made it, such as "token:nightly". */
   owner?: string | undefined;
   name?: string | undefined;
   labels?: Record<string, string> | undefined;
-  subject?: string | undefined;
   /** The sandbox's ancestors, ending with its parent. */
   ancestors?: string[] | undefined;
   findings?: Finding[] | undefined;
@@ -117,4 +118,5 @@ export type AuditEvent =
   | ({ type: 'act'; requestId: string } & AuditAction);
 
 /** One line of a chain. Its last field, `hash`, is the SHA-256 of the line as it is without that field. */
-export type AuditRecord = { v: number; seq: number; prev: string; time: string; hash: string } & Subject & AuditEvent;
+export type AuditRecord = { v: number; seq: number; prev: string; time: string; hash: string } & Attribution &
+  AuditEvent;

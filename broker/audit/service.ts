@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { MIB } from '../../core/units.ts';
-import type { AuditAction, AuditEvent, CommandEnd, Subject } from './record.ts';
+import type { AuditAction, AuditEvent, CommandEnd, Attribution } from './record.ts';
 import type { Chains } from './sign/chains.ts';
 import { type ChainWriter, HeadSigner, type Incident, type RegisteredChainFile } from './sign/signer.ts';
 import { ChainFile } from './write/chain-file.ts';
@@ -63,15 +63,16 @@ export class AuditService {
     tenant,
     sandbox = null,
     vmm = null,
+    subject,
     requestId = randomUUID(),
     ...act
-  }: AuditAction & Pick<Subject, 'tenant'> & Partial<Subject> & { requestId?: string }): Promise<void> {
-    return this.#tryAppend({ tenant, sandbox, vmm }, { type: 'act', requestId, ...act });
+  }: AuditAction & Pick<Attribution, 'tenant'> & Partial<Attribution> & { requestId?: string }): Promise<void> {
+    return this.#tryAppend({ tenant, sandbox, vmm, subject }, { type: 'act', requestId, ...act });
   }
 
   /** Adds a command's end to the entry that `record` began. It never fails either. */
-  recordEnd(subject: Subject, requestId: string, end: CommandEnd): Promise<void> {
-    return this.#tryAppend(subject, { type: 'end', requestId, status: null, ...end });
+  recordEnd(attribution: Attribution, requestId: string, end: CommandEnd): Promise<void> {
+    return this.#tryAppend(attribution, { type: 'end', requestId, status: null, ...end });
   }
 
   /** `write` runs as the log closes, while records can still be added. */
@@ -91,9 +92,9 @@ export class AuditService {
     if (this.chains.hasRegistered) await this.chains.archive().catch(this.report);
   }
 
-  async #tryAppend(subject: Subject, event: AuditEvent): Promise<void> {
+  async #tryAppend(attribution: Attribution, event: AuditEvent): Promise<void> {
     try {
-      (await this.writer()).append(subject, event);
+      (await this.writer()).append(attribution, event);
     } catch (error) {
       this.report(error);
     }

@@ -1,99 +1,84 @@
-// The call that buys a token. It leaves as a guest's request would: recorded first, and past the same guards.
-import { randomUUID } from 'node:crypto';
+// Buys a token, or checks one that a user's consent gave for good.
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { DAY_MS } from '../../core/units.ts';
-import type { AuditWriter } from '../audit/write/writer.ts';
-import type { Post } from '../net/dial.ts';
 import { Refusal } from '../net/refusal.ts';
 import { refreshTokenOf } from '../policy/credentials.ts';
-import { decide } from '../policy/decide.ts';
 import { issuerUrlOf } from '../policy/mint-kinds.ts';
-import type { PolicyLayer } from '../policy/model.ts';
-import { targetOf } from '../policy/pattern.ts';
-import { mayGoTo } from '../secrets/sealed-hosts.ts';
-import type { OpenSecret } from '../secrets/secrets.ts';
-import { MintFault, type Token } from './minter.ts';
+import type { OpenSecret } from '../secrets/secret-rows.ts';
+import { describeRefusal, isFinalRefusal, isRefusal } from './issuer-errors.ts';
+import { HOUR_SECONDS, Lapsed, MintFault, type Token } from './minter.ts';
 import { minterFor } from './minters.ts';
+import type { Call } from './recorded-call.ts';
 import type { IssuerCall } from './tokens.ts';
 
 const MAX_LIFETIME_MS = DAY_MS;
 const TOKEN = /^[!-~]{1,8192}$/;
-/** Only these codes are ever quoted from a failed reply, since the reply could hold the secret. */
-const KNOWN_ERROR =
-  /\b(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type|AccessDenied|InvalidClientTokenId|SignatureDoesNotMatch|ExpiredToken)\b/;
 
-export async function callIssuer(
-  { order, secrets, rotate }: IssuerCall,
-  post: Post,
-  audit: AuditWriter,
-): Promise<Token> {
-  const { subject, policy, credential } = order;
-  const minter = minterFor(credential.mint);
-  const url = issuerUrlOf(credential.mint);
-  const { method = 'POST' } = minter;
-  const { query: _query, headers: _headers, ...target } = targetOf(method, url);
-  const secret = secrets.get(credential.secret) as OpenSecret;
-  const valueOf = (name = ''): Secret | undefined => secrets.get(name)?.value;
+/** Fails with `Lapsed` if only a new consent can help. */
+export async function callIssuer(issuerCall: IssuerCall, call: Call): Promise<Token> {
+  const { order, secrets } = issuerCall;
+  const userToken = secrets.get(refreshTokenOf(order.credential) ?? '');
   try {
-    // The guardrails judge this call, or a policy could name any host as its token endpoint.
-    const guardrails = policy.layers.filter(({ kind }) => kind === 'guardrails');
-    const objects = ({ isCeiling, rules }: PolicyLayer): boolean => {
-      const { verdict, rule } = decide({ ...policy, rules, layers: [] }, targetOf(method, url));
-      return verdict !== 'allow' && (isCeiling || rule !== undefined);
-    };
-    if (guardrails.some(objects)) throw new MintFault(`the guardrails do not allow ${method} ${url}`);
-    const sealed = [...secrets.values()].find((each) => !mayGoTo(each, target.host));
-    if (sealed) throw new MintFault(`the secret "${sealed.name}" is sealed to other hosts than ${target.host}`);
-    if (secrets.get(refreshTokenOf(credential) ?? '')?.source) {
+    if (userToken?.source)
       throw new MintFault('its refresh token is in an outside source, where the next one could not be stored');
-    }
-    const request = await minter.request(secret.value.reveal(), valueOf(refreshTokenOf(credential))?.reveal());
-
-    const requestId = randomUUID();
-    const grounds = { policy: policy.name, policyHash: policy.hash, rule: `minting a token for ${credential.name}` };
-    await audit.ready();
-    audit.append(subject, {
-      type: 'start',
-      requestId,
-      ...grounds,
-      ...target,
-      verdict: 'allow',
-      secret: secret.name,
-      secretVersion: secret.version,
-    });
-    const { status, text } = await post({ ...request, target, identity: valueOf(credential.certificate) }).catch(
-      (error: unknown) => {
-        audit.append(subject, { type: 'end', requestId, status: null, error: 'mint_failed' });
-        throw error;
-      },
-    );
-    try {
-      // The new refresh token is stored first, since the issuer has spent the old one whatever fails from here on.
-      const next = status < 300 && minter.nextRefreshToken?.(text);
-      if (next) await rotate(new Secret(next));
-    } finally {
-      audit.append(subject, { type: 'end', requestId, status });
-    }
-
-    if (status >= 300)
-      throw new MintFault(`${target.host} answered ${status} (${KNOWN_ERROR.exec(text)?.[0] ?? 'no known cause'})`);
-    return checked(() => minter.read(text));
+    const token = await (userToken?.consent?.accessToken
+      ? confirm(issuerCall, userToken, call)
+      : buy(issuerCall, userToken, call));
+    if (!TOKEN.test(token.value)) throw new MintFault('the token is not text that a header can carry');
+    if (!(token.lifetimeMs > 0)) throw new MintFault("the token has expired already, by this host's clock");
+    return { ...token, lifetimeMs: Math.min(token.lifetimeMs, MAX_LIFETIME_MS) };
   } catch (error) {
     if (!(error instanceof MintFault || error instanceof Refusal)) throw error;
-    const message = `No token could be minted for "${credential.name}": ${error.message.replace(/\.$/, '')}.`;
+    const message = `No token could be minted for "${order.credential.name}": ${error.message.replace(/\.$/, '')}.`;
     throw new OutkeyError('mint_failed', message, 'Ask the operator to check this credential and its secrets.');
   }
 }
 
-function checked(read: () => Token): Token {
-  let token: Token;
+async function buy(
+  { order, secrets, rotate }: IssuerCall,
+  refreshToken: OpenSecret | undefined,
+  call: Call,
+): Promise<Token> {
+  const { attribution, policy, credential } = order;
+  const { mint } = credential;
+  const discovered = refreshToken?.consent?.discovered;
+  const url = issuerUrlOf(mint) ?? (mint.kind === 'mcp' && discovered?.mcpUrl === mint.url && discovered.tokenUrl);
+  if (!url) throw new MintFault('its secret does not come from `outkey connect` to this MCP server');
+  const minter = minterFor(mint, discovered);
+  const secret = secrets.get(credential.secret) as OpenSecret;
+  const reply = await call({
+    ...(await minter.request(secret.value.reveal(), refreshToken?.value.reveal())),
+    ...{ attribution, policy, url, method: minter.method ?? 'POST', purpose: `minting a token for ${credential.name}` },
+    secrets: [...new Set([secret, ...secrets.values()])],
+    identity: secrets.get(credential.certificate ?? '')?.value,
+    // The issuer has spent the old refresh token, whatever fails from here on.
+    async keep({ status, text }) {
+      const next = status < 300 && minter.nextRefreshToken?.(text);
+      if (next) await rotate(new Secret(next));
+    },
+  });
+  if (refreshToken && isFinalRefusal(reply)) throw new Lapsed();
+  if (isRefusal(reply)) throw new MintFault(describeRefusal(url, reply));
   try {
-    token = read();
+    return minter.read(reply.text);
   } catch {
     throw new MintFault('the reply holds no token');
   }
-  if (!TOKEN.test(token.value)) throw new MintFault('the token is not text that a header can carry');
-  if (!(token.lifetimeMs > 0)) throw new MintFault("the token has expired already, by this host's clock");
-  return { ...token, lifetimeMs: Math.min(token.lifetimeMs, MAX_LIFETIME_MS) };
+}
+
+/** A guest can provoke a 401 from many endpoints, so only the account's own endpoint decides that a token has lapsed. */
+async function confirm({ order }: IssuerCall, token: OpenSecret, call: Call): Promise<Token> {
+  const { attribution, policy, credential } = order;
+  const value = token.value.reveal();
+  const leftMs = (token.consent?.accessToken?.expiresAt ?? Infinity) - Date.now();
+  if (leftMs <= 0) throw new Lapsed();
+  const url = credential.consent?.account?.url;
+  if (url !== undefined) {
+    const purpose = `checking the token of ${credential.name}`;
+    const headers = { authorization: `Bearer ${value}` };
+    const reply = await call({ attribution, policy, purpose, method: 'GET', url, headers, secrets: [token] });
+    if (reply.status === 401 || isFinalRefusal(reply)) throw new Lapsed();
+  }
+  return { value, lifetimeMs: Math.min(leftMs, 1000 * HOUR_SECONDS) };
 }

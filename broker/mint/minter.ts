@@ -44,6 +44,9 @@ export interface GuestValues {
 /** The error's message finishes "No token could be minted: …", and quotes neither a secret nor a reply. */
 export class MintFault extends Error {}
 
+/** The provider will never take the user's token again. */
+export class Lapsed extends Error {}
+
 export const FORM = 'application/x-www-form-urlencoded';
 
 /** The lifetime of a token that the broker makes up, and of one whose issuer names none. */

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { parseJson } from '../../core/text.ts';
 import type { OAuth2Mint } from '../policy/mint-kinds.ts';
-import { FORM, HOUR_SECONDS, type Minter, type Token } from './minter.ts';
+import type { DiscoveredClient } from '../secrets/secret-rows.ts';
+import { FORM, HOUR_SECONDS, type Minter, MintFault, type Token, type TokenRequest } from './minter.ts';
 
 const replySchema = z.object({
   access_token: z.string(),
@@ -10,7 +11,10 @@ const replySchema = z.object({
 });
 const rotationSchema = z.object({ refresh_token: z.string().min(1) });
 
-export function oauth2Minter({ clientId, clientAuth, scopes, params }: OAuth2Mint): Minter {
+export type OAuthClient = Pick<OAuth2Mint, 'tokenUrl' | 'clientId' | 'clientAuth' | 'params' | 'json'>;
+
+export function oauth2Minter(client: OAuthClient & Pick<OAuth2Mint, 'scopes'>): Minter {
+  const { scopes, params } = client;
   return {
     async request(secret, refreshToken) {
       const form = new URLSearchParams({
@@ -18,17 +22,41 @@ export function oauth2Minter({ clientId, clientAuth, scopes, params }: OAuth2Min
         grant_type: refreshToken === undefined ? 'client_credentials' : 'refresh_token',
         ...(refreshToken !== undefined && { refresh_token: refreshToken }),
         ...(scopes.length > 0 && { scope: scopes.join(' ') }),
-        ...(clientAuth !== 'basic' && { client_id: clientId }),
-        ...(clientAuth === 'body' && { client_secret: secret }),
       });
-      // RFC 6749, section 2.3.1, encodes both halves first.
-      const pair = btoa(`${encodeURIComponent(clientId)}:${encodeURIComponent(secret)}`);
-      const headers = { 'content-type': FORM, ...(clientAuth === 'basic' && { authorization: `Basic ${pair}` }) };
-      return { headers, body: form.toString() };
+      return asClient(client, secret, form);
     },
     read: readAccessToken,
     nextRefreshToken: (reply) => rotationSchema.safeParse(parseJson(reply)).data?.refresh_token,
     answer: answerWithPlaceholder,
+  };
+}
+
+/** The credential's secret is the refresh token. The client, and any secret of its own, came with the consent. */
+export function mcpMinter(client: DiscoveredClient | undefined): Minter {
+  if (!client) return { request: () => Promise.reject(new MintFault('it is not connected')), read: readAccessToken };
+  const minter = oauth2Minter({ ...client, scopes: [] });
+  return { ...minter, request: (refreshToken) => minter.request(client.clientSecret, refreshToken) };
+}
+
+/** Adds the client's proof to the fields of a request. */
+export function asClient(
+  { clientId, clientAuth, json }: OAuthClient,
+  secret: string,
+  given: URLSearchParams,
+): TokenRequest {
+  const fields = {
+    ...Object.fromEntries(given),
+    ...(clientAuth !== 'basic' && { client_id: clientId }),
+    ...(clientAuth === 'body' && { client_secret: secret }),
+  };
+  // RFC 6749, section 2.3.1, encodes both halves first. Many servers do not decode them, so "-" and "_" are left alone.
+  const pair = btoa(`${encodeURIComponent(clientId)}:${encodeURIComponent(secret)}`);
+  return {
+    headers: {
+      'content-type': json ? 'application/json' : FORM,
+      ...(clientAuth === 'basic' && { authorization: `Basic ${pair}` }),
+    },
+    body: json ? JSON.stringify(fields) : new URLSearchParams(fields).toString(),
   };
 }
 

@@ -1,19 +1,16 @@
-// Where minted tokens and rotated refresh tokens are stored.
 import type { KeyContext } from '../../core/kms/kms.ts';
 import { seal } from '../../core/kms/seal.ts';
 import { Secret } from '../../core/secret.ts';
 import { type Keys, unsealOrThrow } from '../secrets/keys.ts';
-import { parseSecretValue } from '../secrets/secret-input.ts';
-import type { SecretInfo, Secrets } from '../secrets/secrets.ts';
-import type { BrokerStore } from '../store/tables.ts';
+import { type SecretOwner, storedName } from '../secrets/secret-id.ts';
+import type { BrokerStore, Row } from '../store/tables.ts';
 
-const RETRY_MS = 2000;
-
-export interface TokenId {
-  readonly tenant: string;
+export interface TokenId extends SecretOwner {
   /** The credential's source. */
   readonly source: string;
 }
+
+type RowKey = Pick<Row<'tokens'>, 'tenant' | 'source'>;
 
 export interface StoredToken {
   readonly value: Secret;
@@ -43,7 +40,8 @@ export class TokenStore {
     this.#keys = keys;
   }
 
-  async read(id: TokenId): Promise<StoredToken | undefined> {
+  async read(tokenId: TokenId): Promise<StoredToken | undefined> {
+    const id = rowKeyOf(tokenId);
     const query = this.#store.selectFrom('tokens').selectAll();
     const row = await query.where((where) => where.and(id)).executeTakeFirst();
     if (!row) return undefined;
@@ -55,7 +53,8 @@ export class TokenStore {
     return { value: new Secret(token.value), retired, versions, mintedAt, renewAt, expiresAt };
   }
 
-  async write(id: TokenId, token: StoredToken): Promise<void> {
+  async write(tokenId: TokenId, token: StoredToken): Promise<void> {
+    const id = rowKeyOf(tokenId);
     const { key, wrapped } = await this.#keys.generate(contextOf(id));
     const earlier = token.retired.map((each) => ({ ...each, value: each.value.reveal() }));
     const plain: Sealed = { ...token, value: token.value.reveal(), retired: earlier[0]?.value, earlier };
@@ -67,56 +66,16 @@ export class TokenStore {
     await this.#store.deleteFrom('tokens').where('expires_at', '<', new Date().toISOString()).execute();
     await this.#store
       .insertInto('tokens')
-      .values({ ...id, ...columns })
+      .values({ ...id, subject: tokenId.subject ?? '', ...columns })
       .onConflict((conflict) => conflict.columns(['tenant', 'source']).doUpdateSet(columns))
       .execute();
   }
 }
 
-function contextOf({ tenant, source }: TokenId): KeyContext {
+function rowKeyOf({ tenant, source, subject }: TokenId): RowKey {
+  return { tenant, source: storedName({ name: source, subject }) };
+}
+
+function contextOf({ tenant, source }: RowKey): KeyContext {
   return { tenant, kind: 'token', id: source };
-}
-
-type Save = () => Promise<SecretInfo | undefined>;
-
-/**
- * Stores rotated refresh tokens. The issuer has spent the old token, so a new one that cannot be stored is held in
- * memory.
- */
-export class RefreshTokens {
-  readonly #secrets: Secrets;
-  readonly #unsaved = new Map<string, Save>();
-
-  constructor(secrets: Secrets) {
-    this.#secrets = secrets;
-  }
-
-  /** Returns undefined if someone has set the secret meanwhile. If it throws, it goes on trying in the background. */
-  replace(tenant: string, spent: SecretInfo, next: Secret): Promise<SecretInfo | undefined> {
-    // A token that can never be stored is refused here, so that nothing waits for it.
-    const value = parseSecretValue(next);
-    const key = keyOf(tenant, spent.name);
-    const save = async (): Promise<SecretInfo | undefined> => {
-      const saved = await this.#secrets.replace(tenant, spent.name, value, spent.version);
-      if (this.#unsaved.get(key) === save) this.#unsaved.delete(key);
-      return saved;
-    };
-    const retryLater = (): void => void setTimeout(() => save().catch(retryLater), RETRY_MS).unref();
-    this.#unsaved.set(key, save);
-    const first = save();
-    first.catch(retryLater);
-    return first;
-  }
-
-  /**
-   * Throws while the stored refresh token is known to be spent. Sending it again can make an issuer revoke its
-   * successor.
-   */
-  async requireSaved(tenant: string, name: string): Promise<void> {
-    await this.#unsaved.get(keyOf(tenant, name))?.();
-  }
-}
-
-function keyOf(tenant: string, name: string): string {
-  return JSON.stringify([tenant, name]);
 }

@@ -5,7 +5,7 @@ import { checkServerIdentity, connect as connectTls, type TLSSocket } from 'node
 import type { UpstreamConfig } from '../../core/config.ts';
 import { codeOf } from '../../core/errors.ts';
 import type { Secret } from '../../core/secret.ts';
-import type { Origin, Target } from '../http/message.ts';
+import type { Header, Origin, Target } from '../http/message.ts';
 import { ClientContexts } from './client-contexts.ts';
 import { type Connect, createConnect, DIAL_TIMEOUT_MS, unreachable } from './connect.ts';
 import { addressOf } from './host.ts';
@@ -35,8 +35,14 @@ export interface PostRequest {
   readonly body?: string | undefined;
 }
 
+export interface PostReply {
+  readonly status: number;
+  readonly headers: readonly Header[];
+  readonly text: string;
+}
+
 /** Makes one of Outkey's own calls through a `Dialer`, and reads the whole reply. It fails with a `Refusal`. */
-export type Post = (request: PostRequest) => Promise<{ status: number; text: string }>;
+export type Post = (request: PostRequest) => Promise<PostReply>;
 
 /** The origin speaks none of the protocols that were offered. */
 export class ProtocolRefused extends Refusal {}

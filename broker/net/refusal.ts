@@ -13,6 +13,7 @@ const STATUS_BY_ERROR = {
   unsupported_request: 403,
   foreign_key: 403,
   sealed_secret: 403,
+  consent_lapsed: 403,
   address_refused: 403,
   malformed_request: 400,
   proxy_token_required: 407,

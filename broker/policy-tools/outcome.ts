@@ -10,7 +10,7 @@ export interface PolicyOutcome {
   /** The secrets and their slots, with the keys of a credential. */
   readonly sends?: Readonly<Record<string, unknown>>;
   /** Where the secret itself goes, when a token is sent in its place. */
-  readonly mintedAt?: string;
+  readonly mintedAt?: string | undefined;
   /** The broker answers for a token endpoint, and nothing leaves. */
   readonly isAnswered?: true;
   readonly permits?: readonly Permit[];

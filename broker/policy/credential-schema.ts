@@ -17,9 +17,9 @@ import { stsUrlFor } from '../inject/aws-hosts.ts';
 import type { Injection } from '../inject/kinds.ts';
 import { limitKeys } from './limit-schema.ts';
 import type { Mint } from './mint-kinds.ts';
-import { mintSchema, type WrittenMint } from './mint-schema.ts';
+import { consentSchema, mintSchema, type WrittenMint } from './mint-schema.ts';
 import type { Credential } from './model.ts';
-import { name, variable } from './schema-parts.ts';
+import { flag, name, variable } from './schema-parts.ts';
 
 const MAX_SLOTS = 8;
 const MAX_VARIABLES = 16;
@@ -106,6 +106,7 @@ const transmission = chosenBy<Transmission>([injection, injections, z.enum(['sig
 const SIGNED: Transmission = { inject: [], sigv4: {} };
 const DEFAULT_TRANSMISSION: Readonly<Record<Mint['kind'], Transmission>> = {
   oauth2: { inject: [{ kind: 'bearer' }] },
+  mcp: { inject: [{ kind: 'bearer' }] },
   google: { inject: [{ kind: 'bearer' }] },
   githubApp: { inject: [{ kind: 'bearer' }, { kind: 'basic', user: 'x-access-token' }] },
   awsRole: SIGNED,
@@ -116,14 +117,21 @@ const replyField = z
   .string()
   .regex(/^[\w-]{1,64}$/, 'Give the name of one field, without dots, such as client_secret.');
 
+/** A preset's `use` takes these too, and gives them to each of its credentials. */
+export const inheritedKeys = {
+  ...limitKeys,
+  perSubject: described("Sends the secret of the sandbox's subject, and counts for each subject.", flag.optional()),
+};
+
 const written = mapping({
   secret: described('A name that `outkey secret set` stores.', name.optional()),
   env: described('Variables in which the guest finds a placeholder.', list(variable, MAX_VARIABLES)),
   inject: described('Where the secret goes.', transmission.optional()),
   mint: described('How the secret buys a token, which is sent in its place.', mintSchema.optional()),
+  consent: described('Where `outkey connect` asks a user for the refresh token.', consentSchema.optional()),
   certificate: described('The secret that holds a client certificate and its key.', name.optional()),
   redact: described('Fields of JSON replies that hold a credential, and are emptied.', list(replyField, MAX_REDACTED)),
-  ...limitKeys,
+  ...inheritedKeys,
 });
 
 type Written = z.output<typeof written>;
@@ -134,6 +142,13 @@ type Completed = Omit<Written, 'inject' | 'mint'> & Transmission & { secret: str
 
 function complete({ inject, mint, ...spec }: Written): Completed {
   const { certificate } = spec;
+  if (spec.consent && !(mint?.kind === 'oauth2' && mint.refreshToken !== undefined)) {
+    const fix = 'Give "mint" an "oauth2" with a "refreshToken". With "mcp", leave "consent" out.';
+    throw invalidPolicy('A consent needs a secret to store its refresh token in.', fix);
+  }
+  const isOneSecret = mint?.kind === 'oauth2' && mint.clientAuth !== 'none' && mint.refreshToken === spec.secret;
+  if (isOneSecret && spec.secret !== undefined && (spec.consent ?? spec.perSubject))
+    throw invalidPolicy('The client secret and the refresh token have one name.', 'Give "refreshToken" another.');
   if (certificate !== undefined && spec.secret === undefined && !inject && !mint) {
     return { ...spec, secret: certificate, inject: [] };
   }

@@ -30,13 +30,15 @@ export function describePolicy(policy: Policy): object {
 
 /** A credential as a policy file would have it. */
 export function writtenCredential(credential: Credential): Record<string, unknown> {
-  const { secret, env, inject, sigv4, mint, certificate, redact, limits } = credential;
+  const { secret, env, inject, sigv4, mint, consent, perSubject, certificate, redact, limits } = credential;
   const slots = sigv4 ? [{ sigv4 }] : inject.map(writtenSlot);
   const { kind, ...parameters } = mint ?? {};
   return {
     ...(slots.length > 0 && { secret, inject: slots.length === 1 ? slots[0] : slots }),
+    ...(perSubject && { perSubject }),
     ...(env.length > 0 && { env }),
     ...(kind && { mint: { [kind]: parameters } }),
+    ...(consent && { consent }),
     ...(certificate !== undefined && { certificate }),
     ...(redact.length > 0 && { redact }),
     ...Object.fromEntries(limits.map((limit) => [limit.kind, writtenLimit(limit)])),
@@ -71,7 +73,8 @@ function describeReach({ rules, passthroughRules }: Pick<Policy, 'rules' | 'pass
 
 function describeCredential(credential: Credential): object {
   const { mint } = credential;
-  return { ...writtenCredential(credential), ...(mint && { mint: { kind: mint.kind, url: issuerUrlOf(mint) } }) };
+  const written = writtenCredential({ ...credential, consent: undefined });
+  return { ...written, ...(mint && { mint: { kind: mint.kind, url: issuerUrlOf(mint) } }) };
 }
 
 function writtenSlot(slot: Injection): unknown {

@@ -52,6 +52,11 @@ export function resolveLimits(policy: Policy, claims: readonly LimitClaim[]): Li
   return mergeLimits(limits);
 }
 
+/** Gives a subject its own counter, if the limit counts for each. */
+export function limitFor(subject: string | undefined, limit: Limit): Limit {
+  return limit.perSubject ? { ...limit, key: `${limit.key} ${subject ?? ''}` } : limit;
+}
+
 /** Of the limits that share a counter, the lowest count and the highest cost hold. */
 export function mergeLimits(limits: readonly Limit[]): Limit[] {
   const byKey = new Map<string, Limit>();

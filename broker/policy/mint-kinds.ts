@@ -4,7 +4,7 @@ export const GOOGLE_TOKEN_URL = 'https://oauth2.googleapis.com/token';
 /** Older Node libraries ask here, whatever the key file says. */
 const FORMER_TOKEN_URL = 'https://www.googleapis.com/oauth2/v4/token';
 
-export type Mint = OAuth2Mint | GithubAppMint | GoogleMint | AwsRoleMint | RegistryMint;
+export type Mint = OAuth2Mint | McpMint | GithubAppMint | GoogleMint | AwsRoleMint | RegistryMint;
 
 /** RFC 6749: client credentials (section 4.4), or a refresh token (section 6). The secret is the client's. */
 export interface OAuth2Mint {
@@ -18,6 +18,41 @@ export interface OAuth2Mint {
   readonly scopes: readonly string[];
   /** Further fields, such as `audience`. */
   readonly params: Readonly<Record<string, string>>;
+  /** The token endpoint takes JSON, where the standard has a form. */
+  readonly json?: boolean | undefined;
+}
+
+/** A remote MCP server's token. The secret is the refresh token, and the endpoints are discovered at consent. */
+export interface McpMint {
+  readonly kind: 'mcp';
+  readonly url: string;
+  /** Without this, a client is registered for each consent. */
+  readonly clientId: string | undefined;
+  /** Without these, the server's own list is asked for. */
+  readonly scopes: readonly string[];
+}
+
+/** How a user is asked for an OAuth client's refresh token. */
+export interface ConsentSettings {
+  /** The authorization endpoint. */
+  readonly url: string;
+  readonly deviceUrl?: string | undefined;
+  /** With this, the callback's `iss` and an ID token are checked, and the ID token names the account. */
+  readonly issuer?: string | undefined;
+  /** Without these, the mint's scopes are asked for. */
+  readonly scopes: readonly string[];
+  /** Further parameters of the user's URL, such as `access_type`. */
+  readonly params: Readonly<Record<string, string>>;
+  readonly account?: AccountSettings | undefined;
+}
+
+/** Where a provider says whose a token is. Dots in a field's name lead into a mapping. */
+export interface AccountSettings {
+  /** This is fetched with the token. Without it, the fields are those of the token endpoint's reply. */
+  readonly url?: string | undefined;
+  /** The fields that together tell one account from another. */
+  readonly id: readonly string[];
+  readonly name?: string | undefined;
 }
 
 /** An installation token. The secret is the app's private key. */
@@ -63,9 +98,11 @@ export interface RegistryMint {
   readonly repos: readonly string[];
 }
 
-/** The URL to which the long-lived secret is sent. */
-export function issuerUrlOf(mint: Mint): string {
+/** The URL to which the long-lived secret is sent. An MCP server's is not known before consent. */
+export function issuerUrlOf(mint: Mint): string | undefined {
   switch (mint.kind) {
+    case 'mcp':
+      return undefined;
     case 'oauth2':
     case 'google':
     case 'registry':
@@ -79,6 +116,7 @@ export function issuerUrlOf(mint: Mint): string {
 
 /** The URLs at which a guest's SDK may ask for a token. The broker answers those itself, with a placeholder. */
 export function answeredUrlsOf(mint: Mint): string[] {
-  if (mint.kind === 'awsRole' || mint.kind === 'registry') return [];
-  return mint.kind === 'google' ? [mint.tokenUrl, GOOGLE_TOKEN_URL, FORMER_TOKEN_URL] : [issuerUrlOf(mint)];
+  const url = issuerUrlOf(mint);
+  if (url === undefined || mint.kind === 'awsRole' || mint.kind === 'registry') return [];
+  return mint.kind === 'google' ? [url, GOOGLE_TOKEN_URL, FORMER_TOKEN_URL] : [url];
 }

@@ -1,18 +1,18 @@
-// The shape of a credential's `mint`.
+// The shape of a credential's `mint` and `consent`.
 import { z } from 'zod';
 import { hinted, list, mapping, parsedBy, section } from '../../core/yaml-schema.ts';
 import { urlOf } from '../net/host.ts';
 import { GOOGLE_TOKEN_URL, type AwsRoleMint, type Mint } from './mint-kinds.ts';
 import { targetOf } from './pattern.ts';
-import { name, sentence, variable, word } from './schema-parts.ts';
+import { flag, name, sentence, variable, word } from './schema-parts.ts';
 
 const MAX_SCOPES = 100;
+const MAX_ID_FIELDS = 4;
 /** GitHub's own limit for a token. */
 const MAX_REPOS = 500;
 
-const url = sentence
-  .regex(/^https:\/\/[^\s?#*]+$/i, 'Write one URL that starts with https://, without a query.')
-  .transform(parsedBy((text: string) => urlOf(targetOf('POST', text))));
+const urlText = sentence.regex(/^https:\/\/[^\s?#*]+$/i, 'Write one URL that starts with https://, without a query.');
+const url = urlText.transform(parsedBy((text: string) => urlOf(targetOf('POST', text))));
 
 export const repo = z.string().regex(/^[\w.-]{1,100}\/([\w.-]{1,100}|\*)$/, 'Write it like acme/app, or acme/*.');
 
@@ -23,9 +23,35 @@ const oauth2 = mapping({
   refreshToken: name.optional(),
   scopes: list(sentence, MAX_SCOPES),
   params: section(z.record(name, word)),
+  json: flag.optional(),
 }).refine(({ clientAuth, refreshToken }) => clientAuth !== 'none' || refreshToken !== undefined, {
   error: 'A client without a secret needs a refresh token.',
   params: { fix: 'Name its secret under "refreshToken".' },
+});
+
+const mcp = mapping({ url, clientId: word.optional(), scopes: list(sentence, MAX_SCOPES) });
+
+const field = z.string().regex(/^[\w.-]{1,128}$/, 'Give the name of a field, such as owner.user.id.');
+const account = hinted(
+  { required: ['id'] },
+  mapping({
+    url: url.optional(),
+    id: list(field, MAX_ID_FIELDS).refine((fields) => fields.length > 0, {
+      error: 'An account needs a field that tells it from others.',
+      params: { fix: 'Name it under "id".' },
+    }),
+    name: field.optional(),
+  }),
+);
+
+export const consentSchema = mapping({
+  url,
+  deviceUrl: url.optional(),
+  // An issuer is compared as text, so it is not normalised.
+  issuer: urlText.optional(),
+  scopes: list(sentence, MAX_SCOPES),
+  params: section(z.record(name, word)),
+  account: account.optional(),
 });
 
 const githubApp = hinted(
@@ -88,6 +114,7 @@ export type WrittenMint = Exclude<Mint, AwsRoleMint> | (Omit<AwsRoleMint, 'stsUr
 
 export const mintSchema = mapping({
   oauth2: oauth2.optional(),
+  mcp: mcp.optional(),
   githubApp: githubApp.optional(),
   google: google.optional(),
   awsRole: awsRole.optional(),
@@ -96,6 +123,6 @@ export const mintSchema = mapping({
   .transform((kinds) => Object.entries(kinds).map(([kind, spec]) => ({ kind, ...spec }) as WrittenMint))
   .refine((mints) => mints.length === 1, {
     error: '"mint" must name one way of getting a token.',
-    params: { fix: 'Use one of oauth2, githubApp, google, awsRole and registry.' },
+    params: { fix: 'Use one of oauth2, mcp, githubApp, google, awsRole and registry.' },
   })
   .transform(([mint]) => mint);

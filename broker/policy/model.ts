@@ -2,7 +2,7 @@
 import type { RequestHead, Scheme, Target } from '../http/message.ts';
 import type { Injection } from '../inject/kinds.ts';
 import type { SigningScope } from '../inject/aws-hosts.ts';
-import type { Mint } from './mint-kinds.ts';
+import type { ConsentSettings, Mint } from './mint-kinds.ts';
 
 /** The protocols within HTTP whose operations a rule can name. */
 export type Protocol = 'git' | 'graphql' | 'mcp' | 'aws' | 's3';
@@ -59,6 +59,9 @@ export interface Credential {
   readonly sigv4?: Partial<SigningScope> | undefined;
   /** The secret buys a token, which is sent in its place. */
   readonly mint?: Mint | undefined;
+  readonly consent?: ConsentSettings | undefined;
+  /** Each subject has its own secret, token and counters. `subjectSecretOf` says which secret that is. */
+  readonly perSubject?: boolean | undefined;
   /** The secret that holds a client certificate and its key. */
   readonly certificate?: string | undefined;
   /** The fields to empty in JSON replies from the credential's hosts. */
@@ -128,6 +131,8 @@ export interface Limit {
   readonly key: string;
   /** The key that its counter had in an earlier release. What was spent there is carried over. */
   readonly formerKey?: string | undefined;
+  /** Each subject has its own counter. */
+  readonly perSubject?: true | undefined;
   /** What one request counts for, if that is not 1. */
   readonly cost?: number | undefined;
   /** A description, such as "the rate of 60/minute on the credential openai". */

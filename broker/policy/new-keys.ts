@@ -5,8 +5,8 @@ import { YamlSource } from '../../core/yaml.ts';
 import { attachedPresets, isPresetPath } from './file.ts';
 
 const RULE_KEYS = ['websocket', 'quiet', 'ignoreCase'];
-const CREDENTIAL_KEYS = ['redact'];
-const MINT_KEYS = ['registry'];
+const CREDENTIAL_KEYS = ['redact', 'perSubject', 'consent'];
+const MINT_KEYS = ['registry', 'mcp'];
 /** The built-in presets of the first release, which has version 1 of each. */
 const FIRST_PRESET = /^(anthropic|apt|brave|gemini|github|gmail|notion|npm|openai|pip|s3|slack|stripe|tavily)(@1)?$/i;
 /** The first release has `*` only for a whole label or segment, and `**` only at the end of a path. */
@@ -30,6 +30,8 @@ export function newKeysOf(text: string): string[] {
     return [
       ...[rules, cases].flat().flatMap(newKeysOfRule),
       ...specs.flatMap((spec) => [...among(CREDENTIAL_KEYS, spec), ...among(MINT_KEYS, isMapping(spec) && spec.mint)]),
+      ...specs.flatMap((spec) => among(['json'], isMapping(spec) && isMapping(spec.mint) && spec.mint.oauth2)),
+      ...[use].flat().flatMap((item) => among(['perSubject'], item)),
       ...presets.filter(isNewPreset).map((name) => `preset: ${name}`),
       ...wildcardsIn([passthrough].flat()),
       ...(each.includes(':escaped}') ? ['${NAME:escaped}'] : []),

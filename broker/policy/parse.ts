@@ -4,6 +4,7 @@ import { suggest } from '../../core/yaml-issues.ts';
 import { YamlSource } from '../../core/yaml.ts';
 import { sortRules } from './candidates.ts';
 import { checkConsistency, type Fail, type Located } from './consistency.ts';
+import { markedPerSubject } from './credentials.ts';
 import { limitsOf } from './limit-schema.ts';
 import { answeredUrlsOf } from './mint-kinds.ts';
 import type { Credential, Policy, Rule } from './model.ts';
@@ -86,8 +87,14 @@ function compileCredentials(sections: readonly Section[], fail: Fail): Located<C
     const minted = spec.mint ? ` ${hash('sha256', JSON.stringify([spec.mint, spec.certificate]))}` : '';
     // A preset's credentials count together, so that a limit on its use is not multiplied.
     const owner = preset ? `preset ${preset.name}` : `credential ${name}`;
-    const limits = limitsOf({ rate, budget }, { key: owner, label: `the ${owner}` });
-    return { at, item: { name, ...spec, source: spec.secret + minted, hosts: [...new Set(hosts)], limits } };
+    const { perSubject } = spec;
+    const counted = markedPerSubject(owner, perSubject);
+    const limits = limitsOf({ rate, budget }, { key: counted, label: `the ${counted}` }).map((limit) => ({
+      ...limit,
+      ...(perSubject && { perSubject }),
+    }));
+    const source = markedPerSubject(spec.secret + minted, perSubject);
+    return { at, item: { name, ...spec, source, hosts: [...new Set(hosts)], limits } };
   });
 }
 

@@ -85,6 +85,7 @@ const SHOWN_TO_GUESTS = [
   'corrupt_data',
   'unavailable',
   'mint_failed',
+  'consent_lapsed',
   'missing_secret',
 ] as const;
 

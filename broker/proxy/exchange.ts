@@ -181,11 +181,12 @@ async function answerLocally(
 /** An SDK that asks a credential's token endpoint for a token is given the placeholder. */
 async function placeholderToken(
   { leases }: SandboxContext,
-  { mint, secret }: Credential,
+  credential: Credential,
 ): Promise<{ status: number; json: object }> {
+  const { mint, secret } = credential;
   const placeholder = (await leases.placeholders())[secret];
   const answer = mint && placeholder !== undefined ? minterFor(mint).answer?.(placeholder) : undefined;
-  if (!answer) throw missingSecret(secret);
+  if (!answer) throw missingSecret(credential, secret);
   return answer;
 }
 

@@ -1,6 +1,7 @@
 // Earlier values of secrets. An earlier value is often still valid after a rotation, so replies are searched for it for
 // a while.
 import { hash, randomUUID } from 'node:crypto';
+import type { SelectQueryBuilder } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import { codeOf } from '../../core/errors.ts';
 import { groupBy } from '../../core/group.ts';
@@ -8,13 +9,13 @@ import type { KeyContext } from '../../core/kms/kms.ts';
 import { seal } from '../../core/kms/seal.ts';
 import { Secret } from '../../core/secret.ts';
 import { DAY_MS } from '../../core/units.ts';
-import type { BrokerStore, Row } from '../store/tables.ts';
+import type { BrokerStore, Row, Tables } from '../store/tables.ts';
 import { type Keys, unsealOrThrow } from './keys.ts';
+import { parseStoredName, rowKeyOf, type SecretId, type SecretOwner } from './secret-id.ts';
 
 const RETIRED_MS = 7 * DAY_MS;
 export const MAX_RETIRED = 8;
 
-type SecretId = Pick<Row<'retired_secrets'>, 'tenant' | 'name'>;
 type Sealed = Omit<Row<'retired_secrets'>, 'expires_at'>;
 
 export class RetiredSecrets {
@@ -47,7 +48,7 @@ export class RetiredSecrets {
 
   /** Takes the value that a secret's source has now, if any, and retires what the source gave before. */
   async noteSourced(id: SecretId, value: Secret | undefined): Promise<void> {
-    const key = JSON.stringify([id.tenant, id.name]);
+    const key = JSON.stringify(rowKeyOf(id));
     const last = this.#lastRead.get(key);
     const digest = value && hash('sha256', value.reveal());
     if (last?.digest === digest) return;
@@ -61,7 +62,7 @@ export class RetiredSecrets {
   /** Returns a secret's earlier values, the newest first. */
   async list(id: SecretId): Promise<Secret[]> {
     const values: Secret[] = [];
-    for (const row of await this.#rows(id)) {
+    for (const row of await this.#rows(rowKeyOf(id))) {
       try {
         const key = await this.#keys.unwrap(contextOf(row), row.wrapped_key);
         values.push(new Secret(unsealOrThrow(key, contextOf(row), row.sealed_value, row.binding).toString()));
@@ -73,28 +74,34 @@ export class RetiredSecrets {
     return values;
   }
 
-  /** Says which values each name has, without opening any. */
-  async keyIds(tenant: string): Promise<[name: string, keyIds: string[]][]> {
-    const byName = groupBy(await this.#rows({ tenant }), ({ name }) => name);
-    return [...byName].map(([name, rows]) => [name, rows.map(({ key_id }) => key_id)]);
+  /** Says which values each of an owner's names has, without opening any. */
+  async keyIds({ tenant, subject = '' }: SecretOwner): Promise<[name: string, keyIds: string[]][]> {
+    const names = this.#store
+      .selectFrom('secrets')
+      .select('name')
+      .where((where) => where.and({ tenant, subject }));
+    const rows = await this.#unexpired().where('tenant', '=', tenant).where('name', 'in', names).execute();
+    const byName = groupBy(rows, (row) => parseStoredName(row.name).name);
+    return [...byName].map(([name, its]) => [name, its.map(({ key_id }) => key_id)]);
   }
 
   async prune(): Promise<void> {
     await this.#store.deleteFrom('retired_secrets').where('expires_at', '<=', new Date().toISOString()).execute();
   }
 
-  #rows(id: Partial<SecretId>): Promise<Row<'retired_secrets'>[]> {
-    return this.#store
-      .selectFrom('retired_secrets')
-      .selectAll()
-      .where((where) => where.and(id))
-      .where('expires_at', '>', new Date().toISOString())
-      .orderBy('expires_at', 'desc')
+  #rows(key: Pick<Sealed, 'tenant' | 'name'>): Promise<Row<'retired_secrets'>[]> {
+    return this.#unexpired()
+      .where((where) => where.and(key))
       .execute();
   }
 
+  #unexpired(): SelectQueryBuilder<Tables, 'retired_secrets', Row<'retired_secrets'>> {
+    const all = this.#store.selectFrom('retired_secrets').selectAll();
+    return all.where('expires_at', '>', new Date().toISOString()).orderBy('expires_at', 'desc');
+  }
+
   async #seal(id: SecretId, value: Secret): Promise<Sealed> {
-    const named = { ...id, key_id: randomUUID(), binding: '' };
+    const named = { ...rowKeyOf(id), key_id: randomUUID(), binding: '' };
     const { key, wrapped } = await this.#keys.generate(contextOf(named));
     return { ...named, wrapped_key: wrapped, sealed_value: seal(key, named.binding, Buffer.from(value.reveal())) };
   }

@@ -1,17 +1,20 @@
 // What may be stored as a secret. No message here repeats a name or a value: people mix the two up.
 import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
+import { checkSubject } from '../../core/subject.ts';
 import { canonicalHostPattern } from '../net/host.ts';
 import { NAME, NAME_FIX } from '../policy/names.ts';
 import { flattenDocument } from './document.ts';
+import type { SecretId } from './secret-id.ts';
 import { isTooShort, MIN_SECRET_CHARACTERS } from './short-secret.ts';
 
 const MAX_SECRET_BYTES = 8192;
 export const MAX_DOCUMENT_BYTES = 32 * 1024;
 const MAX_HOSTS = 100;
 
-export function checkSecretName(name: string): void {
+export function checkSecretId({ name, subject }: Omit<SecretId, 'tenant'>): void {
   if (!NAME.test(name)) throw invalidInput('That is not a valid name for a secret.', NAME_FIX);
+  if (subject !== undefined) checkSubject(subject);
 }
 
 /** The value as it is stored, which is always one line. */

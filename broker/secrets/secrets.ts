@@ -1,34 +1,28 @@
+import type { SelectQueryBuilder } from 'kysely';
 import { OutkeyError } from '../../core/errors.ts';
-import type { KeyContext } from '../../core/kms/kms.ts';
-import { seal } from '../../core/kms/seal.ts';
-import { Secret } from '../../core/secret.ts';
-import type { BrokerStore, Row } from '../store/tables.ts';
-import { type Keys, unsealOrThrow } from './keys.ts';
+import type { Secret } from '../../core/secret.ts';
+import type { BrokerStore, Row, Tables } from '../store/tables.ts';
+import type { Keys } from './keys.ts';
 import { refuseMangledFile, warningsAbout } from './mistakes.ts';
 import { createPlaceholder, hasShapeOf } from './placeholder.ts';
 import { RetiredSecrets } from './retired-secrets.ts';
-import { checkSecretLength, checkSecretName, parseSealedHosts, parseSecretValue } from './secret-input.ts';
+import { rowKeyOf, type SecretId, type SecretOwner } from './secret-id.ts';
+import { checkSecretId, checkSecretLength, parseSealedHosts, parseSecretValue } from './secret-input.ts';
+import {
+  bindingOf,
+  EMPTY_COLUMNS,
+  infoOf,
+  openRow,
+  type OpenSecret,
+  prepareRow,
+  type SecretInfo,
+} from './secret-rows.ts';
+import type { Consent } from './secret-rows.ts';
 import type { Sources } from './sources/sources.ts';
-
-/** What is known of a secret without the KMS. */
-export interface SecretInfo {
-  readonly name: string;
-  readonly version: number;
-  /** The host patterns that the secret may be sent to. An empty list leaves that to the policy. */
-  readonly hosts: readonly string[];
-  readonly placeholder: string;
-  /** Where the value is kept, such as `vault:kv/app#key`. The value can then change while the version does not. */
-  readonly source: string | null;
-  readonly updatedAt: string;
-}
 
 export interface StoredSecret extends SecretInfo {
   /** What looks wrong with the value. */
   readonly warnings: readonly string[];
-}
-
-export interface OpenSecret extends SecretInfo {
-  readonly value: Secret;
 }
 
 /** What a worker is given to send. For a minted credential, that is the token and never the secret that bought it. */
@@ -46,6 +40,11 @@ export interface CredentialLease extends Pick<SecretInfo, 'name' | 'version' | '
 interface Content {
   readonly value: Secret;
   readonly source: string | null;
+  /** None keeps the hosts that the secret is sealed to. */
+  readonly hosts: readonly string[];
+  readonly consent?: Consent;
+  /** Throws if the present value must stay. */
+  readonly checkReplaced?: (present: OpenSecret) => void;
 }
 
 export class Secrets {
@@ -64,57 +63,46 @@ export class Secrets {
   }
 
   /** Stores a new version. It keeps the placeholder, and the sealed hosts unless `hosts` names others. */
-  async set(tenant: string, name: string, given: Secret, hosts: readonly string[] = []): Promise<StoredSecret> {
-    checkSecretName(name);
-    return this.#save(tenant, name, { value: parseSecretValue(given), source: null }, parseSealedHosts(hosts));
+  async set(id: SecretId, given: Secret, hosts: readonly string[] = []): Promise<StoredSecret> {
+    checkSecretId(id);
+    return this.#save(id, { value: parseSecretValue(given), source: null, hosts: parseSealedHosts(hosts) });
   }
 
   /** Like `set`, but stores where the value is kept. The source is read once, to check it. */
-  async setSource(tenant: string, name: string, source: string, hosts: readonly string[] = []): Promise<StoredSecret> {
-    checkSecretName(name);
+  async setSource(id: SecretId, source: string, hosts: readonly string[] = []): Promise<StoredSecret> {
+    checkSecretId(id);
     const named = parseSealedHosts(hosts);
-    return this.#save(tenant, name, { value: await this.#sources.read(name, source), source }, named);
+    return this.#save(id, { value: await this.#sources.read(id.name, source), source, hosts: named });
   }
 
-  /**
-   * Stores a new version only while `ifVersion` is the present one. Returns undefined if the secret was set or removed
-   * meanwhile.
-   */
-  async replace(tenant: string, name: string, given: Secret, ifVersion: number): Promise<SecretInfo | undefined> {
-    const value = parseSecretValue(given);
-    const previous = await this.#find(tenant, name);
-    if (!previous?.sealed_value || previous.version !== ifVersion) return undefined;
-    if (previous.source !== null) {
-      const message = `The secret "${name}" has a source, to which Outkey cannot write its new value.`;
-      throw new OutkeyError('conflict', message, `Store the value itself: outkey secret set ${name}`);
-    }
-    const row = await this.#nextVersion({ tenant, name }, previous, { value, source: null }, []);
+  /** Like `set`, for the token that a consent gave. */
+  async setConsented(
+    id: SecretId,
+    token: Secret,
+    rest: Pick<Content, 'consent' | 'checkReplaced'>,
+  ): Promise<StoredSecret> {
+    return this.#save(id, { value: parseSecretValue(token), source: null, hosts: [], ...rest });
+  }
+
+  async list({ tenant, subject = '' }: SecretOwner): Promise<SecretInfo[]> {
+    const query = this.#live().where((where) => where.and({ tenant, subject }));
+    return (await query.selectAll().orderBy('name').execute()).map(infoOf);
+  }
+
+  async describe(id: SecretId): Promise<SecretInfo | undefined> {
+    const row = await this.#find(id);
+    return row?.sealed_value ? infoOf(row) : undefined;
+  }
+
+  async remove(id: SecretId): Promise<void> {
+    await this.#retire(await this.#find(id));
     const { numUpdatedRows } = await this.#store
       .updateTable('secrets')
-      .set(row)
-      .where((where) => where.and({ tenant, name, version: ifVersion }))
-      // A removal leaves the version as it was.
+      .set({ ...EMPTY_COLUMNS, updated_at: new Date().toISOString() })
+      .where((where) => where.and(rowKeyOf(id)))
       .where('sealed_value', 'is not', null)
       .executeTakeFirstOrThrow();
-    return numUpdatedRows === 1n ? infoOf(row) : undefined;
-  }
-
-  async list(tenant: string): Promise<SecretInfo[]> {
-    const live = this.#store.selectFrom('secrets').where('tenant', '=', tenant).where('sealed_value', 'is not', null);
-    return (await live.selectAll().orderBy('name').execute()).map(infoOf);
-  }
-
-  async remove(tenant: string, name: string): Promise<void> {
-    await this.#retire(await this.#find(tenant, name));
-    const { numUpdatedRows } = await this.#store
-      .updateTable('secrets')
-      .set({ wrapped_key: null, sealed_value: null, hosts: '[]', source: null, updated_at: new Date().toISOString() })
-      .where((where) => where.and({ tenant, name }))
-      .where('sealed_value', 'is not', null)
-      .executeTakeFirstOrThrow();
-    if (numUpdatedRows === 0n) {
-      throw new OutkeyError('not_found', `There is no secret "${name}".`, 'See the names with `outkey secret list`.');
-    }
+    if (numUpdatedRows === 0n) throw noSuchSecret(id);
   }
 
   /** The placeholders of removed secrets are included, since running guests still hold them. */
@@ -122,30 +110,40 @@ export class Secrets {
     const rows = await this.#store
       .selectFrom('secrets')
       .select(['name', 'placeholder'])
-      .where('tenant', '=', tenant)
+      .where((where) => where.and({ tenant, subject: '' }))
       .execute();
     return Object.fromEntries(rows.map(({ name, placeholder }) => [name, placeholder]));
   }
 
-  async open(tenant: string, name: string): Promise<OpenSecret | undefined> {
-    const row = await this.#find(tenant, name);
-    const stored = row && (await this.#decrypt(row));
+  async open(id: SecretId): Promise<OpenSecret | undefined> {
+    const stored = await openRow(this.#keys, await this.#find(id));
     const source = stored?.source ?? null;
     const value = stored && source !== null ? await this.#sources.cached({ ...stored, source }) : undefined;
-    await this.retired.noteSourced({ tenant, name }, value);
+    await this.retired.noteSourced(id, value);
     return stored && value ? { ...stored, value } : stored;
   }
 
-  async #save(tenant: string, name: string, content: Content, named: readonly string[]): Promise<StoredSecret> {
-    checkSecretLength(content.value);
-    refuseMangledFile(content.value);
-    await this.#prepareTenant(tenant);
+  async #save(id: SecretId, content: Content): Promise<StoredSecret> {
+    const { value, source, consent } = content;
+    checkSecretLength(value);
+    refuseMangledFile(value);
+    await this.#prepareTenant(id.tenant);
     for (;;) {
-      const previous = await this.#find(tenant, name);
-      const row = await this.#nextVersion({ tenant, name }, previous, content, named);
+      const previous = await this.#find(id);
+      // Hosts are inherited through the seal, so that an edit of the row is not carried into the next version.
+      const inherits = content.hosts.length === 0;
+      const opening = openRow(this.#keys, previous);
+      const before = await (inherits ? opening : opening.catch(() => undefined));
+      if (before) content.checkReplaced?.(before);
+      const sealAs = await prepareRow(this.#keys, {
+        ...{ ...id, source, consent },
+        version: (previous?.version ?? 0) + 1,
+        hosts: inherits ? (before?.hosts ?? []) : content.hosts,
+        placeholder: await this.#placeholderFor(id, previous, value),
+      });
+      const row = sealAs(value);
       // Setting the same value again must not push a real earlier value out of the retired ones.
-      const before = previous && (await this.#decrypt(previous).catch(() => undefined));
-      if (content.source !== null || before?.value.reveal() !== content.value.reveal()) await this.#retire(previous);
+      if (source !== null || before?.value.reveal() !== value.reveal()) await this.#retire(previous);
       const { numInsertedOrUpdatedRows } = await this.#store
         .insertInto('secrets')
         .values(row)
@@ -157,8 +155,33 @@ export class Secrets {
         )
         .executeTakeFirstOrThrow();
       // The version is part of the seal, so a writer that lost a race seals again.
-      if (numInsertedOrUpdatedRows === 1n) return { ...infoOf(row), warnings: warningsAbout(content.value) };
+      if (numInsertedOrUpdatedRows === 1n) return { ...infoOf(row), warnings: warningsAbout(value) };
     }
+  }
+
+  /** A name has one placeholder for all its subjects. It changes only while nobody has a value under that name. */
+  async #placeholderFor(id: SecretId, previous: Row<'secrets'> | undefined, value: Secret): Promise<string> {
+    const shared = { tenant: id.tenant, name: id.name };
+    const known = (id.subject === undefined ? previous : await this.#find(shared))?.placeholder;
+    if (known !== undefined) {
+      const holders = this.#live().where((where) => where.and({ tenant: id.tenant, placeholder: known }));
+      if (hasShapeOf(known, value) || (await holders.select('name').limit(1).executeTakeFirst())) return known;
+    }
+    const placeholder = createPlaceholder(value);
+    if (id.subject === undefined) return placeholder;
+    const row = { ...EMPTY_COLUMNS, ...shared, subject: '', version: 0, updated_at: new Date().toISOString() };
+    await this.#store
+      .insertInto('secrets')
+      .values({ ...row, placeholder })
+      .onConflict((conflict) =>
+        conflict
+          .columns(['tenant', 'name'])
+          .doUpdateSet({ placeholder })
+          .where('secrets.placeholder', '=', known ?? ''),
+      )
+      .execute();
+    // Another writer may have been first.
+    return (await this.#find(shared))?.placeholder ?? placeholder;
   }
 
   /** This comes before the change, so that no crash leaves a value neither present nor retired. */
@@ -169,52 +192,17 @@ export class Secrets {
     await this.retired.add({ tenant, name, key_id, binding: bindingOf(row), wrapped_key, sealed_value });
   }
 
-  #find(tenant: string, name: string): Promise<Row<'secrets'> | undefined> {
+  #live(): SelectQueryBuilder<Tables, 'secrets', object> {
+    return this.#store.selectFrom('secrets').where('sealed_value', 'is not', null);
+  }
+
+  #find(id: SecretId): Promise<Row<'secrets'> | undefined> {
     const query = this.#store.selectFrom('secrets').selectAll();
-    return query.where((where) => where.and({ tenant, name })).executeTakeFirst();
-  }
-
-  async #decrypt(row: Row<'secrets'>): Promise<OpenSecret | undefined> {
-    if (!row.wrapped_key || !row.sealed_value) return undefined;
-    const context = contextOf(row);
-    const key = await this.#keys.unwrap(context, row.wrapped_key);
-    const value = new Secret(unsealOrThrow(key, context, row.sealed_value, bindingOf(row)).toString());
-    return { ...infoOf(row), value };
-  }
-
-  async #nextVersion(
-    id: Pick<Row<'secrets'>, 'tenant' | 'name'>,
-    previous: Row<'secrets'> | undefined,
-    { value, source }: Content,
-    named: readonly string[],
-  ): Promise<Row<'secrets'>> {
-    // Hosts are inherited through the seal, so that an edit of the row is not carried into the next version.
-    const inherited = named.length === 0 && previous ? (await this.#decrypt(previous))?.hosts : undefined;
-    const hosts = JSON.stringify(inherited ?? named);
-    const version = (previous?.version ?? 0) + 1;
-    const keepsPlaceholder = previous && (previous.sealed_value || hasShapeOf(previous.placeholder, value));
-    const { key, wrapped } = await this.#keys.generate(contextOf({ ...id, version }));
-    return {
-      ...id,
-      version,
-      hosts,
-      source,
-      placeholder: keepsPlaceholder ? previous.placeholder : createPlaceholder(value),
-      wrapped_key: wrapped,
-      sealed_value: seal(key, bindingOf({ hosts, source }), Buffer.from(source === null ? value.reveal() : '')),
-      updated_at: new Date().toISOString(),
-    };
+    return query.where((where) => where.and(rowKeyOf(id))).executeTakeFirst();
   }
 }
 
-function contextOf({ tenant, name, version }: Pick<Row<'secrets'>, 'tenant' | 'name' | 'version'>): KeyContext {
-  return { tenant, kind: 'secret', id: `${name}@${version}` };
-}
-
-function bindingOf({ hosts, source }: Pick<Row<'secrets'>, 'hosts' | 'source'>): string {
-  return source === null ? hosts : `${hosts} ${source}`;
-}
-
-function infoOf({ name, version, hosts, placeholder, source, updated_at }: Row<'secrets'>): SecretInfo {
-  return { name, version, hosts: JSON.parse(hosts) as string[], placeholder, source, updatedAt: updated_at };
+export function noSuchSecret({ name, subject }: SecretId): OutkeyError {
+  const message = subject === undefined ? `There is no secret "${name}".` : `That subject has no secret "${name}".`;
+  return new OutkeyError('not_found', message, 'See the names with `outkey secret list`.');
 }

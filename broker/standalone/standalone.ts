@@ -10,6 +10,7 @@ import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { addressOf } from '../net/host.ts';
 import type { Policy } from '../policy/model.ts';
 import { parsePolicy } from '../policy/parse.ts';
+import { checkSecrets } from '../secrets/policy-secrets.ts';
 import { BrokerPool, type PoolOptions } from '../workers/pool.ts';
 import { Workloads } from './workloads.ts';
 
@@ -17,6 +18,8 @@ const POLL_MS = 1000;
 
 export interface StandaloneOptions extends PoolOptions {
   readonly tenant: string;
+  /** The subject of the clients that use `policy`. Those with a signed token have their own. */
+  readonly subject?: string | undefined;
   /** `HOST:PORT`, where port 0 picks a free one. */
   readonly listen: string;
   /** A policy, or the name of an applied one to follow. Without one, only signed tokens are taken. */
@@ -32,7 +35,7 @@ export interface StandaloneBroker {
 }
 
 export async function startStandalone(options: StandaloneOptions): Promise<StandaloneBroker> {
-  const { home, config, authority, tenant } = options;
+  const { home, config, authority, tenant, subject } = options;
   const address = parseListen(options.listen);
   const chosen = options.policy ?? parsePolicy('version: 1', 'none');
   const policy = typeof chosen === 'string' ? await authority.policies.get(tenant, chosen) : chosen;
@@ -63,6 +66,7 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
     await pool.attach({
       sandbox,
       tenant,
+      subject,
       root,
       vmm: null,
       policy,
@@ -92,10 +96,10 @@ export async function startStandalone(options: StandaloneOptions): Promise<Stand
 
 /** The placeholders for a client under this policy, and the paths of its stand-in key files. */
 export async function clientEnvironment(
-  { home, authority, tenant }: Pick<StandaloneOptions, 'home' | 'authority' | 'tenant'>,
+  { home, authority, tenant, subject }: Pick<StandaloneOptions, 'home' | 'authority' | 'tenant' | 'subject'>,
   policy: Policy,
 ): Promise<Record<string, string>> {
-  await authority.checkSecrets(tenant, policy);
+  await checkSecrets(authority.secrets, { tenant, subject }, policy);
   const { env, files } = await authority.guestValues(tenant, policy);
   const paths: Record<string, string> = {};
   for (const [variable, text] of Object.entries(files)) {

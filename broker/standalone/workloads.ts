@@ -67,12 +67,12 @@ export class Workloads {
     if (failures.length > 0) throw failures[0];
   }
 
-  #attach({ id, expiresAt }: Workload, policy: Policy, proxyToken: string): Client {
+  #attach({ id, subject, expiresAt }: Workload, policy: Policy, proxyToken: string): Client {
     if (this.#clients.size >= MAX_WORKLOADS) {
       throw new OutkeyError('unavailable', `${MAX_WORKLOADS} tokens are in use.`, 'Issue them with a shorter --ttl.');
     }
     const { tenant, root } = this.#options;
-    const attached = this.#pool.attach({ sandbox: id, tenant, root, vmm: null, policy, proxyToken });
+    const attached = this.#pool.attach({ sandbox: id, tenant, subject, root, vmm: null, policy, proxyToken });
     const client = { attached, policy: policy.name, hash: policy.hash, expiresAt };
     this.#clients.set(id, client);
     attached.catch(() => this.#clients.delete(id));

@@ -6,10 +6,16 @@ export interface Tables {
   /** `settings` is `TenantSettings` as JSON. A removed tenant keeps its row, so that its name is never used again. */
   tenants: { tenant: string; settings: string; removed_at: string | null };
   tenant_keys: { tenant: string; provider: string; wrapped_key: Buffer };
-  /** A removed secret keeps its row without a value, so that its versions never repeat. */
+  /**
+   * A removed secret keeps its row without a value, so that its versions never repeat. A name that only subjects have
+   * values for has such a row too, which holds their placeholder.
+   */
   secrets: {
     tenant: string;
+    /** This comes from `storedName`, here and in `retired_secrets`. */
     name: string;
+    /** This is empty for a shared secret, here and in the other tables. */
+    subject: string;
     version: number;
     placeholder: string;
     /** A JSON list of host patterns. The seal covers it. */
@@ -19,6 +25,26 @@ export interface Tables {
     wrapped_key: Buffer | null;
     sealed_value: Buffer | null;
     updated_at: string;
+    /** A `Consent`, sealed under the value's key, and the name of its account. */
+    sealed_consent: Buffer | null;
+    account: string | null;
+    /** A `Lapse` as JSON, and when the webhook is next to be told of it. */
+    lapse: string | null;
+    announce_at: string | null;
+    /** In a fleet, the id of the data directory that is trading this refresh token for the next. */
+    spent_by: string | null;
+  };
+  /** A consent that a user has been asked for. Its id is the hash of its state. */
+  pending_consents: {
+    id: string;
+    tenant: string;
+    subject: string;
+    wrapped_key: Buffer;
+    sealed_value: Buffer;
+    /** For the device flow, the wait between polls, and the time of the next. */
+    interval_seconds: number;
+    poll_at: string;
+    expires_at: string;
   };
   /** Earlier values, each sealed as it was in `secrets`. */
   retired_secrets: {
@@ -47,7 +73,14 @@ export interface Tables {
     sealed_private_key: Buffer;
     expires_at: string;
   };
-  tokens: { tenant: string; source: string; wrapped_key: Buffer; sealed_value: Buffer; expires_at: string };
+  tokens: {
+    tenant: string;
+    source: string;
+    subject: string;
+    wrapped_key: Buffer;
+    sealed_value: Buffer;
+    expires_at: string;
+  };
   locks: { tenant: string; name: string; owner: string; expires_at: string };
   signing_keys: { tenant: string; purpose: string; wrapped_key: Buffer };
   /** Guests are given this key, so it is stored unencrypted. */
@@ -226,6 +259,33 @@ const MIGRATIONS: readonly Migration[] = [
     `alter table audit_chains add column metered_bytes bigint not null default 0`,
   ),
   countChanges('tenants'),
+  statements(
+    `alter table secrets add column subject text not null default ''`,
+    `alter table secrets add column sealed_consent bytea`,
+    `alter table secrets add column account text`,
+    `alter table secrets add column lapse text`,
+    `alter table secrets add column announce_at text`,
+    `alter table secrets add column spent_by text`,
+    `create index secrets_subject on secrets (tenant, subject, name)`,
+    `create index secrets_placeholder on secrets (tenant, placeholder)`,
+    `create index secrets_lapsed on secrets (tenant, subject, name) where lapse is not null`,
+    `create index secrets_announce on secrets (announce_at) where announce_at is not null`,
+    `alter table tokens add column subject text not null default ''`,
+    `create index tokens_subject on tokens (tenant, subject)`,
+    `create index tokens_expiry on tokens (expires_at)`,
+    `create index retired_secrets_expiry on retired_secrets (expires_at)`,
+    `create table pending_consents (
+      id text primary key,
+      tenant text not null,
+      subject text not null,
+      wrapped_key bytea not null,
+      sealed_value bytea not null,
+      interval_seconds integer not null,
+      poll_at text not null,
+      expires_at text not null)`,
+    `create index pending_consents_subject on pending_consents (tenant, subject, expires_at)`,
+    `create index pending_consents_expiry on pending_consents (expires_at)`,
+  ),
 ];
 
 export function openBrokerStore(database: Database): Promise<BrokerStore> {

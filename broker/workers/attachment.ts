@@ -3,7 +3,7 @@ import { closeSync } from 'node:fs';
 import type { Server } from 'node:net';
 import { Queue } from '../../core/queue.ts';
 import type { PolicyScope } from '../access/overrides.ts';
-import type { Subject } from '../audit/record.ts';
+import type { Attribution } from '../audit/record.ts';
 import type { Trust } from '../pki/leaves.ts';
 import { applyOverrides, type PolicyOverrides } from '../policy/layers.ts';
 import type { Policy } from '../policy/model.ts';
@@ -14,7 +14,7 @@ import type { WorkerProcess } from './process.ts';
 import type { Cut, SandboxSockets } from './protocol.ts';
 import type { WorkerSlot } from './slot.ts';
 
-export interface AttachOptions extends Subject, Trust {
+export interface AttachOptions extends Attribution, Trust {
   readonly sandbox: string;
   readonly policy: Policy;
   /** Without a scope, the sandbox has no ancestors and is not narrowed. */
@@ -34,7 +34,7 @@ export class Attachment {
   readonly slot: WorkerSlot<WorkerProcess>;
   readonly tenant: string;
   readonly root: string | undefined;
-  readonly subject: Subject;
+  readonly attribution: Attribution;
   readonly attachWorkload: AttachOptions['attachWorkload'];
   /** The effective policy, with its overrides. */
   policy: Policy;
@@ -66,11 +66,11 @@ export class Attachment {
     this.slot = slot;
     this.tenant = options.tenant;
     this.root = options.root;
-    this.subject = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm };
+    this.attribution = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm, subject: options.subject };
     this.attachWorkload = options.attachWorkload;
     this.#overridesFor = overridesFor;
     this.#base = options.policy;
-    this.#scope = options.scope ?? { lineage: [options.sandbox], narrowing: [] };
+    this.#scope = options.scope ?? { lineage: [options.sandbox], narrowing: [], subject: options.subject };
     this.policy = applyOverrides(this.#base, overridesFor(this.#scope));
     this.#signature = signatureOf(this.#base, overridesFor(this.#scope));
     this.#options = options;
@@ -90,11 +90,11 @@ export class Attachment {
       this.#sockets ??= await this.#takeSockets();
       const worker = await this.slot.current;
       if (this.#isDetached || this.#isDraining || worker === this.#holder) return;
-      const { sandbox, tenant, root, vmm, proxyToken } = this.#options;
+      const { sandbox, tenant, subject, root, vmm, proxyToken } = this.#options;
       const policy = await packPolicy(this.policy);
       this.#holder = worker;
       try {
-        await worker.call('attach', { sandbox, tenant, root, vmm, proxyToken, policy }, this.#sockets);
+        await worker.call('attach', { sandbox, tenant, subject, root, vmm, proxyToken, policy }, this.#sockets);
       } catch (error) {
         await this.#withdraw();
         throw error;

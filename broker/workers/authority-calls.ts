@@ -8,7 +8,10 @@ import type { Authority } from '../authority.ts';
 import type { TokenOrder } from '../mint/tokens.ts';
 import type { Connect } from '../net/connect.ts';
 import { Refusal } from '../net/refusal.ts';
-import { resolveLimits } from '../policy/limits.ts';
+import { certificateSourceOf } from '../policy/credentials.ts';
+import { limitFor, resolveLimits } from '../policy/limits.ts';
+import { secretIdOf } from '../secrets/policy-secrets.ts';
+import type { SecretId } from '../secrets/secret-id.ts';
 import type { Attachment } from './attachment.ts';
 import { takeDescriptor } from './descriptors.ts';
 import type { AuthorityHandlers } from './process.ts';
@@ -18,7 +21,7 @@ import type { Share } from '../access/rate-limits.ts';
 const MAX_OPEN_SHARES = 4096;
 
 /** For a minted credential a worker gets the token, and never the secret that buys it. */
-type Entitlement = { kind: 'stored secret' } | { kind: 'minted token'; order: TokenOrder };
+type Entitlement = { kind: 'stored secret'; id: SecretId | undefined } | { kind: 'minted token'; order: TokenOrder };
 
 /** `served` finds one of this worker's attachments, and `servedAll` lists them. */
 export function authorityCalls(
@@ -47,11 +50,10 @@ export function authorityCalls(
       }
     },
     async lease({ sandbox, source, purpose }) {
-      const attachment = own(sandbox);
-      const entitlement = entitlementTo(attachment, source);
+      const entitlement = entitlementTo(own(sandbox), source);
       const lease = await (entitlement.kind === 'minted token'
         ? authority.leaseToken(entitlement.order, { mayMint: purpose === 'send' })
-        : authority.leaseSecret(attachment.tenant, source));
+        : entitlement.id && authority.leaseSecret(entitlement.id));
       return lease && { ...lease, value: lease.value.reveal(), retired: lease.retired.map((value) => value.reveal()) };
     },
     async invalidateToken({ sandbox, source }) {
@@ -65,8 +67,11 @@ export function authorityCalls(
     },
     attachWorkload: ({ sandbox, token }) => own(sandbox).attachWorkload?.(token) ?? notEntitled(),
     async reserve({ sandbox, limits, wanted }) {
-      const { tenant, policy } = own(sandbox);
-      const outcome = await authority.reserve(tenant, resolveLimits(policy, limits) ?? notEntitled(), wanted);
+      const { tenant, attribution, policy } = own(sandbox);
+      const counted = (resolveLimits(policy, limits) ?? notEntitled()).map((each) =>
+        limitFor(attribution.subject, each),
+      );
+      const outcome = await authority.reserve(tenant, counted, wanted);
       if ('label' in outcome) return outcome;
       const { requests, validMs } = outcome;
       if (requests > 1) shares.set(lastShare + 1, outcome);
@@ -83,7 +88,7 @@ export function authorityCalls(
       const opened = await authority.approvals.open({ tenant, sandbox }, fingerprint, question);
       if (opened?.isNew) {
         authority.outbound
-          .announce(tenant, opened.approval)
+          .announceApproval(tenant, opened.approval)
           .catch((error: unknown) => log.error({ err: error }, 'the approval webhook failed'));
       }
       return opened?.approval.id;
@@ -94,15 +99,17 @@ export function authorityCalls(
   };
 }
 
-/** Throws unless the sandbox's policy names this source and the sandbox is not revoked. */
-function entitlementTo({ subject, policy }: Attachment, source: string): Entitlement {
+/** Throws unless the sandbox's policy names this source and the sandbox is not revoked. A worker has no say in the subject. */
+function entitlementTo({ attribution, policy }: Attachment, source: string): Entitlement {
   if (policy.revoked !== undefined) notEntitled();
-  if (policy.credentials.some(({ certificate }) => certificate === source)) return { kind: 'stored secret' };
+  const presenter = policy.credentials.find((each) => certificateSourceOf(each) === source);
+  if (presenter?.certificate)
+    return { kind: 'stored secret', id: secretIdOf(attribution, presenter, presenter.certificate) };
   const credential = policy.credentials.find((each) => each.source === source);
   if (!credential) notEntitled();
   const { mint } = credential;
-  if (!mint) return { kind: 'stored secret' };
-  return { kind: 'minted token', order: { subject, policy, credential: { ...credential, mint } } };
+  if (!mint) return { kind: 'stored secret', id: secretIdOf(attribution, credential, credential.secret) };
+  return { kind: 'minted token', order: { attribution, policy, credential: { ...credential, mint } } };
 }
 
 function notEntitled(): never {

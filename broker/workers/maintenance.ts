@@ -1,4 +1,4 @@
-// What a daemon or a lone broker does in the background: pruning the store, and keeping the audit log.
+// What a daemon or a lone broker does in the background: keeping the store and the audit log, and reporting lapses.
 import type { Logger } from 'pino';
 import type { Config } from '../../core/config.ts';
 import { repeat } from '../../core/repeat.ts';
@@ -8,6 +8,7 @@ import type { Authority } from '../authority.ts';
 const PRESIGN_EVERY_MS = 10_000;
 const ARCHIVE_EVERY_MS = 5000;
 const SHIP_EVERY_MS = 1000;
+const CONSENTS_EVERY_MS = 2000;
 const RETIRE_EVERY_MS = 3_600_000;
 const PRUNE_EVERY_MS = 60_000;
 
@@ -24,6 +25,8 @@ export function runMaintenance(
   if (config.fleet) keep('audit archiving', ARCHIVE_EVERY_MS, () => authority.auditService.chains.archive());
   const reportUnshipped = (err: Error): void => log.error({ err }, 'audit records did not reach the collector');
   if (config.audit.otlp) keep('audit shipping', SHIP_EVERY_MS, () => authority.outbound.shipAudit(reportUnshipped));
+  keep('storing rotated refresh tokens', CONSENTS_EVERY_MS, () => authority.refreshTokens.saveRotated());
+  keep('the consent webhook', CONSENTS_EVERY_MS, () => authority.outbound.announceLapses());
   keep('pruning', PRUNE_EVERY_MS, () => authority.prune());
   const { retainDays } = config.audit;
   if (retainDays === undefined) return;

@@ -169,6 +169,7 @@ export class BrokerPool {
     await Promise.all(this.#slots.map((slot) => slot.close()));
     const waitMs = await this.#hold(attachments);
     await Promise.all([this.#resolver.close(), ...attachments.map((attachment) => attachment.detach())]);
+    await this.#options.authority.tokens.settled();
     this.#options.log.info({ ...cut, waitMs }, 'the broker has stopped');
   }
 

@@ -3,7 +3,7 @@ import type { BrokerLimits, UpstreamConfig } from '../../core/config.ts';
 import type { Descriptor } from '../../core/ipc-channel.ts';
 import type { ApprovalDecision, ApprovalRequest } from '../access/approvals.ts';
 import type { LimitExceeded } from '../access/rate-limits.ts';
-import type { Subject } from '../audit/record.ts';
+import type { Attribution } from '../audit/record.ts';
 import type { Counts } from '../audit/write/counters.ts';
 import type { ChainHead, WriterFiles, WriterStatus } from '../audit/write/writer.ts';
 import type { RefusalCode } from '../net/refusal.ts';
@@ -23,7 +23,7 @@ export interface WorkerSettings {
   readonly serveUntil: number;
 }
 
-export interface Assignment extends Subject, Trust {
+export interface Assignment extends Attribution, Trust {
   readonly policy: PackedPolicy;
   readonly sandbox: string;
   readonly proxyToken: string | undefined;

@@ -61,16 +61,16 @@ export class Worker {
     this.#leaves = new LeafCertificates((trust) => parent.call('issuer', trust));
   }
 
-  attach({ policy, proxyToken, root, ...subject }: Assignment, sockets: SandboxSockets | undefined): void {
+  attach({ policy, proxyToken, root, ...attribution }: Assignment, sockets: SandboxSockets | undefined): void {
     const limits = this.#limits;
-    const { sandbox } = subject;
+    const { sandbox } = attribution;
     const context: SandboxContext = {
-      trust: { tenant: subject.tenant, root },
+      trust: { tenant: attribution.tenant, root },
       inForce: new PolicyInForce(unpackPolicy(policy)),
       fencing: this.fencing,
       auditLogger: new SandboxAuditLogger(
         { writer: this.audit, counters: this.counters },
-        subject,
+        attribution,
         limits.auditKiBPerMinute * 1024,
         this.#report,
       ),

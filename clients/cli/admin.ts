@@ -1,9 +1,13 @@
 // The command line's one path to secrets, policies, guardrails and approvals.
 import type { AdminService } from '../../broker/admin/service.ts';
+import type { ConsentService } from '../../broker/consent/service.ts';
+import type { Paging } from '../../broker/secrets/subjects.ts';
 import type { Actor } from '../../core/actor.ts';
-import type { Method } from '../sdk/transport.ts';
+import { type Method, queryOf } from '../sdk/transport.ts';
 import { runningDaemon } from './calls.ts';
 import { asHostOwner } from './local-store.ts';
+
+const PAGE = 1000;
 
 type DirectCall<Result> = (admin: AdminService, actor: Actor) => Promise<Result>;
 
@@ -17,6 +21,33 @@ export async function callAdmin<Result>(
 ): Promise<Result> {
   const daemon = await runningDaemon();
   return daemon ? daemon.call<Result>(request.method, request.path, { json: request.json }) : callAdminDirectly(direct);
+}
+
+/** Yields a listing's pages, each fetched as `callAdmin` would. */
+export async function* adminPages<Selection extends object, Page extends { next: string | null }>(
+  path: string,
+  selection: Selection,
+  direct: (admin: AdminService, actor: Actor, query: Selection & Paging) => Promise<Page>,
+): AsyncGenerator<Page, void> {
+  for (let after: string | null = ''; after !== null;) {
+    const query: Selection & Paging = { ...selection, after, limit: PAGE };
+    const page: Page = await callAdmin({ method: 'GET', path: `${path}?${queryOf(query)}` }, (admin, actor) =>
+      direct(admin, actor, query),
+    );
+    yield page;
+    after = page.next;
+  }
+}
+
+/** Like `callAdmin`, for a consent. */
+export async function callConsents<Result>(
+  request: { method: Method; path: string; json?: object | undefined },
+  direct: (consents: ConsentService, actor: Actor) => Promise<Result>,
+): Promise<Result> {
+  const daemon = await runningDaemon();
+  if (daemon) return daemon.call<Result>(request.method, request.path, { json: request.json });
+  const { ConsentService } = await import('../../broker/consent/service.ts');
+  return asHostOwner((authority, actor) => direct(new ConsentService(authority), actor));
 }
 
 export function callAdminDirectly<Result>(direct: DirectCall<Result>): Promise<Result> {

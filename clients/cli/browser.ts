@@ -15,7 +15,8 @@ export function openBrowser(url: string, keepSeconds: number): void {
   const opener = (DISPLAY || WAYLAND_DISPLAY) && findProgram('xdg-open');
   if (!opener) return;
   const folder = mkdtempSync(join(tmpdir(), 'outkey-console-'));
-  writeFileSync(join(folder, 'sign-in.html'), `<meta http-equiv="refresh" content="0; url=${url}">\n`);
+  const escaped = url.replace(/[&"<]/g, (character) => `&#${character.charCodeAt(0)};`);
+  writeFileSync(join(folder, 'sign-in.html'), `<meta http-equiv="refresh" content="0; url=${escaped}">\n`);
   const words = ['-c', OPEN_THEN_REMOVE, 'sh', opener, folder, String(keepSeconds)];
   const options = { detached: true, stdio: 'ignore', cwd: '/' } as const;
 

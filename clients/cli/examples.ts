@@ -15,6 +15,10 @@ export const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
     "outkey agent codex --name fix -n 3 -- exec 'Fix the failing test'",
     'outkey agent claude --print-policy >team.yaml',
   ],
+  connect: [
+    'outkey connect gmail --policy assistant --subject ada',
+    'outkey connect github --policy agent.yaml --device',
+  ],
   diff: ['outkey diff fix', 'outkey diff fix | git apply'],
   pull: ['git switch "$(outkey pull fix)"'],
   run: ['outkey run --policy agent.yaml -- python3 - <agent.py', 'outkey run --memory 2G -- free -h'],

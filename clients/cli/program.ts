@@ -9,6 +9,7 @@ import { registerBackupCommands } from './commands/backup.ts';
 import { registerBrokerCommands } from './commands/broker.ts';
 import { registerCaCommands } from './commands/ca.ts';
 import { registerCheckpointCommands } from './commands/checkpoints.ts';
+import { registerConnectCommand } from './commands/connect.ts';
 import { registerConsoleCommands } from './commands/console.ts';
 import { registerExecCommands } from './commands/exec.ts';
 import { registerFileCommands } from './commands/files.ts';
@@ -24,6 +25,7 @@ import { registerProcessCommands } from './commands/processes.ts';
 import { registerRepositoryCommands } from './commands/repository.ts';
 import { registerSandboxCommands } from './commands/sandbox.ts';
 import { registerSecretCommands } from './commands/secret.ts';
+import { registerSubjectCommands } from './commands/subject.ts';
 import { registerTemplateCommands } from './commands/templates.ts';
 import { registerTenantCommands } from './commands/tenant.ts';
 import { registerUsageCommand } from './commands/usage.ts';
@@ -50,6 +52,8 @@ const GROUPS: Record<string, ((program: Command) => void)[]> = {
     registerInitCommand,
     registerPolicyCommands,
     registerSecretCommands,
+    registerConnectCommand,
+    registerSubjectCommands,
     registerKeyCommands,
     registerCaCommands,
   ],

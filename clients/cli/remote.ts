@@ -7,13 +7,14 @@ import { remoteUrl, Transport } from '../sdk/transport.ts';
 const MAY_RUN = new Set([
   ...['run', 'exec', 'shell', 'create', 'ls', 'pause', 'resume', 'branch', 'rm', 'port', 'ps', 'attach', 'kill'],
   ...['checkpoint', 'checkpoints', 'rollback', 'cp', 'mcp', 'init', 'completion', 'agent', 'diff', 'pull'],
-  ...['ssh', 'ssh-config', 'ssh-proxy', 'extend', 'usage'],
+  ...['ssh', 'ssh-config', 'ssh-proxy', 'extend', 'usage', 'connect'],
   ...['approvals', 'approve', 'deny', 'guardrails', 'narrow', 'grant', 'grants', 'revoke'],
   ...Object.entries({
     files: ['ls', 'stat', 'watch'],
     template: ['build', 'ls', 'rm'],
     policy: ['check', 'explain', 'test', 'diff', 'show', 'schema', 'apply', 'list', 'rm', 'presets', 'replay', 'learn'],
     secret: ['set', 'list', 'rm'],
+    subject: ['ls', 'show', 'rm'],
     audit: ['query', 'tail', 'summary', 'show', 'export', 'verify', 'key'],
     token: ['create', 'list', 'revoke', 'confirm'],
   }).flatMap(([group, names]) => names.map((name) => `${group} ${name}`)),

@@ -1,7 +1,7 @@
 // What a tenant's admins manage: secrets, policies, guardrails, approvals and tokens.
 import type { Approval } from '../../broker/access/approvals.ts';
 import type { PolicyInfo } from '../../broker/access/policies.ts';
-import type { GuardrailsView, PolicyView, SecretView, Warned } from '../../broker/admin/views.ts';
+import type { GuardrailsView, PolicyView, SecretPage, SecretView, Warned } from '../../broker/admin/views.ts';
 import type { Explanation } from '../../broker/policy/explain.ts';
 import type {
   IssuedTokenView,
@@ -10,6 +10,7 @@ import type {
   TokenView,
 } from '../../orchestrator/frontends/rest/tokens.ts';
 import { type Cancellable, Resource } from './connection.ts';
+import { subjectPath } from './subjects.ts';
 import { route } from './transport.ts';
 
 export interface ExampleRequest {
@@ -19,23 +20,36 @@ export interface ExampleRequest {
   body?: string | undefined;
 }
 
+interface OfSubject extends Cancellable {
+  /** Without this, the secret is the shared one. */
+  subject?: string | undefined;
+}
+
 export class Secrets extends Resource {
   /** Stores or rotates a secret. With `hosts`, no policy can send it elsewhere. */
   set(
     name: string,
     value: string,
-    { hosts, ...options }: Cancellable & { hosts?: readonly string[] } = {},
-  ): Promise<Pick<SecretView, 'name' | 'version' | 'hosts'> & Warned> {
-    return this.connection.send('PUT', route`/v1/secrets/${name}`, { value, hosts }, options);
+    { hosts, subject, ...options }: OfSubject & { hosts?: readonly string[] } = {},
+  ): Promise<Pick<SecretView, 'name' | 'subject' | 'version' | 'hosts'> & Warned> {
+    return this.connection.send('PUT', secretPath(name, subject), { value, hosts }, options);
   }
 
-  async list(options?: Cancellable): Promise<SecretView[]> {
-    return (await this.connection.get<{ secrets: SecretView[] }>('/v1/secrets', options)).secrets;
+  /** Gives the shared secrets, and then the subjects'. With `lapsed`, only those that must be connected again. */
+  async list({ signal, ...selection }: OfSubject & { lapsed?: boolean } = {}): Promise<SecretView[]> {
+    const all: SecretView[] = [];
+    for await (const page of this.connection.pages<SecretPage>('/v1/secrets', selection, { signal }))
+      all.push(...page.secrets);
+    return all;
   }
 
-  remove(name: string, options?: Cancellable): Promise<void> {
-    return this.connection.send('DELETE', route`/v1/secrets/${name}`, undefined, options);
+  remove(name: string, { subject, ...options }: OfSubject = {}): Promise<void> {
+    return this.connection.send('DELETE', secretPath(name, subject), undefined, options);
   }
+}
+
+export function secretPath(name: string, subject: string | undefined): string {
+  return subject === undefined ? route`/v1/secrets/${name}` : subjectPath(subject) + route`/secrets/${name}`;
 }
 
 export class Policies extends Resource {

@@ -4,9 +4,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { type Home, locateHome } from '../../core/home.ts';
 import { ensureDaemon } from './daemon.ts';
-import { type CallOptions, ConnectionLost, DaemonAbsent, type Method, remoteUrl, Transport } from './transport.ts';
+import {
+  type CallOptions,
+  ConnectionLost,
+  DaemonAbsent,
+  type Method,
+  queryOf,
+  remoteUrl,
+  Transport,
+} from './transport.ts';
 
 const LONGEST_DELAY_MS = 2000;
+const PAGE = 200;
 
 export interface ConnectOptions {
   /** A daemon's TCP port. The default is `OUTKEY_URL`, else the local daemon, which is started when it is needed. */
@@ -55,6 +64,19 @@ export class Connection {
 
   get<Result>(path: string, { signal }: Cancellable = {}): Promise<Result> {
     return this.persist(() => this.transport.call<Result>('GET', path, { signal }), signal);
+  }
+
+  /** Yields a listing's pages, each of which names the next. */
+  async *pages<Page extends { next: string | null }>(
+    path: string,
+    selection: object,
+    options: Cancellable,
+  ): AsyncGenerator<Page, void> {
+    for (let after: string | null = ''; after !== null;) {
+      const page: Page = await this.get(`${path}?${queryOf({ ...selection, limit: PAGE, after })}`, options);
+      yield page;
+      after = page.next;
+    }
   }
 
   /** Every attempt has the same Idempotency-Key, so the call takes effect once. */

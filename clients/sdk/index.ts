@@ -10,6 +10,7 @@ export type { TenantChanges, TenantInfo as Tenant } from '../../orchestrator/tea
 export type { UsageReport, UsageRow } from '../../orchestrator/teams/usage.ts';
 export type { FileEvent, FileInfo } from '../../orchestrator/runtime/guest/files.ts';
 export type { AuditEntry } from '../../broker/audit/query/entry.ts';
+export type { Connected, StartedConsent, StartedDeviceConsent, SubjectCredential } from '../../broker/consent/views.ts';
 export type { AuditQuery } from './audit.ts';
 export type { Cancellable, ConnectOptions } from './connection.ts';
 export type { FileOptions, Files } from './files.ts';

@@ -4,12 +4,11 @@ import { Audit } from './audit.ts';
 import { type Cancellable, Connection, type ConnectOptions } from './connection.ts';
 import { Host, Nodes, Tenants } from './host.ts';
 import { Sandbox } from './sandbox.ts';
+import { Consents, Subjects } from './subjects.ts';
 import { Templates } from './templates.ts';
-import { ConnectionLost, queryOf, route } from './transport.ts';
+import { ConnectionLost, route } from './transport.ts';
 import { Usage } from './usage.ts';
 import { printable } from '../../core/text.ts';
-
-const PAGE = 200;
 
 export interface CreateOptions extends CreateRequest {
   /** This folder's git repository is copied into the guest, with its uncommitted work. */
@@ -34,6 +33,8 @@ export interface ListOptions extends Cancellable {
  */
 export class Outkey {
   readonly secrets: Secrets;
+  readonly subjects: Subjects;
+  readonly consents: Consents;
   readonly policies: Policies;
   readonly guardrails: Guardrails;
   readonly approvals: Approvals;
@@ -49,6 +50,8 @@ export class Outkey {
   constructor(options: ConnectOptions = {}) {
     const connection = (this.#connection = new Connection(options));
     this.secrets = new Secrets(connection);
+    this.subjects = new Subjects(connection);
+    this.consents = new Consents(connection);
     this.policies = new Policies(connection);
     this.guardrails = new Guardrails(connection);
     this.approvals = new Approvals(connection);
@@ -90,14 +93,9 @@ export class Outkey {
 
   /** Lists sandboxes, oldest first. */
   async *list({ signal, labels, ...selection }: ListOptions = {}): AsyncGenerator<Sandbox, void> {
-    for (let after: string | null = ''; after !== null;) {
-      const page: { sandboxes: SandboxView[]; next: string | null } = await this.#connection.get(
-        `/v1/sandboxes?${queryOf({ ...selection, label: labels, limit: PAGE, after })}`,
-        { signal },
-      );
+    type Page = { sandboxes: SandboxView[]; next: string | null };
+    for await (const page of this.#connection.pages<Page>('/v1/sandboxes', { ...selection, label: labels }, { signal }))
       yield* page.sandboxes.map((info) => new Sandbox(this.#connection, info));
-      after = page.next;
-    }
   }
 }
 

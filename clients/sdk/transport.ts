@@ -177,7 +177,7 @@ export function route(parts: TemplateStringsArray, ...values: (string | number)[
 }
 
 /** Leaves out what is undefined. An object gives one `KEY=VALUE` parameter for each of its entries. */
-export function queryOf(parameters: Readonly<Record<string, unknown>>): string {
+export function queryOf(parameters: object): string {
   const valuesOf = (value: unknown): string[] =>
     value?.constructor === Object ? Object.entries(value).map((pair) => pair.join('=')) : [String(value)];
   const given = Object.entries(parameters).filter(([, value]) => value !== undefined);

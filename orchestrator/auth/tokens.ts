@@ -12,8 +12,9 @@ import type { TokenRecord, TokenTrace } from '../store/schema.ts';
 const AUDIENCE = 'outkey-api-v1';
 const MAX_TOKENS = 10_000;
 
-export interface TokenInfo extends Omit<TokenRecord, 'policies' | 'isSuspended' | 'isShared'> {
+export interface TokenInfo extends Omit<TokenRecord, 'policies' | 'subjects' | 'isSuspended' | 'isShared'> {
   policies: string[];
+  subjects: string[];
   suspended: boolean;
   shared: boolean;
 }
@@ -29,6 +30,7 @@ interface TokenRequest {
   name: string;
   role: Role;
   policies: string[];
+  subjects: string[];
   shared: boolean;
   seconds: number;
 }
@@ -42,7 +44,7 @@ export class ApiTokens {
     this.#authority = authority;
   }
 
-  async issue(actor: Actor, { name, role, policies, shared, seconds }: TokenRequest): Promise<IssuedToken> {
+  async issue(actor: Actor, { name, role, policies, subjects, shared, seconds }: TokenRequest): Promise<IssuedToken> {
     if ((await this.#store.tokens(actor.tenant)).length >= MAX_TOKENS)
       throw new OutkeyError('too_large', `The tenant has ${MAX_TOKENS} tokens.`, 'Revoke some.');
     if (actor.kind !== 'token') requireHostOwner(actor, 'issue a token that outlasts its caller');
@@ -55,6 +57,7 @@ export class ApiTokens {
       name,
       role,
       policies: JSON.stringify(policies),
+      subjects: JSON.stringify(subjects),
       createdBy: actor.name,
       expiresAt: new Date(1000 * exp).toISOString(),
       isSuspended: 0,
@@ -116,10 +119,14 @@ export class ApiTokens {
         'The token is suspended: a backup was restored, and it may have been revoked since that was taken.';
       throw new OutkeyError('unauthenticated', message, `Have an admin run \`outkey token confirm ${id}\`.`);
     }
-    const { tenant, role, policies, shared, expiresAt } = infoOf(record);
+    const { tenant, role, policies, subjects, shared, expiresAt } = infoOf(record);
     await this.#authority.tenants.requireActive(tenant);
     const name = actorNameOf(record);
-    const reach = role === 'operator' && { policies, owner: shared ? undefined : holderOf(name) };
+    const reach = role === 'operator' && {
+      policies,
+      subjects: subjects.length > 0 ? subjects : undefined,
+      owner: shared ? undefined : holderOf(name),
+    };
     const identity = { tenant, name, role, ...reach };
     return { kind: 'token', ...identity, token: { id, expiresAt } };
   }
@@ -158,9 +165,14 @@ function noSuchToken(id: string): OutkeyError {
   return new OutkeyError('not_found', `There is no token ${id}.`, 'See `outkey token list`.');
 }
 
-function infoOf({ policies, isSuspended, isShared, ...record }: TokenRecord): TokenInfo {
+function infoOf({ policies, subjects, isSuspended, isShared, ...record }: TokenRecord): TokenInfo {
   const flags = { suspended: isSuspended === 1, shared: isShared === 1 };
-  return { ...record, policies: JSON.parse(policies) as string[], ...flags };
+  return {
+    ...record,
+    policies: JSON.parse(policies) as string[],
+    subjects: JSON.parse(subjects) as string[],
+    ...flags,
+  };
 }
 
 function unauthenticated(message: string): OutkeyError {

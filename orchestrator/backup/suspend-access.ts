@@ -11,6 +11,8 @@ export async function suspendAccess(db: Database): Promise<string[]> {
   const workloads = await sql`delete from signing_keys where purpose = 'workloads' returning tenant`.execute(db);
   // An approved request may have been sent since the backup.
   await sql`delete from approvals`.execute(db);
+  // A consent's state may have been used since.
+  await sql`delete from pending_consents`.execute(db);
   // A port may have been closed since, or given a new token.
   await sql`delete from ports`.execute(db);
   // A lifetime may have been extended since, and the first daemon would otherwise remove what was just restored.
@@ -21,11 +23,11 @@ export async function suspendAccess(db: Database): Promise<string[]> {
     tokens.rows.length > 0 &&
       `${tokens.rows.length} API token(s) are suspended, since they may have been revoked later. Look through \`outkey token list\`, and run \`outkey token confirm ID\` for each that should work.`,
     workloads.rows.length > 0 && 'No token from `outkey broker token` works any more. Issue new ones.',
-    'Secrets, policies, guardrails, grants and revocations went back. Repeat any later change, rotation or revocation.',
+    'Secrets, policies, guardrails, grants and revocations went back. Repeat any later change, rotation, revocation or removal of a subject.',
     'Tenants and their usage went back. Repeat any later suspension, removal or change of quotas.',
     expiring.rows.length > 0 &&
       `${expiring.rows.length} sandbox(es) had expired or soon would, and now last until ${grace}. To keep one, run \`outkey extend\`.`,
     'Rates and budgets went back, so what was spent later can be spent again.',
-    'Forwarded ports were closed, waiting approvals were dropped, and an OAuth refresh token that was rotated later must be set again.',
+    'Forwarded ports were closed, waiting approvals were dropped, and an OAuth refresh token that was rotated later must be set or connected again.',
   ].filter((line) => line !== false);
 }

@@ -1,9 +1,11 @@
 // What a sandbox may reach: its narrowings, grants and revocation. Each change is in force before it is acknowledged.
-import type { OverrideStore } from '../../broker/access/overrides.ts';
+import { everySandboxOf, type OverrideStore } from '../../broker/access/overrides.ts';
 import type { PolicySources } from '../../broker/admin/views.ts';
 import type { AdminAction, ActionResult } from '../../broker/audit/write/intent.ts';
 import type { Grant } from '../../broker/policy/model.ts';
+import type { Subjects } from '../../broker/secrets/subjects.ts';
 import type { Actor } from '../../core/actor.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import { ADMINS, AUDITORS, requireRole } from '../auth/roles.ts';
 import { NoSuchSandbox } from '../store/states.ts';
 import type { Needs } from './deps.ts';
@@ -16,8 +18,14 @@ const MAX_LOGGED_RULE = 4096;
 
 type Deps = Needs<'audit' | 'network' | 'policies' | 'registry'> & {
   overrides: OverrideStore;
+  subjects: Subjects;
   directory: Pick<Directory, 'broadcastChange'>;
 };
+
+export interface RemovedSubject {
+  secrets: string[];
+  sandboxes: string[];
+}
 
 export class SandboxAccess {
   readonly #deps: Deps;
@@ -95,15 +103,62 @@ export class SandboxAccess {
     await this.#enforce(actor, event, () => this.#deps.overrides.restore(actor.tenant, id));
   }
 
+  /** Cuts off the subject's sandboxes and workloads, present and future. This gives the present sandboxes' ids. */
+  async revokeSubject(actor: Actor, subject: string, reason: string): Promise<string[]> {
+    requireRole(actor, ADMINS);
+    await this.#enforce(actor, { action: 'access.revoke', subject, details: { reason } }, () =>
+      this.#deps.overrides.revoke(actor.tenant, everySandboxOf(subject), reason),
+    );
+    return this.#sandboxesOf(actor, subject);
+  }
+
+  async undoRevokeSubject(actor: Actor, subject: string): Promise<void> {
+    requireRole(actor, ADMINS);
+    const event = { action: 'access.restore', subject };
+    await this.#enforce(actor, event, () => this.#deps.overrides.restore(actor.tenant, everySandboxOf(subject)));
+  }
+
+  /** Destroys a subject's secrets, and cuts off the sandboxes that it has now. The same user may connect again later. */
+  async removeSubject(actor: Actor, subject: string): Promise<RemovedSubject> {
+    requireRole(actor, ADMINS);
+    const { overrides, subjects } = this.#deps;
+    const { tenant } = actor;
+    const sandboxes = new Set<string>();
+    const cutOff = async (): Promise<void> => {
+      for (const id of await this.#sandboxesOf(actor, subject)) {
+        if (!sandboxes.has(id)) await overrides.revoke(tenant, id, 'its subject was removed.');
+        sandboxes.add(id);
+      }
+    };
+    const remove = async (): Promise<RemovedSubject> => {
+      // Replies are not scrubbed of a secret that is gone, so the sandboxes come first. Others may start meanwhile.
+      await cutOff().then(() => this.#propagate(tenant));
+      const secrets = await subjects.erase(tenant, subject);
+      await cutOff();
+      if (secrets.length + sandboxes.size > 0) return { secrets, sandboxes: [...sandboxes] };
+      throw new OutkeyError('not_found', 'That subject has no secret and no sandbox.', 'See `outkey subject ls`.');
+    };
+    return this.#enforce(actor, { action: 'subject.remove', subject }, remove, (removed) => ({
+      details: { secrets: removed.secrets.join(), sandboxes: removed.sandboxes.length },
+    }));
+  }
+
+  async #sandboxesOf(actor: Actor, subject: string): Promise<string[]> {
+    return (await this.#lookup.search(actor, { subject })).map(({ record }) => record.id);
+  }
+
   async #enforce<Result>(
     actor: Actor,
     event: AdminAction,
     change: () => Promise<Result>,
     learn?: (result: Result) => ActionResult,
   ): Promise<Result> {
-    const { audit, directory, network } = this.#deps;
-    const result = await audit.performAdmin(actor, event, change, learn);
-    await Promise.all([network.refresh({ tenant: actor.tenant }), directory.broadcastChange()]);
+    const result = await this.#deps.audit.performAdmin(actor, event, change, learn);
+    await this.#propagate(actor.tenant);
     return result;
+  }
+
+  async #propagate(tenant: string): Promise<void> {
+    await Promise.all([this.#deps.network.refresh({ tenant }), this.#deps.directory.broadcastChange()]);
   }
 }

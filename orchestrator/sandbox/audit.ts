@@ -48,8 +48,8 @@ export class SandboxAudit {
     const requestId = randomUUID();
     const event = this.#eventOf(sandbox, author, COMMAND_ACTION, { program, user: spec.user });
     await this.#service.record({ ...event, requestId });
-    const subject = { tenant: event.tenant, sandbox: sandbox.record.id, vmm: this.#runtime };
-    return (end) => this.#service.recordEnd(subject, requestId, end);
+    const attribution = { tenant: event.tenant, sandbox: sandbox.record.id, vmm: this.#runtime };
+    return (end) => this.#service.recordEnd(attribution, requestId, end);
   }
 
   /** `write` runs as the daemon stops, while records can still be added. */
@@ -105,7 +105,7 @@ function identityOf({
   labels,
   subject,
   createdBy,
-}: HasRecord['record']): Pick<AuditAction, 'owner' | 'name' | 'labels' | 'subject'> {
+}: HasRecord['record']): Pick<Intent, 'owner' | 'name' | 'labels' | 'subject'> {
   return {
     owner: holderOf(createdBy),
     name: name ?? undefined,

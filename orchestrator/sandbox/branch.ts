@@ -78,7 +78,8 @@ export async function createFromCheckpoint(
     const message = 'A sandbox from a checkpoint has the subject of that checkpoint.';
     throw new OutkeyError('invalid_input', message, 'Leave the subject out, or start from a template.');
   }
-  const policy = options.policy === undefined ? {} : await policies.choose(actor, options.policy);
+  const subject = parent.record.subject ?? undefined;
+  const policy = options.policy === undefined ? {} : await policies.choose(actor, options.policy, subject);
   await policies.checkNarrowing(actor.tenant, options.narrow);
   const [sandbox] = await descend(deps, actor, {
     parent,

@@ -87,7 +87,7 @@ export async function createFromTemplate(
   source: TemplateSource,
 ): Promise<Sandbox> {
   const { audit, defaults, policies, vms } = deps;
-  const policy = await policies.choose(actor, options.policy ?? NO_NETWORK);
+  const policy = await policies.choose(actor, options.policy ?? NO_NETWORK, options.subject);
   await policies.checkNarrowing(actor.tenant, options.narrow);
 
   const made = await bringUp(deps, actor, { count: 1, resources: source.resources }, async (insert) => {

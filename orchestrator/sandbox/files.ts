@@ -96,7 +96,7 @@ export class SandboxFiles {
     { bytes, signal }: Upload,
   ): Promise<void> {
     // Even the owner's program may write what a model chose, and the model must not be able to try guesses.
-    const screen = await this.#screenFor(actor, { guessable: false });
+    const screen = await this.#screenFor(actor, { id, guessable: false });
     await this.change(actor, id, place.path, (agent) =>
       writeWhole(agent, place, screen.pass(bytes, place.path), signal),
     );
@@ -118,7 +118,7 @@ export class SandboxFiles {
     place: GuestPath & { name: string },
     { bytes, signal, skipsSecrets, listsLosses }: Upload & { skipsSecrets: boolean; listsLosses: boolean },
   ): Promise<Unpacked> {
-    const screen = await this.#screenFor(actor, { guessable: true });
+    const screen = await this.#screenFor(actor, { id, guessable: true });
     const leftOut: string[] = [];
     const entries = screenEntries(readArchive(bytes), screen, skipsSecrets ? leftOut : undefined);
     const lost: Loss[] = [];
@@ -132,8 +132,13 @@ export class SandboxFiles {
   }
 
   /** This comes before a sandbox is woken, since it fails while a secret cannot be read. */
-  #screenFor(actor: Actor, { guessable }: { guessable: boolean }): Promise<SecretScreen> {
+  #screenFor(actor: Actor, { id, guessable }: { id?: string; guessable: boolean }): Promise<SecretScreen> {
     requireRole(actor, OPERATORS);
-    return screenFor(this.#deps.authority, actor.tenant, guessable && actor.kind === 'owner' ? 'all' : 'unguessable');
+    const subject = id === undefined ? undefined : (this.#deps.registry.use(actor, id).record.subject ?? undefined);
+    return screenFor(
+      this.#deps.authority,
+      { tenant: actor.tenant, subject },
+      guessable && actor.kind === 'owner' ? 'all' : 'unguessable',
+    );
   }
 }

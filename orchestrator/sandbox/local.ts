@@ -68,7 +68,8 @@ export class LocalSandboxes implements SandboxService {
     this.commands = new SandboxCommands(deps, this.#sessions);
     this.files = new SandboxFiles({ ...deps, authority }, this.#sessions);
     this.repositories = new SandboxRepositories(deps, this.commands);
-    this.access = new SandboxAccess({ ...deps, directory, overrides: authority.overrides }, this.#lookup);
+    const { overrides, subjects } = authority;
+    this.access = new SandboxAccess({ ...deps, directory, overrides, subjects }, this.#lookup);
     this.templates = new TemplateBuilds({ ...deps, scratch, upstream }, this.commands, this.files);
     this.node = nodeSandboxes(deps, this.#sessions);
   }

@@ -56,13 +56,13 @@ export class SandboxLookup {
    * Gives the id that a reference means, among the sandboxes that the caller may see. One that means none is given back,
    * for the call that follows to refuse.
    */
-  async resolve({ tenant, policies, owner }: Viewer, reference: string): Promise<string> {
+  async resolve({ tenant, policies, owner, subjects }: Viewer, reference: string): Promise<string> {
     if (isSandboxId(reference)) return reference;
     const { directory } = this.#deps;
-    const [named] = await directory.search({ tenant, policies, owner, name: reference });
+    const [named] = await directory.search({ tenant, policies, owner, subjects, name: reference });
     const idPrefix = idPrefixOf(reference);
     if (named || !idPrefix) return named?.id ?? reference;
-    const [first, second] = await directory.search({ tenant, policies, owner, idPrefix, limit: 2 });
+    const [first, second] = await directory.search({ tenant, policies, owner, subjects, idPrefix, limit: 2 });
     if (second) throw ambiguousPrefix(idPrefix);
     return first?.id ?? reference;
   }
@@ -83,12 +83,13 @@ export class SandboxLookup {
   async search(actor: Actor, { after, allTenants, ...options }: ListOptions = {}): Promise<HasRecord[]> {
     requireRole(actor, READERS);
     if (allTenants) requireHostOwner(actor, "list other tenants' sandboxes");
-    const { tenant, policies, owner } = actor;
+    const { tenant, policies, owner, subjects } = actor;
     const [createdAt = '', id = ''] = (after ?? '').split('_');
     const records = await this.#deps.directory.search({
       tenant: allTenants ? undefined : tenant,
       policies,
       owner,
+      subjects,
       ...options,
       after: after ? { createdAt, id } : undefined,
     });

@@ -50,6 +50,7 @@ export class SandboxNetwork {
     await this.#broker.attach({
       sandbox: id,
       tenant,
+      subject: scope.subject,
       root,
       vmm: this.#runtime,
       policy,

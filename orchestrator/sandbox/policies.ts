@@ -4,7 +4,8 @@ import type { PolicySources } from '../../broker/admin/views.ts';
 import type { Authority } from '../../broker/authority.ts';
 import { applyOverrides, type PolicyOverrides } from '../../broker/policy/layers.ts';
 import type { Policy } from '../../broker/policy/model.ts';
-import { type Actor, mayUse } from '../../core/actor.ts';
+import { checkSecrets } from '../../broker/secrets/policy-secrets.ts';
+import { type Actor, requireUse } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Agent } from '../runtime/guest/agent.ts';
 import { placeKeyFiles } from '../runtime/guest/key-files.ts';
@@ -34,17 +35,18 @@ export class SandboxPolicies {
   }
 
   /** Checks that the caller may start a sandbox under a policy, and gives what its record then holds. */
-  async choose(actor: Actor, source: string | PolicyText): Promise<Pick<Settings, 'policyName' | 'policyText'>> {
+  async choose(
+    actor: Actor,
+    source: string | PolicyText,
+    subject: string | undefined,
+  ): Promise<Pick<Settings, 'policyName' | 'policyText'>> {
     const isNamed = typeof source === 'string';
     const policyText = isNamed ? null : source.text;
-    if (!mayUse(actor, { policyName: isNamed ? source : '', policyText })) {
-      const fix = `Use one of: ${actor.policies?.join(', ')}.`;
-      throw new OutkeyError('permission_denied', 'This token may only name certain applied policies.', fix);
-    }
+    requireUse(actor, { policyName: isNamed ? source : '', policyText }, subject);
     const policy = await (isNamed
       ? this.applied(actor.tenant, source)
       : this.#authority.compiler.policy(actor.tenant, source, 'caps'));
-    await this.#authority.checkSecrets(actor.tenant, policy);
+    await checkSecrets(this.#authority.secrets, { tenant: actor.tenant, subject }, policy);
     return { policyName: policy.name, policyText };
   }
 
@@ -73,7 +75,7 @@ export class SandboxPolicies {
     const layers = (JSON.parse(record.narrowing) as string[]).map((text) =>
       this.#authority.compiler.layer(record.tenant, 'narrowing', { text, file: 'narrowing' }, 'none'),
     );
-    return { lineage: lineageOf(record), narrowing: await Promise.all(layers) };
+    return { lineage: lineageOf(record), narrowing: await Promise.all(layers), subject: record.subject ?? undefined };
   }
 
   async overrides(sandbox: HasRecord): Promise<PolicyOverrides> {

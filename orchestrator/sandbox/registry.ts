@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { type Actor, mayUse } from '../../core/actor.ts';
+import { type Actor, mayActFor, mayUse } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Ballast } from '../host/ballast.ts';
 import type { Visibility } from '../store/expired.ts';
@@ -12,7 +12,7 @@ import { lineageOf, Sandbox } from './sandbox.ts';
 import { OPERATORS, requireRole } from '../auth/roles.ts';
 
 /** Only the host's owner views every tenant, for which `tenant` is undefined. */
-export type Viewer = Pick<Search, 'tenant' | 'policies' | 'owner'>;
+export type Viewer = Pick<Search, 'tenant' | 'policies' | 'owner' | 'subjects'>;
 
 interface Events {
   registered: [sandbox: Sandbox];
@@ -28,7 +28,8 @@ export function cursorOf({ createdAt, id }: Pick<SandboxRecord, 'createdAt' | 'i
 /** Whether the caller may know of a sandbox at all. To any other caller, it does not exist. */
 export function isVisible(viewer: Viewer, record: Visibility): boolean {
   const isOwn = viewer.owner === undefined || record.owner === null || record.owner === viewer.owner;
-  return record.tenant === (viewer.tenant ?? record.tenant) && isOwn && mayUse(viewer, record);
+  const isInReach = mayUse(viewer, record) && mayActFor(viewer, record.subject);
+  return record.tenant === (viewer.tenant ?? record.tenant) && isOwn && isInReach;
 }
 
 /** Every sandbox that this node owns. On one machine, that makes it the whole directory. */

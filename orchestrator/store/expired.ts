@@ -7,7 +7,7 @@ import { type SandboxRecord, type Tables, tablesOf } from './schema.ts';
 const KEPT_MS = 7 * DAY_MS;
 
 /** These fields decide who may see a sandbox. */
-export type Visibility = Pick<SandboxRecord, 'tenant' | 'owner' | 'policyName' | 'policyText'>;
+export type Visibility = Pick<SandboxRecord, 'tenant' | 'owner' | 'subject' | 'policyName' | 'policyText'>;
 
 export class ExpiredSandboxes {
   readonly #db: Kysely<Tables>;
@@ -16,9 +16,18 @@ export class ExpiredSandboxes {
     this.#db = tablesOf(database);
   }
 
-  async add({ id, tenant, name, owner, policyName, policyText }: SandboxRecord, expiresAt: string): Promise<void> {
+  async add(
+    { id, tenant, name, owner, subject, policyName, policyText }: SandboxRecord,
+    expiresAt: string,
+  ): Promise<void> {
     // It only matters whether there was a text.
-    const viewers = JSON.stringify({ tenant, owner, policyName, policyText: policyText && '' } satisfies Visibility);
+    const viewers = JSON.stringify({
+      tenant,
+      owner,
+      subject,
+      policyName,
+      policyText: policyText && '',
+    } satisfies Visibility);
     const insert = this.#db.insertInto('expiredSandboxes').values({ id, tenant, name, viewers, expiresAt });
     await insert.onConflict((conflict) => conflict.doNothing()).execute();
   }

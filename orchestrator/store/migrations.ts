@@ -160,4 +160,8 @@ export const MIGRATIONS: Migration[] = [
     `create table meter_readings (
       machine text primary key, read_at bigint not null, cpu_seconds double precision not null)`,
   ),
+  statements(
+    `alter table api_tokens add column subjects text not null default '[]'`,
+    `create index sandboxes_subject on sandboxes (tenant, subject) where subject is not null`,
+  ),
 ];

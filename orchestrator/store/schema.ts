@@ -196,8 +196,9 @@ export interface TokenRecord {
   tenant: string;
   name: string;
   role: Role;
-  /** A JSON list of names. */
+  /** These two are JSON lists. An empty list of subjects allows any. */
   policies: string;
+  subjects: string;
   createdBy: string;
   expiresAt: string;
   /** This is 1 from a restore until an admin confirms the token, which may have been revoked after the backup. */

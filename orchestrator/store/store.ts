@@ -41,6 +41,7 @@ export interface Search extends Selection {
   idPrefix?: string;
   /** Selects the sandboxes that follow one of these applied policies. */
   policies?: readonly string[] | undefined;
+  subjects?: readonly string[] | undefined;
   /** Selects this sandbox and its descendants. */
   family?: string;
   onlyBranches?: boolean;
@@ -107,6 +108,7 @@ export class Store {
     if (tenant !== undefined) query = query.where('tenant', '=', tenant);
     if (owner !== undefined) query = query.where((where) => where('owner', '=', owner).or('owner', 'is', null));
     if (policies) query = query.where('policyText', 'is', null).where('policyName', 'in', policies);
+    if (search.subjects) query = query.where('subject', 'in', search.subjects);
     if (family) query = query.where((where) => where('id', '=', family).or('ancestors', 'like', `%"${family}"%`));
     if (onlyBranches) query = query.where('parent', 'is not', null);
     if (idPrefix) query = query.where('id', 'like', `${idPrefix}%`);

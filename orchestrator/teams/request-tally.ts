@@ -7,7 +7,7 @@ const STEP_BYTES = 16 * MIB;
 
 /** This finds a request's day, and the three fields that say whose it is. Parsing whole records would cost far more. */
 const REQUEST =
-  /^\{"v":1,"seq":\d+,"prev":"[^"]*","time":"([\d-]{10})[^"]*"((?:,"(?:tenant|sandbox|vmm)":(?:"[\w .-]*"|null)){3}),"type":"(?:start|refusal)"/gm;
+  /^\{"v":1,"seq":\d+,"prev":"[^"]*","time":"([\d-]{10})[^"]*"((?:,"(?:tenant|sandbox|vmm)":(?:"[\w .-]*"|null)){3})(?:,"subject":"(?:[^"\\\n]|\\.)*")?,"type":"(?:start|refusal)"/gm;
 
 export interface Tally {
   readonly day: string;
@@ -25,8 +25,8 @@ export async function tallyRequests(file: string, from: number): Promise<{ talli
   for await (const chunk of createReadStream(file, { start: from, end: size - 1, encoding: 'latin1' })) {
     const text = torn + String(chunk);
     const whole = text.lastIndexOf('\n') + 1;
-    for (const [, day, subject] of text.slice(0, whole).matchAll(REQUEST)) {
-      const key = `"day":"${day}"${subject}`;
+    for (const [, day, attribution] of text.slice(0, whole).matchAll(REQUEST)) {
+      const key = `"day":"${day}"${attribution}`;
       const tally = tallies.get(key) ?? { ...(JSON.parse(`{${key}}`) as Tally), requests: 0 };
       tallies.set(key, tally);
       tally.requests++;

@@ -16,6 +16,15 @@ parameters:
   appId:
     { type: word, optional: true, needs: installationId, about: 'a GitHub App, whose tokens are narrowed to repos' }
   installationId: { type: word, optional: true, needs: appId, about: "the number of the App's installation" }
+  clientId:
+    { type: word, optional: true, needs: refreshToken, about: "an OAuth client, whose secret is then the client's" }
+  refreshToken:
+    {
+      type: secret,
+      optional: true,
+      needs: clientId,
+      about: "the secret that `outkey connect` stores the user's token in",
+    }
   env: { type: variable, list: true, default: [GH_TOKEN, GITHUB_TOKEN], about: where the guest finds the placeholder }
 
 # Git's first request has no key to say which slot it wants, and git takes only Basic.
@@ -27,12 +36,26 @@ credentials:
     # A private repository comes with a token that clones it, also inside a pull request or a workflow run.
     redact: temp_clone_token
     mint: &app
-      if: appId
-      githubApp: { appId: '${appId}', installationId: '${installationId}', repos: '${repos}' }
+      if: appId | clientId
+      githubApp: { if: appId, appId: '${appId}', installationId: '${installationId}', repos: '${repos}' }
+      oauth2:
+        if: clientId
+        tokenUrl: https://github.com/login/oauth/access_token
+        clientId: ${clientId}
+        clientAuth: body
+        refreshToken: ${refreshToken}
+    # A GitHub App ignores scopes, and gives its own permissions.
+    consent: &consent
+      if: clientId
+      url: https://github.com/login/oauth/authorize
+      deviceUrl: https://github.com/login/device/code
+      scopes: repo
+      account: { url: 'https://api.github.com/user', id: id, name: login }
   git:
     secret: ${secret}
     inject: { basic: { user: x-access-token } }
     mint: *app
+    consent: *consent
 
 # GitHub takes an owner's and a repository's name in any letter case.
 rules:

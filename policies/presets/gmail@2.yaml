@@ -36,6 +36,16 @@ credentials:
         scopes:
           - https://www.googleapis.com/auth/gmail.readonly
           - { if: draft, then: 'https://www.googleapis.com/auth/gmail.compose' }
+    consent:
+      if: clientId
+      url: https://accounts.google.com/o/oauth2/v2/auth
+      issuer: https://accounts.google.com
+      scopes:
+        - https://www.googleapis.com/auth/gmail.readonly
+        - { if: draft, then: 'https://www.googleapis.com/auth/gmail.compose' }
+      # Google gives a refresh token only for offline access, and only when it has asked the user.
+      params: { access_type: offline, prompt: consent }
+      account: { url: 'https://gmail.googleapis.com/gmail/v1/users/me/profile', id: emailAddress }
 
 rules:
   - allow: GET https://gmail.googleapis.com/gmail/v1/users/me/${each}

@@ -6,6 +6,15 @@ parameters:
   secret: { type: secret, about: the secret that holds the integration's token }
   write: { type: flag, about: 'create and change pages and blocks, which includes moving them to the trash' }
   comment: { type: flag, about: add comments }
+  clientId:
+    { type: word, optional: true, needs: refreshToken, about: "an OAuth client, whose secret is then the client's" }
+  refreshToken:
+    {
+      type: secret,
+      optional: true,
+      needs: clientId,
+      about: "the secret that `outkey connect` stores the user's token in",
+    }
   env:
     type: variable
     list: true
@@ -13,7 +22,23 @@ parameters:
     about: where the guest finds the placeholder
 
 credentials:
-  default: { secret: '${secret}', env: '${env}', inject: bearer }
+  default:
+    secret: ${secret}
+    env: ${env}
+    inject: bearer
+    mint:
+      if: clientId
+      oauth2:
+        tokenUrl: https://api.notion.com/v1/oauth/token
+        clientId: ${clientId}
+        refreshToken: ${refreshToken}
+        json: true
+    # Notion has no scopes. The user picks the pages.
+    consent:
+      if: clientId
+      url: https://api.notion.com/v1/oauth/authorize
+      params: { owner: user }
+      account: { id: [workspace_id, owner.user.id], name: workspace_name }
 
 rules:
   - allow: GET https://api.notion.com/v1/${each}

@@ -8,6 +8,15 @@ parameters:
   read: { type: flag, default: true, about: read their messages and members }
   post: { type: flag, about: post and react in them }
   account: { type: flag, default: true, about: 'read whose the token is, as Bolt does when it starts' }
+  clientId:
+    { type: word, optional: true, needs: refreshToken, about: "an OAuth client, whose secret is then the client's" }
+  refreshToken:
+    {
+      type: secret,
+      optional: true,
+      needs: clientId,
+      about: "the secret that `outkey connect` stores the user's token in",
+    }
   env: { type: variable, list: true, default: SLACK_BOT_TOKEN, about: where the guest finds the placeholder }
 
 credentials:
@@ -17,6 +26,20 @@ credentials:
     inject: [bearer, { form: token }, { query: token }, { json: token }]
     # A message's files come with this link, whose secret opens the file to anyone once it has been shared.
     redact: permalink_public
+    # These two endpoints give a token that acts as the user, where oauth.v2.access gives the workspace's bot.
+    mint:
+      if: clientId
+      oauth2:
+        tokenUrl: https://slack.com/api/oauth.v2.user.access
+        clientId: ${clientId}
+        refreshToken: ${refreshToken}
+    consent:
+      if: clientId
+      url: https://slack.com/oauth/v2_user/authorize
+      scopes:
+        - { if: read, then: ['channels:history', 'channels:read', 'groups:history', 'groups:read'] }
+        - { if: post, then: ['chat:write', 'reactions:write'] }
+      account: { url: 'https://slack.com/api/auth.test', id: [team_id, user_id], name: user }
 
 rules:
   # Any method takes its arguments from the body or from the query, by GET or POST. Older Python clients call www.

@@ -32,7 +32,8 @@ test('each method checks the role itself, whatever front end calls it', async ()
   const admin = await openService();
   const methods = [
     ['setSecret', [], { name: 'key', given: new Secret('sk_live_4f9a1c7e2b8d') }],
-    ['removeSecret', [], 'key'],
+    ['removeSecret', [], { name: 'key' }],
+    ['listSubjects', ['auditor']],
     ['listSecrets', ['auditor']],
     ['applyPolicy', [], POLICY],
     ['listPolicies', ['auditor']],

@@ -29,19 +29,26 @@ afterEach(async () => {
 
 test('a placeholder and sealed hosts outlive rotation; removal frees the hosts and the shape', async () => {
   const { secrets } = await open();
-  const first = await secrets.set('t', 'key', new Secret(`ghp_${'a'.repeat(36)}`), ['API.GitHub.com.']);
+  const first = await secrets.set({ tenant: 't', name: 'key' }, new Secret(`ghp_${'a'.repeat(36)}`), [
+    'API.GitHub.com.',
+  ]);
   const { placeholder } = first;
-  const rotated = await secrets.set('t', 'key', new Secret('much-shorter'));
+  const rotated = await secrets.set({ tenant: 't', name: 'key' }, new Secret('much-shorter'));
   expect(rotated).toMatchObject({ version: 2, placeholder, hosts: ['api.github.com'] });
-  await secrets.remove('t', 'key');
-  expect([await secrets.list('t'), await secrets.open('t', 'key')]).toEqual([[], undefined]);
-  expect(await secrets.set('t', 'key', new Secret(`ghp_${'b'.repeat(36)}`))).toMatchObject({
+  await secrets.remove({ tenant: 't', name: 'key' });
+  expect([await secrets.list({ tenant: 't' }), await secrets.open({ tenant: 't', name: 'key' })]).toEqual([
+    [],
+    undefined,
+  ]);
+  expect(await secrets.set({ tenant: 't', name: 'key' }, new Secret(`ghp_${'b'.repeat(36)}`))).toMatchObject({
     version: 3,
     placeholder,
     hosts: [],
   });
-  await secrets.remove('t', 'key');
-  expect((await secrets.set('t', 'key', new Secret('xoxb-1234567890123456'))).placeholder).toMatch(/^xoxb-/);
+  await secrets.remove({ tenant: 't', name: 'key' });
+  expect((await secrets.set({ tenant: 't', name: 'key' }, new Secret('xoxb-1234567890123456'))).placeholder).toMatch(
+    /^xoxb-/,
+  );
 });
 
 test.each([
@@ -50,21 +57,24 @@ test.each([
   ['it is given to another tenant', sql`update secrets set tenant = 'u'`, 'u', 'key'],
 ])('a secret does not open once %s in the database', async (_, edit, tenant, name) => {
   const { secrets } = await open();
-  await secrets.set('t', 'key', new Secret('the-value'), ['a.example.test']);
+  await secrets.set({ tenant: 't', name: 'key' }, new Secret('the-value'), ['a.example.test']);
   await edit.execute(database);
-  await expect(secrets.open(tenant, name)).rejects.toMatchObject({ code: 'corrupt_data' });
-  await expect(secrets.set(tenant, name, new Secret('next-value'))).rejects.toMatchObject({ code: 'corrupt_data' });
+  await expect(secrets.open({ tenant, name })).rejects.toMatchObject({ code: 'corrupt_data' });
+  await expect(secrets.set({ tenant, name }, new Secret('next-value'))).rejects.toMatchObject({ code: 'corrupt_data' });
 });
 
-test('replace stores a version only over the one that it names, and does not undo a removal', async () => {
-  const { secrets } = await open();
-  const { placeholder, hosts } = await secrets.set('t', 'key', new Secret('first-value'), ['a.example.test']);
-  const raced = await Promise.all(['b', 'c'].map((value) => secrets.replace('t', 'key', new Secret(value), 1)));
-  expect(raced.filter(Boolean)).toMatchObject([{ version: 2, placeholder, hosts }]);
-  expect((await secrets.open('t', 'key')).value.reveal()).toBe(raced[0] ? 'b' : 'c');
-  await secrets.remove('t', 'key');
-  expect(await secrets.replace('t', 'key', new Secret('d'), 2)).toBeUndefined();
-  expect(await secrets.replace('t', 'other', new Secret('d'), 0)).toBeUndefined();
+test('a rotation is stored only over the version that was spent, and does not undo a removal', async () => {
+  const { secrets, refreshTokens } = await open();
+  const id = { tenant: 't', name: 'key' };
+  const rotate = (spent, value) => refreshTokens.spend(spent, (store) => store(new Secret(value)));
+  const { placeholder, hosts } = await secrets.set(id, new Secret('first-value'), ['a.example.test']);
+  const first = await secrets.open(id);
+  expect(await rotate(first, 'b')).toMatchObject({ version: 2, placeholder, hosts });
+  expect(await rotate(first, 'c')).toBeUndefined();
+  const second = await secrets.open(id);
+  expect(second.value.reveal()).toBe('b');
+  await secrets.remove(id);
+  expect([await rotate(second, 'd'), await secrets.open(id)]).toEqual([undefined, undefined]);
 });
 
 test('a PEM file is stored on one line, from which its blocks can be read again', async () => {
@@ -72,7 +82,7 @@ test('a PEM file is stored on one line, from which its blocks can be read again'
   const encrypted = privateKey.export({ type: 'sec1', format: 'pem', cipher: 'aes-128-cbc', passphrase: 'pass' });
   const blocks = [publicKey.export({ type: 'spki', format: 'pem' }), encrypted];
   await home.run(['secret', 'set', 'key'], { stdin: blocks.join('Bag Attributes\n').replaceAll('\n', '\r\n') });
-  const { value, placeholder } = await (await open()).secrets.open('default', 'key');
+  const { value, placeholder } = await (await open()).secrets.open({ tenant: 'default', name: 'key' });
   expect(value.reveal()).toBe(blocks.join('').trim().replace(/\n+/g, ' '));
   expect(placeholder).toMatch(/^[A-Za-z\d]{40}$/);
   const read = pemBlocksOf(value.reveal());
@@ -86,7 +96,7 @@ test('a PEM file is stored on one line, from which its blocks can be read again'
 test('a JSON object is stored minified, with its strings and numbers as they were', async () => {
   const text = `a \\" b\\n${'c'.repeat(20_000)}`;
   await home.run(['secret', 'set', 'key'], { stdin: `{\n\t"id": 12345678901234567890,\n\t"key": "${text}"\n}\n` });
-  const { value, placeholder } = await (await open()).secrets.open('default', 'key');
+  const { value, placeholder } = await (await open()).secrets.open({ tenant: 'default', name: 'key' });
   expect([value.reveal(), placeholder.length]).toEqual([`{"id":12345678901234567890,"key":"${text}"}`, 40]);
 });
 
@@ -125,6 +135,7 @@ test('commands that race on a new home all succeed', async () => {
   fresh.remove();
   expect(results.map(({ stderr }) => stderr).sort()).toEqual([1, 2, 3, 4].map((n) => `Stored key, version ${n}.\n`));
   expect(JSON.parse(stdout)).toEqual({
+    ...{ subject: null, account: null, lapsedAt: null },
     name: 'key',
     version: 4,
     hosts: [],
@@ -137,7 +148,7 @@ test.each(['hunter22', 'hunter22\n', 'hunter22\n\n', '\ufeffhunter22\r\n'])(
   'secret set reads %j as the bare value',
   async (stdin) => {
     await home.run(['secret', 'set', 'key'], { stdin });
-    expect((await (await open()).secrets.open('default', 'key')).value.reveal()).toBe('hunter22');
+    expect((await (await open()).secrets.open({ tenant: 'default', name: 'key' })).value.reveal()).toBe('hunter22');
   },
 );
 

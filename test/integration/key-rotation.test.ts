@@ -28,7 +28,7 @@ async function withKeys(home, use) {
   return use(await Authority.open({ home, config: loadConfig(home), database })).finally(() => database.destroy());
 }
 const readSecret = (home) =>
-  withKeys(home, async ({ secrets }) => (await secrets.open('default', 'key')).value.reveal());
+  withKeys(home, async ({ secrets }) => (await secrets.open({ tenant: 'default', name: 'key' })).value.reveal());
 const SNAPSHOT = { tenant: 'default', kind: 'snapshot', id: 'sn-1' };
 
 test("a home moves to a new local key, and its secrets and its snapshots' keys open before, during and after", async () => {

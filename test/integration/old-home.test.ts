@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { openChunks } from '../../broker/secrets/object-frames.ts';
 import { Authority } from '../../broker/authority.ts';
+import { checkSecrets } from '../../broker/secrets/policy-secrets.ts';
 import { decide } from '../../broker/policy/decide.ts';
 import { targetOf } from '../../broker/policy/pattern.ts';
 import { Transport } from '../../clients/sdk/transport.ts';
@@ -57,7 +58,7 @@ const listing = async (...args: string[]) => (await cli(...args, '--json')).spli
 
 test('its secrets open, with their versions, sealed hosts and placeholders', async () => {
   const { secrets } = await openAuthority();
-  const opened = await Promise.all(['api-key', 'pay-key'].map((name) => secrets.open('default', name)));
+  const opened = await Promise.all(['api-key', 'pay-key'].map((name) => secrets.open({ tenant: 'default', name })));
   const { API_KEY, PAY_KEY } = FACTS.placeholders;
   expect(opened.map((secret) => ({ ...secret, value: secret.value.reveal() }))).toMatchObject([
     { value: 'test-only-plain-value-0002', version: 2, hosts: [], placeholder: API_KEY },
@@ -68,7 +69,7 @@ test('its secrets open, with their versions, sealed hosts and placeholders', asy
 test('its policy and guardrails load, and the budget that was spent stays spent', async () => {
   const authority = await openAuthority();
   const policy = await authority.policies.get('default', 'agent');
-  await authority.checkSecrets('default', policy);
+  await checkSecrets(authority.secrets, { tenant: 'default' }, policy);
   expect((await authority.guestValues('default', policy)).env).toEqual(FACTS.placeholders);
   expect(await authority.overrides.guardrails('default')).toContain('deny: https://api.example.test/v1/admin/**');
   const { limits } = decide(policy, targetOf('POST', 'https://pay.example.test/v1/charges'));

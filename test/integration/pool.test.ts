@@ -44,7 +44,7 @@ beforeEach(async () => {
   database = openDatabase(home);
   const config = loadConfig(home);
   authority = await Authority.open({ home, config, database });
-  await authority.secrets.set('default', 'key', new Secret(KEY));
+  await authority.secrets.set({ tenant: 'default', name: 'key' }, new Secret(KEY));
   workers = [];
   const write = (line: string) => line.includes('worker started') && workers.push(JSON.parse(line).worker);
   pool = await BrokerPool.start({ home, config, authority, log: pino({}, { write }) });

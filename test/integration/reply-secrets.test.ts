@@ -17,8 +17,9 @@ const HOSTS = ['api.example.test', 'pin.example.test', 'api.github.com', 'api.st
 const valueOf = (number) => `sk_live_value${number}`.padEnd(KEY.length, 'x');
 let origin, home, database, authority, broker;
 
-const set = (name, value) => authority.secrets.set('default', name, new Secret(value));
-const earlier = async (name) => (await authority.leaseSecret('default', name)).retired.map((each) => each.reveal());
+const set = (name, value) => authority.secrets.set({ tenant: 'default', name }, new Secret(value));
+const earlier = async (name) =>
+  (await authority.leaseSecret({ tenant: 'default', name })).retired.map((each) => each.reveal());
 
 beforeAll(async () => {
   origin = await startOrigin({ hosts: HOSTS });
@@ -29,7 +30,8 @@ beforeAll(async () => {
   authority = await Authority.open({ home, config: loadConfig(home), database });
   for (const name of ['key', 'vendor', 'pin']) await set(name, KEY);
   // The first release stored values of any length, as this does for an issuer's refresh token.
-  await authority.secrets.replace('default', 'pin', new Secret('4711'), 1);
+  const pin = await authority.secrets.open({ tenant: 'default', name: 'pin' });
+  await authority.refreshTokens.spend(pin, (rotate) => rotate(new Secret('4711')));
   const policy = {
     use: [
       { preset: 'github', secret: 'vendor', repos: 'acme/app' },
@@ -60,7 +62,7 @@ test('earlier values are scrubbed after a rotation, after a removal, and after t
   await expect.poll(sent, PATIENTLY).toBe(`Bearer ${valueOf(1)}`);
   expect((await broker.curl(`${API}/keyed`)).body).toBe(placeholders(2));
 
-  await authority.secrets.remove('default', 'key');
+  await authority.secrets.remove({ tenant: 'default', name: 'key' });
   await expect.poll(async () => (await broker.curl(`${API}/keyed`)).body, PATIENTLY).toContain('missing_secret');
   expect((await broker.curl(`${API}/open`)).body).toBe(placeholders(2));
 

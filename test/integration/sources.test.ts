@@ -76,8 +76,8 @@ async function open(home = newHome()) {
   onTestFinished(() => database.destroy());
   const { secrets } = await Authority.open({ home, config: loadConfig(home), database });
   const read = async (source) => {
-    await secrets.setSource('t', 'key', source);
-    return (await secrets.open('t', 'key')).value.reveal();
+    await secrets.setSource({ tenant: 't', name: 'key' }, source);
+    return (await secrets.open({ tenant: 't', name: 'key' })).value.reveal();
   };
   return { home, database, secrets, read };
 }
@@ -165,25 +165,30 @@ test('the value is cached but not stored, and its reference is sealed with its h
   const kept = await keepInAws({ key: KEY, other: ROTATED });
   const source = `${kept.source}#key`;
   const { home, database, secrets } = await open();
-  await secrets.set('t', 'key', new Secret('first-value'), ['a.example.test']);
-  expect(await secrets.setSource('t', 'key', source)).toMatchObject({ version: 2, source, hosts: ['a.example.test'] });
+  await secrets.set({ tenant: 't', name: 'key' }, new Secret('first-value'), ['a.example.test']);
+  expect(await secrets.setSource({ tenant: 't', name: 'key' }, source)).toMatchObject({
+    version: 2,
+    source,
+    hosts: ['a.example.test'],
+  });
   const { rows } = await sql`select length(sealed_value) as bytes from secrets`.execute(database);
   expect(rows[0].bytes).toBeLessThan(KEY.length);
-  await expect(secrets.replace('t', 'key', new Secret('next'), 2)).rejects.toThrow('has a source');
 
-  await secrets.open('t', 'key');
+  await secrets.open({ tenant: 't', name: 'key' });
   await kept.remove();
-  expect((await secrets.open('t', 'key')).value.reveal()).toBe(KEY);
+  expect((await secrets.open({ tenant: 't', name: 'key' })).value.reveal()).toBe(KEY);
   for (const edited of [`${kept.source}#other`, null]) {
     await sql`update secrets set source = ${edited}`.execute(database);
-    await expect(secrets.open('t', 'key')).rejects.toMatchObject({ code: 'corrupt_data' });
+    await expect(secrets.open({ tenant: 't', name: 'key' })).rejects.toMatchObject({ code: 'corrupt_data' });
   }
   await sql`update secrets set source = ${source}`.execute(database);
 
   renameSync(home.masterKey, `${home.masterKey}.away`);
-  await expect((await open(home)).secrets.open('t', 'key')).rejects.toMatchObject({ code: 'kms_unavailable' });
+  await expect((await open(home)).secrets.open({ tenant: 't', name: 'key' })).rejects.toMatchObject({
+    code: 'kms_unavailable',
+  });
   // The source is gone, which must not stand in the way of leaving it.
-  expect(await secrets.set('t', 'key', new Secret('own-value'))).toMatchObject({
+  expect(await secrets.set({ tenant: 't', name: 'key' }, new Secret('own-value'))).toMatchObject({
     source: null,
     hosts: ['a.example.test'],
   });

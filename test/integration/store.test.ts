@@ -190,9 +190,11 @@ describe.each(['SQLite', 'PostgreSQL'])('%s', (dialect) => {
 
   test('callers that race agree on one key and one CA, give each secret its own version, and take turns at a lock', async () => {
     expect(new Set(await racing(4, (authority) => authority.caCertificate('t'))).size).toBe(1);
-    const stored = await racing(6, ({ secrets }, at) => secrets.set('t', 'key', new Secret(`the-value-${at}`)));
+    const stored = await racing(6, ({ secrets }, at) =>
+      secrets.set({ tenant: 't', name: 'key' }, new Secret(`the-value-${at}`)),
+    );
     expect(stored.map(({ version }) => version).sort()).toEqual([1, 2, 3, 4, 5, 6]);
-    const last = await authorities[1].secrets.open('t', 'key');
+    const last = await authorities[1].secrets.open({ tenant: 't', name: 'key' });
     expect(last.value.reveal()).toBe(`the-value-${stored.findIndex(({ version }) => version === 6)}`);
 
     const inside = [];
@@ -249,7 +251,7 @@ test('the tables go from SQLite to PostgreSQL and back unchanged', async () => {
   );
   for (const database of chain) await createTables(database);
   const open = (database) => Authority.open({ home, config: loadConfig(home), database });
-  await (await open(chain[0])).secrets.set('t', 'key', new Secret('the-value'));
+  await (await open(chain[0])).secrets.set({ tenant: 't', name: 'key' }, new Secret('the-value'));
   const records = Array.from({ length: 1200 }, (_, at) => sandbox(`sb-${at}`, { createdAt: `${10_000 + at}` }));
   const first = await Store.open(chain[0]);
   for (const batch of batchesOf(records)) await first.addSandboxes(batch);
@@ -257,7 +259,7 @@ test('the tables go from SQLite to PostgreSQL and back unchanged', async () => {
   for (const [from, to] of [chain.slice(0, 2), chain.slice(1)])
     await from.transaction().execute((source) => to.transaction().execute((target) => copyTables(source, target)));
   expect(await (await Store.open(chain[2])).sandboxes()).toEqual(records);
-  expect((await (await open(chain[2])).secrets.open('t', 'key')).value.reveal()).toBe('the-value');
+  expect((await (await open(chain[2])).secrets.open({ tenant: 't', name: 'key' })).value.reveal()).toBe('the-value');
 });
 
 describe('PostgreSQL with other defaults', () => {

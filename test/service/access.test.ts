@@ -40,10 +40,10 @@ afterAll(() => service.close());
 /** Written apart from the daemon's own table. */
 const MAY = {
   operator:
-    /^(?!POST \S+\/grants|\S+ \S+\/sources|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs|scans)|^GET \/v1\/templates/,
+    /^(?!POST \S+\/grants|\S+ \S+\/sources|\S+ \S+\/revoke)\S+ \/v1\/(sandboxes|runs|scans|consents)|^GET \/v1\/templates|\/credentials$/,
   approver: /\/v1\/approvals/,
   auditor:
-    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|usage|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants)?)?$)|\/explain$/,
+    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|usage|subjects|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants)?)?$)|\/explain$/,
   admin: /^\S+ \/v1\/(?!shutdown|snapshots|console|config|nodes|tenants|templates\S+\/shared|audit\/verify)/,
 };
 const PUBLIC = ['GET /openapi.json', 'GET /healthz'];

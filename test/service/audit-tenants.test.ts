@@ -116,7 +116,9 @@ describe('who used which key', () => {
     expect(entry).toMatchObject({ path: '/three', tenant: 'birch', owner: 'token:birch-ci' });
     for (const args of [['tail'], ['summary'], ['show', entry.requestId]])
       expect(await out(...args)).toContain('token:birch-ci');
-    expect(await out('export', '--format', 'csv')).toMatch(/,tenant,owner,exitCode\r[^]*"birch","token:nightly",1\r/);
+    expect(await out('export', '--format', 'csv')).toMatch(
+      /,tenant,owner,exitCode,subject\r[^]*"birch","token:nightly",1,\r/,
+    );
     expect(parsed(await out('export', '--format', 'ocsf', '--secret', 'birch-key'))).toMatchObject([
       { metadata: { tenant_uid: 'birch' }, unmapped: { owner: 'token:birch-ci', secret: 'birch-key' } },
     ]);

@@ -22,6 +22,21 @@ async function drain(items) {
 
 const refused = (call, code) => expect(call).rejects.toMatchObject({ code });
 
+async function serveSubjects({ secrets, subjects, consents }) {
+  for (const name of ['mail', 'spare']) await secrets.set(name, 'a-long-value', { subject: 'ada' });
+  await secrets.remove('spare', { subject: 'ada' });
+  await drain(subjects.list());
+  expect(await subjects.credentials('ada', { policy: 'agent' })).toEqual([]);
+  await subjects.revoke('ada', 'why');
+  await subjects.restore('ada');
+  expect(await subjects.remove('ada')).toEqual({ secrets: ['mail'], sandboxes: [] });
+  const wanted = { policy: 'agent', credential: 'none' };
+  await refused(consents.start({ ...wanted, redirectUrl: 'https://a.test/' }), 'invalid_input');
+  await refused(consents.finish({ url: '/?state=none' }), 'not_found');
+  await refused(consents.startDevice(wanted), 'invalid_input');
+  await refused(consents.waitForDevice({ id: 'none', intervalSeconds: 0 }), 'not_found');
+}
+
 async function administer({ secrets, policies, guardrails, approvals, tokens, templates, tenants, usage }) {
   expect(await secrets.set('spare', 'a-long-value', { hosts: ['a.test'] })).toMatchObject({ hosts: ['a.test'] });
   await secrets.remove('spare');
@@ -118,7 +133,7 @@ async function operate({ host, nodes, audit }) {
 
 test('the SDK has a call for every route', async () => {
   const outkey = ownerOf(service);
-  for (const part of [administer, drive, operate]) await part(outkey);
+  for (const part of [administer, serveSubjects, drive, operate]) await part(outkey);
   const called = new Set((await outkey.host.metrics()).match(/(?<=route=")[^"]+/g));
   // A reply that its caller hangs up on is not measured.
   called.add('POST /v1/runs');

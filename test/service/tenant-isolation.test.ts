@@ -17,6 +17,7 @@ let routes;
 async function furnish(mark) {
   const { client, owner } = await addTeam(service, mark);
   await owner.secrets.set(`${mark}-key`, `${mark}-value`);
+  await owner.secrets.set(mark, `${mark}-value`, { subject: mark });
   await owner.policies.apply(POLICY.replace('name: agent', `name: ${mark}`));
   await owner.guardrails.set(`version: 1\nname: ${mark}-rails\n`);
   await owner.templates.build({ name: mark });
@@ -51,7 +52,7 @@ afterAll(() => service.close());
 /** Gives a call that would work for the tenant `of`, as far as the fake guest allows. */
 function callFor({ method, path }, of, variant) {
   const { mark, ids, process, checkpoint } = of;
-  const values = { process, checkpoint, name: mark, port: 80, answer: 'approve' };
+  const values = { process, checkpoint, name: mark, subject: mark, port: 80, answer: 'approve' };
   const idIn = (group) => (group === 'sandboxes' && variant % 2 ? mark : (ids[group] ?? 'none'));
   const filled = path
     .replace(/(\w+)\/\{id\}/, (_, group) => `${group}/${idIn(group)}`)
@@ -66,6 +67,7 @@ function callFor({ method, path }, of, variant) {
     files: 'path=note',
     audit: /entries|export|key/.test(path) ? '' : audit[variant % audit.length],
     usage: `by=${['tenant', 'token', 'policy', 'subject', 'label:job'][variant % 5]}`,
+    credentials: `policy=${mark}`,
     bundle: `commit=${OBJECT}`,
   };
   const query = Object.entries(queries).find(([word]) => path.includes(`/${word}`))?.[1] ?? '';
@@ -142,7 +144,8 @@ test(`no call with another tenant's names shows or changes anything of it (seed 
       const call = callFor(route, victim, variants[at] + index);
       const [plain, named] = [await send(team.clients[role], call), await send(team.clients[role], call, victim.mark)];
       const isOpen = ['/healthz', '/openapi.json'].includes(route.path);
-      const reached = plain.status < 400 && route.path.includes('{');
+      // Any text can be a subject of the caller's own tenant, and be revoked there before it has a sandbox.
+      const reached = plain.status < 400 && route.path.includes('{') && !route.path.endsWith('{subject}/revoke');
       if (reached || hidden.some((trace) => plain.text.includes(trace)) || (!isOpen && named.status !== 403))
         leaks.push(`${role} ${route.method} ${route.path} ${plain.status} ${named.status}`);
     }

@@ -70,6 +70,8 @@ interface Guest {
   resources: Resources;
   isFrozen: boolean;
   cpuSeconds?: number;
+  /** Whatever arrives here is this guest's traffic. */
+  brokerPort?: number;
   /** This belongs to the daemon that holds the guest, if one does. */
   onEnd?: (reason: string) => void;
 }
@@ -184,7 +186,11 @@ class FakeRuntime implements Runtime {
       resources,
       ended: new Promise((resolve) => (guest.onEnd = resolve)),
       dialAgent: () => agent.dial(),
-      openBrokerSockets,
+      async openBrokerSockets() {
+        const sockets = await openBrokerSockets();
+        guest.brokerPort = sockets.tcp.address().port;
+        return sockets;
+      },
       freeze: () => setFrozen(true),
       thaw: () => setFrozen(false),
       capture: (folder, { freeze }) => freeze().then(() => this.#capture(guest, folder)),

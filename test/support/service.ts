@@ -1,7 +1,10 @@
 // A daemon in the test's own process, on the fake runtime. Its store, broker, snapshots and API are the real ones.
+import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
+import { request } from 'node:https';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { pino } from 'pino';
 import { afterAll, afterEach, beforeAll } from 'vitest';
 import { Transport } from '../../clients/sdk/transport.ts';
@@ -69,9 +72,9 @@ export class Service extends World {
   }
 
   /** Writes the text to both of the guest's notes. */
-  async note(id, text) {
+  async note(id, note) {
     for (const path of [IN_MEMORY, ON_DISK])
-      await this.api.call('PUT', `/v1/sandboxes/${id}/files/content?path=${path}`, { bytes: Readable.from([text]) });
+      await this.api.call('PUT', `/v1/sandboxes/${id}/files/content?path=${path}`, { bytes: Readable.from([note]) });
   }
 
   /** Gives the note in memory and the one on disk. A missing one is null. */
@@ -81,6 +84,16 @@ export class Service extends World {
       return exitCode === 0 ? stdout : null;
     };
     return [await read(IN_MEMORY), await read(ON_DISK)];
+  }
+
+  /** Sends an HTTPS request as the sandbox's guest would. The broker's own certificate is not what this checks. */
+  async fetchAs(id, url, { method = 'GET', headers = {}, body = '' } = {}) {
+    const { brokerPort } = this.host.guests.get((await this.get(id)).machine);
+    const { host, hostname, pathname, search } = new URL(url);
+    const place = { host: '127.0.0.1', port: brokerPort, servername: hostname, path: pathname + search };
+    const sent = request({ ...place, method, headers: { host, ...headers }, agent: false, rejectUnauthorized: false });
+    const [reply] = await once(sent.end(body), 'response');
+    return { status: reply.statusCode, body: await text(reply) };
   }
 
   remove(id) {

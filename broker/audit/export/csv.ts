@@ -27,7 +27,7 @@ const COLUMNS: readonly (keyof AuditEntry)[] = [
     'findings',
   ] as const),
   ...(['error', 'reason', 'bytesSent', 'bytesReceived', 'firstByteMs', 'durationMs', 'vendorRequestId'] as const),
-  ...(['action', 'actor', 'target', 'details', 'counts', 'outcome', 'tenant', 'owner', 'exitCode'] as const),
+  ...(['action', 'actor', 'target', 'details', 'counts', 'outcome', 'tenant', 'owner', 'exitCode', 'subject'] as const),
 ];
 
 export const CSV_HEADER = `${COLUMNS.join()}\r\n`;

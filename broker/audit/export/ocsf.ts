@@ -42,6 +42,7 @@ export function toOcsf(entry: AuditEntry): object {
     unmapped: {
       host: entry.host,
       owner: entry.owner,
+      subject: entry.subject,
       exitCode: entry.exitCode,
       policy,
       policyHash,

@@ -1,13 +1,13 @@
 // The log as a reviewer reads it: one entry for each request, connection, DNS name or action.
 import { holderOf } from '../../../core/actor.ts';
-import type { AuditAction, AuditRecord, CommandEnd, Outcome, RequestFacts, Subject } from '../record.ts';
+import type { AuditAction, AuditRecord, CommandEnd, Outcome, RequestFacts, Attribution } from '../record.ts';
 
 export const KINDS = ['request', 'connection', 'suppressed', 'dns', 'lifecycle', 'admin'] as const;
 export type Kind = (typeof KINDS)[number];
 /** What a query lists unless it is told otherwise. */
 export const TRAFFIC: readonly Kind[] = ['request', 'connection', 'suppressed'];
 
-export type AuditEntry = Subject &
+export type AuditEntry = Attribution &
   Partial<RequestFacts & Outcome & CommandEnd & Omit<AuditAction, 'kind'>> & {
     kind: Kind;
     requestId: string;

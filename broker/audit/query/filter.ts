@@ -10,8 +10,9 @@ export interface AuditFilter {
   readonly sandbox?: string | undefined;
   /** Includes the branches of `sandbox`, and their branches. */
   readonly descendants?: boolean | undefined;
-  /** These two select the sandboxes that have them. */
+  /** Selects the sandboxes that have these. */
   readonly labels?: Readonly<Record<string, string>> | undefined;
+  /** Selects a subject's sandboxes and workloads, and what was done to its secrets. */
   readonly subject?: string | undefined;
   /** Selects the sandboxes of a holder, such as `token:nightly` or `local:ada`. A token's name is enough. */
   readonly owner?: string | undefined;
@@ -50,12 +51,15 @@ export function whereOf(filter: AuditFilter): Clause {
   const host = filter.host?.toLowerCase();
   const family = 'sandbox in (select ? union select sandbox from lineage where ancestor = ?)';
   const labelled = ofSandboxes('id in (select sandbox from labels where key = ? and value = ?)');
+  // An admin's action on a sandbox, such as a grant, names only the sandbox.
+  const ofSubject = `entries.id in (select id from entries where subject = ?
+    union all select id from entries where ${ofSandboxes('sandboxes.subject = ?')})`;
   const indexed: Test[] = [
     [kinds.every((kind) => kind === 'lifecycle' || kind === 'admin'), "kind in ('lifecycle', 'admin')"],
     [sandbox !== undefined && !filter.descendants, 'sandbox = ?', sandbox],
     [sandbox !== undefined && filter.descendants, family, sandbox, sandbox],
     ...Object.entries(filter.labels ?? {}).map((label): Test => [true, labelled, ...label]),
-    [filter.subject !== undefined, ofSandboxes('subject = ?'), filter.subject],
+    [filter.subject !== undefined, ofSubject, filter.subject, filter.subject],
     [owner !== undefined, ofSandboxes('owner in (?, ?)'), holder, `token:${holder}`],
     [secret !== undefined, 'secret = ?', secret],
     [host !== undefined && !host.includes('*'), 'host = ?', host],

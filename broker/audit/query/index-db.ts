@@ -5,7 +5,7 @@ import { openSqlite } from '../../../core/database.ts';
 import { messageOf } from '../../../core/errors.ts';
 
 /** An index of another version is built anew. */
-const VERSION = 5;
+const VERSION = 6;
 
 const SCHEMA = `
 create table chains (id integer primary key, name text not null unique, offset integer not null, lines integer not null,
@@ -19,12 +19,13 @@ create index sandboxes_subject on sandboxes (subject) where subject is not null;
 create table labels (key text not null, value text not null, sandbox text not null, primary key (key, value, sandbox))
   without rowid;
 create table entries (id integer primary key, request_id text not null unique, tenant text not null,
-  time integer, kind text, sandbox text, host text, secret text, verdict text, what text, error text,
+  time integer, kind text, sandbox text, subject text, host text, secret text, verdict text, what text, error text,
   is_write integer, is_finding integer, is_unseen integer, is_quiet integer, sent integer, received integer,
   first_chain integer, first_at integer, first_bytes integer, end_chain integer, end_at integer, end_bytes integer);
 create index entries_time on entries (time);
 create index entries_tenant on entries (tenant, time);
 create index entries_sandbox on entries (sandbox, time);
+create index entries_subject on entries (subject) where subject is not null;
 create index entries_host on entries (host, time);
 create index entries_secret on entries (secret, time) where secret is not null;
 create index entries_denied on entries (time) where verdict = 'deny';

@@ -5,7 +5,7 @@ import { type AuditEntry, describeEntry, isRead, isUnseen, isWrite, kindOf } fro
 const MAX_WHAT_CHARACTERS = 300;
 
 const COLUMNS = [
-  ...['request_id', 'tenant', 'time', 'kind', 'sandbox', 'host', 'secret', 'verdict', 'what', 'error'],
+  ...['request_id', 'tenant', 'time', 'kind', 'sandbox', 'subject', 'host', 'secret', 'verdict', 'what', 'error'],
   ...['is_write', 'is_finding', 'is_unseen', 'is_quiet', 'sent', 'received'],
   ...['first_chain', 'first_at', 'first_bytes', 'end_chain', 'end_at', 'end_bytes'],
 ] as const;
@@ -68,6 +68,7 @@ function firstColumns(record: AuditRecord, { chain, at, bytes }: RecordLocation)
     time: Date.parse(record.time),
     kind,
     sandbox: fields.sandbox,
+    subject: fields.subject,
     host: fields.host,
     secret: fields.secret,
     what: writes || fields.verdict === 'deny' ? describeEntry(fields).slice(0, MAX_WHAT_CHARACTERS) : null,

@@ -19,7 +19,7 @@ const NAMES = {
     union all select tenant, ancestor from lineage join sandboxes on id = sandbox`,
   secret: 'select tenant, secret name from entries',
   label: "select tenant, key || '=' || value name from labels join sandboxes on id = sandbox",
-  subject: 'select tenant, subject name from sandboxes',
+  subject: 'select tenant, subject name from entries',
   owner: `select tenant, owner name from sandboxes
     union all select tenant, substr(owner, length('token:') + 1) from sandboxes where owner glob 'token:*'`,
   host: 'select tenant, host name from entries',

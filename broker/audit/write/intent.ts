@@ -2,16 +2,17 @@
 import { hash, randomUUID } from 'node:crypto';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { stepDone } from '../../../core/step.ts';
-import type { AuditAction, AuditEvent, Subject } from '../record.ts';
+import type { AuditAction, AuditEvent, Attribution } from '../record.ts';
 import type { AuditService } from '../service.ts';
 
 /** These actions only take access away or free space, so they go ahead even when the log cannot be written. */
 const NEVER_REFUSED = new Set([
   ...['access.narrow', 'access.revoke', 'approval.denied', 'grant.withdraw', 'token.revoke', 'secret.remove'],
+  'subject.remove',
   ...['checkpoint.remove', 'sandbox.remove', 'template.remove', 'policy.remove', 'node.drain', 'node.remove'],
 ]);
 
-export interface Intent extends AuditAction, Pick<Subject, 'tenant'>, Partial<Omit<Subject, 'tenant'>> {
+export interface Intent extends AuditAction, Pick<Attribution, 'tenant'>, Partial<Omit<Attribution, 'tenant'>> {
   /** Names an action that is tried until it is done. Every try with one key, in any process, is part of one entry. */
   key?: string | undefined;
 }
@@ -51,11 +52,11 @@ export async function perform<Result>(
 
 /** Resolves once the intent is on disk. Until an outcome follows, the entry says that the outcome is unknown. */
 export async function beginAction(auditService: AuditService, intent: Intent): Promise<PendingAction> {
-  const { tenant, sandbox = null, vmm = null, key, ...action } = intent;
+  const { tenant, sandbox = null, vmm = null, subject, key, ...action } = intent;
   const requestId = key === undefined ? randomUUID() : idOf(tenant, key);
   async function append(event: AuditEvent, about = sandbox): Promise<void> {
     const writer = await auditService.writer();
-    writer.append({ tenant, sandbox: about, vmm }, event);
+    writer.append({ tenant, sandbox: about, vmm, subject }, event);
     // The store's commit survives a power cut, so the intent before it must too.
     if (event.type === 'intent') await writer.sync();
   }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { TokenBucket } from '../../../core/token-bucket.ts';
-import type { AuditEvent, Finding, Outcome, RequestFacts, Subject } from '../record.ts';
+import type { AuditEvent, Finding, Outcome, RequestFacts, Attribution } from '../record.ts';
 import type { Counters } from './counters.ts';
 import type { AuditWriter } from './writer.ts';
 
@@ -20,7 +20,7 @@ export class SandboxAuditLogger {
   /** The latest refusals, the newest last. The guest can read them at outkey.internal. */
   readonly recentRefusals: object[] = [];
   readonly #writer: AuditWriter;
-  readonly #subject: Subject;
+  readonly #attribution: Attribution;
   readonly #onLoss: (error: unknown) => void;
   readonly #requestBytes: TokenBucket;
   readonly #refusalBytes: TokenBucket;
@@ -34,13 +34,13 @@ export class SandboxAuditLogger {
   /** `onLoss` is called for a record that could not be written when it was too late to refuse the request. */
   constructor(
     { writer, counters }: { writer: AuditWriter; counters: Counters },
-    subject: Subject,
+    attribution: Attribution,
     bytesPerMinute: number,
     onLoss: (error: unknown) => void,
   ) {
     this.#writer = writer;
     this.#counters = counters;
-    this.#subject = subject;
+    this.#attribution = attribution;
     this.#onLoss = onLoss;
     this.#requestBytes = new TokenBucket(bytesPerMinute, MINUTE_MS);
     this.#refusalBytes = new TokenBucket(bytesPerMinute * REFUSALS_SHARE, MINUTE_MS);
@@ -55,7 +55,9 @@ export class SandboxAuditLogger {
   async start(facts: RequestFacts): Promise<void> {
     await this.#writer.ready();
     this.#counters.noteFindings(facts.findings);
-    this.#requestBytes.spend(this.#writer.append(this.#subject, { type: 'start', ...facts, path: clip(facts.path) }));
+    this.#requestBytes.spend(
+      this.#writer.append(this.#attribution, { type: 'start', ...facts, path: clip(facts.path) }),
+    );
   }
 
   end(requestId: string, outcome: Outcome): void {
@@ -109,7 +111,7 @@ export class SandboxAuditLogger {
 
   #tryAppend(event: AuditEvent): number {
     try {
-      return this.#writer.append(this.#subject, event);
+      return this.#writer.append(this.#attribution, event);
     } catch (error) {
       if (event.type !== 'refusal') this.#onLoss(error);
       return 0;

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { closeSync, constants, fdatasync, fdatasyncSync, fstatSync, ftruncateSync, openSync, writeSync } from 'node:fs';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { fileOf } from '../files.ts';
-import { AUDIT_VERSION, type AuditEvent, type Subject } from '../record.ts';
+import { AUDIT_VERSION, type AuditEvent, type Attribution } from '../record.ts';
 
 const SYNC_DELAY_MS = 50;
 /** How soon the signer is asked again about a file that it has found in place. */
@@ -71,10 +71,11 @@ export class AuditWriter {
   }
 
   /** Returns the record's size once the kernel has all of it. Otherwise it throws, and leaves no part behind. */
-  append(subject: Subject, event: AuditEvent): number {
+  append({ tenant, sandbox, vmm, subject }: Attribution, event: AuditEvent): number {
     if (this.#broken) throw unavailable(this.#broken);
     const { records: seq, hash: prev, bytes } = this.#head;
-    const json = JSON.stringify({ v: AUDIT_VERSION, seq, prev, time: timeNow(), ...subject, ...event });
+    const record = { v: AUDIT_VERSION, seq, prev, time: timeNow(), tenant, sandbox, vmm, subject, ...event };
+    const json = JSON.stringify(record);
     const digest = hash('sha256', json);
     const line = Buffer.from(`${json.slice(0, -1)},"hash":"${digest}"}\n`);
     try {

@@ -8,14 +8,14 @@ import { MAX_RULES, type Section } from '../schema.ts';
 import { fillCredential, fillRule, type Values } from './fill.ts';
 import type { Preset } from './preset.ts';
 
-/** The credential `default` takes `name`, and any other has `name` before its own. Each gets the `limits`. */
-export function expand(preset: Preset, name: string, values: Values, limits: Values): Section {
+/** The credential `default` takes `name`, and any other has `name` before its own. Each gets the `inherited` keys. */
+export function expand(preset: Preset, name: string, values: Values, inherited: Values): Section {
   const rename = (key: string): string => (key === 'default' ? name : `${name}-${key}`);
   const credentials: Section['credentials'] = {};
   for (const [key, written] of Object.entries(preset.credentials)) {
     preset.source.at(['credentials', key], () => {
       const filled = fillCredential(written, values);
-      if (filled) credentials[rename(key)] = checked(credentialSchema, { ...filled, ...limits });
+      if (filled) credentials[rename(key)] = checked(credentialSchema, { ...filled, ...inherited });
     });
   }
   const withCredential = ({ credential, ...rule }: Values): Values => {

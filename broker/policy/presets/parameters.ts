@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { invalidPolicy } from '../../../core/errors.ts';
 import { described, list, mapping, parsedBy, section } from '../../../core/yaml-schema.ts';
 import { urlOf } from '../../net/host.ts';
-import { limitKeys } from '../limit-schema.ts';
+import { inheritedKeys } from '../credential-schema.ts';
 import { repo } from '../mint-schema.ts';
 import { targetOf } from '../pattern.ts';
 import { flagSchema, name, sentence, variable, word } from '../schema-parts.ts';
@@ -64,7 +64,8 @@ export function argumentsSchema(parameters: Readonly<Record<string, Parameter>>)
   const shape = Object.fromEntries(specs.map(([key, spec]) => [key, argumentSchema(key, spec)]));
   // Zod passes over a key that is not there, and so would apply no default.
   const unset = Object.fromEntries(specs.map(([key]) => [key, undefined]));
-  const keys = z.preprocess((given: Values) => ({ ...unset, ...given }), mapping({ ...shape, ...limitKeys }));
+  // A stored preset may have a parameter named perSubject, which then keeps its meaning.
+  const keys = z.preprocess((given: Values) => ({ ...unset, ...given }), mapping({ ...inheritedKeys, ...shape }));
   return keys.transform((given: Values, context) => {
     const values = Object.fromEntries(specs.map(([key]) => [key, given[key]]));
     for (const [key, { needs }] of specs) {

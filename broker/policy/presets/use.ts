@@ -1,5 +1,6 @@
 import { describeIssues } from '../../../core/yaml-issues.ts';
 import type { YamlSource } from '../../../core/yaml.ts';
+import { inheritedKeys } from '../credential-schema.ts';
 import { MAX_RULES, type PolicyFile, type Section } from '../schema.ts';
 import { expand } from './expand.ts';
 import { findPreset } from './library.ts';
@@ -17,18 +18,25 @@ export function usePresets(source: YamlSource, uses: PolicyFile['use'], policyTe
       throw source.error({ ...problem, path: [...at, ...problem.path] });
     }
     const name = as ?? preset.preset;
-    const limits = Object.fromEntries(Object.entries(given).filter(([key]) => key === 'rate' || key === 'budget'));
-    const section = source.at(at, () => expand(preset, name, values.data, limits));
+    const isInherited = (key: string): boolean => key in inheritedKeys && !Object.hasOwn(preset.parameters, key);
+    const inherited = Object.fromEntries(Object.entries(given).filter(([key]) => isInherited(key)));
+    const section = source.at(at, () => expand(preset, name, values.data, inherited));
     if ((rules += section.rules.length) > MAX_RULES)
       throw source.error({
         path: ['use'],
         message: `There are more than ${MAX_RULES} rules.`,
         fix: 'Split the policy.',
       });
-    const [limit] = Object.keys(limits);
-    if (limit !== undefined && Object.keys(section.credentials).length === 0) {
-      const message = `A "${limit}" counts the uses of a secret, and this preset sends none.`;
-      throw source.error({ path: [...at, limit], message, fix: 'Remove it, or put it on a rule of your own.' });
+    const [idle] = Object.keys(inherited);
+    if (idle !== undefined && Object.keys(section.credentials).length === 0) {
+      const [message, fix] =
+        idle === 'perSubject'
+          ? ['"perSubject" chooses whose secret is sent, and this preset sends none.', 'Remove it, or name a secret.']
+          : [
+              `A "${idle}" counts the uses of a secret, and this preset sends none.`,
+              'Remove it, or put it on a rule of your own.',
+            ];
+      throw source.error({ path: [...at, idle], message, fix });
     }
     return { ...section, preset: { name, at } };
   });

@@ -2,6 +2,7 @@
 import type { Secret } from '../../../core/secret.ts';
 import { AWS_KEYS_FORM, type AwsKeys, readAwsKeys } from '../../inject/aws-keys.ts';
 import { Refusal } from '../../net/refusal.ts';
+import { certificateSourceOf, subjectSecretOf } from '../../policy/credentials.ts';
 import type { Credential } from '../../policy/model.ts';
 import { mayGoTo } from '../../secrets/sealed-hosts.ts';
 import type { CredentialLease } from '../../secrets/secrets.ts';
@@ -49,23 +50,33 @@ export async function leaseCredentials(
     .filter((each): each is LeasedCredential => each.secret !== undefined);
   if (!credential) return { all, sending: undefined };
 
-  const secret = requireSendable(secrets[hostCredentials.indexOf(credential)], credential.secret, host);
+  const secret = requireSendable(secrets[hostCredentials.indexOf(credential)], credential, credential.secret, host);
   if (credential.inject.length > 0) requireScrubbable(secret);
-  const { certificate } = credential;
-  const clientCertificate = certificate
-    ? requireSendable(await leases.lease(certificate, 'send'), certificate, host).value
-    : undefined;
+  const [certificate, source] = [credential.certificate, certificateSourceOf(credential)];
+  const clientCertificate =
+    certificate && source
+      ? requireSendable(await leases.lease(source, 'send'), credential, certificate, host).value
+      : undefined;
   const awsKeys = credential.sigv4 && requireAwsKeys(secret);
   return { all, sending: { credential, secret, clientCertificate, awsKeys } };
 }
 
-export function missingSecret(name: string): Refusal {
+export function missingSecret(credential: Credential, name: string): Refusal {
+  if (name === subjectSecretOf(credential)) {
+    const cause = `The secret "${name}" is each user's own, and this sandbox's subject has none, or it has no subject.`;
+    return new Refusal('missing_secret', `${cause} Ask the operator to run "outkey secret set ${name} --subject ID".`);
+  }
   const fix = `Ask the operator to run "outkey secret set ${name}".`;
   return new Refusal('missing_secret', `The secret "${name}" is not set. ${fix}`);
 }
 
-function requireSendable(lease: CredentialLease | undefined, name: string, host: string): CredentialLease {
-  if (!lease || lease.value.reveal() === '') throw missingSecret(name);
+function requireSendable(
+  lease: CredentialLease | undefined,
+  credential: Credential,
+  name: string,
+  host: string,
+): CredentialLease {
+  if (!lease || lease.value.reveal() === '') throw missingSecret(credential, name);
   if (lease.hostAllowLists.every((each) => mayGoTo(each, host))) return lease;
   const fix = 'Only the operator can change that, by setting it again with --host.';
   throw new Refusal('sealed_secret', `The secret "${name}" is sealed to other hosts than ${host}. ${fix}`);

@@ -11,7 +11,7 @@ export type Purpose = 'send' | 'scrub';
 /** What the authority answers about one sandbox. */
 export interface LeaseSource {
   /**
-   * Leases a credential by its source, or a certificate by its secret's name. Returns undefined if there is no value.
+   * Leases a credential or a certificate by its source. Returns undefined if there is no value.
    */
   lease(source: string, purpose: Purpose): Promise<CredentialLease | undefined>;
   /** Returns the placeholders, by their secrets' names. */

@@ -2,7 +2,7 @@
 import { Readable } from 'node:stream';
 import { fromRawHeaders } from '../../http/message.ts';
 import { CancelToken } from '../../net/cancel-token.ts';
-import type { Dialer, PostRequest } from '../../net/dial.ts';
+import type { Dialer, PostReply, PostRequest } from '../../net/dial.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { Upstream } from './upstream.ts';
 
@@ -10,10 +10,7 @@ const DEADLINE_MS = 20_000;
 const MAX_REPLY_BYTES = 64 * 1024;
 
 /** Fails with a `Refusal`. */
-export async function post(
-  { target, identity, query, headers, body }: PostRequest,
-  dial: Dialer,
-): Promise<{ status: number; text: string }> {
+export async function post({ target, identity, query, headers, body }: PostRequest, dial: Dialer): Promise<PostReply> {
   const bytes = body === undefined ? undefined : Buffer.from(body);
   // GitHub refuses a request without a user agent.
   const fields = {
@@ -35,7 +32,7 @@ export async function post(
       received = Buffer.concat([received, chunk]);
       if (received.length > MAX_REPLY_BYTES) throw fault(`answered with more than ${MAX_REPLY_BYTES} bytes`);
     }
-    return { status: reply.status, text: received.toString() };
+    return { status: reply.status, headers: reply.headers, text: received.toString() };
   } finally {
     clearTimeout(timer);
     await upstream.destroy();

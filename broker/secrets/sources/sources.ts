@@ -7,7 +7,9 @@ import type { VaultClient } from '../../../core/remote/vault.ts';
 import { Secret } from '../../../core/secret.ts';
 import { parseJson } from '../../../core/text.ts';
 import { parseSecretValue } from '../secret-input.ts';
+import type { SecretId } from '../secret-id.ts';
 import type { AwsSource } from './aws.ts';
+import { readCommand } from './command.ts';
 import { parseReference, type SourceReference } from './reference.ts';
 
 /** How long a rotation at the source can take to reach a running agent. */
@@ -22,18 +24,21 @@ const STORES = {
     title: 'AWS Secrets Manager',
     fix: 'Check the name in `outkey secret list`, sources.aws in config.yaml, and the AWS credentials and their permissions.',
   },
+  command: {
+    title: 'its command',
+    fix: 'Check sources.commands in config.yaml, and run the command by hand as its user to see why it fails.',
+  },
 } as const;
 
 const fields = z.record(z.string(), z.unknown());
 const kvEntry = z.object({ data: fields });
 
-interface Sourced {
-  readonly name: string;
+interface Sourced extends SecretId {
   readonly version: number;
   readonly source: string;
 }
 
-/** Reads secrets that are kept in Vault or AWS. A client is loaded when it is first needed. Failures are `unavailable`. */
+/** Reads secrets that are kept in Vault or AWS, or that a command prints. A client is loaded when it is first needed. Failures are `unavailable`. */
 export class Sources {
   readonly #config: SourcesConfig;
   readonly #values = new LRUCache<string, Secret, Sourced>({
@@ -43,16 +48,18 @@ export class Sources {
     ignoreFetchAbort: true,
     fetchMethod: (_key, _stale, { context }) => this.read(context.name, context.source),
   });
-  #vault: VaultClient | undefined;
-  #aws: AwsSource | undefined;
+  /** Each client is kept under its section of the configuration, which a reload replaces. */
+  readonly #vaults = new WeakMap<object, VaultClient>();
+  readonly #aws = new WeakMap<object, AwsSource>();
 
   constructor(config: SourcesConfig) {
     this.#config = config;
   }
 
   /** The version is part of the key, so that setting a secret again takes effect at once. */
-  cached({ name, version, source }: Sourced): Promise<Secret> {
-    return this.#values.forceFetch(`${name} ${version} ${source}`, { context: { name, version, source } });
+  cached({ tenant, subject, name, version, source }: Sourced): Promise<Secret> {
+    const context = { tenant, subject, name, version, source };
+    return this.#values.forceFetch(JSON.stringify(context), { context });
   }
 
   async read(name: string, source: string): Promise<Secret> {
@@ -65,25 +72,43 @@ export class Sources {
     );
     try {
       // As on standard input: a value that was stored from a file ends in a newline.
-      return parseSecretValue(new Secret(text.replace(/\r?\n$/, '')));
+      return parseSecretValue(new Secret(text.replace(/(?<![\r\n])[\r\n]+$/, '')));
     } catch (error) {
       if (!(error instanceof OutkeyError)) throw error;
-      const message = `What ${title} holds for "${name}" cannot be used. ${error.message}`;
+      const message = `What ${title} ${reference.store === 'command' ? 'prints' : 'holds'} for "${name}" cannot be used. ${error.message}`;
       throw new OutkeyError('unavailable', message, 'Correct the value there.');
     }
   }
 
   async #fetch(reference: SourceReference, signal: AbortSignal): Promise<string> {
-    const { vault, aws } = this.#config;
-    if (reference.store === 'aws') {
-      const { AwsSource } = await import('./aws.ts');
-      const text = await (this.#aws ??= new AwsSource(aws)).read(reference.id, signal);
-      return reference.field === undefined ? text : fieldOf(parseJson(text), reference.field);
-    }
-    if (!vault) throw new Error('config.yaml had no sources.vault when this process started');
+    if (reference.store === 'vault') return fieldOf(await this.#fromVault(reference.apiPath, signal), reference.field);
+    const text = await (reference.store === 'aws'
+      ? this.#fromAws(reference.id, signal)
+      : this.#fromCommand(reference.name, signal));
+    return reference.field === undefined ? text : fieldOf(parseJson(text), reference.field);
+  }
+
+  async #fromVault(apiPath: string, signal: AbortSignal): Promise<unknown> {
+    const { vault } = this.#config;
+    if (!vault) throw new Error('config.yaml had no sources.vault when it was last loaded');
     const { VaultClient } = await import('../../../core/remote/vault.ts');
-    const { data } = await (this.#vault ??= new VaultClient(vault)).call(reference.apiPath, kvEntry, signal);
-    return fieldOf(data, reference.field);
+    const client = this.#vaults.get(vault) ?? new VaultClient(vault);
+    this.#vaults.set(vault, client);
+    return (await client.call(apiPath, kvEntry, signal)).data;
+  }
+
+  async #fromAws(id: string, signal: AbortSignal): Promise<string> {
+    const { aws } = this.#config;
+    const { AwsSource } = await import('./aws.ts');
+    const client = this.#aws.get(aws) ?? new AwsSource(aws);
+    this.#aws.set(aws, client);
+    return client.read(id, signal);
+  }
+
+  async #fromCommand(name: string, signal: AbortSignal): Promise<string> {
+    const command = new Map(Object.entries(this.#config.commands)).get(name);
+    if (!command) throw new Error(`config.yaml had no sources.commands.${name} when it was last loaded`);
+    return readCommand(command, signal);
   }
 }
 

@@ -7,11 +7,18 @@ import { administer } from '../local-store.ts';
 import { printJson, printLine, printTable, progress } from '../output.ts';
 import { requireLocal } from '../remote.ts';
 import { duration } from '../values.ts';
-import { codeOf } from '../../../core/errors.ts';
+import { checkSubject } from '../../../core/subject.ts';
+import { subjectPath } from '../../sdk/subjects.ts';
+import { codeOf, invalidInput } from '../../../core/errors.ts';
 import { SANDBOX_NAME } from '../../../core/sandbox-names.ts';
 import { ownTenant } from '../tenant.ts';
 
 const WORKLOAD_ID = /^[\w.-]{1,64}-[\da-f]{12}$/;
+
+interface RevokeFlags {
+  reason: string;
+  undo?: boolean;
+}
 
 export function registerAccessCommands(program: Command): void {
   program
@@ -38,11 +45,16 @@ export function registerAccessCommands(program: Command): void {
     .action(listGrants);
   program
     .command('revoke')
-    .description('revoke the network access of a sandbox and its branches, or of a workload; or revoke a grant')
-    .argument('<id>')
+    .description('revoke the network access of a sandbox and its branches, a workload or a subject; or revoke a grant')
+    .argument('[id]')
+    .option('--subject <id>', 'in place of an id: all that works for this end user, now and later', checkSubject)
     .option('--reason <text>', 'the reason shown in refusals', 'no reason was given.')
-    .option('--undo', 'give a sandbox or workload its access back')
-    .action(revoke);
+    .option('--undo', 'give a sandbox, workload or subject its access back')
+    .action((id: string | undefined, { subject, ...flags }: RevokeFlags & { subject?: string }) => {
+      if (id !== undefined && subject === undefined) return revoke(id, flags);
+      if (id === undefined && subject !== undefined) return revokeSubject(subject, flags);
+      throw invalidInput('`revoke` takes an id or a subject.', 'Give one of them: outkey revoke ID, or --subject ID.');
+    });
 }
 
 async function grant(
@@ -73,7 +85,15 @@ async function listGrants(id: string, { json }: { json?: boolean }): Promise<voi
   );
 }
 
-async function revoke(id: string, { reason, undo }: { reason: string; undo?: boolean }): Promise<void> {
+async function revokeSubject(subject: string, { reason, undo }: RevokeFlags): Promise<void> {
+  const path = `${subjectPath(subject)}/revoke`;
+  if (undo) return callDaemon('DELETE', path);
+  const { sandboxes } = await callDaemon<{ sandboxes: string[] }>('POST', path, { reason });
+  sandboxes.forEach(printLine);
+  if (sandboxes.length === 0) progress(`${subject} has no sandbox now. Its workloads and later sandboxes are cut off.`);
+}
+
+async function revoke(id: string, { reason, undo }: RevokeFlags): Promise<void> {
   if (WORKLOAD_ID.test(id) && !(await isSandboxName(id))) {
     requireLocal("Changing a workload's access");
     // No daemon knows a workload. Its brokers read the store every second.

@@ -2,6 +2,8 @@ import type { Command } from 'commander';
 import type { Policy } from '../../../broker/policy/model.ts';
 import { NAME } from '../../../broker/policy/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone/standalone.ts';
+import { invalidInput } from '../../../core/errors.ts';
+import { checkSubject } from '../../../core/subject.ts';
 import { localActor } from '../../sdk/actor.ts';
 import { printJson, printLine, progress } from '../output.ts';
 import { isPolicyFile, loadPolicy } from '../policy-files.ts';
@@ -24,6 +26,7 @@ export function registerBrokerCommands(program: Command): void {
     .command('broker')
     .description('run the broker as a standalone HTTPS_PROXY')
     .option('--policy <file>', 'a policy file, or the name of an applied policy; without one, clients need tokens')
+    .option('--subject <id>', 'the end user that the clients of --policy work for', checkSubject)
     .option('--listen <host:port>', 'where to listen; port 0 picks a free one', '127.0.0.1:0')
     .option('--json', 'print {"proxyUrl","caFile","env"} instead of shell exports')
     .action(serve);
@@ -32,12 +35,17 @@ export function registerBrokerCommands(program: Command): void {
     .description('print a token that lets one workload use any broker of this installation')
     .argument('<policy>', 'the name of an applied policy')
     .option('--name <name>', 'what the audit log calls the workload', 'workload')
+    .option('--subject <id>', 'the end user that it works for', checkSubject)
     .option('--ttl <duration>', 'how long it lasts (default: 1h)', duration)
     .option('--json', 'print {"id","token","expiresAt","env"}')
     .action((policy: string, _, command: Command) => issueToken(policy, command.optsWithGlobals()));
 }
 
-async function issueToken(policy: string, options: { name: string; ttl?: number; json?: boolean }): Promise<void> {
+async function issueToken(
+  policy: string,
+  options: { name: string; subject?: string; ttl?: number; json?: boolean },
+): Promise<void> {
+  const { subject } = options;
   const { withAuthority } = await import('../../../broker/with-authority.ts');
   const { issueWorkloadToken } = await import('../../../broker/access/workload-tokens.ts');
   const { beginAction } = await import('../../../broker/audit/write/intent.ts');
@@ -45,13 +53,16 @@ async function issueToken(policy: string, options: { name: string; ttl?: number;
   await withAuthority(async ({ home, authority }) => {
     const tenant = ownTenant();
     await authority.tenants.require(tenant);
-    const env = await clientEnvironment({ home, authority, tenant }, await authority.policies.get(tenant, policy));
-    const wanted = { name: options.name, policy, lifetimeSeconds: options.ttl ?? 3600 };
+    const env = await clientEnvironment(
+      { home, authority, tenant, subject },
+      await authority.policies.get(tenant, policy),
+    );
+    const wanted = { name: options.name, policy, subject, lifetimeSeconds: options.ttl ?? 3600 };
     const key = await authority.signingKey(tenant, 'workloads');
     const { id, token, expiresAt } = await issueWorkloadToken(key, wanted);
     const until = new Date(expiresAt).toISOString();
     // Workload tokens are not stored, so printing one is what issues it. The audit records must come first.
-    const act = { action: 'token.issue', sandbox: id, details: { policy, until } };
+    const act = { action: 'token.issue', sandbox: id, subject, details: { policy, until } };
     await (await beginAction(authority.auditService, { kind: 'admin', tenant, actor: localActor(), ...act })).done();
     if (options.json) return printJson({ id, token, expiresAt: until, env });
     printLine(token);
@@ -59,7 +70,10 @@ async function issueToken(policy: string, options: { name: string; ttl?: number;
   });
 }
 
-async function serve(options: { policy?: string; listen: string; json?: boolean }): Promise<void> {
+async function serve(options: { policy?: string; subject?: string; listen: string; json?: boolean }): Promise<void> {
+  const { subject, listen } = options;
+  if (subject !== undefined && options.policy === undefined)
+    throw invalidInput('--subject needs --policy.', "A token's subject comes from `outkey broker token --subject`.");
   // `nextSignal` would let a SIGHUP after a SIGTERM kill the process while it closes its audit chains.
   const stopped = new Promise((resolve) => ENDING_SIGNALS.forEach((signal) => process.once(signal, resolve)));
   const policy = options.policy === undefined ? undefined : await fileOrName(options.policy);
@@ -69,7 +83,7 @@ async function serve(options: { policy?: string; listen: string; json?: boolean 
   const log = pino({ level: 'warn' }, process.stderr);
   await withAuthority(async (opened) => {
     await opened.authority.tenants.require(ownTenant());
-    const broker = await startStandalone({ ...opened, log, policy, tenant: ownTenant(), listen: options.listen });
+    const broker = await startStandalone({ ...opened, log, policy, tenant: ownTenant(), subject, listen });
     const { proxyUrl, caFile, env } = broker;
     if (options.json) printJson({ proxyUrl, caFile, env });
     else printExports(broker);

@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
-import type { SecretView, Warned } from '../../../broker/admin/views.ts';
+import type { SecretQuery, SecretView, Warned } from '../../../broker/admin/views.ts';
 import { OutkeyError } from '../../../core/errors.ts';
-import { route } from '../../sdk/transport.ts';
-import { callAdmin, callAdminDirectly } from '../admin.ts';
+import { checkSubject } from '../../../core/subject.ts';
+import { secretPath } from '../../sdk/admin.ts';
+import { adminPages, callAdmin, callAdminDirectly } from '../admin.ts';
 import { readHidden } from '../hidden-input.ts';
 import { mentionOtherTenants } from '../other-tenants.ts';
 import { printJson, printTable, progress } from '../output.ts';
@@ -11,14 +12,26 @@ import { collect } from '../values.ts';
 
 type Stored = Pick<SecretView, 'version' | 'hosts'> & Warned;
 
+interface SetFlags {
+  subject?: string;
+  host?: string[];
+  from?: string;
+}
+
+const SUBJECT_OPTION = ['--subject <id>', "this end user's own secret, and not the shared one", checkSubject] as const;
+
 export function registerSecretCommands(program: Command): void {
   const secret = program.command('secret').description('manage the secrets that the broker injects into requests');
   secret
     .command('set')
     .description('store or rotate a secret, read from standard input')
     .argument('<name>')
+    .option(...SUBJECT_OPTION)
     .option('--host <host>', 'seal the secret to this host, so that it is sent nowhere else (repeatable)', collect)
-    .option('--from <source>', 'read the value from vault:MOUNT/PATH#FIELD or aws:NAME_OR_ARN[#JSON_FIELD]')
+    .option(
+      '--from <source>',
+      'read the value from vault:MOUNT/PATH#FIELD, aws:NAME_OR_ARN[#FIELD] or command:NAME[#FIELD]',
+    )
     // Commander's own error could quote a key that was given as an argument or an option.
     .allowExcessArguments()
     .allowUnknownOption()
@@ -27,32 +40,42 @@ export function registerSecretCommands(program: Command): void {
     .command('list')
     .alias('ls')
     .description('list secrets, without values')
+    .option('--subject <id>', "only this end user's", checkSubject)
+    .option('--lapsed', 'only those that must be connected again')
     .option('--json', 'print JSON Lines')
     .action(list);
-  secret.command('rm').description('remove a secret').argument('<name>').action(remove);
+  secret
+    .command('rm')
+    .description('remove a secret')
+    .argument('<name>')
+    .option(...SUBJECT_OPTION)
+    .action(remove);
 }
 
-async function set(name: string, { host, from }: { host?: string[]; from?: string }, command: Command): Promise<void> {
+async function set(name: string, flags: SetFlags, command: Command): Promise<void> {
+  const { subject, from } = flags;
   if (command.args.length > 1) {
     const fix = 'Pipe it in, so that it stays out of process lists: echo "$KEY" | outkey secret set NAME';
     throw new OutkeyError(
       'invalid_input',
-      'The value cannot be an argument, and the only options are --host and --from.',
+      'The value cannot be an argument, and the only options are --subject, --host and --from.',
       fix,
     );
   }
-  const { checkSecretName } = await import('../../../broker/secrets/secret-input.ts');
-  checkSecretName(name);
+  const { checkSecretId } = await import('../../../broker/secrets/secret-input.ts');
+  checkSecretId({ name });
   const {
     version,
     hosts,
     warnings = [],
-  } = await (from === undefined ? setValue(name, host) : setSource(name, from, host));
-  progress(`Stored ${name}, version ${version}${hosts.length > 0 ? `, sealed to ${hosts.join(', ')}` : ''}.`);
+  } = await (from === undefined ? setValue(name, flags) : setSource(name, from, flags));
+  progress(
+    `Stored ${name}${subject === undefined ? '' : ` for ${subject}`}, version ${version}${hosts.length > 0 ? `, sealed to ${hosts.join(', ')}` : ''}.`,
+  );
   for (const warning of warnings) progress(`outkey: warning: ${warning} If that is a mistake, set it again.`);
 }
 
-async function setValue(name: string, hosts: string[] | undefined): Promise<Stored> {
+async function setValue(name: string, { subject, host: hosts }: SetFlags): Promise<Stored> {
   // A mistake in OUTKEY_URL or OUTKEY_TOKEN is reported before anyone types a key.
   remoteDaemon();
   const { MAX_DOCUMENT_BYTES, secretTooLarge } = await import('../../../broker/secrets/secret-input.ts');
@@ -62,35 +85,51 @@ async function setValue(name: string, hosts: string[] | undefined): Promise<Stor
     tooLarge: secretTooLarge,
   });
   return callAdmin(
-    { method: 'PUT', path: route`/v1/secrets/${name}`, json: { value: given.reveal(), hosts } },
-    (admin, actor) => admin.setSecret(actor, { name, given, hosts }),
+    { method: 'PUT', path: secretPath(name, subject), json: { value: given.reveal(), hosts } },
+    (admin, actor) => admin.setSecret(actor, { name, subject, given, hosts }),
   );
 }
 
-function setSource(name: string, source: string, hosts: string[] | undefined): Promise<Stored> {
+function setSource(name: string, source: string, { subject, host: hosts }: SetFlags): Promise<Stored> {
   requireLocal("--from reads with the host's own credentials, so it");
-  return callAdminDirectly((admin, actor) => admin.setSecret(actor, { name, given: source, hosts }));
+  return callAdminDirectly((admin, actor) => admin.setSecret(actor, { name, subject, given: source, hosts }));
 }
 
-async function list(options: { json?: boolean }): Promise<void> {
-  const { secrets, otherTenants } = await callAdmin({ method: 'GET', path: '/v1/secrets' }, (admin, actor) =>
-    admin.listSecrets(actor),
+async function list({
+  json,
+  ...selection
+}: Pick<SecretQuery, 'subject' | 'lapsed'> & { json?: boolean }): Promise<void> {
+  const all: SecretView[] = [];
+  for await (const page of adminPages('/v1/secrets', selection, (admin, actor, query) =>
+    admin.listSecrets(actor, query),
+  )) {
+    mentionOtherTenants('secrets', page.otherTenants);
+    if (json) page.secrets.forEach(printJson);
+    else all.push(...page.secrets);
+  }
+  if (json) return;
+  const hasSubjects = all.some(({ subject }) => subject !== null);
+  const hasConsents = all.some(({ account, lapsedAt }) => account ?? lapsedAt);
+  const columns: [title: string, isShown: boolean, cell: (secret: SecretView) => string][] = [
+    ['NAME', true, ({ name }) => name],
+    ['SUBJECT', hasSubjects, ({ subject }) => subject ?? '(shared)'],
+    ['VERSION', true, ({ version }) => `${version}`],
+    ['HOSTS', true, ({ hosts }) => hosts.join() || 'any'],
+    ['SOURCE', true, ({ source }) => source ?? 'stored'],
+    ['UPDATED', true, ({ updatedAt }) => updatedAt],
+    ['ACCOUNT', hasConsents, ({ account }) => account ?? '-'],
+    ['STATE', hasConsents, ({ lapsedAt }) => (lapsedAt === null ? 'set' : `lapsed at ${lapsedAt}: connect again`)],
+  ];
+  const shown = columns.filter(([, isShown]) => isShown);
+  printTable(
+    shown.map(([title]) => title),
+    all.map((secret) => shown.map(([, , cell]) => cell(secret))),
   );
-  mentionOtherTenants('secrets', otherTenants);
-  if (options.json) return secrets.forEach(printJson);
-  const rows = secrets.map(({ name, version, hosts, source, updatedAt }) => [
-    name,
-    `${version}`,
-    hosts.join() || 'any',
-    source ?? 'stored',
-    updatedAt,
-  ]);
-  printTable(['NAME', 'VERSION', 'HOSTS', 'SOURCE', 'UPDATED'], rows);
 }
 
-async function remove(name: string): Promise<void> {
-  await callAdmin({ method: 'DELETE', path: route`/v1/secrets/${name}` }, (admin, actor) =>
-    admin.removeSecret(actor, name),
+async function remove(name: string, { subject }: { subject?: string }): Promise<void> {
+  await callAdmin({ method: 'DELETE', path: secretPath(name, subject) }, (admin, actor) =>
+    admin.removeSecret(actor, { name, subject }),
   );
   progress(`Removed ${name}.`);
 }

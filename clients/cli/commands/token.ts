@@ -12,6 +12,7 @@ import { collect, duration } from '../values.ts';
 interface CreateFlags {
   role: string;
   policy?: string[];
+  subject?: string[];
   tenant?: string;
   ttl?: number;
   shared?: boolean;
@@ -26,6 +27,7 @@ export function registerTokenCommands(program: Command): void {
     .argument('<name>', "the holder's name")
     .addOption(new Option('--role <role>', "the token's role").choices(ROLES).makeOptionMandatory())
     .option('--policy <name>', 'an applied policy that an operator may use (repeatable)', collect)
+    .option('--subject <id>', 'hold an operator to this end user (repeatable)', collect)
     .option('--tenant <name>', "the token's tenant, which is created if it is new (default: default)")
     .option('--shared', "let an operator reach every sandbox under its policies, and not only its holder's")
     .option('--ttl <time>', 'how long it lasts (default: 30d)', duration)
@@ -52,8 +54,11 @@ export function registerTokenCommands(program: Command): void {
     .action((ids: string[]) => callEach('POST', ids, (id) => route`/v1/tokens/${id}/confirm`));
 }
 
-async function create(name: string, { policy: policies, ttl: seconds, e2b, ...flags }: CreateFlags): Promise<void> {
-  const json = { name, policies, seconds, ...flags };
+async function create(
+  name: string,
+  { policy: policies, subject: subjects, ttl: seconds, e2b, ...flags }: CreateFlags,
+): Promise<void> {
+  const json = { name, policies, subjects, seconds, ...flags };
   const { token, id, tenant, expiresAt, isNewTenant } = await callDaemon<IssuedTokenView>('POST', '/v1/tokens', json);
   printLine(e2b ? toApiKey(token) : token);
   if (isNewTenant) progress(`Created the tenant ${tenant}.`);
@@ -85,7 +90,7 @@ async function list({ tenant, json }: { tenant?: string; json?: boolean }): Prom
       each.id,
       each.name,
       each.shared ? `${each.role} (shared)` : each.role,
-      each.policies.join() || '-',
+      `${each.policies.join() || '-'}${each.subjects.length > 0 ? ` for ${each.subjects.join()}` : ''}`,
       each.suspended ? `${each.expiresAt} (suspended)` : each.expiresAt,
     ]),
   );

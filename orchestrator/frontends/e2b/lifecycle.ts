@@ -1,6 +1,7 @@
 // E2B's operations, in terms of Outkey's own. Its sandboxes start only on the node that serves the call, which holds their entries.
 import type { Actor } from '../../../core/actor.ts';
 import { codeOf, OutkeyError } from '../../../core/errors.ts';
+import { checkSubject } from '../../../core/subject.ts';
 import { NO_NETWORK } from '../../sandbox/create.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
@@ -9,12 +10,18 @@ import { type E2bSandbox, type Entries, type Entry, isPaused } from './entries.t
 import { type Hosts, hostsOf, narrowing } from './network.ts';
 import { type NewSandbox, withoutTag } from './schemas.ts';
 
-/** This key of the metadata names an applied policy. */
-export const POLICY_KEY = 'outkey.policy';
+/** These keys of the metadata name an applied policy and a subject. */
+const POLICY_KEY = 'outkey.policy';
+const SUBJECT_KEY = 'outkey.subject';
 /** A signed URL is checked against each holder. */
 const MAX_HOLDERS = 4;
 const HERE = { onlyHere: true };
 const BY_TIMEOUT = { hasOwnEnd: true };
+
+interface Choices {
+  policy?: string | undefined;
+  subject?: string | undefined;
+}
 
 export function deadlineIn(seconds: number, action: Entry['onTimeout']): Entry['deadline'] {
   return { at: Date.now() + 1000 * seconds, action };
@@ -57,13 +64,14 @@ async function make(
   { templateID, metadata, cpuCount, memoryMB }: NewSandbox,
   asked: Hosts,
 ): Promise<{ info: SandboxInfo; hosts: Hosts }> {
-  const named = metadata[POLICY_KEY];
+  const { policy: named, subject } = choicesIn(metadata);
   const policy = named ?? actor.policies?.[0];
-  const snapshot = await findSnapshot(entries, actor, templateID, policy);
+  const snapshot = await findSnapshot(entries, actor, templateID, { policy, subject });
   try {
     const options = {
       template: templateID,
       policy,
+      subject,
       cpus: cpuCount,
       memoryMiB: memoryMB,
       narrow: narrowing(null, asked).narrow,
@@ -74,8 +82,11 @@ async function make(
   } catch (error) {
     if (!snapshot || codeOf(error) !== 'not_found') throw error;
   }
-  if (cpuCount || memoryMB || (named && named !== snapshot.record.policyName))
-    throw new OutkeyError('invalid_input', 'A sandbox from a snapshot has its size and policy.', 'Leave those out.');
+  const { policyName, subject: inherited } = snapshot.record;
+  if (cpuCount || memoryMB || (named && named !== policyName) || (subject !== undefined && subject !== inherited)) {
+    const message = 'A sandbox from a snapshot has its size, policy and subject.';
+    throw new OutkeyError('invalid_input', message, 'Leave those out, or start from a template.');
+  }
   const { hosts, narrow } = narrowing(snapshot.entry.hosts, asked);
   const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, HERE);
   return { info: info as SandboxInfo, hosts };
@@ -94,14 +105,15 @@ export async function fork(
   return enterOrRemove(entries, actor, children, async () => entry);
 }
 
-/** The new snapshot replaces an earlier one of the same name and policy. */
+/** The new snapshot replaces an earlier one of the same name, policy and subject. */
 export async function takeSnapshot(
   entries: Entries,
   actor: Actor,
   source: E2bSandbox,
   name: string | null,
 ): Promise<E2bSandbox> {
-  const earlier = name === null ? undefined : await findSnapshot(entries, actor, name, source.record.policyName);
+  const choices = { policy: source.record.policyName, subject: source.record.subject ?? undefined };
+  const earlier = name === null ? undefined : await findSnapshot(entries, actor, name, choices);
   const entry: Entry = { ...toInherit(source), kind: 'snapshot', name, metadata: {}, deadline: null, holders: [] };
   const made = await entries.sandboxes.branch(actor, source.id, { count: 1, paused: true, ...BY_TIMEOUT }, HERE);
   const [snapshot] = await enterOrRemove(entries, actor, made, async () => entry);
@@ -109,18 +121,26 @@ export async function takeSnapshot(
   return snapshot as E2bSandbox;
 }
 
-/** A name holds within one policy, so that nobody is handed a guest that a less trusted caller can drive. */
+export function choicesIn(metadata: NewSandbox['metadata']): Choices {
+  const subject = metadata[SUBJECT_KEY];
+  return { policy: metadata[POLICY_KEY], subject: subject === undefined ? undefined : checkSubject(subject) };
+}
+
+/** A name holds within one policy and subject, so that nobody is handed a guest that a less trusted caller can drive. */
 export async function findSnapshot(
   entries: Entries,
   actor: Actor,
   reference: string,
-  policy = actor.policies?.[0] ?? NO_NETWORK.file,
+  { policy = actor.policies?.[0] ?? NO_NETWORK.file, subject }: Choices = {},
 ): Promise<E2bSandbox | undefined> {
   const wanted = withoutTag(reference);
   const all = await entries.list('snapshot', actor);
   return (
     all.find(({ id }) => id === wanted) ??
-    all.findLast(({ entry, record }) => entry.name === wanted && record.policyName === policy)
+    all.findLast(
+      ({ entry, record }) =>
+        entry.name === wanted && record.policyName === policy && record.subject === (subject ?? null),
+    )
   );
 }
 

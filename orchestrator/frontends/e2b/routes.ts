@@ -16,7 +16,7 @@ import {
   deadlineIn,
   findSnapshot,
   fork,
-  POLICY_KEY,
+  choicesIn,
   suspend,
   takeSnapshot,
 } from './lifecycle.ts';
@@ -74,7 +74,7 @@ function creationRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
     const { actor, headers } = request;
     const json = bodies.get(request);
     // A sandbox from a snapshot starts only on that snapshot's node.
-    const snapshot = router && (await findSnapshot(entries, actor, wanted.templateID, wanted.metadata[POLICY_KEY]));
+    const snapshot = router && (await findSnapshot(entries, actor, wanted.templateID, choicesIn(wanted.metadata)));
     if (snapshot && !(await router.toOwner(reply, { actor, id: snapshot.id }, json))) return;
     try {
       const sandbox = await createOnce(actor, wanted, headers['idempotency-key']);

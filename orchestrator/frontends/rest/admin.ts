@@ -4,12 +4,17 @@ import type { AdminService } from '../../../broker/admin/service.ts';
 import { Secret } from '../../../core/secret.ts';
 import type { Api } from '../http/api.ts';
 import { ADMINS, AUDITORS } from '../../auth/roles.ts';
-import { answerBody, policyBody, idParams, tenantQuery as querystring } from './schemas.ts';
+import { answerBody, flag, idParams, pageQuery, policyBody, subject, tenantQuery as querystring } from './schemas.ts';
 
 const params = z.object({ name: z.string().max(256) });
 const secretBody = z.strictObject({
   value: z.string().max(65_536),
   hosts: z.array(z.string().max(256)).max(100).optional(),
+});
+const secretQuery = pageQuery.extend({ subject: subject.optional(), lapsed: flag.optional() });
+/** A caller who guesses at `?subject=` must not change the secret that everybody shares. */
+const noSubject = z.object({
+  subject: z.never('Put the subject in the path: /v1/subjects/ID/secrets/NAME').optional(),
 });
 const explainBody = z.strictObject({
   method: z.string().regex(/^[a-z-]{1,32}$/i, 'Name one method, such as GET'),
@@ -90,21 +95,38 @@ export function approvalRoutes(api: Api, admin: AdminService): void {
 }
 
 export function secretRoutes(api: Api, admin: AdminService): void {
-  api.get('/v1/secrets', { config: { ...reading, summary: 'List secrets, without values' } }, ({ actor }) =>
-    admin.listSecrets(actor),
+  api.get(
+    '/v1/secrets',
+    { config: { ...reading, summary: 'List secrets, without values' }, schema: { querystring: secretQuery } },
+    ({ actor, query }) => admin.listSecrets(actor, query),
   );
-  api.put(
-    '/v1/secrets/:name',
-    { config: { callers: ADMINS, summary: 'Store or rotate a secret' }, schema: { params, body: secretBody } },
-    ({ actor, params: { name }, body }) =>
-      admin.setSecret(actor, { name, given: new Secret(body.value), hosts: body.hosts }),
-  );
-  api.delete(
-    '/v1/secrets/:name',
-    { config: { callers: ADMINS, summary: 'Remove a secret' }, schema: { params } },
-    async ({ actor, params: { name } }, reply) => {
-      await admin.removeSecret(actor, name);
-      return reply.code(204).send();
-    },
-  );
+  const places = [
+    { path: '/v1/secrets/:name', whose: 'a' },
+    { path: '/v1/subjects/:subject/secrets/:name', whose: "a subject's" },
+  ];
+  for (const { path, whose } of places) {
+    const named: z.ZodType<{ name: string; subject?: string }> = path.includes(':subject')
+      ? params.extend({ subject })
+      : params;
+    api.put(
+      path,
+      {
+        config: { callers: ADMINS, summary: `Store or rotate ${whose} secret` },
+        schema: { params: named, querystring: noSubject, body: secretBody },
+      },
+      ({ actor, params: id, body }) =>
+        admin.setSecret(actor, { ...id, given: new Secret(body.value), hosts: body.hosts }),
+    );
+    api.delete(
+      path,
+      {
+        config: { callers: ADMINS, summary: `Remove ${whose} secret` },
+        schema: { params: named, querystring: noSubject },
+      },
+      async ({ actor, params: id }, reply) => {
+        await admin.removeSecret(actor, id);
+        return reply.code(204).send();
+      },
+    );
+  }
 }

@@ -2,6 +2,7 @@
 import { constants } from 'node:os';
 import { z } from 'zod';
 import { SANDBOX_RANGES } from '../../../core/config.ts';
+import { SUBJECT, SUBJECT_RULE } from '../../../core/subject.ts';
 import { TENANT_NAME, TENANT_NAME_RULE, YEAR_SECONDS } from '../../../core/tenant.ts';
 import { STATES } from '../../store/states.ts';
 import { SANDBOX_NAME, SANDBOX_NAME_RULE } from '../../../core/sandbox-names.ts';
@@ -18,7 +19,7 @@ const noNul = (maxLength: number): z.ZodString =>
     .string()
     .max(maxLength)
     .regex(/^[^\0]*$/, 'It must not hold a NUL');
-const flag = z.stringbool();
+export const flag = z.stringbool();
 
 /** A route whose `id` has this schema takes a name or a prefix too, and its handler gets the id. */
 export const sandboxReference = z.string().regex(/^[A-Za-z\d][\w.-]{0,63}$/, "Give a sandbox's id or name");
@@ -32,7 +33,7 @@ const printableText = z.string().regex(/^\P{Cc}{0,256}$/u, 'Use up to 256 charac
 export const labelKey = z
   .string()
   .regex(/^[A-Za-z\d][\w./-]{0,127}$/, 'A key has up to 128 letters, digits, dots, slashes, hyphens and underscores');
-export const subject = printableText.min(1);
+export const subject = z.string().regex(SUBJECT, SUBJECT_RULE);
 
 /** In a query, each label is a `label=KEY=VALUE`. */
 export const labelQuery = z
@@ -96,6 +97,15 @@ export const listQuery = z.strictObject({
   state: z.enum(STATES).optional(),
   subject: subject.optional(),
   allTenants: flag.optional(),
+});
+
+export const pageQuery = z.object({
+  limit: z.coerce.number().int().min(1).max(1000).optional(),
+  after: z
+    .string()
+    .max(1024)
+    .regex(/^\P{Cc}*$/u, 'Give the `next` of the page before')
+    .optional(),
 });
 
 export const extendBody = z.strictObject({ lifetimeSeconds: seconds });

@@ -4,6 +4,7 @@ import { serializerCompiler, validatorCompiler, type ZodTypeProvider } from 'fas
 import type { AdminService } from '../../../broker/admin/service.ts';
 import type { AuditReader } from '../../../broker/audit/query/reader.ts';
 import type { AuditService } from '../../../broker/audit/service.ts';
+import type { ConsentService } from '../../../broker/consent/service.ts';
 import type { Actor } from '../../../core/actor.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import type { ConfigChanges } from '../../../core/live-config.ts';
@@ -40,6 +41,7 @@ import { portRoutes } from './ports.ts';
 import { processRoutes } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
 import { sandboxParams, sandboxReference } from './schemas.ts';
+import { consentRoutes, subjectRoutes } from './subjects.ts';
 import { templateRoutes } from './templates.ts';
 import { tenantRoutes } from './tenants.ts';
 import { tokenRoutes } from './tokens.ts';
@@ -59,6 +61,7 @@ interface DaemonControl {
 interface ApiDeps {
   sandboxes: SandboxService;
   admin: AdminService;
+  consents: ConsentService;
   tokens: ApiTokens;
   tenants: TenantService;
   usage: UsageReports;
@@ -96,6 +99,8 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   sandboxRoutes(api, sandboxes, admin, router);
   checkpointRoutes(api, sandboxes);
   accessRoutes(api, sandboxes.access);
+  subjectRoutes(api, deps, sandboxes.access);
+  consentRoutes(api, deps.consents);
   templateRoutes(api, { ...deps, templates: sandboxes.templates });
   processRoutes(api, sandboxes.commands);
   fileRoutes(api, sandboxes.files);
@@ -111,6 +116,8 @@ function createServer(log: FastifyBaseLogger, sandboxes: Pick<SandboxService, 'e
     bodyLimit: MAX_BODY_BYTES,
     forceCloseConnections: true,
     exposeHeadRoutes: false,
+    // Each route bounds its own parameters, and a subject takes up to twelve characters for one of its own.
+    routerOptions: { maxParamLength: 4096 },
     frameworkErrors: (error, _request, reply: FastifyReply) => sendError(reply, error),
   }).withTypeProvider<ZodTypeProvider>();
   api.setValidatorCompiler(validatorCompiler);

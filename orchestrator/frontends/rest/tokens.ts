@@ -9,9 +9,10 @@ import type { SandboxService } from '../../sandbox/service.ts';
 import { revokeToken } from '../../teams/revocation.ts';
 import type { Ports } from '../ports/ports.ts';
 import { viewOf } from './sandboxes.ts';
-import { partialListing, idParams as params, sandboxView, tenantQuery } from './schemas.ts';
+import { partialListing, idParams as params, sandboxView, subject, tenantQuery } from './schemas.ts';
 
 const DAY_SECONDS = 86_400;
+const MAX_SUBJECTS = 100;
 
 const name = z.string().regex(NAME, NAME_FIX);
 const issueBody = tenantQuery
@@ -19,6 +20,7 @@ const issueBody = tenantQuery
     name,
     role: z.enum(ROLES),
     policies: z.array(name).max(100).default([]),
+    subjects: z.array(subject).min(1).max(MAX_SUBJECTS).optional(),
     shared: z.boolean().default(false),
     seconds: z
       .int()
@@ -30,7 +32,8 @@ const issueBody = tenantQuery
     ({ role, policies }) => (role === 'operator') === policies.length > 0,
     'An operator, and only an operator, names its policies',
   )
-  .refine(({ role, shared }) => role === 'operator' || !shared, 'Only an operator needs "shared"');
+  .refine(({ role, shared }) => role === 'operator' || !shared, 'Only an operator needs "shared"')
+  .refine(({ role, subjects }) => role === 'operator' || !subjects, 'Only an operator can be held to subjects');
 export type TokenRequest = z.input<typeof issueBody>;
 
 const tokenView = z.object({
@@ -39,6 +42,7 @@ const tokenView = z.object({
   name: z.string(),
   role: z.enum(ROLES),
   policies: z.array(z.string()),
+  subjects: z.array(z.string()),
   createdBy: z.string(),
   expiresAt: z.string(),
   suspended: z.boolean(),
@@ -54,7 +58,13 @@ export type LeftoversView = z.output<typeof leftoversView>;
 
 export function tokenRoutes(
   api: Api,
-  deps: { tokens: ApiTokens; admin: AdminService; sandboxes: SandboxService; ports: Ports },
+  deps: {
+    tokens: ApiTokens;
+    admin: AdminService;
+    sandboxes: SandboxService;
+    ports: Ports;
+    requireUpgraded(novelty: string): Promise<void>;
+  },
 ): void {
   const { tokens, admin } = deps;
   api.post(
@@ -63,7 +73,11 @@ export function tokenRoutes(
       config: { callers: ADMINS, summary: 'Issue a token', createsTenant: true },
       schema: { body: issueBody, response: { 201: issuedView } },
     },
-    async ({ actor, body }, reply) => reply.code(201).send(await tokens.issue(inTenant(actor, body.tenant), body)),
+    async ({ actor, body: { subjects = [], ...body } }, reply) => {
+      // An older node would let the token act for anyone.
+      if (subjects.length > 0) await deps.requireUpgraded("a token's subjects");
+      return reply.code(201).send(await tokens.issue(inTenant(actor, body.tenant), { ...body, subjects }));
+    },
   );
 
   api.get(

@@ -3,6 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import type { Authority } from '../../../broker/authority.ts';
 import { readAwsKeys } from '../../../broker/inject/aws-keys.ts';
+import type { SecretOwner } from '../../../broker/secrets/secret-id.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { parseJson } from '../../../core/text.ts';
 import { pathBelowRoot } from './archive-header.ts';
@@ -93,13 +94,24 @@ export class SecretScreen {
   }
 }
 
-/** This fails if a secret cannot be read, since a file could then hold that secret unnoticed. */
-export async function screenFor(authority: Authority, tenant: string, scrutiny: Scrutiny): Promise<SecretScreen> {
+/**
+ * Looks for the shared secrets, and for a subject's own. It fails if one cannot be read, since a file could then hold
+ * that secret unnoticed.
+ */
+export async function screenFor(authority: Authority, owner: SecretOwner, scrutiny: Scrutiny): Promise<SecretScreen> {
+  const shared = await valuesOf(authority, { tenant: owner.tenant });
+  return new SecretScreen(
+    [...shared, ...(owner.subject === undefined ? [] : await valuesOf(authority, owner))],
+    scrutiny,
+  );
+}
+
+async function valuesOf(authority: Authority, owner: SecretOwner): Promise<string[]> {
   const cache = caches.get(authority) ?? new LRUCache({ max: 10_000, ttl: CACHE_MS, ttlAutopurge: true });
   caches.set(authority, cache);
   const values: string[] = [];
-  for (const { name, version, source } of await authority.secrets.list(tenant)) {
-    const key = JSON.stringify([tenant, name, version]);
+  for (const { name, version, source } of await authority.secrets.list(owner)) {
+    const key = JSON.stringify([owner, name, version]);
     const parts = cache.get(key) ?? (await read(name));
     // A source's value changes while its version does not, and sources have a cache of their own.
     if (source === null && !cache.has(key)) cache.set(key, parts);
@@ -107,19 +119,19 @@ export async function screenFor(authority: Authority, tenant: string, scrutiny: 
   }
   // An earlier value is often still valid, and lies in a stale `.env`. An ordinary text must be free once it is removed.
   const { retired } = authority.secrets;
-  for (const [name, keyIds] of await retired.keyIds(tenant)) {
-    const key = JSON.stringify([tenant, name, keyIds]);
+  for (const [name, keyIds] of await retired.keyIds(owner)) {
+    const key = JSON.stringify([owner, name, keyIds]);
     if (!cache.has(key))
       cache.set(
         key,
-        (await retired.list({ tenant, name })).flatMap((value) => partsOf(value.reveal())),
+        (await retired.list({ ...owner, name })).flatMap((value) => partsOf(value.reveal())),
       );
     values.push(...(cache.get(key) ?? []).filter(looksRandom));
   }
-  return new SecretScreen(values, scrutiny);
+  return values;
 
   async function read(name: string): Promise<string[]> {
-    const secret = await authority.secrets.open(tenant, name).catch((cause: unknown) => {
+    const secret = await authority.secrets.open({ ...owner, name }).catch((cause: unknown) => {
       const message = `Files are checked for secrets, and "${name}" cannot be read: ${messageOf(cause)}`;
       throw new OutkeyError('unavailable', message, 'Mend its KMS or its source, or remove the secret.', { cause });
     });
