@@ -19,6 +19,7 @@ import { proxy } from './proxy/rows.ts';
 import { release, setup } from './release.ts';
 import { restart } from './restart.ts';
 import { start } from './start.ts';
+import { subjects } from './subjects.ts';
 import { usageTenants } from './usage-tenants.ts';
 
 const BENCHMARKS = {
@@ -43,6 +44,7 @@ const BENCHMARKS = {
   audit,
   auditTenants,
   usageTenants,
+  subjects,
   restart,
   fleet,
 };

@@ -1,28 +1,37 @@
 // Routing and placement between two daemons in this process, on real PostgreSQL and S3 servers.
 import assert from 'node:assert/strict';
 import { copyFileSync } from 'node:fs';
+import { sql } from 'kysely';
+import { stringify } from 'yaml';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Outkey } from '../../clients/sdk/index.ts';
+import { openDatabase } from '../../core/database.ts';
 import { freePorts } from '../support/conda.ts';
 import { eventually } from '../support/eventually.ts';
+import { startOrigin } from '../support/origin.ts';
 import { startPostgres } from '../support/postgres.ts';
 import { S3_ENVIRONMENT, startS3 } from '../support/s3.ts';
 import { Service } from '../support/service.ts';
+import { API, bearerOf, formOf, sendJson } from '../support/subjects.ts';
 import { addTeam, idsOf, ownerOf } from '../support/teams.ts';
 
 const PATIENTLY = { timeout: 60_000 };
 const [a, b] = [new Service(), new Service()];
-let postgres, s3;
+let postgres, s3, origin, database;
 
 beforeAll(async () => {
   for (const [name, value] of Object.entries(S3_ENVIRONMENT)) vi.stubEnv(name, value);
   [postgres, s3] = await Promise.all([startPostgres(), startS3()]);
-  const shared = { database: await postgres.createDatabase(), bucket: await s3.createBucket(), endpoint: s3.endpoint };
+  [origin, database] = await Promise.all([startOrigin(), postgres.createDatabase()]);
+  const upstream = { hosts: { 'api.example.test': origin.address }, ca: 'origin.pem' };
+  const shared = { database, bucket: await s3.createBucket(), endpoint: s3.endpoint };
   for (const [node, service] of Object.entries({ a, b })) {
     if (service === b) copyFileSync(a.home.masterKey, b.home.masterKey);
     const listen = `127.0.0.1:${(await freePorts(1))[0]}`;
     const fleet = { ...shared, node, listen, leaseSeconds: 9, restartSeconds: 9 };
-    await service.open({ fleet, capacity: { sandboxes: 2 } });
+    service.home.write('origin.pem', origin.ca);
+    service.host.hasTraffic = true;
+    await service.open({ fleet, upstream, capacity: { sandboxes: 2 } });
   }
 });
 afterEach(async () => {
@@ -36,7 +45,7 @@ afterEach(async () => {
 });
 afterAll(async () => {
   await Promise.all([a.close(), b.close()]);
-  await Promise.all([s3?.stop(), postgres?.close()]);
+  await Promise.all([s3?.stop(), postgres?.close(), origin?.close()]);
 });
 
 const freeSandboxes = async () => (await a.api.call('GET', '/v1/nodes')).nodes.map((node) => node.freeSandboxes);
@@ -173,4 +182,43 @@ test("a tenant's quota, usage, suspension and removal hold across nodes", async 
 
   await ownerOf(a).tenants.remove('spread');
   expect(await idsOf(ownerOf(b, 'spread'))).toEqual([]);
+});
+
+test("a subject's consent, rotated token and removal hold on every node", async () => {
+  const [onA, onB] = [ownerOf(a), ownerOf(b)];
+  const store = openDatabase(a.home, { database });
+  onTestFinished(() => store.destroy());
+  const spent = [];
+  origin.handler = (seen, response) => {
+    if (seen.url !== '/token') return response.end(`${bearerOf(seen).length}`);
+    spent.push(formOf(seen).refresh_token ?? 'the code');
+    return sendJson(response, {
+      access_token: 'access-token',
+      refresh_token: `refresh-${spent.length}`,
+      token_type: 'bearer',
+    });
+  };
+  const oauth2 = { tokenUrl: `${API}/token`, clientId: 'agent', clientAuth: 'none', refreshToken: 'mail' };
+  const mail = { perSubject: true, mint: { oauth2 }, consent: { url: `${API}/auth` } };
+  await onA.policies.apply(
+    stringify({ version: 1, name: 'own', credentials: { mail }, rules: [{ allow: `${API}/me`, credential: 'mail' }] }),
+  );
+  const { url } = await onA.consents.start({ policy: 'own', credential: 'mail', subject: 'ada', redirectUrl: API });
+  await onB.consents.finish({ url: `?code=1&state=${new URL(url).searchParams.get('state')}`, subject: 'ada' });
+  const [here, there] = [
+    await a.create({ policy: 'own', subject: 'ada' }),
+    await b.create({ policy: 'own', subject: 'ada' }),
+  ];
+  const statusOn = async (node, id) => (await node.fetchAs(id, `${API}/me`)).status;
+
+  // The store takes a's claim on the refresh token, and then refuses its successor.
+  await sql`alter table secrets add constraint down check (version < 2 or subject = '')`.execute(store);
+  expect([await statusOn(a, here), await statusOn(b, there)]).toEqual([500, 503]);
+  await sql`alter table secrets drop constraint down`.execute(store);
+  await expect.poll(() => statusOn(b, there), PATIENTLY).toBe(200);
+  expect(spent).toEqual(['the code', 'refresh-1', 'refresh-2']);
+
+  expect((await onB.secrets.list()).map(({ subject }) => subject)).toEqual([null, 'ada']);
+  expect(await onB.subjects.remove('ada')).toEqual({ secrets: ['mail'], sandboxes: [here, there] });
+  expect([await statusOn(a, here), await statusOn(b, there)]).toEqual([403, 403]);
 });

@@ -1,6 +1,6 @@
 // A runtime whose guests are objects in this process. Its files are neither a raw disk nor raw memory, so code that
 // assumed either would fail on it.
-import { hash, randomUUID } from 'node:crypto';
+import { hash, randomInt, randomUUID } from 'node:crypto';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import fs from 'node:fs';
@@ -38,6 +38,8 @@ const sizeOf = (path: string): number => fs.readFileSync(path).readUInt32BE(4) *
 export class FakeHost {
   readonly guests = new Map<string, Guest>();
   version = '1';
+  /** The broker takes a request's port from its listener, so each guest then gets a loopback address of its own. */
+  hasTraffic = false;
   details: RuntimeDetails = {};
   /** While one of these is set, the step of that name throws it. */
   readonly failures: { launch?: Error; capture?: Error; adopt?: Error } = {};
@@ -70,8 +72,8 @@ interface Guest {
   resources: Resources;
   isFrozen: boolean;
   cpuSeconds?: number;
-  /** Whatever arrives here is this guest's traffic. */
-  brokerPort?: number;
+  /** Whatever arrives at port 443 of this address is this guest's traffic. */
+  address?: string;
   /** This belongs to the daemon that holds the guest, if one does. */
   onEnd?: (reason: string) => void;
 }
@@ -186,11 +188,7 @@ class FakeRuntime implements Runtime {
       resources,
       ended: new Promise((resolve) => (guest.onEnd = resolve)),
       dialAgent: () => agent.dial(),
-      async openBrokerSockets() {
-        const sockets = await openBrokerSockets();
-        guest.brokerPort = sockets.tcp.address().port;
-        return sockets;
-      },
+      openBrokerSockets: () => openBrokerSockets(this.#host.hasTraffic ? (guest.address ??= newAddress()) : undefined),
       freeze: () => setFrozen(true),
       thaw: () => setFrozen(false),
       capture: (folder, { freeze }) => freeze().then(() => this.#capture(guest, folder)),
@@ -223,8 +221,10 @@ class FakeRuntime implements Runtime {
 }
 
 /** The broker serves these as it would a real guest's, but a fake guest sends nothing. */
-async function openBrokerSockets() {
-  const tcp = createServer({ pauseOnConnect: true }).listen(0, '127.0.0.1');
+const newAddress = (): string => `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(1, 255)}`;
+
+async function openBrokerSockets(address: string | undefined) {
+  const tcp = createServer({ pauseOnConnect: true }).listen(address ? 443 : 0, address ?? '127.0.0.1');
   const dns = createSocket('udp4').bind(0, '127.0.0.1');
   await Promise.all([once(tcp, 'listening'), once(dns, 'listening')]);
   return { tcp, dns };

@@ -86,11 +86,11 @@ export class Service extends World {
     return [await read(IN_MEMORY), await read(ON_DISK)];
   }
 
-  /** Sends an HTTPS request as the sandbox's guest would. The broker's own certificate is not what this checks. */
+  /** Sends an HTTPS request as the sandbox's guest would, given `host.hasTraffic`. The broker's certificate is not checked. */
   async fetchAs(id, url, { method = 'GET', headers = {}, body = '' } = {}) {
-    const { brokerPort } = this.host.guests.get((await this.get(id)).machine);
+    const { address } = this.host.guests.get((await this.get(id)).machine);
     const { host, hostname, pathname, search } = new URL(url);
-    const place = { host: '127.0.0.1', port: brokerPort, servername: hostname, path: pathname + search };
+    const place = { host: address, servername: hostname, path: pathname + search };
     const sent = request({ ...place, method, headers: { host, ...headers }, agent: false, rejectUnauthorized: false });
     const [reply] = await once(sent.end(body), 'response');
     return { status: reply.statusCode, body: await text(reply) };

@@ -35,6 +35,7 @@ export async function readCommand({ run, user, env }: SourceCommand, signal: Abo
     child.stdout.destroy();
     if (child.exitCode === null && child.signalCode === null) process.kill(-Number(child.pid), 'SIGKILL');
   };
+  if (signal.aborted) stop();
   signal.addEventListener('abort', stop);
   child.stdout.on('data', (chunk: Buffer) => {
     printed = Buffer.concat([printed, chunk]);
