@@ -9,6 +9,15 @@ import { NoSuchSandbox } from '../../store/states.ts';
 /** This comes before the caller's name, in the audit log and in `createdBy`. */
 export const ACTOR_PREFIX = 'e2b:';
 
+/** How requests reach the sandbox's ports. What the creator did not say is left out. */
+export interface Traffic {
+  allowPublic?: boolean;
+  /** This replaces a request's Host, with `${PORT}` filled in. */
+  maskRequestHost?: string;
+  /** These ports of the guest speak TLS. */
+  httpsPorts?: number[];
+}
+
 export interface Entry {
   /** A snapshot is a paused branch that is never resumed, so that it outlives the sandbox that it was taken of. */
   kind: 'sandbox' | 'snapshot';
@@ -25,6 +34,8 @@ export interface Entry {
   reboots: boolean;
   /** The sandbox's network options have narrowed it to these hosts. */
   hosts: string[] | null;
+  /** The entries of earlier releases have none. */
+  traffic?: Traffic;
   /** These API tokens last got an access token for the sandbox. */
   holders: string[];
 }

@@ -6,7 +6,7 @@ import { NO_NETWORK } from '../../sandbox/create.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import { lineageOf } from '../../sandbox/sandbox.ts';
-import { type E2bSandbox, type Entries, type Entry, isPaused } from './entries.ts';
+import { type E2bSandbox, type Entries, type Entry, isPaused, type Traffic } from './entries.ts';
 import { type Hosts, hostsOf, narrowing } from './network.ts';
 import { type NewSandbox, withoutTag } from './schemas.ts';
 
@@ -33,7 +33,7 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
     ...network,
     allow_internet_access: allow_internet_access !== false && network?.allow_internet_access,
   });
-  const { info, hosts } = await make(entries, actor, wanted, asked);
+  const { info, hosts, traffic } = await make(entries, actor, wanted, asked);
   const onTimeout = wanted.autoPause ? 'pause' : 'kill';
   const [sandbox] = await enterOrRemove(entries, actor, [info], async () => {
     // A later layer wins, so these come on top of a snapshot's.
@@ -51,10 +51,20 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
       autoResume: wanted.autoResume.enabled,
       deadline: deadlineIn(timeout, onTimeout),
       hosts,
+      traffic: { ...traffic, ...trafficOf(network) },
       holders: withHolder([], actor),
     };
   });
   return sandbox as E2bSandbox;
+}
+
+function trafficOf(network: NewSandbox['network']): Traffic {
+  const { allowPublicTraffic: allowPublic, maskRequestHost, httpsPorts } = network ?? {};
+  return {
+    ...(allowPublic !== undefined && { allowPublic }),
+    ...(maskRequestHost && { maskRequestHost }),
+    ...(httpsPorts && { httpsPorts }),
+  };
 }
 
 /** A template comes before a snapshot of its name, so that nobody can put their own in its place. */
@@ -63,7 +73,7 @@ async function make(
   actor: Actor,
   { templateID, metadata, cpuCount, memoryMB }: NewSandbox,
   asked: Hosts,
-): Promise<{ info: SandboxInfo; hosts: Hosts }> {
+): Promise<{ info: SandboxInfo; hosts: Hosts; traffic?: Traffic | undefined }> {
   const { policy: named, subject } = choicesIn(metadata);
   const policy = named ?? actor.policies?.[0];
   const snapshot = await findSnapshot(entries, actor, templateID, { policy, subject });
@@ -89,7 +99,7 @@ async function make(
   }
   const { hosts, narrow } = narrowing(snapshot.entry.hosts, asked);
   const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, HERE);
-  return { info: info as SandboxInfo, hosts };
+  return { info: info as SandboxInfo, hosts, traffic: snapshot.entry.traffic };
 }
 
 export async function fork(

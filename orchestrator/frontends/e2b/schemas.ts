@@ -44,6 +44,22 @@ export function withoutTag(name: string): string {
 
 export const params = z.object({ id: z.string() });
 
+/** Only a create takes these. */
+const trafficOptions = {
+  allowPublicTraffic: or(z.boolean(), undefined),
+  maskRequestHost: or(
+    z
+      .string()
+      .max(260)
+      .regex(/^([\w.:[\]-]|\$\{PORT\})*$/, 'It must be a host with an optional port, such as localhost:${PORT}'),
+    undefined,
+  ),
+  httpsPorts: or(z.array(within([1, 65_535])).max(128), undefined),
+  exposeLocalhostPorts: z
+    .literal(true, "Outkey reaches every port through the guest's loopback, so it cannot hide those. Leave that out")
+    .nullish(),
+};
+
 export const newSandbox = z.object({
   templateID: or(text(128), 'base'),
   timeout,
@@ -54,7 +70,7 @@ export const newSandbox = z.object({
   ),
   cpuCount: or(within(SANDBOX_RANGES.cpus), undefined),
   memoryMB: or(within(SANDBOX_RANGES.memoryMiB), undefined),
-  network: networkSchema.nullish(),
+  network: networkSchema.extend(trafficOptions).nullish(),
   allow_internet_access: z.boolean().nullish(),
   autoPause: or(z.boolean(), false),
   autoPauseMemory: or(z.boolean(), true),
