@@ -6,12 +6,13 @@ import type { Grant } from '../../broker/policy/model.ts';
 import type { Subjects } from '../../broker/secrets/subjects.ts';
 import type { Actor } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
+import { callerKeyOf } from '../auth/caller-key.ts';
 import { ADMINS, AUDITORS, requireRole } from '../auth/roles.ts';
 import { NoSuchSandbox } from '../store/states.ts';
 import type { Needs } from './deps.ts';
 import type { SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
-import { type PolicyText, withNarrowing } from './policies.ts';
+import { type Narrowing, narrowingsIn, type PolicyText, withNarrowing, withoutNarrowingsOf } from './policies.ts';
 
 /** No grant's rule is longer, but the intent of one that is then refused may be. */
 const MAX_LOGGED_RULE = 4096;
@@ -26,6 +27,9 @@ export interface RemovedSubject {
   secrets: string[];
   sandboxes: string[];
 }
+
+/** Judges a replacement by the caller's own narrowings and all the others. It throws to refuse it. */
+type JudgeReplacement = (own: Narrowing[], others: Narrowing[]) => 'narrows' | 'lifts';
 
 export class SandboxAccess {
   readonly #deps: Deps;
@@ -56,6 +60,31 @@ export class SandboxAccess {
       await sandbox.withLock(() => sandbox.amend({ narrowing: withNarrowing(sandbox.record.narrowing, source) }));
       await network.reloadPolicy(sandbox);
     });
+  }
+
+  /** Puts `source`, or nothing, in place of the narrowings that this caller may lift. All others stay. */
+  async replaceNarrowing(
+    actor: Actor,
+    id: string,
+    source: PolicyText | undefined,
+    judge: JudgeReplacement,
+  ): Promise<void> {
+    const { audit, network, policies, registry } = this.#deps;
+    const sandbox = registry.use(actor, id);
+    const liftableBy = callerKeyOf(actor);
+    await policies.checkNarrowing(actor.tenant, source);
+    await sandbox.withLock(async () => {
+      const before = sandbox.record.narrowing;
+      const rest = withoutNarrowingsOf(before, liftableBy);
+      const own = narrowingsIn(before).filter((each) => each.liftableBy === liftableBy);
+      // A narrowing goes ahead even if the log cannot be written, and a lift does not.
+      const action = judge(own, narrowingsIn(rest)) === 'lifts' ? 'access.lift' : 'access.narrow';
+      const narrowing = withNarrowing(rest, source && { text: source.text, liftableBy });
+      if (narrowing !== before)
+        await audit.performAdmin(actor, { action, sandbox: id }, () => sandbox.amend({ narrowing }));
+    });
+    await network.reloadPolicy(sandbox);
+    await this.#propagate(actor.tenant);
   }
 
   async grants(actor: Actor, id: string): Promise<readonly Grant[]> {

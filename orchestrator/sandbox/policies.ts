@@ -18,11 +18,22 @@ const MAX_NARROWINGS = 16;
 const MAX_NARROWING_KIB = 256;
 /** One this small is always taken, so that a sandbox whose earlier narrowings are over the limit can still be restricted. */
 const FREE_NARROWING_KIB = 4;
+/**
+ * A stored narrowing that can be lifted starts with this comment. So its setter is written and inherited together with
+ * it, and a release that knows nothing of lifting still enforces it.
+ */
+const LIFTABLE = '# Outkey lets this caller lift this narrowing: ';
 
 export interface PolicyText {
   text: string;
   /** Errors call the text by this name. */
   file: string;
+}
+
+export interface Narrowing {
+  text: string;
+  /** The caller with this key may lift the narrowing. Without one, it is permanent. */
+  liftableBy?: string | undefined;
 }
 
 export class SandboxPolicies {
@@ -101,12 +112,36 @@ export class SandboxPolicies {
   }
 }
 
-/** Adds one to the stored form of a sandbox's narrowings. None can be taken back. */
-export function withNarrowing(stored: string, source: PolicyText | undefined): string {
-  if (!source) return stored;
+/** Adds one to the stored form of a sandbox's narrowings. */
+export function withNarrowing(stored: string, added: Narrowing | undefined): string {
+  if (!added) return stored;
   const texts = JSON.parse(stored) as string[];
-  requireRoom(texts, source.text);
-  return JSON.stringify([...texts, source.text]);
+  const text = storedFormOf(added);
+  if (added.liftableBy !== undefined && texts.includes(text)) return stored;
+  requireRoom(texts, text);
+  return JSON.stringify([...texts, text]);
+}
+
+/** Takes the narrowings that one caller may lift out of the stored form. */
+export function withoutNarrowingsOf(stored: string, callerKey: string): string {
+  const texts = JSON.parse(stored) as string[];
+  return JSON.stringify(texts.filter((text) => parseNarrowing(text).liftableBy !== callerKey));
+}
+
+export function narrowingsIn(stored: string): Narrowing[] {
+  return (JSON.parse(stored) as string[]).map(parseNarrowing);
+}
+
+function storedFormOf({ text, liftableBy }: Narrowing): string {
+  if (liftableBy !== undefined) return `${LIFTABLE}${liftableBy}\n${text}`;
+  // A copy of a liftable narrowing is as permanent as any other text that a caller sends.
+  return text.startsWith(LIFTABLE) ? `\n${text}` : text;
+}
+
+function parseNarrowing(text: string): Narrowing {
+  if (!text.startsWith(LIFTABLE)) return { text };
+  const end = text.indexOf('\n');
+  return { text: text.slice(end + 1), liftableBy: text.slice(LIFTABLE.length, end) };
 }
 
 function requireRoom(earlier: readonly string[], text: string): void {

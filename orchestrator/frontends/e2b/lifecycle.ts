@@ -7,7 +7,7 @@ import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import { lineageOf } from '../../sandbox/sandbox.ts';
 import { type E2bSandbox, type Entries, type Entry, isPaused, type Traffic } from './entries.ts';
-import { type Hosts, hostsOf, narrowing } from './network.ts';
+import { ceilingOf, type Hosts, hostsLeft, hostsOf } from './network.ts';
 import { type NewSandbox, withoutTag } from './schemas.ts';
 
 /** These keys of the metadata name an applied policy and a subject. */
@@ -33,7 +33,7 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
     ...network,
     allow_internet_access: allow_internet_access !== false && network?.allow_internet_access,
   });
-  const { info, hosts, traffic } = await make(entries, actor, wanted, asked);
+  const { info, traffic } = await make(entries, actor, wanted, asked);
   const onTimeout = wanted.autoPause ? 'pause' : 'kill';
   const [sandbox] = await enterOrRemove(entries, actor, [info], async () => {
     // A later layer wins, so these come on top of a snapshot's.
@@ -50,7 +50,7 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
       keepMemory: wanted.autoPauseMemory,
       autoResume: wanted.autoResume.enabled,
       deadline: deadlineIn(timeout, onTimeout),
-      hosts,
+      hosts: hostsLeft(info.record),
       traffic: { ...traffic, ...trafficOf(network) },
       holders: withHolder([], actor),
     };
@@ -73,10 +73,11 @@ async function make(
   actor: Actor,
   { templateID, metadata, cpuCount, memoryMB }: NewSandbox,
   asked: Hosts,
-): Promise<{ info: SandboxInfo; hosts: Hosts; traffic?: Traffic | undefined }> {
+): Promise<{ info: SandboxInfo; traffic?: Traffic | undefined }> {
   const { policy: named, subject } = choicesIn(metadata);
   const policy = named ?? actor.policies?.[0];
   const snapshot = await findSnapshot(entries, actor, templateID, { policy, subject });
+  const narrow = ceilingOf(actor, asked);
   try {
     const options = {
       template: templateID,
@@ -84,11 +85,10 @@ async function make(
       subject,
       cpus: cpuCount,
       memoryMiB: memoryMB,
-      narrow: narrowing(null, asked).narrow,
+      narrow,
       ...BY_TIMEOUT,
     };
-    if (snapshot?.id !== templateID)
-      return { info: await entries.sandboxes.create(actor, options, HERE), hosts: asked };
+    if (snapshot?.id !== templateID) return { info: await entries.sandboxes.create(actor, options, HERE) };
   } catch (error) {
     if (!snapshot || codeOf(error) !== 'not_found') throw error;
   }
@@ -97,9 +97,8 @@ async function make(
     const message = 'A sandbox from a snapshot has its size, policy and subject.';
     throw new OutkeyError('invalid_input', message, 'Leave those out, or start from a template.');
   }
-  const { hosts, narrow } = narrowing(snapshot.entry.hosts, asked);
   const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, HERE);
-  return { info: info as SandboxInfo, hosts, traffic: snapshot.entry.traffic };
+  return { info: info as SandboxInfo, traffic: snapshot.entry.traffic };
 }
 
 export async function fork(

@@ -3,14 +3,19 @@ import { z } from 'zod';
 import { hostMatches } from '../../../broker/net/host.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import type { Actor } from '../../../core/actor.ts';
-import type { PolicyText } from '../../sandbox/policies.ts';
-import type { E2bSandbox, Entries } from './entries.ts';
+import { parseJson } from '../../../core/text.ts';
+import { callerKeyOf } from '../../auth/caller-key.ts';
+import { type Narrowing, narrowingsIn, type PolicyText } from '../../sandbox/policies.ts';
+import type { SandboxRecord } from '../../store/schema.ts';
+import type { Entries } from './entries.ts';
 import { unsupported } from './errors.ts';
 
 export const ALL_TRAFFIC = '0.0.0.0/0';
 /** The broker answers this host itself. Listing it keeps a narrowing that allows no other host from allowing all. */
 const OWN_HOST = 'outkey.internal';
+const CEILING_NAME = 'e2b-network';
 
+const ceilingSchema = z.object({ name: z.literal(CEILING_NAME), rules: z.array(z.object({ allow: z.string() })) });
 const targets = z.array(z.string().max(260)).max(256).nullish();
 export const networkSchema = z.object({
   allowOut: targets,
@@ -42,38 +47,46 @@ export function hostsOf({ allowOut, denyOut, allow_internet_access, ...rest }: N
   });
 }
 
-/**
- * Gives the hosts that both allow, and the narrowing that enforces that. There is none if nothing would be taken away.
- */
-export function narrowing(before: Hosts, asked: Hosts): { hosts: Hosts; narrow?: PolicyText } {
-  if (!asked || covers(asked, before)) return { hosts: before };
-  const both = [...asked, ...(before ?? [])].filter((host) => covers(asked, [host]) && covers(before, [host]));
-  return { hosts: [...new Set(both)], narrow: ceilingOf(asked) };
+/** Gives the narrowing that leaves only these hosts, and that this caller may lift. */
+export function ceilingOf(actor: Actor, hosts: Hosts): (PolicyText & Narrowing) | undefined {
+  if (!hosts) return undefined;
+  const urls = [...new Set([OWN_HOST, ...hosts])].flatMap((host) => [`https://${host}/**`, `http://${host}/**`]);
+  const text = JSON.stringify({ version: 1, name: CEILING_NAME, rules: urls.map((allow) => ({ allow })) });
+  return { text, file: 'allowOut', liftableBy: callerKeyOf(actor) };
+}
+
+/** Gives the hosts that E2B's network options have left a sandbox, whoever set them. */
+export function hostsLeft({ narrowing }: Pick<SandboxRecord, 'narrowing'>): Hosts {
+  return hostsUnder(narrowingsIn(narrowing));
+}
+
+/** Replaces what this caller has set before. It never lifts what anyone else has set. */
+export async function updateNetwork(entries: Entries, actor: Actor, id: string, network: Network): Promise<void> {
+  const asked = hostsOf(network);
+  await entries.sandboxes.access.replaceNarrowing(actor, id, ceilingOf(actor, asked), (own, others) => {
+    if (covers(hostsUnder(others), asked)) return covers(hostsUnder(own), asked) ? 'narrows' : 'lifts';
+    const message = `Another caller or an earlier release has narrowed the network of sandbox ${id}, so this key can only narrow it further.`;
+    throw new OutkeyError('permission_denied', message, 'Create another sandbox, or list fewer hosts.');
+  });
+  await entries.sandboxes.change(actor, id, ({ record }) => entries.change(id, { hosts: hostsLeft(record) }));
+}
+
+function hostsUnder(narrowings: readonly Narrowing[]): Hosts {
+  return narrowings.map(hostsIn).reduce(intersect, null);
+}
+
+/** A narrowing that did not come from E2B's options counts as part of the policy, which E2B's API does not show. */
+function hostsIn({ text }: Narrowing): Hosts {
+  const rules = ceilingSchema.safeParse(parseJson(text)).data?.rules;
+  const hosts = rules?.flatMap(({ allow }) => /^https:\/\/([^/]+)\/\*\*$/.exec(allow)?.[1] ?? []);
+  return hosts?.filter((host) => host !== OWN_HOST) ?? null;
+}
+
+function intersect(a: Hosts, b: Hosts): Hosts {
+  if (!a || !b) return a ?? b;
+  return [...new Set([...b, ...a])].filter((host) => covers(a, [host]) && covers(b, [host]));
 }
 
 function covers(wider: Hosts, hosts: Hosts): boolean {
   return !wider || (hosts !== null && hosts.every((host) => wider.some((pattern) => hostMatches(pattern, host))));
-}
-
-function ceilingOf(hosts: readonly string[]): PolicyText {
-  const urls = [...new Set([OWN_HOST, ...hosts])].flatMap((host) => [`https://${host}/**`, `http://${host}/**`]);
-  const rules = urls.map((allow) => ({ allow }));
-  return { text: JSON.stringify({ version: 1, name: 'e2b-network', rules }), file: 'allowOut' };
-}
-
-export async function updateNetwork(
-  entries: Entries,
-  actor: Actor,
-  sandbox: E2bSandbox,
-  network: Network,
-): Promise<void> {
-  const [before, asked] = [sandbox.entry.hosts, hostsOf(network)];
-  if (!covers(before, asked)) {
-    const message = `The network of sandbox ${sandbox.id} can only be narrowed further.`;
-    throw new OutkeyError('permission_denied', message, 'Create another sandbox, or list fewer hosts.');
-  }
-  const { hosts, narrow: ceiling } = narrowing(before, asked);
-  if (!ceiling) return;
-  await entries.sandboxes.access.narrow(actor, sandbox.id, ceiling);
-  await entries.sandboxes.change(actor, sandbox.id, () => entries.change(sandbox.id, { hosts }));
 }

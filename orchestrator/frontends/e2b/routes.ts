@@ -154,7 +154,7 @@ function sandboxRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
   });
 
   api.put(`${ONE}/network`, { config, schema: { params, body: networkSchema } }, async (request, reply) => {
-    await updateNetwork(entries, request.actor, await find(request), request.body);
+    await updateNetwork(entries, request.actor, (await find(request)).id, request.body);
     return reply.code(204).send();
   });
 
