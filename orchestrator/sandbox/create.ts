@@ -63,7 +63,7 @@ async function createFromBuiltIn(
 
 async function createFromNamed(deps: CreateDeps, actor: Actor, name: string, options: CreateOptions): Promise<Sandbox> {
   const { templates, namedTemplates, vms } = deps;
-  const { id } = namedTemplates.get(actor.tenant, name);
+  const { id } = namedTemplates.getFor(actor, name);
   return namedTemplates.holding([id], async () => {
     const template = await templates.get(id);
     const resources = resourcesOf(options, template.resources);

@@ -1,6 +1,6 @@
 // Named templates. A build imports an image, boots it, runs commands in a sandbox, captures that, and names it.
 import { once } from 'node:events';
-import { type Actor, requireHostOwner } from '../../core/actor.ts';
+import { type Actor, requireHostOwner, requireUse } from '../../core/actor.ts';
 import type { Config } from '../../core/config.ts';
 import { invalidInput, messageOf, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
@@ -10,8 +10,8 @@ import type { Resources } from '../runtime/runtime.ts';
 import type { TemplateRecord } from '../store/schema.ts';
 import type { ArchiveEntry } from '../runtime/guest/archive.ts';
 import { BuildContext } from '../templates/context.ts';
-import { requireUsable } from '../templates/fit.ts';
-import { importImage } from '../templates/oci/import.ts';
+import { isSameSize, requireUsable } from '../templates/fit.ts';
+import { importImage, type Login } from '../templates/oci/import.ts';
 import { parseSource } from '../templates/oci/source.ts';
 import { locate, type Plan, type Planner } from '../templates/plan.ts';
 import { provisionUser } from '../templates/provision.ts';
@@ -23,12 +23,13 @@ import type { SandboxFiles } from './files.ts';
 import type { PolicyText } from './policies.ts';
 import { lockAndRemove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
-import type { CreateOptions } from './settings.ts';
-import { runPlan } from './template-plan.ts';
+import { type CreateOptions, resourcesOf } from './settings.ts';
+import { inheritedSettings, runPlan } from './template-plan.ts';
 import { runSteps, type Steps } from './template-steps.ts';
 import { MAX_ENVIRONMENT_BYTES } from '../runtime/guest/environment.ts';
-import { ADMINS, READERS, requireRole } from '../auth/roles.ts';
-import type { BuiltIn } from '../../guest-image/roots.ts';
+import { callerKeyOf } from '../auth/caller-key.ts';
+import { ADMINS, OPERATORS, READERS, requireRole } from '../auth/roles.ts';
+import { type BuiltIn, isBuiltIn } from '../../guest-image/roots.ts';
 import { sizeFor } from '../templates/built-in.ts';
 
 export interface Recipe extends Steps, Partial<Resources>, Pick<CreateOptions, 'policy'> {
@@ -44,6 +45,24 @@ export interface Recipe extends Steps, Partial<Resources>, Pick<CreateOptions, '
   planner?: Planner | undefined;
   /** These are the files that the planned steps may copy. */
   context?: AsyncIterable<ArchiveEntry> | undefined;
+}
+
+/** An operator may give this much. It names no file of the host, and no policy but an applied one. */
+export interface PrivateRecipe extends Omit<
+  Recipe,
+  keyof Steps | 'authFile' | 'env' | 'planner' | 'policy' | 'template'
+> {
+  policy: string | undefined;
+  planner: Planner;
+  login?: Login | undefined;
+  /** The build starts from this template, built in or not. */
+  parent?: string | undefined;
+}
+
+/** A build of either kind. A private one has an owner. */
+interface Order extends Recipe, Pick<PrivateRecipe, 'login'>, Pick<TemplateRecord, 'owner'> {
+  /** The build starts from this built template's folder. */
+  parentId?: string | undefined;
 }
 
 export interface TemplateInfo extends TemplateRecord, Partial<Resources> {
@@ -64,7 +83,7 @@ interface BuildIds {
 interface Started {
   sandbox: Sandbox;
   imageDigest: string | null;
-  plan: Plan;
+  plan: Plan | undefined;
 }
 
 export class TemplateBuilds {
@@ -78,19 +97,31 @@ export class TemplateBuilds {
     this.#files = files;
   }
 
+  /** Gives private folders for what a front end receives ahead of a build. */
+  get scratch(): Pick<Scratch, 'withFolder'> {
+    return this.#deps.scratch;
+  }
+
+  /** Says whether the caller can start a sandbox from a template of this name. */
+  async has(actor: Actor, name: string): Promise<boolean> {
+    requireRole(actor, READERS);
+    const { namedTemplates } = this.#deps;
+    await namedTemplates.refresh(actor.tenant);
+    return isBuiltIn(name) || namedTemplates.listFor(actor).some((record) => record.name === name);
+  }
+
   async list(actor: Actor): Promise<TemplateInfo[]> {
     requireRole(actor, READERS);
-    const { tenant } = actor;
     const { namedTemplates } = this.#deps;
-    await namedTemplates.refresh(tenant);
-    return Promise.all(namedTemplates.list(tenant).map((record) => this.#describe(record)));
+    await namedTemplates.refresh(actor.tenant);
+    return Promise.all(namedTemplates.listFor(actor).map((record) => this.#describe(record)));
   }
 
   async remove(actor: Actor, name: string): Promise<void> {
-    requireRole(actor, ADMINS);
     const { audit, namedTemplates } = this.#deps;
     await namedTemplates.refresh(actor.tenant);
     const found = namedTemplates.list(actor.tenant).find((record) => record.name === name);
+    if (found?.owner !== callerKeyOf(actor)) requireRole(actor, ADMINS);
     if (found?.isShared) requireSharer(actor);
     await audit.performAdmin(actor, { action: 'template.remove', target: name }, () =>
       namedTemplates.remove(actor.tenant, name),
@@ -110,14 +141,42 @@ export class TemplateBuilds {
   /** Until a build succeeds, the name keeps what it had. Whichever way the build ends, nothing else is left. */
   async build(actor: Actor, recipe: Recipe, progress: Progress): Promise<TemplateInfo> {
     requireRole(actor, ADMINS);
-    const { namedTemplates } = this.#deps;
     if (recipe.image !== undefined || recipe.authFile !== undefined)
       requireHostOwner(actor, 'build from an image, which reads files of the host or dials a registry');
     if (recipe.template !== undefined && (recipe.image !== undefined || recipe.planner))
       throw invalidInput('A build starts from one thing.', 'Give --template without --image or --dockerfile.');
     if (Buffer.byteLength(JSON.stringify(recipe.env)) > MAX_ENVIRONMENT_BYTES)
       throw new OutkeyError('too_large', `The variables exceed ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
+    return this.#order(actor, { ...recipe, owner: null }, progress);
+  }
 
+  /** Builds a template that no other operator can see, under a policy that the caller may use. The name must be new. */
+  async buildPrivate(
+    actor: Actor,
+    { parent = BASE_TEMPLATE, ...recipe }: PrivateRecipe,
+    progress: Progress,
+  ): Promise<TemplateInfo> {
+    requireRole(actor, OPERATORS);
+    requireUse(actor, { policyName: recipe.policy ?? '', policyText: null }, undefined);
+    const { namedTemplates } = this.#deps;
+    if (recipe.image !== undefined && !recipe.image.startsWith('docker://'))
+      throw invalidInput('A private build takes an image only from a registry.', 'Write HOST/NAME:TAG.');
+    if (await this.has({ ...actor, role: 'admin' }, recipe.name))
+      throw new OutkeyError('conflict', `There is a template "${recipe.name}".`, 'Give another name.');
+    const template = namedTemplates.builtInFor(actor.tenant, parent);
+    const built = template ? undefined : namedTemplates.getFor(actor, parent);
+    // The result would be the other tenant's in all but its name.
+    if (built && built.tenant !== actor.tenant)
+      throw invalidInput(`No build starts from the shared template "${parent}".`, 'Start from its image.');
+    const order = { ...recipe, env: {}, setup: [], template, parentId: built?.id, owner: callerKeyOf(actor) };
+    // The build's sandbox has a copy of the policy, which puts it out of every operator's reach, this one's too.
+    return namedTemplates.holding(built ? [built.id] : [], () =>
+      this.#order({ ...actor, policies: undefined }, order, progress),
+    );
+  }
+
+  async #order(actor: Actor, recipe: Order, progress: Progress): Promise<TemplateInfo> {
+    const { namedTemplates } = this.#deps;
     await this.#deps.tenancy.requireActive(actor.tenant);
     await namedTemplates.refresh(actor.tenant);
     if (this.#replacesShared(actor, recipe.name)) requireSharer(actor);
@@ -126,17 +185,19 @@ export class TemplateBuilds {
     const timer = setTimeout(() => late.abort(), recipe.timeoutSeconds * 1000);
     const signal = AbortSignal.any([progress.signal, late.signal]);
     try {
-      const record = await namedTemplates.building(actor.tenant, recipe.name, () =>
-        namedTemplates.holding(Object.values(ids), () =>
-          this.#withContext(recipe, signal, (context) =>
-            this.#build(actor, recipe, context, ids, { ...progress, signal }),
+      const record = await namedTemplates.building(
+        { tenant: actor.tenant, name: recipe.name, owner: recipe.owner },
+        () =>
+          namedTemplates.holding(Object.values(ids), () =>
+            this.#withContext(recipe, signal, (context) =>
+              this.#build(actor, recipe, context, ids, { ...progress, signal }),
+            ),
           ),
-        ),
       );
       return await this.#describe(record);
     } catch (cause) {
       if (!late.signal.aborted) throw cause;
-      const fix = 'See which step it was at. If that is only slow, raise --timeout.';
+      const fix = `See which step it was at. If that is only slow, ${recipe.owner ? 'move it into an image' : 'raise --timeout'}.`;
       throw new OutkeyError('invalid_input', `The build took more than ${recipe.timeoutSeconds} s.`, fix, { cause });
     } finally {
       clearTimeout(timer);
@@ -161,23 +222,18 @@ export class TemplateBuilds {
 
   async #build(
     actor: Actor,
-    recipe: Recipe,
+    recipe: Order,
     context: BuildContext,
     ids: BuildIds,
     progress: Progress,
   ): Promise<TemplateRecord> {
     const { audit, namedTemplates, vms } = this.#deps;
-    const { name, image = null } = recipe;
+    const { name, image = null, owner } = recipe;
     const { sandbox, imageDigest, plan } = await this.#startBuilder(actor, recipe, context, ids.booted, progress);
     let template: Template;
     try {
       progress.step(`Building in sandbox ${sandbox.id}`);
-      await this.#commands.addEnvironment(actor, sandbox.id, '01-template', recipe.env);
-      const builder = { commands: this.#commands, files: this.#files, actor, id: sandbox.id };
-      await runPlan(builder, plan, progress);
-      if (image !== null)
-        await this.#files.change(actor, sandbox.id, '/etc/passwd', (agent) => provisionUser(agent, plan.user));
-      await runSteps(builder, recipe, plan.start, progress);
+      await this.#setUp(actor, sandbox.id, recipe, context, plan, progress);
       progress.step('Saving the template');
       template = await sandbox.withLock(() => this.#capture(sandbox, ids.built, name));
     } finally {
@@ -191,7 +247,7 @@ export class TemplateBuilds {
     const isShared = Number(this.#replacesShared(actor, name));
     if (isShared) requireSharer(actor);
     await this.#deps.store.usage.setTemplateBytes(template, await folderBytes(template.directory));
-    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared };
+    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared, owner };
     const details = { sandbox: sandbox.id, image: image ?? undefined, imageDigest: imageDigest ?? undefined };
     await audit.performAdmin(actor, { action: 'template.build', target: name, details }, () =>
       namedTemplates.put(record),
@@ -200,9 +256,31 @@ export class TemplateBuilds {
     return record;
   }
 
+  /** A build on top of another template has no plan yet, since that template's variables are in the guest. */
+  async #setUp(
+    actor: Actor,
+    id: string,
+    recipe: Order,
+    context: BuildContext,
+    early: Plan | undefined,
+    progress: Progress,
+  ): Promise<void> {
+    const { planner, image } = recipe;
+    const builder = { commands: this.#commands, files: this.#files, actor, id };
+    const inherited = early ? undefined : await inheritedSettings(builder);
+    const plan = early ?? (inherited && planner?.plan(inherited, context)) ?? { steps: [] };
+    const addUser = (): Promise<void> =>
+      this.#files.change(actor, id, '/etc/passwd', (agent) => provisionUser(agent, plan.user));
+    await this.#commands.addEnvironment(actor, id, '01-template', recipe.env);
+    if (image !== undefined && planner?.needsUser) await addUser();
+    await runPlan(builder, plan, progress, inherited);
+    if (image !== undefined && !planner?.needsUser) await addUser();
+    await runSteps(builder, recipe, plan, progress);
+  }
+
   async #startBuilder(
     actor: Actor,
-    recipe: Recipe,
+    recipe: Order,
     context: BuildContext,
     bootedId: string,
     progress: Progress,
@@ -210,19 +288,25 @@ export class TemplateBuilds {
     const { defaults, scratch, templates, upstream, vms } = this.#deps;
     const source = recipe.image === undefined ? undefined : parseSource(recipe.image);
     const { planner, template: builtIn = BASE_TEMPLATE } = recipe;
-    const resources = sizeFor(builtIn, recipe, defaults);
+    const parent = await this.#parentOf(recipe, progress);
+    const resources = parent?.resources ?? sizeFor(builtIn, recipe, defaults);
     let imageDigest: string | null = null;
-    let plan: Plan = { steps: [] };
+    let plan: Plan | undefined = planner && (parent || builtIn !== BASE_TEMPLATE) ? undefined : { steps: [] };
 
     async function boot(): Promise<Template> {
+      if (parent) return parent;
       if (!source) {
-        plan = planner?.plan({ environment: {} }, context) ?? plan;
+        plan &&= planner?.plan({ environment: {} }, context) ?? plan;
         progress.step(`Starting the ${builtIn} image`);
         return templates.ensure(actor.tenant, resources, builtIn);
       }
       return scratch.withFolder(async (folder) => {
-        const planned = { withDockerSettings: planner !== undefined, isGuarded: planner?.imageOrigin !== undefined };
-        const order = { ...recipe, ...planned, source, folder, upstream };
+        const isPrivate = recipe.owner !== null;
+        const planned = {
+          withDockerSettings: planner !== undefined && !isPrivate,
+          isGuarded: isPrivate || planner?.imageOrigin !== undefined,
+        };
+        const order = { ...recipe, ...planned, isPrivate, source, folder, upstream };
         const root = await importImage(order, progress).catch((error) =>
           Promise.reject(locate(planner?.imageOrigin, error)),
         );
@@ -241,6 +325,19 @@ export class TemplateBuilds {
       launch: (template) => vms.launch(template, { from: 'template' }),
     });
     return { sandbox, imageDigest, plan };
+  }
+
+  async #parentOf(recipe: Order, progress: Progress): Promise<Template | undefined> {
+    if (recipe.parentId === undefined) return undefined;
+    const parent = await this.#deps.templates.get(recipe.parentId);
+    const { resources } = parent;
+    requireUsable(parent, resources, this.#deps.vms.runtime);
+    // Some of E2B's SDKs always send a size, so another size is no error.
+    if (!isSameSize(resourcesOf(recipe, resources), resources))
+      progress.step(
+        `Keeping the size of "${parent.name}": ${resources.cpus} CPU, ${resources.memoryMiB} MiB of memory`,
+      );
+    return parent;
   }
 
   /** An operator can drive any sandbox that follows one of its policies, and could so plant something in the template. */

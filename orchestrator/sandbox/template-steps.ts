@@ -33,11 +33,11 @@ export interface Builder {
   id: string;
 }
 
-/** `planned` is started unless the steps have a start command of their own. */
+/** The plan's start and ready commands run unless the steps have their own. */
 export async function runSteps(
   builder: Builder,
   steps: Steps,
-  planned: Plan['start'],
+  { start: planned, ready: plannedReady }: Plan,
   progress: Progress,
 ): Promise<void> {
   const announce = (title: string, { command }: Step): void =>
@@ -49,7 +49,7 @@ export async function runSteps(
     if (exitCode !== 0) throw failed(`Set-up command ${index + 1}`, exitCode);
   }
 
-  const { start = planned, ready } = steps;
+  const { start = planned, ready = plannedReady } = steps;
   const over = new AbortController();
   const signal = AbortSignal.any([progress.signal, over.signal]);
   const watches: Promise<unknown>[] = [];
@@ -57,21 +57,26 @@ export async function runSteps(
     announce('Start', start);
     const origin = start === planned ? planned.origin : undefined;
     const blame = (error: unknown): Promise<never> => Promise.reject(locate(origin, error));
-    const id = await (origin ? launchPlanned(builder, start).catch(blame) : launch(builder, start));
+    const id = await (origin
+      ? asItsUser(builder, start, (step) => launch(builder, step)).catch(blame)
+      : launch(builder, start));
     // A start command that succeeds may have left a daemon behind, so only a failure ends the wait.
     const watch = follow(builder, id, { ...progress, signal }).then((exitCode) =>
       exitCode === 0 ? new Promise(() => {}) : blame(failed('The start command', exitCode)),
     );
     watches.push(watch);
   }
-  const wait = async (): Promise<void> => {
-    if (!ready) return start && sleep(SETTLE_MS, undefined, { signal });
-    announce('Waiting for', ready);
+  const poll = async (step: Step): Promise<void> => {
     for (let tries = 0; ; await sleep(READY_POLL_MS, undefined, { signal })) {
-      const exitCode = await run(builder, ready, { ...progress, signal }, { isRecorded: tries++ > 0 });
+      const exitCode = await run(builder, step, { ...progress, signal }, { isRecorded: tries++ > 0 });
       if (exitCode === 0) return;
       if (exitCode === EXIT_NOT_FOUND) throw failed('The ready command', exitCode);
     }
+  };
+  const wait = async (): Promise<void> => {
+    if (!ready) return start && sleep(SETTLE_MS, undefined, { signal });
+    announce('Waiting for', ready);
+    return ready === plannedReady ? asItsUser(builder, ready, poll) : poll(ready);
   };
   await Promise.race([...watches, wait()]).finally(() => over.abort());
 }
@@ -93,9 +98,13 @@ async function launch({ commands, actor, id }: Builder, step: Step): Promise<str
   return (await commands.start(actor, id, { ...step, background: true })).id;
 }
 
-function launchPlanned(builder: Builder, { command, user, cwd, env }: Step): Promise<string> {
+function asItsUser<T>(
+  builder: Builder,
+  { command, user, cwd, env }: Step,
+  use: (step: Step) => Promise<T>,
+): Promise<T> {
   return asAccount(builder, user, (account) =>
-    launch(builder, { command, cwd, user: account.name, env: { ...account.env, ...env } }),
+    use({ command, cwd, user: account.name, env: { ...account.env, ...env } }),
   );
 }
 

@@ -5,6 +5,14 @@ import { batchesOf } from './released.ts';
 import { type ReplyRecord, type Tables, tablesOf, type TokenRecord, type TokenTrace } from './schema.ts';
 
 const TRACE = ['id', 'tenant', 'name', 'createdBy', 'expiresAt'] as const;
+const TENANT_TABLES = [
+  'apiTokens',
+  'pastTokens',
+  'apiReplies',
+  'expiredSandboxes',
+  'templateSizes',
+  'templateBuilds',
+] as const;
 
 /** Stores the API's tokens, and the replies that are kept for idempotent calls. Only `traces` returns an expired row. */
 export class AccessStore {
@@ -58,8 +66,7 @@ export class AccessStore {
   }
 
   async removeTenant(tenant: string): Promise<void> {
-    for (const table of ['apiTokens', 'pastTokens', 'apiReplies', 'expiredSandboxes', 'templateSizes'] as const)
-      await this.#db.deleteFrom(table).where('tenant', '=', tenant).execute();
+    for (const table of TENANT_TABLES) await this.#db.deleteFrom(table).where('tenant', '=', tenant).execute();
   }
 
   reply(key: string): Promise<ReplyRecord | undefined> {

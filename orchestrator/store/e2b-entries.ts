@@ -1,6 +1,7 @@
 // The table in which the E2B front end keeps what its API says about a sandbox and Outkey's own does not.
 import type { Kysely } from 'kysely';
 import { type Database, migrate, statements } from '../../core/database.ts';
+import { E2bBuildStore } from './e2b-builds.ts';
 import { batchesOf } from './released.ts';
 
 const MIGRATIONS = [
@@ -18,14 +19,16 @@ interface Row {
 }
 
 export class E2bEntryStore {
+  readonly builds: E2bBuildStore;
   readonly #db: Kysely<{ e2b_entries: Row }>;
 
-  private constructor(db: Kysely<{ e2b_entries: Row }>) {
+  private constructor(db: Kysely<{ e2b_entries: Row }>, builds: E2bBuildStore) {
     this.#db = db;
+    this.builds = builds;
   }
 
   static async open(database: Database): Promise<E2bEntryStore> {
-    return new E2bEntryStore(await migrate(database, 'e2b', MIGRATIONS));
+    return new E2bEntryStore(await migrate(database, 'e2b', MIGRATIONS), new E2bBuildStore(database));
   }
 
   async read(ids: readonly string[]): Promise<Row[]> {

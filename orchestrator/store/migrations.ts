@@ -164,4 +164,21 @@ export const MIGRATIONS: Migration[] = [
     `alter table api_tokens add column subjects text not null default '[]'`,
     `create index sandboxes_subject on sandboxes (tenant, subject) where subject is not null`,
   ),
+  statements(
+    `alter table templates add column owner text`,
+    `create table template_builds (
+      id text primary key,
+      tenant text not null,
+      owner text not null,
+      name text not null,
+      template_id text not null,
+      template text not null,
+      tags text not null,
+      status text not null,
+      reason text,
+      guest_user text,
+      created_at text not null)`,
+    `create index template_builds_owner on template_builds (tenant, owner)`,
+  ),
+  countChanges('template_builds'),
 ];

@@ -189,6 +189,28 @@ export interface TemplateRecord {
   createdBy: string;
   /** This is 1 if every tenant may start from it. */
   isShared: number;
+  /** A private template has the key of the caller that built it. No other operator sees it. */
+  owner: string | null;
+}
+
+/** A build that was started through E2B's API. */
+export interface E2bBuildRecord {
+  id: string;
+  tenant: string;
+  /** This is the key of the caller, within which `name` and `templateId` hold. */
+  owner: string;
+  name: string;
+  templateId: string;
+  /** This is the name of the private template that the build makes. */
+  template: string;
+  /** A JSON list. Until the build is ready, these are the tags that it will take. */
+  tags: string;
+  status: 'building' | 'ready' | 'error';
+  /** Says as JSON why the build failed. */
+  reason: string | null;
+  /** The build's steps ended as this user of the guest. */
+  guestUser: string | null;
+  createdAt: string;
 }
 
 export interface TokenRecord {
@@ -235,6 +257,7 @@ export interface Tables {
   backups: BackupRecord;
   ports: PortRecord;
   templates: TemplateRecord;
+  templateBuilds: E2bBuildRecord;
   templateSizes: { id: string; tenant: string; bytes: number };
   pastTokens: TokenTrace;
   expiredSandboxes: ExpiredRecord;

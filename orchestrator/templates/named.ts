@@ -1,7 +1,9 @@
 import type { Logger } from 'pino';
+import type { Actor } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { Queue } from '../../core/queue.ts';
+import { callerKeyOf } from '../auth/caller-key.ts';
 import type { Drafts } from '../host/drafts.ts';
 import type { WarmPool } from '../runtime/pool.ts';
 import type { TemplateRecord } from '../store/schema.ts';
@@ -12,10 +14,13 @@ import { BASE_TEMPLATE, isBuildId, isBuiltInOf } from './template.ts';
 import type { Templates } from './templates.ts';
 import { BUILT_IN_TEMPLATES, type BuiltIn, isBuiltIn } from '../../guest-image/roots.ts';
 
-const MAX_PER_TENANT = 100;
-const MAX_BUILDS_PER_TENANT = 4;
+/** Private templates and their builds are counted apart, so that no operator can use up what admins need. */
+const MAX_PER_TENANT = { common: 100, private: 500 };
+export const MAX_BUILDS_PER_TENANT = 4;
 /** Each size of the built-in image has a folder of its own, and callers choose sizes freely. */
 const MAX_SPARE_SIZES = 4;
+
+type Claim = Pick<TemplateRecord, 'tenant' | 'name' | 'owner'>;
 
 interface Surroundings {
   store: Store;
@@ -33,7 +38,7 @@ export class NamedTemplates {
   /** This copy of the store's records lets a caller look a name up and hold its folder in one step. */
   #records: TemplateRecord[];
   readonly #holds = new Set<readonly string[]>();
-  readonly #builds = new Set<Pick<TemplateRecord, 'tenant' | 'name'>>();
+  readonly #builds = new Set<Claim>();
   /** These are the other sizes that were used last, with the latest at the end. */
   readonly #sizes = new Set<string>();
   readonly #changes = new Queue();
@@ -58,8 +63,22 @@ export class NamedTemplates {
     return [...own, ...shared].sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
+  /** Lists what a caller can start from. An operator sees only its own private templates. */
+  listFor(actor: Actor): TemplateRecord[] {
+    const key = actor.role === 'operator' ? callerKeyOf(actor) : undefined;
+    return this.list(actor.tenant).filter(({ owner }) => key === undefined || owner === null || owner === key);
+  }
+
+  getFor(actor: Actor, name: string): TemplateRecord {
+    return this.#among(this.listFor(actor), name);
+  }
+
   get(tenant: string, name: string): TemplateRecord {
-    const found = this.list(tenant).find((record) => record.name === name);
+    return this.#among(this.list(tenant), name);
+  }
+
+  #among(records: readonly TemplateRecord[], name: string): TemplateRecord {
+    const found = records.find((record) => record.name === name);
     if (found) return found;
     const fix = `List them with \`outkey template ls\`. These are built in: ${BUILT_IN_TEMPLATES.join(', ')}.`;
     throw new OutkeyError('not_found', `There is no template "${name}".`, fix);
@@ -101,18 +120,21 @@ export class NamedTemplates {
   }
 
   /** Allows one build at a time for each name. */
-  async building<T>(tenant: string, name: string, build: () => Promise<T>): Promise<T> {
+  async building<T>(claim: Claim, build: () => Promise<T>): Promise<T> {
+    const { tenant, name, owner } = claim;
     refuseBase(name);
-    const others = [...this.#builds].flatMap((other) => (other.tenant === tenant ? other.name : []));
-    if (others.includes(name))
+    const namesOfKind = (claims: readonly Claim[]): string[] =>
+      claims.filter((other) => (other.owner === null) === (owner === null)).map((other) => other.name);
+    const running = [...this.#builds].filter((other) => other.tenant === tenant);
+    if (running.some((other) => other.name === name))
       throw new OutkeyError('conflict', `The template "${name}" is being built.`, 'Wait for that build, or end it.');
+    const others = namesOfKind(running);
     if (others.length >= MAX_BUILDS_PER_TENANT)
       throw new OutkeyError('conflict', `${others.length} templates are being built.`, 'Wait for one of them.');
-    if (new Set([name, ...others, ...this.list(tenant).map((record) => record.name)]).size > MAX_PER_TENANT) {
-      const fix = 'Remove one with `outkey template rm`.';
-      throw new OutkeyError('conflict', `A tenant can have ${MAX_PER_TENANT} templates.`, fix);
-    }
-    const claim = { tenant, name };
+    const [most, kind] =
+      owner === null ? [MAX_PER_TENANT.common, 'templates'] : [MAX_PER_TENANT.private, 'private templates'];
+    if (new Set([name, ...others, ...namesOfKind(this.list(tenant))]).size > most)
+      throw new OutkeyError('conflict', `A tenant can have ${most} ${kind}.`, 'Remove one with `outkey template rm`.');
     this.#builds.add(claim);
     return build().finally(() => this.#builds.delete(claim));
   }
@@ -141,6 +163,12 @@ export class NamedTemplates {
   share(name: string, isShared: boolean): Promise<void> {
     return this.#changes.run(async () => {
       const record = this.get(DEFAULT_TENANT, name);
+      if (record.owner !== null)
+        throw new OutkeyError(
+          'invalid_input',
+          `The template "${name}" is private.`,
+          'Build one with `outkey template build`.',
+        );
       await this.#around.store.shareTemplate(record, Number(isShared));
       record.isShared = Number(isShared);
     });

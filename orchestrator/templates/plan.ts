@@ -56,12 +56,16 @@ export interface Plan {
   /** The steps leave their files for this user to work on. */
   user?: string;
   start?: (PlannedCommand & { origin: string }) | undefined;
+  /** This command is repeated until it succeeds. */
+  ready?: PlannedCommand | undefined;
 }
 
 /** A plan can be made only once the image is known, since it may refer to the image's variables. */
 export interface Planner {
   /** This names the step that chose the image, if one did. */
   imageOrigin?: string | undefined;
+  /** The steps expect the account `user`, which is otherwise added to an image after them. */
+  needsUser?: boolean;
   plan(image: ImageSettings, context: BuildContext): Plan;
 }
 

@@ -34,6 +34,7 @@ export async function spoolContext(
   const path = join(folder, 'context');
   const maxBytes = Math.min(MAX_CONTEXT_BYTES, freeBytes(folder) / 2);
   const used = { files: 0, characters: 0, bytes: 0 };
+  const filesByName = new Map<string, ContextFile>();
   const spool = await open(path, 'ax', 0o600);
 
   async function receive({ header, content }: ArchiveEntry): Promise<ContextFile> {
@@ -41,6 +42,9 @@ export async function spoolContext(
     const common = { mode: (header.mode ?? 0o644) & 0o7777, mtime: header.mtime ?? new Date() };
     if (type === 'directory') return { ...common, type, children: new Map() };
     if (type === 'symlink' && linkname && size === 0) return { ...common, type, linkname };
+    // A hard link becomes a copy.
+    const linked = type === 'link' && filesByName.get(linkname ?? '');
+    if (linked) return linked;
     if (type !== 'file') throw invalidInput(`${name} is not a file, a folder or a symbolic link.`, 'Leave it out.');
     const start = used.bytes;
     if ((used.bytes += size) > maxBytes) {
@@ -63,6 +67,7 @@ export async function spoolContext(
       if (top !== CONTEXT_ENTRY)
         throw invalidInput(`The archive has an entry ${name}.`, `Put the files under ${CONTEXT_ENTRY}/.`);
       const file = await receive(entry);
+      if (file.type !== 'directory') filesByName.set(name, file);
       if (names.length > 0 || file.type !== 'directory') context.add(names.join('/'), file);
     }
     return context;

@@ -116,7 +116,7 @@ test.each([
   ['POST /v2/sandboxes/any/connect', { memoryMB: 1024 }, 'change of size'],
   ['POST /sandboxes', { timeout: -1 }, 'timeout'],
   ['POST /sandboxes', { metadata: { a: 'x'.repeat(40_000) } }, 'at most'],
-  ['POST /v3/templates', {}, 'outkey template build'],
+  ['POST /v3/templates', {}, 'needs a name'],
   ['POST /secrets', {}, 'outkey secret set'],
 ])('%s refuses case %#, and says why', async (line, json, reason) => {
   expect((await rest(line, json)).body).toEqual({ code: 400, message: expect.stringContaining(reason) });

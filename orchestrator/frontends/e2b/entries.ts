@@ -5,6 +5,7 @@ import type { SandboxService } from '../../sandbox/service.ts';
 import type { E2bEntryStore } from '../../store/e2b-entries.ts';
 import type { SandboxRecord } from '../../store/schema.ts';
 import { NoSuchSandbox } from '../../store/states.ts';
+import { Catalog } from './builds/catalog.ts';
 
 /** This comes before the caller's name, in the audit log and in `createdBy`. */
 export const ACTOR_PREFIX = 'e2b:';
@@ -36,6 +37,8 @@ export interface Entry {
   hosts: string[] | null;
   /** The entries of earlier releases have none. */
   traffic?: Traffic;
+  /** The template's build ended as this user. */
+  user?: string | undefined;
   /** These API tokens last got an access token for the sandbox. */
   holders: string[];
 }
@@ -50,12 +53,17 @@ type Known = Pick<SandboxRecord, 'id' | 'createdBy'>;
 /** Tracks the sandboxes that were made through E2B's API, which shows no others. */
 export class Entries {
   readonly sandboxes: SandboxService;
+  /** These are the templates that were built through E2B's API. */
+  readonly catalog: Catalog;
+  /** This aborts when the daemon stops serving E2B's API. */
+  readonly stopping = new AbortController();
   readonly #store: E2bEntryStore;
   /** These are the entries of this node's sandboxes, which no other node changes. */
   readonly #own = new Map<string, Entry>();
 
   private constructor(sandboxes: SandboxService, store: E2bEntryStore) {
     this.sandboxes = sandboxes;
+    this.catalog = new Catalog(store.builds, sandboxes.templates);
     this.#store = store;
     sandboxes.node.on('unregistered', ({ id }) => this.#own.delete(id));
     sandboxes.node.wakeOnlyIf((id) => {
@@ -67,6 +75,7 @@ export class Entries {
   static async open(sandboxes: SandboxService, store: E2bEntryStore): Promise<Entries> {
     const entries = new Entries(sandboxes, store);
     await entries.load(sandboxes.node.records());
+    await entries.catalog.recover();
     return entries;
   }
 

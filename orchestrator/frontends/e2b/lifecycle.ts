@@ -33,7 +33,7 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
     ...network,
     allow_internet_access: allow_internet_access !== false && network?.allow_internet_access,
   });
-  const { info, traffic } = await make(entries, actor, wanted, asked);
+  const { info, traffic, user } = await make(entries, actor, wanted, asked);
   const onTimeout = wanted.autoPause ? 'pause' : 'kill';
   const [sandbox] = await enterOrRemove(entries, actor, [info], async () => {
     // A later layer wins, so these come on top of a snapshot's.
@@ -52,6 +52,7 @@ export async function createSandbox(entries: Entries, actor: Actor, wanted: NewS
       deadline: deadlineIn(timeout, onTimeout),
       hosts: hostsLeft(info.record),
       traffic: { ...traffic, ...trafficOf(network) },
+      user,
       holders: withHolder([], actor),
     };
   });
@@ -73,22 +74,17 @@ async function make(
   actor: Actor,
   { templateID, metadata, cpuCount, memoryMB }: NewSandbox,
   asked: Hosts,
-): Promise<{ info: SandboxInfo; traffic?: Traffic | undefined }> {
+): Promise<{ info: SandboxInfo } & Pick<Entry, 'traffic' | 'user'>> {
   const { policy: named, subject } = choicesIn(metadata);
   const policy = named ?? actor.policies?.[0];
   const snapshot = await findSnapshot(entries, actor, templateID, { policy, subject });
   const narrow = ceilingOf(actor, asked);
   try {
-    const options = {
-      template: templateID,
-      policy,
-      subject,
-      cpus: cpuCount,
-      memoryMiB: memoryMB,
-      narrow,
-      ...BY_TIMEOUT,
-    };
-    if (snapshot?.id !== templateID) return { info: await entries.sandboxes.create(actor, options, HERE) };
+    if (snapshot?.id !== templateID) {
+      const { template, user } = await entries.catalog.resolve(actor, templateID);
+      const options = { template, policy, subject, cpus: cpuCount, memoryMiB: memoryMB, narrow, ...BY_TIMEOUT };
+      return { info: await entries.sandboxes.create(actor, options, HERE), user };
+    }
   } catch (error) {
     if (!snapshot || codeOf(error) !== 'not_found') throw error;
   }
@@ -98,7 +94,7 @@ async function make(
     throw new OutkeyError('invalid_input', message, 'Leave those out, or start from a template.');
   }
   const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, HERE);
-  return { info: info as SandboxInfo, traffic: snapshot.entry.traffic };
+  return { info: info as SandboxInfo, traffic: snapshot.entry.traffic, user: snapshot.entry.user };
 }
 
 export async function fork(

@@ -9,6 +9,8 @@ import type { Api } from '../http/api.ts';
 import type { RequestRouter } from '../http/routing.ts';
 import { sandboxParams } from '../rest/schemas.ts';
 import type { E2bAuth } from './auth.ts';
+import { LiveBuilds } from './builds/builds.ts';
+import { buildRoutes, nameRoutes, uploadRoute } from './builds/routes.ts';
 import { type E2bSandbox, type Entries, isPaused } from './entries.ts';
 import {
   connect,
@@ -43,6 +45,21 @@ type SandboxRequest = { actor: Actor; params: { id: string } };
 
 export function restRoutes(api: Api, deps: E2bDeps): void {
   const { entries, auth, router } = deps;
+  const shared = { auth, catalog: entries.catalog, templates: entries.sandboxes.templates };
+  const builds = new LiveBuilds({ ...shared, log: api.log, stopped: entries.stopping.signal });
+  const buildDeps = { ...shared, builds, isFleet: router !== undefined };
+  void api.register(async (scope: Api) => uploadRoute(scope, buildDeps));
+  void api.register(async (scope: Api) => {
+    requireKey(scope, deps);
+    creationRoutes(scope, deps);
+    sandboxRoutes(scope, deps);
+    snapshotRoutes(scope, entries);
+    buildRoutes(scope, buildDeps);
+    nameRoutes(scope, buildDeps);
+  });
+}
+
+function requireKey(api: Api, { auth, router }: E2bDeps): void {
   api.addHook('onRequest', async (request, reply) => {
     const actor = await auth.keyHolder(String(request.headers['x-api-key'] ?? ''));
     request.setDecorator('actor', actor);
@@ -51,9 +68,6 @@ export function restRoutes(api: Api, deps: E2bDeps): void {
     if (id) await router?.toOwner(reply, { ...onOwner, actor, id });
   });
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
-  creationRoutes(api, deps);
-  sandboxRoutes(api, deps);
-  snapshotRoutes(api, entries);
 }
 
 function creationRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
@@ -183,9 +197,11 @@ function snapshotRoutes(api: Api, entries: Entries): void {
 
   api.delete('/templates/:id', { schema: { params } }, async ({ actor, params: { id } }, reply) => {
     const snapshot = await findSnapshot(entries, actor, id);
-    if (!snapshot)
-      throw new OutkeyError('not_found', `There is no snapshot ${id}.`, 'Remove a template with `outkey template rm`.');
-    await entries.sandboxes.remove(actor, snapshot.id);
+    if (snapshot) await entries.sandboxes.remove(actor, snapshot.id);
+    else if (!(await entries.catalog.remove(actor, id))) {
+      const fix = "Remove one of the tenant's templates with `outkey template rm`.";
+      throw new OutkeyError('not_found', `This key has no snapshot or template ${id}.`, fix);
+    }
     return reply.code(204).send();
   });
 }

@@ -8,7 +8,7 @@ const YEAR_SECONDS = 366 * 86_400;
 const MAX_METADATA_BYTES = 32 * 1024;
 
 /** The SDKs send null for what was not given. */
-function or<Schema extends z.ZodType, Fallback extends z.output<Schema> | undefined>(
+export function or<Schema extends z.ZodType, Fallback extends z.output<Schema> | undefined>(
   schema: Schema,
   fallback: Fallback,
 ): z.ZodType<NonNullable<z.output<Schema>> | Fallback> {
@@ -35,7 +35,7 @@ const metadata = z
     (all) => Buffer.byteLength(JSON.stringify(all)) <= MAX_METADATA_BYTES,
     `It holds at most ${MAX_METADATA_BYTES} bytes`,
   );
-const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
+export const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
 /** E2B's names have tags. This removes the default tag. */
 export function withoutTag(name: string): string {
@@ -61,7 +61,7 @@ const trafficOptions = {
 };
 
 export const newSandbox = z.object({
-  templateID: or(text(128), 'base'),
+  templateID: or(text(256), 'base'),
   timeout,
   metadata: or(metadata, {} as Record<string, string>),
   envVars: or(

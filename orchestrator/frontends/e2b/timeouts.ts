@@ -5,7 +5,7 @@ import { deadlineIn, suspend } from './lifecycle.ts';
 /** As on E2B, a sandbox that a call has woken runs for at least this long. */
 const LEAST_WAKING_SECONDS = 300;
 
-/** Returns a function that stops the timeouts. */
+/** Returns a function that stops the timeouts, and the builds that are under way. */
 export function startTimeouts(entries: Entries): () => void {
   const { node } = entries.sandboxes;
   // A crash came between making these and telling anyone of them.
@@ -19,7 +19,7 @@ export function startTimeouts(entries: Entries): () => void {
     if (record.epoch > 0) node.inBackground(record.id, () => entries.load([record]));
   });
 
-  return node.schedule(({ id, state }) => {
+  const stop = node.schedule(({ id, state }) => {
     const entry = entries.find(id);
     if (entry?.kind !== 'sandbox' || state === 'deleting') return undefined;
     const { deadline, timeoutSeconds, keepMemory } = entry;
@@ -32,4 +32,8 @@ export function startTimeouts(entries: Entries): () => void {
     if (deadline.at > Date.now()) return undefined;
     return (sandbox) => (deadline.action === 'kill' ? sandbox.remove() : suspend(entries, sandbox, keepMemory));
   });
+  return () => {
+    stop();
+    entries.stopping.abort();
+  };
 }

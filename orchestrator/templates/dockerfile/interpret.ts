@@ -30,7 +30,7 @@ export function planDockerfile(dockerfile: Dockerfile, image: ImageSettings, con
   return { steps: [...notes, ...steps, last], user: interpreter.user, start: interpreter.start() };
 }
 
-class Interpreter {
+export class Interpreter {
   readonly #outer: Variables;
   readonly #variables: Variables;
   readonly #context: BuildContext;
@@ -45,7 +45,11 @@ class Interpreter {
   #startOrigin: string | undefined;
   #hasNewVariables = false;
 
-  constructor({ outer, buildArgs }: Dockerfile, image: ImageSettings, context: BuildContext) {
+  constructor(
+    { outer, buildArgs }: Pick<Dockerfile, 'outer' | 'buildArgs'>,
+    image: ImageSettings,
+    context: BuildContext,
+  ) {
     this.#outer = outer;
     this.#variables = new Variables({ PATH: DEFAULT_PATH, ...image.environment }, buildArgs);
     this.#context = context;
@@ -104,7 +108,7 @@ class Interpreter {
     }
   }
 
-  lastingEnvironment(): Action {
+  lastingEnvironment(): Extract<Action, { kind: 'environment' }> {
     const workdir = this.#hasWorkdir && { [WORKDIR_VARIABLE]: this.#workdir };
     return { kind: 'environment', variables: { ...this.#variables.kept, ...workdir } };
   }

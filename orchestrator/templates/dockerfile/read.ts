@@ -1,6 +1,6 @@
 // Finds which image a Dockerfile starts from, and which of its instructions lead to the stage that is wanted.
 import { invalidInput } from '../../../core/errors.ts';
-import { parseSource } from '../oci/source.ts';
+import { registryReference } from '../oci/source.ts';
 import { at } from '../plan.ts';
 import { BASE_TEMPLATE } from '../template.ts';
 import { type Instruction, parseInstruction, unsupported } from './instructions.ts';
@@ -100,10 +100,7 @@ function imageOf(name: string): string | undefined {
   if (name === BASE_TEMPLATE) return undefined;
   if (name === 'scratch') throw unsupported('FROM scratch', `Start from an image, or from ${BASE_TEMPLATE}.`);
   if (name === '') throw invalidInput('The name of the image is empty.', 'Give its ARG a value with --build-arg.');
-  try {
-    // Docker ignores a tag beside a digest, and skopeo refuses it.
-    return parseSource(`docker://${name.replace(/:[\w.-]{1,128}(?=@)/, '')}`).reference;
-  } catch {
-    throw invalidInput('FROM does not name an image.', 'Write HOST/NAME:TAG. For a local image, give --image.');
-  }
+  const reference = registryReference(name);
+  if (reference) return reference;
+  throw invalidInput('FROM does not name an image.', 'Write HOST/NAME:TAG. For a local image, give --image.');
 }

@@ -48,10 +48,19 @@ const configSchema = z.object({
     .nullish(),
 });
 
+export interface Login {
+  username: string;
+  password: string;
+}
+
 export interface ImageOrder {
   source: Source;
   /** A registry's credentials, as `skopeo login` and `docker login` write them. */
   authFile?: string | undefined;
+  /** This is for the image's own registry, in place of a file. */
+  login?: Login | undefined;
+  /** The caller is not on the host, so advice about the command line's flags is of no use to it. */
+  isPrivate?: boolean | undefined;
   /** This bounds the layers together with the files that they hold. */
   unpackMiB: number;
   upstream: UpstreamConfig;
@@ -132,19 +141,20 @@ function requireTools(): void {
 }
 
 /** skopeo gets either the network or the one local path, never both. */
-async function fetchingFor({ source, authFile, upstream, isGuarded, folder }: ImageOrder): Promise<Confinement> {
+async function fetchingFor({ source, authFile, login, upstream, isGuarded, folder }: ImageOrder): Promise<Confinement> {
   const label = 'Fetching the image';
   const share = (...paths: string[]): string[] => paths.flatMap((path) => ['--ro-bind-try', path, path]);
   if (source.path) {
     const mounts = [...share('/etc/containers'), '--ro-bind', source.path, SOURCE_INSIDE];
     return { label, capabilities: UNPACKING, mounts };
   }
+  const input = authFile ? await readAuthFile(authFile) : login && authFileOf(source, login);
   const roots = join(folder, 'roots.pem');
   await writeFile(roots, upstream.ca.join('\n'));
   const mounts = [
     ...['--perms', '0755', '--dir', '/etc/ssl', '--ro-bind', roots, '/roots.pem'],
     ...share('/etc/containers', '/etc/ssl/certs', '/etc/resolv.conf', '/etc/hosts', '/etc/nsswitch.conf'),
-    ...(authFile ? ['--perms', '0444', '--ro-bind-data', '0', '/auth.json'] : []),
+    ...(input ? ['--perms', '0444', '--ro-bind-data', '0', '/auth.json'] : []),
   ];
   const { proxy, noProxy } = isGuarded ? { proxy: GUARDED_PROXY_URL, noProxy: [] } : upstream;
   const env = { SSL_CERT_FILE: '/roots.pem', HTTPS_PROXY: proxy, HTTP_PROXY: proxy, NO_PROXY: noProxy.join() };
@@ -152,7 +162,7 @@ async function fetchingFor({ source, authFile, upstream, isGuarded, folder }: Im
     label,
     network: true,
     mounts,
-    input: authFile ? await readAuthFile(authFile) : undefined,
+    input,
     // skopeo looks for a login of its own, and fails if it may not even look there.
     env: { ...env, XDG_RUNTIME_DIR: WORK },
   };
@@ -164,6 +174,18 @@ async function readAuthFile(path: string): Promise<Buffer> {
   if (bytes && parseJson(bytes.toString())) return bytes;
   const message = `${path} is not JSON of at most ${MAX_AUTH_FILE_BYTES} bytes.`;
   throw new OutkeyError('invalid_input', message, 'Write one with `skopeo login --authfile FILE`.');
+}
+
+function authFileOf({ reference }: Source, { username, password }: Login): Buffer {
+  const [, host] = /^docker:\/\/([^/]*[.:][^/]*)\//.exec(reference) ?? [];
+  if (!host)
+    throw new OutkeyError(
+      'invalid_input',
+      'A login needs the host that it is for.',
+      'Write the image as HOST/NAME:TAG.',
+    );
+  const auth = Buffer.from(`${username}:${password}`).toString('base64');
+  return Buffer.from(JSON.stringify({ auths: { [host]: { auth } } }));
 }
 
 function settingsOf(config: Buffer): ImageSettings {
@@ -191,11 +213,17 @@ function environmentOf(lines: readonly string[]): Record<string, string> {
   throw new OutkeyError('too_large', `The image's Env exceeds ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
 }
 
-function explain(cause: unknown, sizeMiB: number, { unpackMiB, isGuarded }: ImageOrder): OutkeyError {
+function explain(cause: unknown, sizeMiB: number, { unpackMiB, isGuarded, isPrivate }: ImageOrder): OutkeyError {
   const message = messageOf(cause).replace(/time="[^"]*" level=fatal msg=|⨯ /, '');
   if (/no space left|file too large|SIGXFSZ|exit code 153/i.test(message)) {
-    const fix = sizeMiB < unpackMiB ? "Free some space on the host's disk." : 'Raise --unpack-limit.';
+    const atLimit = isPrivate ? 'Use a smaller image.' : 'Raise --unpack-limit.';
+    const fix = sizeMiB < unpackMiB ? "Free some space on the host's disk." : atLimit;
     return new OutkeyError('too_large', `The image's layers and files do not fit in ${sizeMiB} MiB.`, fix, { cause });
+  }
+  if (isPrivate) {
+    const fix =
+      "Check the image's name and its login. A registry on a private address must be listed under upstream in config.yaml.";
+    return new OutkeyError('invalid_input', message, fix, { cause });
   }
   const fix = "Check the image's name, that it is whole, and that --auth-file is given if its registry needs a login.";
   const more = isGuarded ? ' For a registry on this host or its network, name the image with --image.' : '';

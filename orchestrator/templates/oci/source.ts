@@ -16,6 +16,13 @@ export interface Source {
   path?: string;
 }
 
+/** Spells an image's name, as Docker takes it, for skopeo. This gives undefined for a malformed one. */
+export function registryReference(name: string): string | undefined {
+  // Docker ignores a tag beside a digest, and skopeo refuses it.
+  const reference = `docker://${name.replace(/:[\w.-]{1,128}(?=@)/, '')}`;
+  return REGISTRY.test(reference) ? reference : undefined;
+}
+
 export function parseSource(text: string): Source {
   if (REGISTRY.test(text)) return { reference: text };
   const [, transport, path = '', selector = ''] = LOCAL.exec(text) ?? [];

@@ -45,6 +45,11 @@ export class Files {
     for (const path of ['/', '/dev', '/etc', '/home', '/run']) seed(path, 0o755);
     for (const path of SHARED_FOLDERS) seed(path, 0o1777);
     for (const { home, id } of [ROOT, USER]) seed(home, 0o700, id);
+    const data = Buffer.from(
+      [ROOT, USER].map(({ name, id, home }) => `${name}:x:${id}:${id}::${home}:/bin/bash\n`).join(''),
+    );
+    if (!this.#inodes.has('/etc/passwd'))
+      this.#inodes.set('/etc/passwd', { type: 'file', mode: 0o644, uid: 0, modifiedMs: 0, data });
   }
 
   save(where: 'memory' | 'disk'): [string, Inode][] {
