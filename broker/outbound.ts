@@ -57,11 +57,10 @@ export class Outbound {
   }
 
   /** Tells the consent webhook, if there is one, of a batch of lapses. Says whether more are waiting. */
-  async announceLapses(): Promise<boolean> {
+  async announceLapses(report: (error: unknown) => void): Promise<boolean> {
     const { webhook } = this.#parts.config.consent;
     if (!webhook) return false;
-    const { lapses } = this.#parts;
-    return (await lapses.announceDue((secret) => this.#send(webhook, secret.tenant, lapseEvent(secret)))).hasMore;
+    return this.#parts.lapses.announceDue((secret) => this.#send(webhook, secret.tenant, lapseEvent(secret)), report);
   }
 
   /** Sends a batch of audit records to the collector, and says whether more are waiting. */

@@ -4,6 +4,7 @@ import type { KeyContext } from '../../core/kms/kms.ts';
 import { seal } from '../../core/kms/seal.ts';
 import { type Keys, unsealOrThrow } from '../secrets/keys.ts';
 import { type SecretOwner, storedName } from '../secrets/secret-id.ts';
+import { withSubjectLock } from '../secrets/subjects.ts';
 import type { BrokerStore, Row } from '../store/tables.ts';
 
 /** A user who clicks again and again has no use for the earlier ones. */
@@ -55,7 +56,7 @@ export class PendingConsents {
     const row = await this.#store
       .selectFrom('pending_consents')
       .selectAll()
-      .where((where) => where.and(rowKeyOf(id)))
+      .where((where) => where.and({ ...rowKeyOf(id), is_spent: 0 }))
       .where('expires_at', '>', new Date().toISOString())
       .executeTakeFirst();
     if (!row) return undefined;
@@ -67,8 +68,20 @@ export class PendingConsents {
 
   /** Says whether this caller was the one to use the state up. */
   async spend(id: StateId): Promise<boolean> {
-    const query = this.#store.deleteFrom('pending_consents').where((where) => where.and(rowKeyOf(id)));
-    return (await query.executeTakeFirstOrThrow()).numDeletedRows === 1n;
+    const { numUpdatedRows } = await this.#store
+      .updateTable('pending_consents')
+      .set({ is_spent: 1 })
+      .where((where) => where.and({ ...rowKeyOf(id), is_spent: 0 }))
+      .executeTakeFirstOrThrow();
+    return numUpdatedRows === 1n;
+  }
+
+  /** Runs `store` unless the subject has been removed since the consent began, and keeps a removal waiting meanwhile. */
+  unlessRemoved<Result>(pending: PendingConsent<unknown>, store: () => Promise<Result>): Promise<Result | undefined> {
+    return withSubjectLock(this.#store, pending, async () => {
+      const query = this.#store.selectFrom('pending_consents').select('id');
+      return (await query.where((where) => where.and(rowKeyOf(pending))).executeTakeFirst()) && store();
+    });
   }
 
   /** Says whether a poll is due, and if so keeps every other caller from making it. */

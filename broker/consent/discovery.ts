@@ -5,6 +5,7 @@ import { parseJson } from '../../core/text.ts';
 import { valuesOf } from '../http/message.ts';
 import { describeRefusal, isRefusal } from '../mint/issuer-errors.ts';
 import { MintFault } from '../mint/minter.ts';
+import { MCP_PING } from '../mint/oauth2.ts';
 import type { McpMint } from '../policy/mint-kinds.ts';
 import type { DiscoveredClient } from '../secrets/secret-rows.ts';
 import { type ProviderSettings, requireHttps, type Send } from './provider.ts';
@@ -70,7 +71,7 @@ export async function discover(
     sendsIssuer: server.authorization_response_iss_parameter_supported,
     scopes: [...new Set([...asked, ...offline])],
     // RFC 8707 ties the token to this server, so that no other can use it.
-    client: { ...registration, tokenUrl, mcpUrl: mint.url, params: { resource: protection.resource } },
+    client: { ...registration, tokenUrl, params: { resource: protection.resource } },
   };
 }
 
@@ -79,9 +80,7 @@ async function challengeOf(
   url: string,
   send: Send,
 ): Promise<{ metadataUrl: string | undefined; scopes: string[] | undefined }> {
-  const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'ping' });
-  const headers = { ...JSON_BODY, accept: 'application/json, text/event-stream' };
-  const reply = await send({ method: 'POST', url, headers, body });
+  const reply = await send({ ...MCP_PING, url });
   const challenge = valuesOf(reply.headers, 'www-authenticate').join();
   const parameter = (name: string): string | undefined =>
     new RegExp(String.raw`[\s,]${name}=(?:"([^"]+)"|([^\s,"]+))`, 'i').exec(challenge)?.slice(1).join('');

@@ -1,11 +1,12 @@
 // One consent, from the settings of its provider to the stored token. The token goes nowhere but into the store.
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
+import type { PendingConsent } from '../access/pending-consents.ts';
 import type { Authority } from '../authority.ts';
 import { MintFault } from '../mint/minter.ts';
 import { Refusal } from '../net/refusal.ts';
 import { secretsOf } from '../policy/credentials.ts';
-import type { OAuth2Mint } from '../policy/mint-kinds.ts';
+import { type Mint, type OAuth2Mint, providerOf } from '../policy/mint-kinds.ts';
 import type { DiscoveredClient, OpenSecret } from '../secrets/secret-rows.ts';
 import { accountOf, wouldReplace } from './account.ts';
 import { discover } from './discovery.ts';
@@ -20,7 +21,7 @@ import {
 import type { ConsentTarget } from './target.ts';
 import type { Connected } from './views.ts';
 
-export type FlowDeps = Pick<Authority, 'outbound' | 'overrides' | 'secrets'>;
+export type FlowDeps = Pick<Authority, 'outbound' | 'overrides' | 'pendingConsents' | 'secrets'>;
 
 /** All that is needed to go on with a consent in another call, or on another node. */
 export interface FlowState {
@@ -75,19 +76,24 @@ export class ConsentFlow {
     this.provider = new Provider(settings, discovered?.clientSecret ?? shared ?? '', this.#send);
   }
 
-  /** Stores the token, unless it would replace another account's. */
-  async keep(granted: Granted): Promise<Connected> {
+  /** Stores the token, unless it would replace another account's, or its subject has been removed. */
+  async keep(pending: PendingConsent<unknown>, granted: Granted): Promise<Connected> {
     const { target, settings, discovered } = this.state;
     const { refresh_token, access_token, expires_in, scope } = granted.reply;
     const account = await accountOf(settings, granted, this.#send);
     const expiresAt = expires_in ? Date.now() + 1000 * expires_in : null;
-    const stored = await this.#deps.secrets.setConsented(target.secret, new Secret(refresh_token ?? access_token), {
-      consent: { account, discovered, accessToken: refresh_token === undefined ? { expiresAt } : undefined },
-      checkReplaced(present) {
-        const isSame = account !== undefined && present.consent?.account?.id === account.id;
-        if (!isSame && !target.replace) throw wouldReplace(present, account);
-      },
-    });
+    const accessToken = refresh_token === undefined ? { expiresAt } : undefined;
+    const consent = { provider: providerOf(target.credential.mint as Mint), account, discovered, accessToken };
+    function checkReplaced(present: OpenSecret): void {
+      const isSame = account !== undefined && present.consent?.account?.id === account.id;
+      if (!isSame && !target.replace) throw wouldReplace(present, account);
+    }
+    const { pendingConsents, secrets } = this.#deps;
+    const stored = await pendingConsents.unlessRemoved(pending, () =>
+      secrets.setConsented(target.secret, new Secret(refresh_token ?? access_token), { consent, checkReplaced }),
+    );
+    if (!stored)
+      throw new OutkeyError('not_found', 'This consent has just expired, or its subject was removed.', 'Start again.');
     // GitHub and Slack separate scopes by commas. A provider that lists none has given those that were asked for.
     const given = scope ? scope.split(/[ ,]+/) : settings.scopes;
     return {

@@ -7,6 +7,7 @@ import { MintFault } from '../mint/minter.ts';
 import { asClient, type OAuthClient } from '../mint/oauth2.ts';
 import type { RecordedCall } from '../mint/recorded-call.ts';
 import type { PostReply } from '../net/dial.ts';
+import { Refusal } from '../net/refusal.ts';
 import type { ConsentSettings } from '../policy/mint-kinds.ts';
 
 /** RFC 8628, section 3.2. */
@@ -48,9 +49,11 @@ export interface Granted {
 /** The provider said no. `code` is its own word, and must not be shown. */
 export class ProviderRefusal extends MintFault {
   readonly code: string | undefined;
+  readonly status: number;
 
-  constructor(message: string, code: string | undefined) {
+  constructor(message: string, code: string | undefined, status = 400) {
     super(message);
+    this.status = status;
     this.code = code;
   }
 }
@@ -90,7 +93,7 @@ export class Provider {
       additionalParameters: client.params,
       [oauth.customFetch]: async (url, { body }) => {
         const reply = await send({ method: 'POST', url, ...asClient(client, clientSecret, body), asClient: true });
-        if (isRefusal(reply)) throw new ProviderRefusal(describeRefusal(url, reply), errorOf(reply));
+        if (isRefusal(reply)) throw new ProviderRefusal(describeRefusal(url, reply), errorOf(reply), reply.status);
         return Response.json(standardised(parseJson(reply.text), settings));
       },
     };
@@ -146,10 +149,19 @@ export class Provider {
     };
   }
 
-  async pollDevice(deviceCode: string): Promise<Granted> {
+  /** The user may be halfway through, so a provider that is briefly unreachable or busy counts as `pending`. */
+  async pollDevice(deviceCode: string): Promise<Granted | 'pending' | 'too fast'> {
     const [server, client] = [this.#server, this.#client];
-    const response = await oauth.deviceCodeGrantRequest(server, client, provenLater, deviceCode, this.#options);
-    return grantedBy(await oauth.processDeviceCodeResponse(server, client, response));
+    try {
+      const response = await oauth.deviceCodeGrantRequest(server, client, provenLater, deviceCode, this.#options);
+      return grantedBy(await oauth.processDeviceCodeResponse(server, client, response));
+    } catch (error) {
+      if (error instanceof Refusal && !error.isDenial) return 'pending';
+      if (!(error instanceof ProviderRefusal)) throw error;
+      if (error.code === 'slow_down' || error.status === 429) return 'too fast';
+      if (error.code === 'authorization_pending' || error.status >= 500) return 'pending';
+      throw error;
+    }
   }
 
   #wanted(): Record<string, string> {

@@ -7,11 +7,9 @@ import type { PendingConsent } from '../access/pending-consents.ts';
 import { intentOf, perform } from '../audit/write/intent.ts';
 import type { Authority } from '../authority.ts';
 import { isConnectable, subjectSecretOf } from '../policy/credentials.ts';
-import type { Credential } from '../policy/model.ts';
-import { hasLapsed } from '../secrets/policy-secrets.ts';
 import type { SecretInfo } from '../secrets/secret-rows.ts';
 import { ConsentFlow, explained, type FlowDeps, type FlowState } from './flow.ts';
-import { type CodeRequest, ProviderRefusal } from './provider.ts';
+import type { CodeRequest, Granted } from './provider.ts';
 import { type ConsentTarget, requireConnector, targetOf } from './target.ts';
 import type {
   Connected,
@@ -27,7 +25,7 @@ const MAX_DEVICE_SECONDS = 1800;
 /** RFC 8628, section 3.5. */
 const SLOW_DOWN_SECONDS = 5;
 
-type Deps = FlowDeps & Pick<Authority, 'auditService' | 'compiler' | 'pendingConsents' | 'policies'>;
+type Deps = FlowDeps & Pick<Authority, 'auditService' | 'compiler' | 'policies' | 'subjects'>;
 
 interface Details extends FlowState {
   readonly code?: Omit<CodeRequest, 'state'>;
@@ -65,7 +63,7 @@ export class ConsentService {
     return this.#connect(actor, details.target, async () => {
       requireSubject(pending, subject);
       const flow = await ConsentFlow.resume(this.#deps, details);
-      return flow.keep(await flow.provider.exchangeCode({ ...code, state }, callback));
+      return flow.keep(pending, await flow.provider.exchangeCode({ ...code, state }, callback));
     });
   }
 
@@ -84,21 +82,18 @@ export class ConsentService {
     const pending = await this.#find(actor, id);
     const { target, deviceCode } = pending.details;
     if (deviceCode === undefined) throw noSuchConsent();
-    let { intervalSeconds } = pending;
+    const { intervalSeconds } = pending;
     if (!(await pendingConsents.claimPoll(pending))) return { state: 'pending', intervalSeconds };
     const flow = await ConsentFlow.resume(this.#deps, pending.details);
-    const outcome = await flow.provider.pollDevice(deviceCode).catch((error: unknown) => {
-      if (error instanceof ProviderRefusal) return error;
-      throw explained(target, error);
-    });
-    if (outcome instanceof ProviderRefusal && outcome.code === 'slow_down')
-      await pendingConsents.setInterval(pending, (intervalSeconds += SLOW_DOWN_SECONDS));
-    if (outcome instanceof ProviderRefusal && ['slow_down', 'authorization_pending'].includes(outcome.code ?? ''))
-      return { state: 'pending', intervalSeconds };
+    const polling = flow.provider.pollDevice(deviceCode);
+    const outcome = await polling.catch(() => 'failed');
+    if (outcome === 'pending') return { state: 'pending', intervalSeconds };
+    if (outcome === 'too fast') {
+      await pendingConsents.setInterval(pending, intervalSeconds + SLOW_DOWN_SECONDS);
+      return { state: 'pending', intervalSeconds: intervalSeconds + SLOW_DOWN_SECONDS };
+    }
     if (!(await pendingConsents.spend(pending))) throw noSuchConsent();
-    return this.#connect(actor, target, () =>
-      outcome instanceof ProviderRefusal ? Promise.reject(outcome) : flow.keep(outcome),
-    );
+    return this.#connect(actor, target, async () => flow.keep(pending, (await polling) as Granted));
   }
 
   /** Says what a subject still has to connect, before a sandbox is made for it. */
@@ -113,7 +108,7 @@ export class ConsentService {
       const secret = subjectSecretOf(credential);
       if (secret === undefined) return [];
       const own = stored.find(({ name }) => name === secret);
-      const state = own ? stateOf(own, credential) : 'missing';
+      const state = stateOf(own);
       return {
         credential: credential.name,
         secret,
@@ -131,8 +126,8 @@ export class ConsentService {
     start: (flow: ConsentFlow) => Promise<Started>,
   ): Promise<Started> {
     const target = await targetOf(this.#deps, actor, request);
-    // An older node would drop what a consent stores beside its token.
-    await this.#deps.compiler.checkNewKeys(['consent']);
+    // The user is spared a consent that could not be stored.
+    await this.#deps.subjects.requireKnown();
     return this.#audited(actor, 'consent.start', target, async () =>
       start(await ConsentFlow.begin(this.#deps, target, redirectUrl)),
     );
@@ -157,10 +152,8 @@ export class ConsentService {
   }
 
   #connect(actor: Actor, target: ConsentTarget, work: () => Promise<Connected>): Promise<Connected> {
-    return this.#audited(actor, 'secret.connect', target, work, ({ version, account }) => ({
-      version,
-      account: account ?? undefined,
-    }));
+    // The log outlasts a subject's removal, so it does not name the account.
+    return this.#audited(actor, 'secret.connect', target, work, ({ version }) => ({ version }));
   }
 
   #audited<Result>(
@@ -168,7 +161,7 @@ export class ConsentService {
     action: string,
     target: ConsentTarget,
     work: () => Promise<Result>,
-    detailsOf?: (result: Result) => Record<string, string | number | undefined>,
+    detailsOf?: (result: Result) => Record<string, number>,
   ): Promise<Result> {
     const { policy, credential, secret, replace } = target;
     const details = { policy: policy.name, credential: credential.name, replace: replace || undefined };
@@ -181,8 +174,9 @@ export class ConsentService {
   }
 }
 
-function stateOf(secret: SecretInfo, credential: Credential): 'lapsed' | 'set' {
-  return hasLapsed(secret, credential) ? 'lapsed' : 'set';
+function stateOf(own: SecretInfo | undefined): SubjectCredential['state'] {
+  if (!own) return 'missing';
+  return own.lapse ? 'lapsed' : 'set';
 }
 
 function requireSubject(pending: PendingConsent<unknown>, subject: string | undefined): void {

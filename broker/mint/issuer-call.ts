@@ -4,11 +4,12 @@ import { Secret } from '../../core/secret.ts';
 import { DAY_MS } from '../../core/units.ts';
 import { Refusal } from '../net/refusal.ts';
 import { refreshTokenOf } from '../policy/credentials.ts';
-import { issuerUrlOf } from '../policy/mint-kinds.ts';
+import { issuerUrlOf, providerOf } from '../policy/mint-kinds.ts';
 import type { OpenSecret } from '../secrets/secret-rows.ts';
 import { describeRefusal, isFinalRefusal, isRefusal } from './issuer-errors.ts';
 import { HOUR_SECONDS, Lapsed, MintFault, type Token } from './minter.ts';
 import { minterFor } from './minters.ts';
+import { MCP_PING } from './oauth2.ts';
 import type { Call } from './recorded-call.ts';
 import type { IssuerCall } from './tokens.ts';
 
@@ -22,6 +23,8 @@ export async function callIssuer(issuerCall: IssuerCall, call: Call): Promise<To
   try {
     if (userToken?.source)
       throw new MintFault('its refresh token is in an outside source, where the next one could not be stored');
+    if (userToken?.consent && userToken.consent.provider !== providerOf(order.credential.mint))
+      throw new MintFault(`the secret "${userToken.name}" was connected for another provider`);
     const token = await (userToken?.consent?.accessToken
       ? confirm(issuerCall, userToken, call)
       : buy(issuerCall, userToken, call));
@@ -43,8 +46,8 @@ async function buy(
   const { attribution, policy, credential } = order;
   const { mint } = credential;
   const discovered = refreshToken?.consent?.discovered;
-  const url = issuerUrlOf(mint) ?? (mint.kind === 'mcp' && discovered?.mcpUrl === mint.url && discovered.tokenUrl);
-  if (!url) throw new MintFault('its secret does not come from `outkey connect` to this MCP server');
+  const url = issuerUrlOf(mint) ?? discovered?.tokenUrl;
+  if (!url) throw new MintFault('its secret does not come from `outkey connect`');
   const minter = minterFor(mint, discovered);
   const secret = secrets.get(credential.secret) as OpenSecret;
   const reply = await call({
@@ -67,17 +70,19 @@ async function buy(
   }
 }
 
-/** A guest can provoke a 401 from many endpoints, so only the account's own endpoint decides that a token has lapsed. */
+/** A guest can provoke a 401 from many endpoints, so only a call of Outkey's own decides that a token has lapsed. */
 async function confirm({ order }: IssuerCall, token: OpenSecret, call: Call): Promise<Token> {
   const { attribution, policy, credential } = order;
   const value = token.value.reveal();
   const leftMs = (token.consent?.accessToken?.expiresAt ?? Infinity) - Date.now();
   if (leftMs <= 0) throw new Lapsed();
-  const url = credential.consent?.account?.url;
+  const { mint, consent } = credential;
+  const url = mint.kind === 'mcp' ? mint.url : consent?.account?.url;
   if (url !== undefined) {
+    const check = mint.kind === 'mcp' ? MCP_PING : ({ method: 'GET', headers: {} } as const);
     const purpose = `checking the token of ${credential.name}`;
-    const headers = { authorization: `Bearer ${value}` };
-    const reply = await call({ attribution, policy, purpose, method: 'GET', url, headers, secrets: [token] });
+    const headers = { ...check.headers, authorization: `Bearer ${value}` };
+    const reply = await call({ ...check, attribution, policy, purpose, url, headers, secrets: [token] });
     if (reply.status === 401 || isFinalRefusal(reply)) throw new Lapsed();
   }
   return { value, lifetimeMs: Math.min(leftMs, 1000 * HOUR_SECONDS) };

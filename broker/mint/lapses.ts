@@ -22,10 +22,14 @@ export class Lapses {
   }
 
   /** A version that has lapsed under another credential is not announced again. */
-  async note(secret: SecretInfo, refused: Pick<Lapse, 'policy' | 'credential' | 'source'>): Promise<void> {
+  async note(
+    secret: SecretInfo,
+    { attempt, ...refused }: Pick<Lapse, 'policy' | 'credential'> & { attempt: string },
+  ): Promise<void> {
     const { tenant, subject, name, version, lapse: earlier } = secret;
     const at = earlier?.at ?? new Date().toISOString();
-    const lapse = JSON.stringify({ version, at, ...refused } satisfies Lapse);
+    const attempts = [...(earlier?.attempts ?? []), attempt];
+    const lapse = JSON.stringify({ version, at, ...refused, attempts } satisfies Lapse);
     const isNoted = await this.#update(secret, { lapse, ...(!earlier && { announce_at: at }) });
     if (!isNoted || earlier) return;
     const details = { version, policy: refused.policy, credential: refused.credential };
@@ -38,21 +42,28 @@ export class Lapses {
     await this.#update(secret, { lapse: null, announce_at: null });
   }
 
-  /** Passes the lapses that are due to `announce`. One whose call fails, or whose process dies, comes up again. */
-  async announceDue(announce: (secret: LapsedSecret) => Promise<void>): Promise<{ hasMore: boolean }> {
+  /** Passes the lapses that are due to `announce`. One whose call fails, or whose process dies, comes up again. Says whether more are due. */
+  async announceDue(
+    announce: (secret: LapsedSecret) => Promise<void>,
+    report: (error: unknown) => void,
+  ): Promise<boolean> {
     const query = this.#store.selectFrom('secrets').selectAll().where('announce_at', '<=', new Date().toISOString());
     const due = await query.orderBy('announce_at').limit(BATCH).execute();
+    const claims = await Promise.all(due.map((row) => this.#postpone(row, infoOf(row).lapse)));
     const outcomes = await Promise.allSettled(
-      due.map(async (row) => {
-        const { lapse, ...secret } = infoOf(row);
-        if (!(await this.#postpone(row, lapse)) || !lapse) return;
-        await announce({ ...secret, lapse });
-        await this.#update(secret, { announce_at: null });
-      }),
+      due
+        .filter((_, index) => claims[index])
+        .map(async (row) => {
+          const { lapse, ...secret } = infoOf(row);
+          if (!lapse) return;
+          await announce({ ...secret, lapse });
+          await this.#update(secret, { announce_at: null });
+        }),
     );
     const failure = outcomes.find((outcome) => outcome.status === 'rejected');
-    if (failure) throw failure.reason;
-    return { hasMore: due.length === BATCH };
+    // One tenant's failures must not slow the others' calls, so they are reported and not thrown.
+    if (failure) report(failure.reason);
+    return due.length === BATCH;
   }
 
   /** Of the processes that find a lapse due, the one that moves its time announces it. */

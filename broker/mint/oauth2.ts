@@ -11,6 +11,13 @@ const replySchema = z.object({
 });
 const rotationSchema = z.object({ refresh_token: z.string().min(1) });
 
+/** An MCP server checks a caller's token before it reads this. */
+export const MCP_PING = {
+  method: 'POST',
+  headers: { 'content-type': 'application/json', accept: 'application/json, text/event-stream' },
+  body: JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'ping' }),
+} as const;
+
 export type OAuthClient = Pick<OAuth2Mint, 'tokenUrl' | 'clientId' | 'clientAuth' | 'params' | 'json'>;
 
 export function oauth2Minter(client: OAuthClient & Pick<OAuth2Mint, 'scopes'>): Minter {

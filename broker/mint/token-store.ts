@@ -70,6 +70,11 @@ export class TokenStore {
       .onConflict((conflict) => conflict.columns(['tenant', 'source']).doUpdateSet(columns))
       .execute();
   }
+
+  async remove(tokenId: TokenId): Promise<void> {
+    const query = this.#store.deleteFrom('tokens');
+    await query.where((where) => where.and(rowKeyOf(tokenId))).execute();
+  }
 }
 
 function rowKeyOf({ tenant, source, subject }: TokenId): RowKey {

@@ -5,7 +5,7 @@ import type { Attribution } from '../audit/record.ts';
 import { refreshTokenOf, secretsOf } from '../policy/credentials.ts';
 import type { Mint } from '../policy/mint-kinds.ts';
 import type { Credential, Policy } from '../policy/model.ts';
-import { commandToSet, consentLapsed, hasLapsed, noSubject, secretIdOf } from '../secrets/policy-secrets.ts';
+import { attemptOf, commandToSet, consentLapsed, isRefused, noSubject, secretIdOf } from '../secrets/policy-secrets.ts';
 import { MAX_RETIRED } from '../secrets/retired-secrets.ts';
 import { rowKeyOf, type SecretId } from '../secrets/secret-id.ts';
 import type { OpenSecret } from '../secrets/secret-rows.ts';
@@ -132,6 +132,9 @@ export class Tokens {
       expiresAt,
     };
     await this.#parts.stored.write(idOf(order), token);
+    // A subject that was removed meanwhile must leave no token behind.
+    const own = [...secrets.values()].find(({ subject }) => subject !== undefined);
+    if (own && !(await this.#parts.secrets.describe(own))) await this.#parts.stored.remove(idOf(order));
     return token;
   }
 
@@ -141,7 +144,7 @@ export class Tokens {
     const { policy, credential } = order;
     const spent = secrets.get(refreshTokenOf(credential) ?? '');
     if (!spent) return callIssuer({ order, secrets, rotate: async () => {} });
-    const before = versionsOf(secrets);
+    const [before, attempt] = [versionsOf(secrets), attemptOf(credential, [...secrets.values()])];
     async function adopt(next: OpenSecret | undefined): Promise<void> {
       if (!next) return;
       secrets.set(next.name, next);
@@ -156,7 +159,7 @@ export class Tokens {
       return token;
     } catch (error) {
       if (!(error instanceof Lapsed)) throw error;
-      await lapses.note(spent, { policy: policy.name, credential: credential.name, source: credential.source });
+      await lapses.note(spent, { policy: policy.name, credential: credential.name, attempt });
       throw consentLapsed(policy, credential, spent);
     }
   }
@@ -172,7 +175,6 @@ export class Tokens {
     const open = async (name: string): Promise<[string, OpenSecret]> => {
       const id = secretIdFor(order, name);
       const secret = await this.#parts.secrets.open(id);
-      if (secret && hasLapsed(secret, credential)) throw consentLapsed(policy, credential, id);
       if (secret) return [name, secret];
       const message = `The secret "${name}" is not set${id.subject === undefined ? '' : ' for this user'}.`;
       throw new OutkeyError(
@@ -181,7 +183,11 @@ export class Tokens {
         `Ask the operator to run: ${commandToSet(policy, credential, id)}`,
       );
     };
-    return new Map(await Promise.all(secretsOf(credential).map(open)));
+    const secrets = new Map(await Promise.all(secretsOf(credential).map(open)));
+    const userToken = secrets.get(refreshTokenOf(credential) ?? '');
+    if (userToken?.lapse && isRefused(userToken, attemptOf(credential, [...secrets.values()])))
+      throw consentLapsed(policy, credential, userToken);
+    return secrets;
   }
 }
 

@@ -120,3 +120,8 @@ export function answeredUrlsOf(mint: Mint): string[] {
   if (url === undefined || mint.kind === 'awsRole' || mint.kind === 'registry') return [];
   return mint.kind === 'google' ? [url, GOOGLE_TOKEN_URL, FORMER_TOKEN_URL] : [url];
 }
+
+/** Names whom a user's token is for: an MCP server, or the host of a token endpoint. */
+export function providerOf(mint: Mint): string {
+  return mint.kind === 'mcp' ? mint.url : new URL(issuerUrlOf(mint) ?? '').host;
+}

@@ -1,4 +1,5 @@
 // Which stored secrets a policy means for one subject, and whether they are ready for use.
+import { hash } from 'node:crypto';
 import { OutkeyError } from '../../core/errors.ts';
 import { subjectFlag } from '../../core/subject.ts';
 import { destinationsOf, isConnectable, refreshTokenOf, secretsOf, subjectSecretOf } from '../policy/credentials.ts';
@@ -7,6 +8,8 @@ import { mayGoTo } from './sealed-hosts.ts';
 import type { SecretId, SecretOwner } from './secret-id.ts';
 import type { SecretInfo } from './secret-rows.ts';
 import type { Secrets } from './secrets.ts';
+
+const MAX_ATTEMPTS = 32;
 
 /**
  * Says which secret one of a credential's names means. Every use of a credential comes through here. It gives undefined
@@ -34,7 +37,7 @@ export async function checkSecrets(secrets: Secrets, owner: SecretOwner, policy:
   );
   const missing = uses.filter(({ secret }) => !secret);
   if (missing.length > 0) throw notSet(policy, missing);
-  for (const { credential, secret } of uses) if (secret) requireUsable(policy, credential, secret);
+  for (const { credential, secret } of uses) if (secret) requireUsable(policy, credential, secret, stored);
 }
 
 /** Gives the command that stores one of a credential's secrets. */
@@ -48,13 +51,22 @@ export function commandToSet(
     : `echo "$KEY" | outkey secret set ${name}${subjectFlag(subject)}`;
 }
 
-export function hasLapsed({ lapse }: SecretInfo, { source }: Credential): boolean {
-  return lapse?.source === source;
+/** Names one way of using a user's token: a mint, with the versions of the client's own secrets among `stored`. */
+export function attemptOf(credential: Credential, stored: readonly SecretInfo[]): string {
+  const names = secretsOf(credential).filter((name) => name !== refreshTokenOf(credential));
+  const versions = names.map((name) => stored.find((each) => each.name === name && !each.subject)?.version);
+  return hash('sha256', JSON.stringify([credential.source, versions])).slice(0, 16);
 }
 
-export function consentLapsed(policy: Pick<Policy, 'name'>, credential: Credential, id: SecretId): OutkeyError {
+export function isRefused({ lapse }: SecretInfo, attempt: string): boolean {
+  return lapse !== undefined && (lapse.attempts.length >= MAX_ATTEMPTS || lapse.attempts.includes(attempt));
+}
+
+export function consentLapsed(policy: Pick<Policy, 'name'>, credential: Credential, secret: SecretInfo): OutkeyError {
   const message = `The access for "${credential.name}" has expired or was withdrawn, so the user must connect again.`;
-  const fix = `Retrying will not help. The operator can start that with: ${commandToSet(policy, credential, id)}`;
+  // A consent is refused over a secret whose account is not known.
+  const replace = isConnectable(credential) && secret.account === null ? ' --replace' : '';
+  const fix = `Retrying will not help. The operator can start that with: ${commandToSet(policy, credential, secret)}${replace}`;
   return new OutkeyError('consent_lapsed', message, fix);
 }
 
@@ -73,9 +85,15 @@ function notSet(policy: Policy, missing: readonly { credential: Credential; id: 
   );
 }
 
-function requireUsable(policy: Policy, credential: Credential, secret: SecretInfo): void {
+function requireUsable(
+  policy: Policy,
+  credential: Credential,
+  secret: SecretInfo,
+  stored: readonly SecretInfo[],
+): void {
   // A shared secret's lapse must not stop everybody's sandboxes, most of which may never send it.
-  if (secret.subject !== undefined && hasLapsed(secret, credential)) throw consentLapsed(policy, credential, secret);
+  if (secret.subject !== undefined && isRefused(secret, attemptOf(credential, stored)))
+    throw consentLapsed(policy, credential, secret);
   const beyond = destinationsOf(credential).find((host) => !mayGoTo(secret, host));
   if (beyond === undefined) return;
   throw new OutkeyError(

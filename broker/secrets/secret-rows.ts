@@ -43,6 +43,8 @@ export interface OpenSecret extends SecretInfo {
 
 /** What a user's consent has told of the token that it gave. */
 export interface Consent {
+  /** The `providerOf` the mint that asked. The token goes to no other. */
+  readonly provider: string;
   readonly account?: Account | undefined;
   /** Is set if the provider gave no refresh token, so that the value is the access token itself. */
   readonly accessToken?: { readonly expiresAt: number | null } | undefined;
@@ -56,7 +58,6 @@ export interface Account {
 
 /** What an MCP server's metadata said at consent. It is never read again, so the server cannot redirect the token. */
 export interface DiscoveredClient extends Pick<OAuth2Mint, 'tokenUrl' | 'clientId' | 'clientAuth' | 'params'> {
-  readonly mcpUrl: string;
   readonly clientSecret: string;
 }
 
@@ -66,8 +67,8 @@ export interface Lapse {
   readonly at: string;
   readonly policy: string;
   readonly credential: string;
-  /** The credential's source. Only that one is barred, since a mistake in its policy may be the cause. */
-  readonly source: string;
+  /** The `attemptOf` each refusal. Another is still made, since a mistake in a policy or a client's secret may be the cause. */
+  readonly attempts: readonly string[];
 }
 
 type Version = SecretId & Pick<OpenSecret, 'version' | 'hosts' | 'placeholder' | 'source' | 'consent'>;

@@ -1,6 +1,8 @@
 import type { SelectQueryBuilder } from 'kysely';
+import type { Database } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Secret } from '../../core/secret.ts';
+import { requireUpgradedNodes } from '../store/node-levels.ts';
 import type { BrokerStore, Row, Tables } from '../store/tables.ts';
 import type { Keys } from './keys.ts';
 import { refuseMangledFile, warningsAbout } from './mistakes.ts';
@@ -10,6 +12,7 @@ import { rowKeyOf, type SecretId, type SecretOwner } from './secret-id.ts';
 import { checkSecretId, checkSecretLength, parseSealedHosts, parseSecretValue } from './secret-input.ts';
 import {
   bindingOf,
+  type Consent,
   EMPTY_COLUMNS,
   infoOf,
   openRow,
@@ -17,7 +20,7 @@ import {
   prepareRow,
   type SecretInfo,
 } from './secret-rows.ts';
-import type { Consent } from './secret-rows.ts';
+import { parseReference } from './sources/reference.ts';
 import type { Sources } from './sources/sources.ts';
 
 export interface StoredSecret extends SecretInfo {
@@ -72,6 +75,8 @@ export class Secrets {
   async setSource(id: SecretId, source: string, hosts: readonly string[] = []): Promise<StoredSecret> {
     checkSecretId(id);
     const named = parseSealedHosts(hosts);
+    if (parseReference(source).store === 'command')
+      await requireUpgradedNodes(this.#store as Database, 'command sources');
     return this.#save(id, { value: await this.#sources.read(id.name, source), source, hosts: named });
   }
 
@@ -127,6 +132,9 @@ export class Secrets {
     const { value, source, consent } = content;
     checkSecretLength(value);
     refuseMangledFile(value);
+    // An older node would take a subject's secret for a shared one, and drop a consent when its token rotates.
+    if (id.subject !== undefined || consent)
+      await requireUpgradedNodes(this.#store as Database, 'subjects or consents');
     await this.#prepareTenant(id.tenant);
     for (;;) {
       const previous = await this.#find(id);

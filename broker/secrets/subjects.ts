@@ -1,7 +1,10 @@
 // The secrets of all subjects together: pages of them, and the removal of one subject's.
 import { sql } from 'kysely';
+import type { Database } from '../../core/database.ts';
+import { withLock } from '../store/locks.ts';
+import { requireUpgradedNodes } from '../store/node-levels.ts';
 import type { BrokerStore } from '../store/tables.ts';
-import { parseStoredName } from './secret-id.ts';
+import { parseStoredName, type SecretOwner, storedName } from './secret-id.ts';
 import { EMPTY_COLUMNS, infoOf, type SecretInfo } from './secret-rows.ts';
 
 export interface Paging {
@@ -21,6 +24,11 @@ export class Subjects {
 
   constructor(store: BrokerStore) {
     this.#store = store;
+  }
+
+  /** Throws while a fleet has a node that knows nothing of subjects. */
+  requireKnown(): Promise<void> {
+    return requireUpgradedNodes(this.#store as Database, 'subjects');
   }
 
   /** Lists the subjects that have a secret. A page's cursor is its last subject. */
@@ -59,9 +67,16 @@ export class Subjects {
     return rows.map(infoOf);
   }
 
-  /** Destroys a subject's secrets, with their earlier values, minted tokens and open consents. Gives their names. */
-  erase(tenant: string, subject: string): Promise<string[]> {
-    const own = { tenant, subject };
+  /**
+   * Destroys a subject's secrets, with their earlier values, minted tokens and unfinished consents. Gives the secrets'
+   * names, or undefined if the subject had nothing.
+   */
+  erase(tenant: string, subject: string): Promise<string[] | undefined> {
+    return withSubjectLock(this.#store, { tenant, subject }, () => this.#erase({ tenant, subject }));
+  }
+
+  #erase(own: { tenant: string; subject: string }): Promise<string[] | undefined> {
+    const { tenant } = own;
     return this.#store.transaction().execute(async (tx) => {
       const erased = await tx
         .updateTable('secrets')
@@ -74,10 +89,23 @@ export class Subjects {
         .selectFrom('secrets')
         .select('name')
         .where((where) => where.and(own));
-      await tx.deleteFrom('retired_secrets').where('tenant', '=', tenant).where('name', 'in', names).execute();
-      for (const table of ['tokens', 'pending_consents'] as const)
-        await tx.deleteFrom(table).where('tenant', '=', tenant).where('subject', '=', subject).execute();
-      return erased.map((row) => parseStoredName(row.name).name).sort();
+      const deletions = [
+        tx.deleteFrom('retired_secrets').where('tenant', '=', tenant).where('name', 'in', names),
+        tx.deleteFrom('tokens').where((where) => where.and(own)),
+        tx.deleteFrom('pending_consents').where((where) => where.and(own)),
+      ];
+      let rows = BigInt(erased.length);
+      for (const deletion of deletions) rows += (await deletion.executeTakeFirstOrThrow()).numDeletedRows;
+      return rows > 0n ? erased.map((row) => parseStoredName(row.name).name).sort() : undefined;
     });
   }
+}
+
+/** Keeps a subject's removal and the storing of its consent apart. No secret's name has a space. */
+export function withSubjectLock<Result>(
+  store: BrokerStore,
+  { tenant, subject }: SecretOwner,
+  work: () => Promise<Result>,
+): Promise<Result> {
+  return withLock(store, { tenant, name: storedName({ name: 'the subject', subject }) }, work);
 }

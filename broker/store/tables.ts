@@ -41,6 +41,8 @@ export interface Tables {
     subject: string;
     wrapped_key: Buffer;
     sealed_value: Buffer;
+    /** This is 1 once the state has been used. The row stays until it expires, or its subject is removed. */
+    is_spent: Generated<number>;
     /** For the device flow, the wait between polls, and the time of the next. */
     interval_seconds: number;
     poll_at: string;
@@ -280,6 +282,7 @@ const MIGRATIONS: readonly Migration[] = [
       subject text not null,
       wrapped_key bytea not null,
       sealed_value bytea not null,
+      is_spent integer not null default 0,
       interval_seconds integer not null,
       poll_at text not null,
       expires_at text not null)`,

@@ -131,17 +131,19 @@ export class Tenants {
     });
   }
 
-  /** Counts one listing's items for each tenant that has any. */
-  async counts(listing: Listing): Promise<Map<string, number>> {
+  /** Counts one listing's items for each tenant that has any, but for `except`. */
+  async counts(listing: Listing, except = ''): Promise<Map<string, number>> {
     const listed = LISTED[listing](new Date().toISOString());
+    // Two ranges let an index skip that tenant's rows, of which it may have one for each of its subjects.
     const { rows } = await sql<{ tenant: string; total: number | string }>`
-      select tenant, count(*) as total from ${listed} group by tenant order by tenant`.execute(this.#store);
+      select tenant, count(*) as total from ${listed} and (tenant < ${except} or tenant > ${except})
+      group by tenant order by tenant`.execute(this.#store);
     return new Map(rows.map(({ tenant, total }) => [tenant, Number(total)]));
   }
 
   /** Tells the host's owner what a listing of one tenant's items leaves out. */
   async others(tenant: string, listing: Listing): Promise<OtherTenants> {
-    const others = [...(await this.counts(listing))].filter(([name]) => name !== tenant);
+    const others = [...(await this.counts(listing, tenant))];
     // The row of the default tenant's own guardrails has more after its name.
     return Object.fromEntries(others.map(([name, total]) => [name.replace(/\/.*/, ''), total]));
   }

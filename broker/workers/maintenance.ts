@@ -10,7 +10,8 @@ const ARCHIVE_EVERY_MS = 5000;
 const SHIP_EVERY_MS = 1000;
 const CONSENTS_EVERY_MS = 2000;
 const RETIRE_EVERY_MS = 3_600_000;
-const PRUNE_EVERY_MS = 60_000;
+/** Pruning reads every counter, and what it deletes has long been out of use. */
+const PRUNE_EVERY_MS = 3_600_000;
 
 /** Runs until `signal` is aborted. */
 export function runMaintenance(
@@ -26,7 +27,9 @@ export function runMaintenance(
   const reportUnshipped = (err: Error): void => log.error({ err }, 'audit records did not reach the collector');
   if (config.audit.otlp) keep('audit shipping', SHIP_EVERY_MS, () => authority.outbound.shipAudit(reportUnshipped));
   keep('storing rotated refresh tokens', CONSENTS_EVERY_MS, () => authority.refreshTokens.saveRotated());
-  keep('the consent webhook', CONSENTS_EVERY_MS, () => authority.outbound.announceLapses());
+  const reportUnheard = (err: unknown): void =>
+    log.error({ err }, 'the consent webhook failed; it will be tried again');
+  keep('announcing lapses', CONSENTS_EVERY_MS, () => authority.outbound.announceLapses(reportUnheard));
   keep('pruning', PRUNE_EVERY_MS, () => authority.prune());
   const { retainDays } = config.audit;
   if (retainDays === undefined) return;

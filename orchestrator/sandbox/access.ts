@@ -106,6 +106,8 @@ export class SandboxAccess {
   /** Cuts off the subject's sandboxes and workloads, present and future. This gives the present sandboxes' ids. */
   async revokeSubject(actor: Actor, subject: string, reason: string): Promise<string[]> {
     requireRole(actor, ADMINS);
+    // An older node would go on serving the subject's sandboxes.
+    await this.#deps.subjects.requireKnown();
     await this.#enforce(actor, { action: 'access.revoke', subject, details: { reason } }, () =>
       this.#deps.overrides.revoke(actor.tenant, everySandboxOf(subject), reason),
     );
@@ -135,7 +137,7 @@ export class SandboxAccess {
       await cutOff().then(() => this.#propagate(tenant));
       const secrets = await subjects.erase(tenant, subject);
       await cutOff();
-      if (secrets.length + sandboxes.size > 0) return { secrets, sandboxes: [...sandboxes] };
+      if (secrets ?? sandboxes.size > 0) return { secrets: secrets ?? [], sandboxes: [...sandboxes] };
       throw new OutkeyError('not_found', 'That subject has no secret and no sandbox.', 'See `outkey subject ls`.');
     };
     return this.#enforce(actor, { action: 'subject.remove', subject }, remove, (removed) => ({

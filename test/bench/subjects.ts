@@ -41,9 +41,9 @@ export async function* subjects() {
       1.2,
     );
     const page = (size) => time(() => worlds[size].api.call('GET', '/v1/subjects?limit=5&after=user-4'));
-    yield row('a page of subjects', await interleave(101, sides(page)), 'ms');
+    yield row('a page of subjects', await interleave(101, sides(page)), 'ms', 2);
     const secrets = (size) => time(() => worlds[size].api.call('GET', '/v1/secrets?limit=5'));
-    yield row('the first page of secrets', await interleave(101, sides(secrets)), 'ms');
+    yield row('the first page of secrets', await interleave(101, sides(secrets)), 'ms', 2);
   } finally {
     for (const world of Object.values(worlds)) await world.close();
   }

@@ -7,11 +7,13 @@ import { API, bearerOf, SubjectService } from '../support/subjects.ts';
 
 const KEY = 'sk_live_Zx81mQv7Lr0a';
 const service = new SubjectService();
+const RUNS = service.home.write('runs', '');
 const shell = (script, more) => ({ run: ['sh', '-c', script], env: {}, ...more });
 const commands = {
   plain: { run: ['printf', '%s\\r\\n\\n', `${KEY};$(id)`] },
   json: shell('echo "{\\"token\\": \\"$VALUE\\"}"', { env: { VALUE: KEY } }),
   failing: shell(`echo ${KEY}; echo ${KEY} >&2; exit 3`),
+  once: shell(`echo run >>${RUNS}; [ $(wc -l <${RUNS}) = 1 ] && echo ${KEY}`),
   silent: shell('true'),
   flood: { run: ['yes'] },
   absent: { run: ['no-such-program'] },
@@ -43,6 +45,13 @@ test.for([
 ])('%s is refused with its cause, and without its output', async ([source, cause]) => {
   const { code, stderr } = await setFrom(source);
   expect([code, stderr.includes(KEY), stderr]).toEqual([1, false, expect.stringContaining(cause)]);
+});
+
+test("a guest's retries do not start a failing command again", async () => {
+  expect(await setFrom('command:once')).toMatchObject({ code: 0 });
+  const id = await service.create();
+  for (let count = 0; count < 3; count++) expect((await service.fetchAs(id, `${API}/v1/me`)).status).toBe(503);
+  expect(readFileSync(RUNS, 'utf8')).toBe('run\nrun\n');
 });
 
 test('no call of the API names a source, not even for an admin or the owner', async () => {

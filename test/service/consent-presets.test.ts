@@ -11,7 +11,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { openDatabase } from '../../core/database.ts';
 import { freePorts } from '../support/conda.ts';
 import { PATIENTLY } from '../support/stage.ts';
-import { bearerOf, formOf, sendJson, SubjectService } from '../support/subjects.ts';
+import { API, bearerOf, formOf, sendJson, SubjectService } from '../support/subjects.ts';
 
 const [CLIENT_ID, CLIENT_SECRET] = ['1f2e-3d4c', 'secret_Zx81mQv7-Lr0a'];
 const REDIRECT = 'https://site.example.test/callback';
@@ -143,6 +143,84 @@ test("a wrong client secret is the operator's fault, and lapses nobody's consent
   const reply = await service.fetchAs(await service.create({ policy: 'wrong', subject: 'u2' }), PRESETS.gmail.call);
   expect(reply).toMatchObject({ status: 502, body: expect.stringContaining('invalid_client') });
   expect(await secrets.list({ subject: 'u2' })).toMatchObject([{ lapsedAt: null }]);
+});
+
+test('a lapsed token is tried once by each mint, and once more when the client secret changes', async () => {
+  const { consents, secrets } = service.owner;
+  const mintOf = (scopes) => ({
+    oauth2: {
+      tokenUrl: 'https://oauth2.googleapis.com/token',
+      clientId: CLIENT_ID,
+      clientAuth: 'body',
+      refreshToken: 'both',
+      scopes,
+    },
+  });
+  const consent = { url: 'https://accounts.google.com/auth' };
+  const names = ['a', 'b'];
+  await service.apply({
+    name: 'two',
+    credentials: Object.fromEntries(
+      names.map((name) => [name, { secret: 'client', perSubject: true, mint: mintOf(name), consent }]),
+    ),
+    rules: names.map((name) => ({ allow: `${API}/${name}`, credential: name })),
+  });
+  const { url } = await consents.start({ policy: 'two', credential: 'a', subject: 'u3', redirectUrl: REDIRECT });
+  await consents.finish({ url: returnOf(url, 'cy'), subject: 'u3' });
+  const id = await service.create({ policy: 'two', subject: 'u3' });
+  withdrawn.add('cy');
+  service.origin.requests.length = 0;
+  for (const name of 'ababab')
+    expect((await service.fetchAs(id, `${API}/${name}`)).body).toContain('--subject u3 --replace');
+  expect(service.origin.requests).toHaveLength(2);
+
+  withdrawn.clear();
+  await secrets.set('client', CLIENT_SECRET);
+  expect(await service.fetchAs(id, `${API}/b`)).toMatchObject({ status: 200 });
+  expect(await secrets.list({ subject: 'u3' })).toMatchObject([{ lapsedAt: null }]);
+});
+
+test("a token goes to no other provider, even under its secret's name", async () => {
+  const { consents } = service.owner;
+  await service.apply({ name: 'first', use: [{ ...useOf('github'), repos: 'acme/app', refreshToken: 'one-name' }] });
+  await service.apply({ name: 'second', use: [{ ...useOf('notion'), refreshToken: 'one-name' }] });
+  const { url } = await consents.start({ policy: 'first', credential: 'github', subject: 'u4', redirectUrl: REDIRECT });
+  await consents.finish({ url: returnOf(url, 'dan'), subject: 'u4' });
+  const reply = await service.fetchAs(await service.create({ policy: 'second', subject: 'u4' }), PRESETS.notion.call);
+  expect(reply).toMatchObject({ status: 502, body: expect.stringContaining('another provider') });
+});
+
+test('a subject that is removed during its consent stays removed', async () => {
+  const { consents, secrets, subjects } = service.owner;
+  await service.apply({ name: 'leaving', use: [useOf('notion')] });
+  const { url } = await consents.start({
+    policy: 'leaving',
+    credential: 'notion',
+    subject: 'u5',
+    redirectUrl: REDIRECT,
+  });
+  service.origin.handler = (...call) => subjects.remove('u5').then(() => serve(...call));
+  onTestFinished(() => void (service.origin.handler = serve));
+  await expect(consents.finish({ url: returnOf(url, 'eve'), subject: 'u5' })).rejects.toThrow('was removed');
+  expect(await secrets.list({ subject: 'u5' })).toEqual([]);
+});
+
+test("GitHub's device flow outlasts an outage, and ends when the user declines", async () => {
+  const { consents } = service.owner;
+  await service.apply({ name: 'device', use: [{ ...useOf('github'), repos: 'acme/app' }] });
+  const code = {
+    device_code: 'device-fay',
+    user_code: 'WDJB-MJHT',
+    verification_uri: 'https://github.com/login/device',
+  };
+  const started = [{ ...code, expires_in: 900, interval: 1 }];
+  const replies = [started, [{}, 503], [{ error: 'authorization_pending' }], [{ error: 'access_denied' }]];
+  service.origin.handler = (_, response) => sendJson(response, ...replies.shift());
+  onTestFinished(() => void (service.origin.handler = serve));
+  const device = await consents.startDevice({ policy: 'device', credential: 'github', subject: 'u6' });
+  expect(device).toMatchObject({ url: code.verification_uri, userCode: code.user_code });
+  await expect(consents.waitForDevice(device)).rejects.toMatchObject({ code: 'consent_denied' });
+  expect(replies).toEqual([]);
 });
 
 test('the example sends a new user to Google, takes the callback and runs their sandbox', async () => {

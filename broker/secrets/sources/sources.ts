@@ -48,6 +48,8 @@ export class Sources {
     ignoreFetchAbort: true,
     fetchMethod: (_key, _stale, { context }) => this.read(context.name, context.source),
   });
+  /** A guest's retries must not start a failing program again and again. */
+  readonly #failures = new LRUCache<string, Error>({ max: 1000, ttl: VALUE_TTL_MS });
   /** Each client is kept under its section of the configuration, which a reload replaces. */
   readonly #vaults = new WeakMap<object, VaultClient>();
   readonly #aws = new WeakMap<object, AwsSource>();
@@ -57,9 +59,14 @@ export class Sources {
   }
 
   /** The version is part of the key, so that setting a secret again takes effect at once. */
-  cached({ tenant, subject, name, version, source }: Sourced): Promise<Secret> {
+  async cached({ tenant, subject, name, version, source }: Sourced): Promise<Secret> {
     const context = { tenant, subject, name, version, source };
-    return this.#values.forceFetch(JSON.stringify(context), { context });
+    const key = JSON.stringify(context);
+    if (this.#failures.has(key)) throw this.#failures.get(key);
+    return this.#values.forceFetch(key, { context }).catch((error: Error) => {
+      if (parseReference(source).store === 'command') this.#failures.set(key, error);
+      throw error;
+    });
   }
 
   async read(name: string, source: string): Promise<Secret> {
