@@ -10,14 +10,19 @@ import { isShipped, type Report, Shipper } from './audit/export/otlp.ts';
 import type { AuditService } from './audit/service.ts';
 import type { Lapses } from './mint/lapses.ts';
 import type { Token } from './mint/minter.ts';
-import type { Call } from './mint/recorded-call.ts';
+import type { Call, RecordedCall } from './mint/recorded-call.ts';
 import type { IssuerCall } from './mint/tokens.ts';
-import type { Dialer, Post } from './net/dial.ts';
+import type { Dialer, Post, PostReply } from './net/dial.ts';
 import { targetOf } from './policy/pattern.ts';
+import type { OpenSecret } from './secrets/secret-rows.ts';
 import type { Secrets } from './secrets/secrets.ts';
 import type { BrokerStore } from './store/tables.ts';
 
 const APPROVAL_RETRIES_MS = [1000, 5000];
+/** The host's own calls follow no policy, and guardrails are for sandboxes. */
+const NO_POLICY = { name: '', hash: '', layers: [] };
+
+export type Send = (call: Pick<RecordedCall, 'method' | 'url' | 'headers' | 'body'>) => Promise<PostReply>;
 
 interface Parts {
   readonly store: BrokerStore;
@@ -40,6 +45,20 @@ export class Outbound {
     const { callRecorded } = await import('./mint/recorded-call.ts');
     return callRecorded(call, this.#post, await this.#parts.auditService.writer());
   };
+
+  /** Makes a call that carries no stored secret, and so needs no record. */
+  readonly send: Send = async ({ method, url, headers, body }) => {
+    const target = targetOf(method, url);
+    return this.#post({ target, query: target.query, headers, body });
+  };
+
+  /** Opens a secret of the default tenant. A call through `send` is recorded first, and held to its sealed hosts. */
+  async withHostSecret(name: string, purpose: string): Promise<{ secret: Secret; send: Send }> {
+    const opened = await this.#open(DEFAULT_TENANT, name);
+    const attribution = { tenant: DEFAULT_TENANT, sandbox: null, vmm: null };
+    const send: Send = (call) => this.call({ ...call, attribution, policy: NO_POLICY, purpose, secrets: [opened] });
+    return { secret: opened.value, send };
+  }
 
   async callIssuer(call: IssuerCall): Promise<Token> {
     const { callIssuer } = await import('./mint/issuer-call.ts');
@@ -71,7 +90,7 @@ export class Outbound {
     if (!otlp) return false;
     const target = targetOf('POST', otlp.url);
     this.#shipper ??= new Shipper(store, auditService.chains, async (body) => {
-      const key = otlp.secret && { [otlp.header]: (await this.#secret(DEFAULT_TENANT, otlp.secret)).reveal() };
+      const key = otlp.secret && { [otlp.header]: (await this.#open(DEFAULT_TENANT, otlp.secret)).value.reveal() };
       const headers = { 'content-type': 'application/json', ...key };
       return this.#post({ target, query: target.query, headers, body });
     });
@@ -85,12 +104,12 @@ export class Outbound {
   }
 
   async #send({ url, secret }: WebhookConfig, tenant: string, event: WebhookEvent): Promise<void> {
-    await sendEvent(event, url, await this.#secret(tenant, secret), this.#post);
+    await sendEvent(event, url, (await this.#open(tenant, secret)).value, this.#post);
   }
 
-  async #secret(tenant: string, name: string): Promise<Secret> {
+  async #open(tenant: string, name: string): Promise<OpenSecret> {
     const secret = await this.#parts.secrets.open({ tenant, name });
-    if (secret) return secret.value;
+    if (secret) return secret;
     throw new OutkeyError(
       'missing_secret',
       `The secret "${name}" is not set.`,

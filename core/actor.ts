@@ -22,6 +22,8 @@ export type Actor =
   /** Whoever opened the daemon's socket, or signed in to the console with a link from it. */
   | (Identity & { kind: 'owner'; token?: undefined })
   | (Identity & { kind: 'token'; token: { id: string; expiresAt: string } })
+  /** Someone who signed in to the console through its identity provider. */
+  | (Identity & { kind: 'person'; token?: undefined })
   /** Outkey itself, acting within one tenant. */
   | (Identity & { kind: 'system'; token?: undefined });
 
@@ -67,6 +69,7 @@ export function requireHostOwner({ kind }: Actor, what: string): void {
   if (kind === 'owner') return;
   const fix = "Do it on the host, through the daemon's socket.";
   if (kind === 'token') throw new OutkeyError('permission_denied', `No token may ${what}.`, fix);
+  if (kind === 'person') throw new OutkeyError('permission_denied', `Only the host's owner may ${what}.`, fix);
   const upgrade = 'If an older node passed the call on, upgrade that node.';
   throw new OutkeyError('permission_denied', `Only the host's owner may ${what}.`, `${fix} ${upgrade}`);
 }

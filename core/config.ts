@@ -5,6 +5,7 @@ import { availableParallelism, totalmem } from 'node:os';
 import { resolve } from 'node:path';
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
+import { type ConsoleConfig, consoleSchema } from './console-config.ts';
 import { type Endpoint, isLoopback, parseEndpoint, parseListen } from './endpoint.ts';
 import { invalidConfig } from './errors.ts';
 import { type FleetConfig, fleetSchema } from './fleet-config.ts';
@@ -53,6 +54,8 @@ export interface Config {
   readonly api: ListenerConfig;
   /** Where E2B's SDKs are served. */
   readonly e2b: ListenerConfig;
+  /** Without this, the console listens only once `outkey console` has asked for a link. */
+  readonly console?: ConsoleConfig | undefined;
   readonly metrics: { readonly listen?: Endpoint | undefined };
   readonly vmm: 'auto' | 'firecracker' | 'qemu';
   /** The defaults of a new sandbox. */
@@ -205,6 +208,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     audit: section(audit),
     api: section(listener),
     e2b: section(listener),
+    console: section(consoleSchema(path)),
     metrics: section(mapping({ listen: listen.optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
     sandbox: section(sandbox),

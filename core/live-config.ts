@@ -16,6 +16,7 @@ export class LiveConfig {
   /** Its live sections change in place. */
   readonly current: Config;
   readonly #home: Home;
+  readonly #preparations: (() => () => void)[] = [];
 
   constructor(home: Home) {
     this.#home = home;
@@ -26,10 +27,16 @@ export class LiveConfig {
     return changesOf(this.current, loadConfig(this.#home));
   }
 
+  /** `prepare` runs at each reload before anything changes, and may throw. It gives the function that makes its change. */
+  onReload(prepare: () => () => void): void {
+    this.#preparations.push(prepare);
+  }
+
   /** A file that does not load throws, and changes nothing. */
   reload(): ConfigChanges {
     const wanted = loadConfig(this.#home);
     const changes = changesOf(this.current, wanted);
+    for (const apply of this.#preparations.map((prepare) => prepare())) apply();
     for (const name of LIVE_SECTIONS) {
       for (const key of Object.keys(this.current[name])) Reflect.deleteProperty(this.current[name], key);
       Object.assign(this.current[name], wanted[name]);

@@ -251,6 +251,7 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
     auditReader,
     auditService: authority.auditService,
     daemon: { metrics, warm: () => deps.vms.pool.ready, shutDown, compareConfig: () => liveConfig.compare(), reload },
+    console: { authority, liveConfig, isolation },
     fleet: membership && { ...membership, lock: (tenant, name) => authority.lock(tenant, name) },
   });
   await api.ready();

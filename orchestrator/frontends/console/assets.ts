@@ -2,7 +2,7 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { extname, join } from 'node:path';
 import { codeOf, OutkeyError } from '../../../core/errors.ts';
-import { PAGES } from './protocol.ts';
+import { CALLBACK_PATH, PAGES } from './protocol.ts';
 
 const BUILT = join(import.meta.dirname, '../../../console');
 const TYPES: Readonly<Record<string, string>> = {
@@ -22,7 +22,7 @@ export interface Asset {
 export async function loadAssets(): Promise<Map<string, Asset>> {
   try {
     const index = await load('index.html');
-    const assets = new Map(['', ...PAGES].map((page) => [`/${page}`, index]));
+    const assets = new Map(['/', CALLBACK_PATH, ...PAGES.map((page) => `/${page}`)].map((path) => [path, index]));
     for (const name of await readdir(join(BUILT, 'assets')))
       assets.set(`/assets/${name}`, await load(`assets/${name}`));
     return assets;

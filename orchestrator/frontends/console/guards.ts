@@ -29,15 +29,19 @@ export const REPLY_HEADERS = new Map([
 ]);
 
 /** A page that rebinds its own name to loopback still sends that name. */
-export function requireOwnHost({ headers }: IncomingMessage, own: URL): void {
+export function requireOwnHost(
+  { headers }: IncomingMessage,
+  own: URL,
+  { orLocalhost }: { orLocalhost: boolean },
+): void {
   const port = own.port && `:${own.port}`;
-  if (headers.host === own.host || headers.host === `localhost${port}`) return;
+  if (headers.host === own.host || (orLocalhost && headers.host === `localhost${port}`)) return;
   throw new OutkeyError('permission_denied', 'The console does not answer to this host name.', `Use ${own.origin}.`);
 }
 
 /** To a browser, a guest's page on another port of this host is the same site, so only the same origin will do. */
-export function requireOwnPage({ headers }: IncomingMessage): void {
-  const origin = `http://${headers.host}`;
+export function requireOwnPage({ headers }: IncomingMessage, own: URL): void {
+  const origin = `${own.protocol}//${headers.host}`;
   if ((headers.origin ?? origin) === origin && (headers['sec-fetch-site'] ?? 'same-origin') === 'same-origin') return;
   throw new OutkeyError('permission_denied', "Only the console's own page may call it.", 'Use the API: docs/api.md.');
 }

@@ -1,22 +1,28 @@
-// The console's port: it serves the page, signs people in and out, and passes their calls on to the API.
-import { once } from 'node:events';
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+// A port of the console: it serves the page, signs people in and out, and passes their calls on to the API.
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import { isIPv6, type AddressInfo } from 'node:net';
 import type { AuditService } from '../../../broker/audit/service.ts';
-import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
-import { errorBody, toOutkeyError, type Api } from '../http/api.ts';
 import type { Actor } from '../../../core/actor.ts';
-import { loadAssets, type Asset } from './assets.ts';
+import { type Callers, mayCall } from '../../auth/roles.ts';
+import { errorBody, toOutkeyError, type Api } from '../http/api.ts';
+import type { Asset } from './assets.ts';
 import { bearerOf, REPLY_HEADERS, requireConsoleRoute, requireOwnHost, requireOwnPage } from './guards.ts';
-import { LINK_PREFIX, SESSION_PATH, type SessionView, type SignInLink } from './protocol.ts';
+import type { Address } from './port.ts';
+import { LINK_PREFIX, SESSION_PATH, SIGN_IN_PATH } from './protocol.ts';
+import type { SessionView, SignInLink, SignInMethod } from './protocol.ts';
 import { Sessions } from './sessions.ts';
+import type { OpenIdSignIn } from './sign-in.ts';
 
-/** Any local user can connect, and must not be able to use up the daemon's descriptors. */
-const MAX_CONNECTIONS = 256;
-
-export interface Address {
-  host: string;
-  port: number;
+export interface Site {
+  readonly api: Api;
+  readonly auditService: AuditService;
+  readonly assets: ReadonlyMap<string, Asset>;
+  /** The API's routes that the console uses, by lines such as `GET /v1/policies/:name`. */
+  readonly routes: ReadonlyMap<string, Callers>;
+  /** The origin that browsers use. The default is the port's own address. */
+  readonly url?: string | undefined;
+  /** With this, the port takes no links, so the host's owner never has a session on it. */
+  readonly openId?: OpenIdSignIn | undefined;
 }
 
 const actors = new WeakMap<IncomingMessage, Actor>();
@@ -27,45 +33,30 @@ export function consoleActor(request: IncomingMessage): Actor | undefined {
 }
 
 export class Listener {
-  readonly #api: Api;
-  readonly #auditService: AuditService;
-  readonly #assets: Map<string, Asset>;
-  readonly #allowed: readonly string[];
+  readonly #server: Server;
+  readonly #site: Site;
+  readonly #address: AddressInfo;
+  readonly #url: URL;
   readonly #sessions = new Sessions();
-  readonly #server = createServer((request, response) => this.#answer(request, response));
 
-  private constructor(api: Api, auditService: AuditService, assets: Map<string, Asset>, allowed: readonly string[]) {
-    this.#allowed = allowed;
-    this.#api = api;
-    this.#auditService = auditService;
-    this.#assets = assets;
-    this.#server.maxConnections = MAX_CONNECTIONS;
-  }
-
-  /** `allowed` lists the API's routes that a session may call. */
-  static async open(
-    api: Api,
-    auditService: AuditService,
-    { host, port }: Address,
-    allowed: readonly string[],
-  ): Promise<Listener> {
-    const listener = new Listener(api, auditService, await loadAssets(), allowed);
-    await once(listener.#server.listen(port, host), 'listening').catch((cause: unknown) => {
-      const message = `The console cannot listen on ${host}:${port}: ${codeOf(cause) ?? messageOf(cause)}.`;
-      throw new OutkeyError('conflict', message, 'Give --listen another port, or leave it out.', { cause });
-    });
-    return listener;
+  /** `server` is listening already. */
+  constructor(server: Server, site: Site) {
+    this.#server = server;
+    this.#site = site;
+    this.#address = server.address() as AddressInfo;
+    const { address, port } = this.#address;
+    this.#url = new URL(site.url ?? `http://${isIPv6(address) ? `[${address}]` : address}:${port}`);
+    server.on('request', (request, response) => void this.#answer(request, response));
   }
 
   /** Port 0 is any port. */
   isAt({ host, port }: Address): boolean {
-    const own = this.#server.address() as AddressInfo;
-    return host === own.address && (port === 0 || port === own.port);
+    return host === this.#address.address && (port === 0 || port === this.#address.port);
   }
 
   invite(actor: Actor): SignInLink {
     const { code, expiresAt } = this.#sessions.invite(actor);
-    return { url: `${this.#url().href}${LINK_PREFIX}${code}`, actor: actor.name, expiresAt };
+    return { url: `${this.#url.href}${LINK_PREFIX}${code}`, actor: actor.name, expiresAt };
   }
 
   /** Whatever listens here next can read what the page had stored, so no session outlives the port. */
@@ -74,39 +65,32 @@ export class Listener {
     this.#server.close().closeAllConnections();
   }
 
-  #url(): URL {
-    const { address, port } = this.#server.address() as AddressInfo;
-    return new URL(`http://${isIPv6(address) ? `[${address}]` : address}:${port}`);
-  }
-
-  #record(action: string, { tenant, name }: Actor): void {
-    void this.#auditService.record({ tenant, kind: 'admin', action, actor: name });
-  }
-
-  #answer(request: IncomingMessage, response: ServerResponse): void {
+  async #answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
     response.setHeaders(REPLY_HEADERS);
     try {
-      this.#route(request, response);
+      await this.#route(request, response);
     } catch (thrown) {
-      const error = toOutkeyError(thrown, this.#api.log);
+      const error = toOutkeyError(thrown, this.#site.api.log);
       if (error.code === 'unauthenticated') response.setHeader('www-authenticate', 'Bearer');
       sendJson(response, error.status, errorBody(error));
     }
   }
 
-  #route(request: IncomingMessage, response: ServerResponse): void {
-    requireOwnHost(request, this.#url());
+  async #route(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { api, assets, openId, routes } = this.#site;
+    // The provider sends people back to one origin, and no other could finish a sign-in.
+    requireOwnHost(request, this.#url, { orLocalhost: !openId });
     const [path = ''] = (request.url ?? '').split('?', 1);
-    const asset = request.method === 'GET' || request.method === 'HEAD' ? this.#assets.get(path) : undefined;
+    const asset = request.method === 'GET' || request.method === 'HEAD' ? assets.get(path) : undefined;
     if (asset) return void response.writeHead(200, { 'content-type': asset.type }).end(asset.bytes);
 
-    requireOwnPage(request);
+    requireOwnPage(request, this.#url);
     const route = `${request.method} ${path}`;
-    if (route === `POST ${SESSION_PATH}`) {
-      const { token, actor } = this.#sessions.signIn(bearerOf(request));
-      this.#record('console.sign-in', actor);
-      return sendJson(response, 201, { token, actor: actor.name } satisfies SessionView);
-    }
+    if (route === `GET ${SIGN_IN_PATH}`)
+      return sendJson(response, 200, { provider: openId?.providerHost ?? null } satisfies SignInMethod);
+    if (route === `POST ${SIGN_IN_PATH}` && openId) return sendJson(response, 201, await openId.start());
+    if (route === `POST ${SESSION_PATH}`) return sendJson(response, 201, await this.#signIn(request));
+
     const session = this.#sessions.use(bearerOf(request));
     if (route === `DELETE ${SESSION_PATH}`) {
       this.#sessions.signOut(session);
@@ -114,12 +98,29 @@ export class Listener {
       return void response.writeHead(204).end();
     }
 
-    requireConsoleRoute(route, this.#allowed);
+    requireConsoleRoute(route, [...routes.keys()]);
     delete request.headers.authorization;
     actors.set(request, session.actor);
     session.replies.add(response);
     response.once('close', () => session.replies.delete(response));
-    this.#api.routing(request, response);
+    api.routing(request, response);
+  }
+
+  async #signIn(request: IncomingMessage): Promise<SessionView> {
+    const { openId, routes } = this.#site;
+    const [proof, address = ''] = [bearerOf(request), request.socket.remoteAddress];
+    const { searchParams } = new URL(request.url ?? '', this.#url);
+    const { token, actor } = openId
+      ? this.#sessions.open(await openId.finish(proof, searchParams, address))
+      : this.#sessions.signIn(proof);
+    if (!openId) this.#record('console.sign-in', actor);
+    const allowed = [...routes].flatMap(([line, callers]) => (mayCall(actor, callers) ? line : []));
+    const { name, tenant, role, kind } = actor;
+    return { token, actor: name, tenant, role, isOwner: kind === 'owner', routes: allowed };
+  }
+
+  #record(action: string, { tenant, name }: Actor): void {
+    void this.#site.auditService.record({ tenant, kind: 'admin', action, actor: name });
   }
 }
 

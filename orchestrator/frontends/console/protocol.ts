@@ -4,6 +4,10 @@ export const PAGES = ['sandboxes', 'audit', 'approvals', 'policies', 'secrets'] 
 export type Page = (typeof PAGES)[number];
 
 export const SESSION_PATH = '/session';
+/** A GET gives a `SignInMethod`, and a POST a `StartedSignIn`. */
+export const SIGN_IN_PATH = '/sign-in';
+/** The provider sends the browser back to this page, which passes its query on to `SESSION_PATH`. */
+export const CALLBACK_PATH = '/callback';
 /** A link's code is in the fragment, which a browser sends to no server. */
 export const LINK_PREFIX = '#sign-in=';
 
@@ -13,7 +17,24 @@ export interface SignInLink {
   expiresAt: string;
 }
 
+export interface SignInMethod {
+  /** The identity provider's host. Without one, people sign in by link. */
+  provider: string | null;
+}
+
+export interface StartedSignIn {
+  /** The provider's page. */
+  url: string;
+  /** The tab keeps this, and shows it to finish. It appears in no URL. */
+  ticket: string;
+}
+
 export interface SessionView {
   token: string;
   actor: string;
+  tenant: string;
+  role: string;
+  isOwner: boolean;
+  /** What the session may call, in lines such as `GET /v1/policies/:name`. */
+  routes: string[];
 }

@@ -8,7 +8,8 @@ import type { Actor } from '../../../core/actor.ts';
 const CODE_MS = 2 * 60_000;
 const IDLE_MS = 60 * 60_000;
 const LIFETIME_MS = 8 * 60 * 60_000;
-const MAX_KEPT = 256;
+const MAX_CODES = 256;
+const MAX_SESSIONS = { inAll: 10_000, perPerson: 16 };
 
 export interface Session {
   readonly key: string;
@@ -20,9 +21,9 @@ export interface Session {
 }
 
 export class Sessions {
-  readonly #codes = new LRUCache<string, { actor: Actor; expiresAtMs: number }>({ max: MAX_KEPT });
+  readonly #codes = new LRUCache<string, { actor: Actor; expiresAtMs: number }>({ max: MAX_CODES });
   readonly #sessions = new LRUCache<string, Session>({
-    max: MAX_KEPT,
+    max: MAX_SESSIONS.inAll,
     dispose({ timer, replies }) {
       clearTimeout(timer);
       for (const reply of replies) reply.destroy();
@@ -39,10 +40,20 @@ export class Sessions {
   signIn(code: string): { token: string; actor: Actor } {
     const invited = this.#codes.get(keyOf(code));
     this.#codes.delete(keyOf(code));
-    if (!invited || invited.expiresAtMs <= Date.now()) throw signInAgain('This link has been used, or has expired.');
+    if (!invited || invited.expiresAtMs <= Date.now()) {
+      const fix = 'Get a new link with `outkey console`.';
+      throw new OutkeyError('unauthenticated', 'This link has been used, or has expired.', fix);
+    }
+    return this.open(invited.actor);
+  }
+
+  /** A person who signs in again and again ends their own least used session, and nobody else's. */
+  open(actor: Actor): { token: string; actor: Actor } {
+    const own = [...this.#sessions.values()].filter((session) => session.actor.name === actor.name);
+    for (const session of own.slice(MAX_SESSIONS.perPerson - 1)) this.signOut(session);
     const token = newToken();
     const key = keyOf(token);
-    this.#sessions.set(key, { key, actor: invited.actor, expiresAtMs: Date.now() + LIFETIME_MS, replies: new Set() });
+    this.#sessions.set(key, { key, actor, expiresAtMs: Date.now() + LIFETIME_MS, replies: new Set() });
     return { token, actor: this.use(token).actor };
   }
 
@@ -50,7 +61,8 @@ export class Sessions {
   use(token: string): Session {
     const session = this.#sessions.get(keyOf(token));
     const leftMs = (session?.expiresAtMs ?? 0) - Date.now();
-    if (!session || leftMs <= 0) throw signInAgain('You are not signed in, or your session has ended.');
+    if (!session || leftMs <= 0)
+      throw new OutkeyError('unauthenticated', 'You are not signed in, or your session has ended.', 'Sign in again.');
     clearTimeout(session.timer);
     session.timer = setTimeout(() => this.signOut(session), Math.min(IDLE_MS, leftMs)).unref();
     return session;
@@ -72,8 +84,4 @@ function newToken(): string {
 
 function keyOf(token: string): string {
   return hash('sha256', token);
-}
-
-function signInAgain(message: string): OutkeyError {
-  return new OutkeyError('unauthenticated', message, 'Get a new link with `outkey console`.');
 }

@@ -1,8 +1,12 @@
 // API authentication: finds out who makes a call, and whether they may, before its body is read.
+import type { ServerResponse } from 'node:http';
 import type { FastifyRequest } from 'fastify';
+import type { Tenants } from '../../../broker/store/tenants.ts';
 import type { Actor } from '../../../core/actor.ts';
+import { DatabaseDown } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { checkTenantName, TENANT_HEADER } from '../../../core/tenant.ts';
+import { requireLiveTenant } from '../../auth/people.ts';
 import { requireRole } from '../../auth/roles.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Peers } from '../../fleet/peers/peers.ts';
@@ -11,10 +15,12 @@ import { consoleActor } from '../console/listener.ts';
 import type { Api } from '../http/api.ts';
 import { endWithToken } from '../http/token-watch.ts';
 
+const RECHECK_MS = 1000;
+
 /** `peers` are a fleet's other nodes, which vouch for the callers of the requests that they pass on. */
 export function guardRoutes(
   api: Api,
-  { tokens, tenants }: { tokens: ApiTokens; tenants: TenantService },
+  { tokens, tenants, tenantStore }: { tokens: ApiTokens; tenants: TenantService; tenantStore: Tenants },
   peers: Pick<Peers, 'relayOf'> | undefined,
 ): void {
   // Only a connection that is known to be the Unix socket's is trusted.
@@ -40,6 +46,7 @@ export function guardRoutes(
     if (!known && callers === 'anyone') return;
 
     const actor = known ?? (await tokens.authenticate(headers.authorization));
+    if (actor.kind === 'person' && !relayed) await holdToTenant(reply.raw, tenantStore, actor);
     requireRole(actor, callers);
     // A relayed caller is in its tenant already.
     const named = callers === 'anyone' || relayed ? undefined : headers[TENANT_HEADER];
@@ -51,10 +58,20 @@ export function guardRoutes(
   });
 }
 
+/** Refuses a person whose tenant is suspended or removed, and breaks off their reply if that happens later. */
+async function holdToTenant(response: ServerResponse, tenants: Tenants, { tenant }: Actor): Promise<void> {
+  await requireLiveTenant(tenants, tenant);
+  if (response.destroyed) return;
+  // While the database is down, no tenant can be suspended.
+  const cutOff = (error: unknown): unknown => error instanceof DatabaseDown || response.destroy();
+  const timer = setInterval(() => void tenants.requireActive(tenant).catch(cutOff), RECHECK_MS);
+  response.once('close', () => clearInterval(timer));
+}
+
 /** A node of the first release states no kind. Its owner cannot be told from its internal calls, so neither counts as the owner. */
 function relayedActor(stated: Actor): Actor {
   if (stated.token) return { ...stated, kind: 'token' };
-  return { ...stated, kind: stated.kind === 'owner' ? 'owner' : 'system' };
+  return { ...stated, kind: stated.kind === 'owner' || stated.kind === 'person' ? stated.kind : 'system' };
 }
 
 /** Whoever can open the socket owns the data directory, so their word on who they are is as good as any. */

@@ -1,52 +1,85 @@
-// Sign-in links. The first one starts the console's listener.
+// Starts the console: on the port of config.yaml with the daemon, and on a loopback port with the first link.
 import { isIPv4 } from 'node:net';
-import type { AuditService } from '../../../broker/audit/service.ts';
-import { OutkeyError } from '../../../core/errors.ts';
-import { Listener, type Address } from '../console/listener.ts';
-import type { Api } from '../http/api.ts';
-import { portBody } from './schemas.ts';
+import type { ConsoleConfig } from '../../../core/console-config.ts';
+import { invalidConfig, OutkeyError } from '../../../core/errors.ts';
+import type { LiveConfig } from '../../../core/live-config.ts';
 import { Queue } from '../../../core/queue.ts';
+import type { Callers } from '../../auth/roles.ts';
+import { loadAssets } from '../console/assets.ts';
+import { Listener, type Site } from '../console/listener.ts';
+import { type Address, openConfiguredPort, openLinkPort } from '../console/port.ts';
+import { OpenIdSignIn, type SignInDeps } from '../console/sign-in.ts';
+import type { Api } from '../http/api.ts';
+import { prepareRenewal } from '../http/tcp.ts';
+import { portBody } from './schemas.ts';
 
 const ANY_PORT: Address = { host: '127.0.0.1', port: 0 };
 
-/** This must come before the routes that a session may call. */
-export function consoleRoutes(api: Api, auditService: AuditService): void {
-  const allowed: string[] = [];
-  api.addHook(
-    'onRoute',
-    ({ method, url, config }) => void (config?.inConsole && allowed.push(`${String(method)} ${url}`)),
-  );
-  const moves = new Queue();
-  let listener: Listener | undefined;
+export interface ConsoleDeps extends SignInDeps {
+  readonly liveConfig: LiveConfig;
+  readonly isolation: 'hardware' | 'emulation';
+}
 
-  async function listenAt(address: Address | undefined): Promise<Listener> {
-    if (listener && (!address || listener.isAt(address))) return listener;
-    const moved = await Listener.open(api, auditService, address ?? ANY_PORT, allowed);
-    listener?.close();
-    return (listener = moved);
+/** This must come before the routes that a session may call. */
+export function consoleRoutes(api: Api, deps: ConsoleDeps): void {
+  const routes = new Map<string, Callers>();
+  api.addHook('onRoute', ({ method, url, config }) => {
+    if (config?.inConsole) routes.set(`${String(method)} ${url}`, config.callers ?? 'host');
+  });
+  const { auditService } = deps.authority;
+  const loadSite = async (): Promise<Site> => ({ api, auditService, routes, assets: await loadAssets() });
+  const settings = deps.liveConfig.current.console;
+  const moves = new Queue();
+  let configured: Listener | undefined;
+  let onDemand: Listener | undefined;
+
+  async function listenerFor(address: Address | undefined): Promise<Listener> {
+    const forLinks = [settings?.oidc ? undefined : configured, onDemand];
+    const open = forLinks.find((listener) => listener && (!address || listener.isAt(address)));
+    if (open) return open;
+    const site = await loadSite();
+    const moved = new Listener(await openLinkPort(address ?? ANY_PORT), site);
+    onDemand?.close();
+    return (onDemand = moved);
   }
 
   const config = { callers: 'host', summary: 'Make a link that signs in to the console' } as const;
   api.post('/v1/console/links', { config, schema: { body: portBody } }, async ({ actor, body }, reply) => {
     const address = body.listen && loopback(body.listen);
-    const listening = moves.run(() => listenAt(address));
+    const listening = moves.run(() => listenerFor(address));
     const name = `console:${actor.name.replace(/^local:/, '')}`;
     return reply.code(201).send((await listening).invite({ ...actor, name }));
   });
 
+  api.addHook('onReady', async () => {
+    if (settings) configured = await openConfigured(settings, await loadSite(), deps);
+  });
   api.addHook('onClose', async () => {
     await moves.settled();
-    listener?.close();
+    for (const listener of [configured, onDemand]) listener?.close();
   });
 }
 
-/** The console speaks plain HTTP, so its tokens must not leave the machine. */
+async function openConfigured(settings: ConsoleConfig, site: Site, deps: ConsoleDeps): Promise<Listener> {
+  const { url, oidc } = settings;
+  const { liveConfig, isolation } = deps;
+  // An operator's terminal is as good as a token of the API, whose port has the same condition.
+  if (oidc && isolation === 'emulation' && liveConfig.current.vmm !== 'qemu') {
+    const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
+    throw invalidConfig('People who sign in to the console would get sandboxes with no hardware boundary.', fix);
+  }
+  const server = await openConfiguredPort(settings);
+  liveConfig.onReload(() => prepareRenewal(server, settings));
+  return new Listener(server, { ...site, url, openId: oidc && new OpenIdSignIn(oidc, url, deps) });
+}
+
+/** A link's port speaks plain HTTP, so its tokens must not leave the machine. */
 function loopback({ host, port }: Address): Address {
   if (host === 'localhost') return { ...ANY_PORT, port };
   if (host === '::1' || (isIPv4(host) && host.startsWith('127.'))) return { host, port };
   throw new OutkeyError(
     'invalid_input',
-    `The console listens only on a loopback address, not on ${host}.`,
-    'Use 127.0.0.1, and reach it from elsewhere with `ssh -L PORT:127.0.0.1:PORT`.',
+    `For a link, the console listens only on a loopback address, not on ${host}.`,
+    'Use 127.0.0.1, and reach it from elsewhere with `ssh -L PORT:127.0.0.1:PORT`, or set up sign-in: docs/console.md.',
   );
 }

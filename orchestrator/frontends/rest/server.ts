@@ -32,7 +32,7 @@ import { approvalRoutes, guardrailRoutes, policyRoutes, secretRoutes } from './a
 import { auditRoutes } from './audit.ts';
 import { guardRoutes } from './auth.ts';
 import { checkpointRoutes } from './checkpoints.ts';
-import { consoleRoutes } from './console.ts';
+import { type ConsoleDeps, consoleRoutes } from './console.ts';
 import { fileRoutes } from './files.ts';
 import { type FleetLock, rememberReplies } from './idempotency.ts';
 import { nodeRoutes } from './nodes.ts';
@@ -72,6 +72,7 @@ interface ApiDeps {
   auditReader: AuditReader;
   auditService: AuditService;
   daemon: DaemonControl;
+  console: Omit<ConsoleDeps, 'requireUpgraded'>;
   fleet: (Pick<Membership, 'sandboxes' | 'nodes'> & { lock: FleetLock }) | undefined;
 }
 
@@ -79,7 +80,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   const { sandboxes, admin, daemon, fleet } = deps;
   const router = fleet && new RequestRouter(fleet.sandboxes, 'api');
   const api = createServer(log, sandboxes);
-  guardRoutes(api, deps, fleet?.sandboxes.peers);
+  guardRoutes(api, { ...deps, tenantStore: deps.console.authority.tenants }, fleet?.sandboxes.peers);
   resolveSandboxes(api, sandboxes);
   if (router) routeToOwners(api, router);
   rememberReplies(api, deps.replies, fleet?.lock);
@@ -88,7 +89,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   );
 
   await describeRoutes(api);
-  consoleRoutes(api, deps.auditService);
+  consoleRoutes(api, { ...deps.console, requireUpgraded: deps.requireUpgraded });
   daemonRoutes(api, daemon);
   nodeRoutes(api, fleet && router && { nodes: fleet.nodes, router });
   tenantRoutes(api, deps.tenants);

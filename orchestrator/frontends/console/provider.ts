@@ -1,0 +1,120 @@
+// The console's dealings with its OpenID provider: discovery, the code flow with PKCE, and the ID token's checks.
+import * as oauth from 'oauth4webapi';
+import { isProtocolFault, requireHttps } from '../../../broker/consent/provider.ts';
+import { describeRefusal, isRefusal, knownErrorIn } from '../../../broker/mint/issuer-errors.ts';
+import { MintFault } from '../../../broker/mint/minter.ts';
+import { Refusal } from '../../../broker/net/refusal.ts';
+import type { Outbound, Send } from '../../../broker/outbound.ts';
+import type { OidcConfig } from '../../../core/console-config.ts';
+import { OutkeyError } from '../../../core/errors.ts';
+import type { Claims } from '../../auth/people.ts';
+
+/** Anyone can start a sign-in, so even a failed discovery is kept for a moment. */
+const DISCOVERY_MS = { found: 5 * 60_000, failed: 2000 };
+
+/** The one-time values of one sign-in. */
+export interface Flow {
+  readonly state: string;
+  readonly nonce: string;
+  readonly verifier: string;
+}
+
+type Fetch = (
+  url: string,
+  init: { method: string; headers: Record<string, string>; body?: unknown },
+) => Promise<Response>;
+
+export class OpenIdProvider {
+  readonly #config: OidcConfig;
+  readonly #client: oauth.Client;
+  readonly #redirectUrl: string;
+  readonly #outbound: Outbound;
+  #discovery: { server: Promise<oauth.AuthorizationServer>; untilMs: number } | undefined;
+
+  constructor(config: OidcConfig, redirectUrl: string, outbound: Outbound) {
+    this.#config = config;
+    this.#client = { client_id: config.clientId };
+    this.#redirectUrl = redirectUrl;
+    this.#outbound = outbound;
+  }
+
+  authorizationUrl({ state, nonce, verifier }: Flow): Promise<string> {
+    return explained(async () => {
+      const url = new URL(requireHttps((await this.#server()).authorization_endpoint));
+      const parameters = {
+        ...{ response_type: 'code', client_id: this.#config.clientId, redirect_uri: this.#redirectUrl, state, nonce },
+        scope: [...new Set(['openid', ...this.#config.scopes])].join(' '),
+        code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
+        code_challenge_method: 'S256',
+      };
+      for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
+      return url.href;
+    });
+  }
+
+  /** Trades the callback's code for what the provider says of the person. No token of the provider's is kept. */
+  identify({ state, nonce, verifier }: Flow, callback: URLSearchParams): Promise<Claims> {
+    return explained(async () => {
+      const [server, client] = [await this.#server(), this.#client];
+      const checked = oauth.validateAuthResponse(server, client, callback, state);
+      const { secret, send } = await this.#outbound.withHostSecret(this.#config.secret, 'console sign-in');
+      // Some providers do not undo the escaping that RFC 6749 demands within Basic, so the body is preferred.
+      const takesBody = server.token_endpoint_auth_methods_supported?.includes('client_secret_post');
+      const proof = (takesBody ? oauth.ClientSecretPost : oauth.ClientSecretBasic)(secret.reveal());
+      const response = await oauth.authorizationCodeGrantRequest(
+        ...([server, client, proof, checked, this.#redirectUrl, verifier] as const),
+        through(send),
+      );
+      const tokens = await oauth.processAuthorizationCodeResponse(server, client, response, { expectedNonce: nonce });
+      const open = through(this.#outbound.send);
+      await oauth.validateApplicationLevelSignature(server, response, open);
+      const claims = oauth.getValidatedIdTokenClaims(tokens) as oauth.IDToken;
+      if (Object.hasOwn(claims, this.#config.groupsClaim) || !server.userinfo_endpoint) return claims;
+
+      // A provider may keep all but `sub` out of an ID token (OIDC, section 5.4).
+      const reply = await oauth.userInfoRequest(server, client, tokens.access_token, open);
+      const info = await oauth.processUserInfoResponse(server, client, claims.sub, reply);
+      // An address and the word that it is verified must come from one place.
+      const { email, email_verified } = claims.email_verified === true ? claims : info;
+      return { ...info, email, email_verified };
+    });
+  }
+
+  #server(): Promise<oauth.AuthorizationServer> {
+    if (this.#discovery && this.#discovery.untilMs > Date.now()) return this.#discovery.server;
+    const issuer = new URL(this.#config.issuer);
+    const server = oauth
+      .discoveryRequest(issuer, through(this.#outbound.send))
+      .then((response) => oauth.processDiscoveryResponse(issuer, response));
+    const discovery = { server, untilMs: Date.now() + DISCOVERY_MS.found };
+    server.catch(() => (discovery.untilMs = Date.now() + DISCOVERY_MS.failed));
+    this.#discovery = discovery;
+    return server;
+  }
+}
+
+function through(send: Send): { [oauth.customFetch]: Fetch } {
+  return {
+    async [oauth.customFetch](url, { method, headers, body }) {
+      const form = body instanceof URLSearchParams ? body.toString() : undefined;
+      const reply = await send({ method: method === 'POST' ? 'POST' : 'GET', url, headers, body: form });
+      if (reply.status !== 200 || isRefusal(reply)) throw new MintFault(describeRefusal(url, reply));
+      return new Response(reply.text, { headers: { 'content-type': 'application/json' } });
+    },
+  };
+}
+
+/** Words a failure without quoting the provider, whose reply could hold the client's secret. */
+async function explained<Result>(work: () => Promise<Result>): Promise<Result> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof oauth.AuthorizationResponseError) {
+      const message = `The provider did not sign you in (${knownErrorIn(error.error)}).`;
+      throw new OutkeyError('permission_denied', message, 'Try again, or ask whoever runs the provider.');
+    }
+    if (!(error instanceof MintFault || error instanceof Refusal || isProtocolFault(error))) throw error;
+    const fix = 'Try again. If that fails too, have `console.oidc` and `upstream` in config.yaml checked.';
+    throw new OutkeyError('unavailable', `Signing in failed: ${error.message.replace(/\.$/, '')}.`, fix);
+  }
+}
