@@ -6,9 +6,10 @@ import './styles/layout.css';
 import './styles/audit.css';
 import './styles/pages.css';
 import { createRoot } from 'react-dom/client';
-import { acceptLink } from './lib/sign-in.ts';
+import { acceptCallback, acceptLink } from './lib/sign-in.ts';
 import { App } from './shell/app.tsx';
 
+void acceptCallback();
 void acceptLink();
 // A new link, pasted into an open tab, differs only in its fragment and loads nothing.
 addEventListener('hashchange', () => void acceptLink());

@@ -2,6 +2,7 @@ import { type ReactNode, useEffect, useState } from 'react';
 import type { Approval } from '../../../broker/access/approvals.ts';
 import { printable } from '../../../core/text.ts';
 import { taskLink } from '../audit/filters.ts';
+import { mayOpen } from '../lib/access.ts';
 import { call, route } from '../lib/api.ts';
 import { useAction } from '../lib/hooks.ts';
 import { Facts, Link } from '../ui/parts.tsx';
@@ -37,10 +38,12 @@ export function HeldRequest(props: { approval: Approval; isWaiting: boolean; onA
       </h2>
       <Facts>
         {{
-          Sandbox: (
+          Sandbox: mayOpen('audit') ? (
             <Link href={taskLink(sandbox)}>
               <Code>{sandbox}</Code>
             </Link>
+          ) : (
+            sandbox
           ),
           Operations: operations.join(', '),
           'Held by': rule,

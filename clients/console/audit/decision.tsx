@@ -4,15 +4,16 @@ import type { PolicyView } from '../../../broker/admin/views.ts';
 import { route } from '../lib/api.ts';
 import { withParams } from '../lib/place.ts';
 import { useQuery } from '../lib/hooks.ts';
+import { shownTenant } from '../lib/tenant.ts';
 import { Facts, Link, VerdictBadge } from '../ui/parts.tsx';
 import { Block, Code, Text } from '../ui/text.tsx';
-import { OWN_TENANT, placeOf } from './wording.ts';
+import { placeOf } from './wording.ts';
 
 /** Why an entry got its verdict. */
 export function Decision({ entry, verdict }: { entry: AuditEntry; verdict: 'allow' | 'deny' }): ReactNode {
   const { rule, layer, policy: name, policyHash, reason, error, approval, method, scheme, host } = entry;
   const { data: applied, failure } = useQuery<PolicyView>(
-    name && entry.tenant === OWN_TENANT ? route`/v1/policies/${name}` : undefined,
+    name && entry.tenant === shownTenant() ? route`/v1/policies/${name}` : undefined,
   );
   // The applied policy shows the rule that decided only if its hash matches the entry's.
   const isSame = applied !== undefined && applied.hash === policyHash;

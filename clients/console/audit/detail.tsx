@@ -3,12 +3,13 @@ import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import { route } from '../lib/api.ts';
 import { formatBytes, formatCount } from '../lib/format.ts';
 import { useQuery } from '../lib/hooks.ts';
+import { shownTenant } from '../lib/tenant.ts';
 import { Drawer, Facts, Link } from '../ui/parts.tsx';
 import { Loaded } from '../ui/states.tsx';
 import { Block, Code } from '../ui/text.tsx';
 import { Decision } from './decision.tsx';
 import { auditLink, taskLink } from './filters.ts';
-import { FINDINGS, headline, OUTCOMES, OWN_TENANT } from './wording.ts';
+import { FINDINGS, headline, OUTCOMES } from './wording.ts';
 
 export function EntryDrawer({ id, onClose }: { id: string; onClose: () => void }): ReactNode {
   const query = useQuery<AuditEntry>(route`/v1/audit/entries/${id}`);
@@ -37,12 +38,17 @@ function Detail({ entry }: { entry: AuditEntry }): ReactNode {
       <Facts>
         {{
           Time: entry.time,
-          Tenant: entry.tenant === OWN_TENANT ? undefined : entry.tenant,
+          Tenant: entry.tenant === shownTenant() ? undefined : entry.tenant,
           Actor: entry.actor,
           Outcome: entry.outcome && [OUTCOMES[entry.outcome], entry.error].filter(Boolean).join(': '),
           Sandbox: sandbox && (
             <Link href={taskLink(sandbox)}>
               <Code>{sandbox}</Code>
+            </Link>
+          ),
+          Subject: entry.subject && (
+            <Link href={auditLink({ subject: entry.subject, range: 'all' })}>
+              <Code>{entry.subject}</Code>
             </Link>
           ),
           Secret: secret && (

@@ -1,6 +1,7 @@
 import type { ReactNode } from 'react';
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import type { Page as EntryPage } from '../../../broker/audit/query/log.ts';
+import { printable } from '../../../core/text.ts';
 import { formatShortTime } from '../lib/format.ts';
 import { Badge, Link, moveBetweenRows, VerdictBadge } from '../ui/parts.tsx';
 import { withParams, type Params } from '../lib/place.ts';
@@ -91,6 +92,11 @@ function Row({ entry, href }: { entry: AuditEntry; href: string }): ReactNode {
       </td>
       <td className="muted">
         <Code>{whose(entry)}</Code>
+        {entry.subject && (
+          <small title={printable(entry.subject)}>
+            for <Text>{entry.subject}</Text>
+          </small>
+        )}
       </td>
       <td className="muted end">{status}</td>
     </tr>

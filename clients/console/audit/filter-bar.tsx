@@ -1,7 +1,8 @@
-import { useId, useState, type ReactNode } from 'react';
-import type { Summary, Tally } from '../../../broker/audit/query/summary.ts';
+import type { ReactNode } from 'react';
+import type { Summary } from '../../../broker/audit/query/summary.ts';
 import { formatTime } from '../lib/format.ts';
 import { navigate, type Params } from '../lib/place.ts';
+import { NameFilter } from '../ui/name-filter.tsx';
 import { Link } from '../ui/parts.tsx';
 import { auditLink, isFiltered, rangeOf, RANGES } from './filters.ts';
 
@@ -14,7 +15,7 @@ interface Props {
 
 export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNode {
   const change = (changes: Params): void => navigate(auditLink(params, changes));
-  const { sandbox, host, secret, since, until, descendants, verdict = '' } = params;
+  const { sandbox, subject, host, secret, since, until, descendants, verdict = '' } = params;
   const range = rangeOf(params);
   return (
     <div className="filters" role="search" aria-label="Filters">
@@ -48,6 +49,7 @@ export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNod
           With branches
         </label>
       )}
+      <NameFilter label="Subject" value={subject} apply={(id) => change({ subject: id })} />
       <NameFilter label="Host" value={host} known={summary?.hosts} apply={(name) => change({ host: name })} />
       <NameFilter label="Secret" value={secret} known={summary?.secrets} apply={(name) => change({ secret: name })} />
       <select aria-label="Verdict" value={verdict} onChange={({ target }) => change({ verdict: target.value })}>
@@ -61,41 +63,5 @@ export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNod
         Live
       </label>
     </div>
-  );
-}
-
-interface NameFilterProps {
-  label: string;
-  value: string | undefined;
-  known: readonly Tally[] | undefined;
-  apply(value: string): void;
-}
-
-/** A text filter that applies on Enter, or when it loses focus. */
-function NameFilter({ label, value = '', known, apply }: NameFilterProps): ReactNode {
-  const list = useId();
-  const [draft, setDraft] = useState<string>();
-  const commit = (): void => {
-    if (draft !== undefined && draft.trim() !== value) apply(draft.trim());
-    setDraft(undefined);
-  };
-  return (
-    <>
-      <input
-        aria-label={label}
-        placeholder={label}
-        list={list}
-        spellCheck={false}
-        value={draft ?? value}
-        onChange={({ target }) => setDraft(target.value)}
-        onKeyDown={({ key }) => key === 'Enter' && commit()}
-        onBlur={commit}
-      />
-      <datalist id={list}>
-        {known?.map(({ name }) => (
-          <option key={name} value={name} />
-        ))}
-      </datalist>
-    </>
   );
 }

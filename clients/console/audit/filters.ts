@@ -14,9 +14,9 @@ export const RANGES: Readonly<Record<string, { label: string; ms?: number }>> = 
 
 export const CHANGES: Params = { writes: 'true', verdict: 'allow' };
 
-/** A question button sets these filters, and keeps the sandbox, host, secret and period. */
+/** A question button sets these filters, and keeps the sandbox, subject, host, secret and period. */
 const ASKED = ['verdict', 'writes', 'findings', 'unseen', 'kinds'];
-const SCOPE = ['sandbox', 'descendants', 'secret', 'host', 'since', 'until'];
+const SCOPE = ['sandbox', 'descendants', 'subject', 'secret', 'host', 'since', 'until'];
 
 export const QUESTIONS: Readonly<Record<string, Params>> = {
   'All traffic': {},

@@ -1,6 +1,7 @@
 import { useState, type ReactNode } from 'react';
 import type { Page as EntryPage } from '../../../broker/audit/query/log.ts';
 import type { Summary } from '../../../broker/audit/query/summary.ts';
+import { mayCall } from '../lib/access.ts';
 import { navigate, withParams, type Params } from '../lib/place.ts';
 import { useQuery, type Query } from '../lib/hooks.ts';
 import { Link, PageHeader } from '../ui/parts.tsx';
@@ -35,7 +36,7 @@ export function AuditPage({ params }: { params: Params }): ReactNode {
         title="Audit"
         about="Every request that a sandbox made, and the rule that decided it. Times are in UTC."
       >
-        <Verify />
+        {mayCall('GET /v1/audit/verify') && <Verify />}
       </PageHeader>
       <nav className="questions" aria-label="Questions">
         {Object.entries(QUESTIONS).map(([label, question]) => (

@@ -2,6 +2,7 @@
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import type { Finding } from '../../../broker/audit/record.ts';
 import { plural } from '../lib/format.ts';
+import { shownTenant } from '../lib/tenant.ts';
 
 const DEFAULT_PORTS: Readonly<Record<string, number>> = { http: 80, https: 443 };
 
@@ -15,12 +16,9 @@ export const FINDINGS: Readonly<Record<Finding, string>> = {
 
 export const OUTCOMES = { failed: 'failed', unknown: 'outcome unknown' } as const;
 
-/** The log has every tenant's entries, while the other pages show only this tenant. */
-export const OWN_TENANT = 'default';
-
-/** Returns the entry's sandbox, prefixed with its tenant unless that is the default. */
+/** Returns the entry's sandbox, prefixed with its tenant unless that is the one which the other pages show. */
 export function whose({ tenant, sandbox }: AuditEntry): string {
-  return tenant === OWN_TENANT ? (sandbox ?? '') : `${tenant}/${sandbox ?? '-'}`;
+  return tenant === shownTenant() ? (sandbox ?? '') : `${tenant}/${sandbox ?? '-'}`;
 }
 
 /** What happened, in two parts, such as "GET" and "api.example.com/v1/me". */

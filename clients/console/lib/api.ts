@@ -2,7 +2,7 @@
 import { TENANT_HEADER } from '../../../core/tenant.ts';
 import type { ErrorBody } from '../../../orchestrator/frontends/rest/schemas.ts';
 import { dropSession, sessionToken } from './session.ts';
-import { chosenTenant } from './tenant.ts';
+import { namedTenant } from './tenant.ts';
 
 type Method = 'GET' | 'POST' | 'DELETE';
 
@@ -11,6 +11,8 @@ interface CallOptions extends Pick<RequestInit, 'signal' | 'keepalive'> {
   bytes?: Uint8Array<ArrayBuffer>;
   /** A token to send instead of the session's. */
   token?: string;
+  /** A tenant to name instead of the chosen one. */
+  tenant?: string | undefined;
 }
 
 export class Failure extends Error {
@@ -27,7 +29,7 @@ export class Failure extends Error {
 /** Treats any error that the daemon did not send as a broken connection. */
 export function toFailure(error: unknown): Failure {
   if (error instanceof Failure) return error;
-  const fix = 'If it has stopped or restarted, run `outkey console` for a new link.';
+  const fix = "If it has stopped or restarted, sign in again. The host's owner gets a new link from `outkey console`.";
   return new Failure({ error: 'unavailable', message: 'The daemon does not answer.', fix });
 }
 
@@ -37,8 +39,8 @@ export async function call<Result = void>(method: Method, path: string, options?
 }
 
 /** Streams a JSON Lines reply, reading no faster than the caller consumes it. */
-export async function* lines<Line>(path: string, signal: AbortSignal): AsyncGenerator<Line> {
-  const reader = (await open('GET', path, { signal })).body?.pipeThrough(new TextDecoderStream()).getReader();
+export async function* lines<Line>(path: string, options: CallOptions): AsyncGenerator<Line> {
+  const reader = (await open('GET', path, options)).body?.pipeThrough(new TextDecoderStream()).getReader();
   let partial = '';
   for (let chunk = await reader?.read(); chunk?.value !== undefined; chunk = await reader?.read()) {
     const whole = (partial + chunk.value).split('\n');
@@ -57,9 +59,8 @@ export function route(parts: TemplateStringsArray, ...values: string[]): string 
 }
 
 async function open(method: Method, path: string, options: CallOptions = {}): Promise<Response> {
-  const { json, bytes, token = sessionToken(), ...init } = options;
+  const { json, bytes, token = sessionToken(), tenant = namedTenant(), ...init } = options;
   const type = json ? 'application/json' : bytes && 'application/octet-stream';
-  const tenant = chosenTenant.get();
   const headers = {
     authorization: `Bearer ${token}`,
     ...(type && { 'content-type': type }),

@@ -5,7 +5,7 @@ import { createStore, useStore } from './store.ts';
 
 export type Params = Readonly<Record<string, string | undefined>>;
 
-const here = (): string => location.pathname + location.search;
+export const here = (): string => location.pathname + location.search;
 const address = createStore(here());
 addEventListener('popstate', () => address.set(here()));
 
@@ -14,12 +14,18 @@ export function navigate(href: string): void {
   address.set(here());
 }
 
-export function usePlace(): { page: Page; params: Params } {
+/** Leaves the present address out of the history. */
+export function replacePlace(href: string): void {
+  history.replaceState(null, '', href);
+  address.set(here());
+}
+
+export function usePlace(): { page: Page | undefined; params: Params } {
   const href = useStore(address);
   return useMemo(() => {
     const { pathname, searchParams } = new URL(href, location.origin);
     return {
-      page: PAGES.find((page) => pathname === `/${page}`) ?? PAGES[0],
+      page: PAGES.find((page) => pathname === `/${page}`),
       params: Object.fromEntries(searchParams),
     };
   }, [href]);

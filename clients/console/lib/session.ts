@@ -22,12 +22,16 @@ export function dropSession(why: string): void {
   sessionState.set({ state: 'out', why });
 }
 
-export function sessionToken(): string {
+export function currentSession(): SessionView | undefined {
   const now = sessionState.get();
-  return now.state === 'in' ? now.session.token : '';
+  return now.state === 'in' ? now.session : undefined;
+}
+
+export function sessionToken(): string {
+  return currentSession()?.token ?? '';
 }
 
 function stored(): SessionState {
   const session = parseJson(localStorage.getItem(KEY) ?? '') as SessionView | undefined;
-  return session?.token ? { state: 'in', session } : { state: 'out' };
+  return session?.routes ? { state: 'in', session } : { state: 'out' };
 }

@@ -8,24 +8,28 @@ const MAX_WAITING_BYTES = 1024 * 1024;
 
 interface Attachment {
   sandbox: string;
+  tenant: string;
   /** Any call would wake a paused sandbox, and a resize or a hang-up is no reason to. */
   isRunning(): boolean;
   signal: AbortSignal;
 }
 
 /** Resolves with the shell's exit code. An abort hangs it up. */
-export async function runShell(terminal: Terminal, { sandbox, isRunning, signal }: Attachment): Promise<number> {
+export async function runShell(
+  terminal: Terminal,
+  { sandbox, tenant, isRunning, signal }: Attachment,
+): Promise<number> {
   const size = (): object => ({ rows: terminal.rows, columns: terminal.cols });
   const json = { command: ['bash', '--login'], env: { TERM: 'xterm-256color' }, stdin: true, pty: size() };
-  const { id } = await call<StartResult>('POST', route`/v1/sandboxes/${sandbox}/processes`, { json });
+  const { id } = await call<StartResult>('POST', route`/v1/sandboxes/${sandbox}/processes`, { json, tenant });
   const path = route`/v1/sandboxes/${sandbox}/processes/${id}`;
   // Errors are ignored here because the same failure breaks the output stream, which reports it.
   const post = (action: string, body: object): void => {
-    if (isRunning()) call('POST', `${path}/${action}`, { json: body, keepalive: true }).catch(() => {});
+    if (isRunning()) call('POST', `${path}/${action}`, { json: body, tenant, keepalive: true }).catch(() => {});
   };
   const hangUp = (): void => post('signal', { signal: 'SIGHUP' });
 
-  const type = inOrder((bytes) => call('POST', `${path}/input?close=false`, { bytes, signal }));
+  const type = inOrder((bytes) => call('POST', `${path}/input?close=false`, { bytes, tenant, signal }));
   const listeners = [
     terminal.onData((text) => type(new TextEncoder().encode(text))),
     terminal.onBinary((text) => type(bytesOf(text))),
@@ -34,7 +38,7 @@ export async function runShell(terminal: Terminal, { sandbox, isRunning, signal 
   if (signal.aborted) hangUp();
   signal.addEventListener('abort', hangUp);
   try {
-    for await (const line of lines<OutputLine>(`${path}/output`, signal)) {
+    for await (const line of lines<OutputLine>(`${path}/output`, { tenant, signal })) {
       if (line.type === 'exit') return line.exitCode;
       // Waiting for the screen keeps a guest that floods it from filling the tab's memory.
       if (line.type !== 'gap') await new Promise<void>((done) => terminal.write(bytesOf(atob(line.data)), done));

@@ -28,11 +28,11 @@ export function TerminalPanel({ sandbox, onClose }: { sandbox: SandboxView; onCl
     const isRunning = (): boolean => state.current === 'running';
     addEventListener('pagehide', () => over.abort(), { signal });
     openTerminal(screen.current as HTMLElement, () => closeButton.current?.focus(), signal)
-      .then((terminal) => runShell(terminal, { sandbox: sandbox.id, isRunning, signal }))
+      .then((terminal) => runShell(terminal, { sandbox: sandbox.id, tenant: sandbox.tenant, isRunning, signal }))
       .then((exitCode) => setEnd({ exitCode }))
       .catch((error: unknown) => setEnd({ failure: toFailure(error) }));
     return () => over.abort();
-  }, [sandbox.id]);
+  }, [sandbox.id, sandbox.tenant]);
 
   return (
     <section className="card terminal-panel" aria-label="Terminal">

@@ -1,34 +1,54 @@
 import type { ReactNode } from 'react';
 import type { Page as EntryPage } from '../../../broker/audit/query/log.ts';
-import type { SecretView } from '../../../broker/admin/views.ts';
+import type { SecretPage, SecretView } from '../../../broker/admin/views.ts';
 import { auditLink } from '../audit/filters.ts';
-import { OWN_TENANT } from '../audit/wording.ts';
-import { Link, moveBetweenRows, PageHeader } from '../ui/parts.tsx';
-import { withParams } from '../lib/place.ts';
 import { useQuery } from '../lib/hooks.ts';
+import { navigate, type Params, withParams } from '../lib/place.ts';
+import { shownTenant } from '../lib/tenant.ts';
+import { NameFilter } from '../ui/name-filter.tsx';
+import { Badge, Link, moveBetweenRows, PageHeader } from '../ui/parts.tsx';
 import { Empty, Loaded } from '../ui/states.tsx';
 import { Age, Code, Text } from '../ui/text.tsx';
 
 const REFRESH_MS = 30_000;
+/** Each row asks the log for its last use, so a page is short. */
+const PAGE_SIZE = '25';
 
-export function SecretsPage(): ReactNode {
-  const query = useQuery<{ secrets: SecretView[] }>('/v1/secrets', { everyMs: REFRESH_MS });
+export function SecretsPage({ params: { subject, lapsed, after } }: { params: Params }): ReactNode {
+  const path = withParams('/v1/secrets', { subject, lapsed, after, limit: PAGE_SIZE });
+  const query = useQuery<SecretPage>(path, { everyMs: REFRESH_MS });
+  const linkWith = (changes: Params): string => withParams('/secrets', { subject, lapsed, ...changes });
+  const isFiltered = Boolean(subject ?? lapsed);
   return (
     <>
       <PageHeader
         title="Secrets"
         about="The keys that the broker adds to requests. No value is ever sent to this page."
       />
+      <div className="filters" role="search" aria-label="Filters">
+        <NameFilter label="Subject" value={subject} apply={(id) => navigate(linkWith({ subject: id }))} />
+        <label className="check">
+          <input
+            type="checkbox"
+            checked={lapsed === 'true'}
+            onChange={({ target }) => navigate(linkWith({ lapsed: target.checked ? 'true' : '' }))}
+          />
+          Only lapsed
+        </label>
+        {isFiltered && <Link href="/secrets">Clear filters</Link>}
+      </div>
       <Loaded query={query}>
-        {({ secrets }) => (
+        {({ secrets, next }) => (
           <section className="card scrolls">
             {secrets.length === 0 ? (
-              <Empty title="No secrets">Store one with `outkey secret set NAME`.</Empty>
+              <Empty title={after ? 'No more secrets' : 'No secrets'}>
+                {isFiltered ? 'None fits these filters.' : 'Store one with `outkey secret set NAME`.'}
+              </Empty>
             ) : (
               <table aria-label="Secrets" onKeyDown={moveBetweenRows}>
                 <thead>
                   <tr>
-                    {['Name', 'Version', 'Allowed hosts', 'Source', 'Last used'].map((title) => (
+                    {['Name', 'Subject', 'Account', 'Version', 'Allowed hosts', 'Source', 'Last used'].map((title) => (
                       <th key={title}>{title}</th>
                     ))}
                     <th className="end">Review</th>
@@ -36,10 +56,16 @@ export function SecretsPage(): ReactNode {
                 </thead>
                 <tbody>
                   {secrets.map((secret) => (
-                    <Row key={secret.name} {...secret} />
+                    <Row key={`${secret.name} ${secret.subject ?? ''}`} {...secret} />
                   ))}
                 </tbody>
               </table>
+            )}
+            {(next ?? after) && (
+              <footer className="row wide end">
+                {after && <Link href={linkWith({})}>First</Link>}
+                {next && <Link href={linkWith({ after: next })}>Next</Link>}
+              </footer>
             )}
           </section>
         )}
@@ -48,12 +74,30 @@ export function SecretsPage(): ReactNode {
   );
 }
 
-function Row({ name, version, hosts, source, updatedAt }: SecretView): ReactNode {
+function Row({ name, subject, account, lapsedAt, version, hosts, source, updatedAt }: SecretView): ReactNode {
+  const uses = { secret: `${shownTenant()}/${name}`, subject: subject ?? undefined };
   return (
     <tr>
       <th scope="row">
         <Code>{name}</Code>
       </th>
+      <td className="subject">
+        {subject === null ? (
+          <span className="muted">Shared</span>
+        ) : (
+          <Link href={withParams('/secrets', { subject })}>
+            <Text>{subject}</Text>
+          </Link>
+        )}
+      </td>
+      <td className="subject">
+        {account && <Text>{account}</Text>}
+        {lapsedAt && (
+          <div className="muted">
+            <Badge tone="bad">lapsed</Badge> <Age time={lapsedAt} />
+          </div>
+        )}
+      </td>
       <td>
         {version}{' '}
         <span className="muted">
@@ -67,10 +111,10 @@ function Row({ name, version, hosts, source, updatedAt }: SecretView): ReactNode
         <Text>{source ?? 'Outkey'}</Text>
       </td>
       <td>
-        <LastUse secret={name} />
+        <LastUse uses={uses} />
       </td>
       <td className="end">
-        <Link data-row href={auditLink({ secret: name, range: 'all' })}>
+        <Link data-row href={auditLink({ ...uses, range: 'all' })}>
           Where it was used
         </Link>
       </td>
@@ -78,8 +122,8 @@ function Row({ name, version, hosts, source, updatedAt }: SecretView): ReactNode
   );
 }
 
-function LastUse({ secret }: { secret: string }): ReactNode {
-  const path = withParams('/v1/audit', { secret: `${OWN_TENANT}/${secret}`, verdict: 'allow', limit: '1' });
+function LastUse({ uses }: { uses: Params }): ReactNode {
+  const path = withParams('/v1/audit', { ...uses, verdict: 'allow', limit: '1' });
   const { data, failure } = useQuery<EntryPage>(path, { everyMs: REFRESH_MS });
   if (!data) return <span className="muted">{failure ? 'The log cannot be read' : '…'}</span>;
   const [last] = data.entries;

@@ -1,8 +1,9 @@
 import { type ReactNode, useEffect, useRef } from 'react';
 import type { Approval } from '../../../broker/access/approvals.ts';
-import type { Page } from '../../../orchestrator/frontends/console/protocol.ts';
+import type { Page, SessionView } from '../../../orchestrator/frontends/console/protocol.ts';
 import { ApprovalsPage } from '../approvals/page.tsx';
 import { AuditPage } from '../audit/page.tsx';
+import { mayOpen, openPages } from '../lib/access.ts';
 import { usePlace } from '../lib/place.ts';
 import { sessionState } from '../lib/session.ts';
 import { useStore } from '../lib/store.ts';
@@ -11,21 +12,25 @@ import { useQuery } from '../lib/hooks.ts';
 import { PoliciesPage } from '../policies/page.tsx';
 import { SandboxesPage } from '../sandboxes/page.tsx';
 import { SecretsPage } from '../secrets/page.tsx';
-import { Boundary, Loading } from '../ui/states.tsx';
-import { Prose } from '../ui/text.tsx';
+import { Boundary, Empty, Loading } from '../ui/states.tsx';
+import { SignedOut } from './signed-out.tsx';
 import { TITLES, TopBar } from './top-bar.tsx';
 
 export function App(): ReactNode {
   const now = useStore(sessionState);
   const tenant = useStore(chosenTenant);
   if (now.state === 'signing in') return <Loading>Signing in…</Loading>;
-  return now.state === 'in' ? <Console key={tenant} actor={now.session.actor} /> : <SignedOut why={now.why} />;
+  if (now.state === 'out') return <SignedOut why={now.why} />;
+  // Another tab may sign in as someone else, who must not see what this one had loaded.
+  return <Console key={`${now.session.token} ${tenant}`} session={now.session} />;
 }
 
-function Console({ actor }: { actor: string }): ReactNode {
-  const { page, params } = usePlace();
+function Console({ session }: { session: SessionView }): ReactNode {
+  const { page = openPages()[0] ?? 'sandboxes', params } = usePlace();
   // Held requests time out quickly, so every page shows how many are pending.
-  const approvals = useQuery<{ approvals: Approval[] }>('/v1/approvals', { everyMs: 2000 });
+  const approvals = useQuery<{ approvals: Approval[] }>(mayOpen('approvals') ? '/v1/approvals' : undefined, {
+    everyMs: 2000,
+  });
   const waiting = approvals.data?.approvals.length ?? 0;
   const main = useRef<HTMLElement>(null);
 
@@ -39,41 +44,27 @@ function Console({ actor }: { actor: string }): ReactNode {
   }, [page]);
 
   const pages: Record<Page, ReactNode> = {
-    sandboxes: <SandboxesPage />,
+    sandboxes: <SandboxesPage params={params} />,
     audit: <AuditPage params={params} />,
     approvals: <ApprovalsPage query={approvals} />,
     policies: <PoliciesPage params={params} />,
-    secrets: <SecretsPage />,
+    secrets: <SecretsPage params={params} />,
   };
   return (
     <>
       <button className="skip" onClick={() => main.current?.focus()}>
         Skip to content
       </button>
-      <TopBar page={page} actor={actor} waiting={waiting} />
+      <TopBar page={page} session={session} waiting={waiting} />
       <main ref={main} tabIndex={-1}>
-        <Boundary key={page}>{pages[page]}</Boundary>
+        <Boundary key={page}>
+          {mayOpen(page) ? (
+            pages[page]
+          ) : (
+            <Empty title={`The role ${session.role} has no ${TITLES[page]} page`}>Choose a page at the top.</Empty>
+          )}
+        </Boundary>
       </main>
     </>
-  );
-}
-
-import mark from './mark.svg';
-
-function SignedOut({ why }: { why: string | undefined }): ReactNode {
-  return (
-    <main className="signed-out">
-      <section className="card padded">
-        <img src={mark} alt="" width={32} height={32} />
-        <h1>Sign in to Outkey</h1>
-        {why && (
-          <p role="alert" className="notice">
-            <Prose>{why}</Prose>
-          </p>
-        )}
-        <p className="muted">Run this on the machine where Outkey runs, and open the link that it prints.</p>
-        <pre className="block">outkey console</pre>
-      </section>
-    </main>
   );
 }

@@ -1,5 +1,6 @@
 import type { ReactNode } from 'react';
-import { PAGES, type Page } from '../../../orchestrator/frontends/console/protocol.ts';
+import type { Page, SessionView } from '../../../orchestrator/frontends/console/protocol.ts';
+import { mayCall, openPages } from '../lib/access.ts';
 import { signOut } from '../lib/sign-in.ts';
 import { useStore } from '../lib/store.ts';
 import { chooseTheme, theme } from '../lib/theme.ts';
@@ -16,7 +17,7 @@ export const TITLES: Record<Page, string> = {
   secrets: 'Secrets',
 };
 
-export function TopBar({ page, actor, waiting }: { page: Page; actor: string; waiting: number }): ReactNode {
+export function TopBar({ page, session, waiting }: { page: Page; session: SessionView; waiting: number }): ReactNode {
   const other = useStore(theme) === 'dark' ? 'light' : 'dark';
   return (
     <header className="top-bar">
@@ -25,7 +26,7 @@ export function TopBar({ page, actor, waiting }: { page: Page; actor: string; wa
         Outkey
       </span>
       <nav aria-label="Pages">
-        {PAGES.map((each) => (
+        {openPages().map((each) => (
           <Link key={each} href={`/${each}`} aria-current={each === page ? 'page' : undefined}>
             {TITLES[each]}
             {each === 'approvals' && waiting > 0 && <span className="badge warn">{waiting}</span>}
@@ -36,9 +37,10 @@ export function TopBar({ page, actor, waiting }: { page: Page; actor: string; wa
         {waiting > 0 && `Waiting for approval: ${waiting}`}
       </span>
       <div className="row">
-        <TenantChoice />
+        {mayCall('GET /v1/tenants') && <TenantChoice />}
         <span className="muted">
-          <Text>{actor}</Text>
+          <Text>{session.actor}</Text>
+          {!session.isOwner && ` · ${session.role} in ${session.tenant}`}
         </span>
         <button
           className="quiet"

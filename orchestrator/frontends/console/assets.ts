@@ -4,7 +4,8 @@ import { extname, join } from 'node:path';
 import { codeOf, OutkeyError } from '../../../core/errors.ts';
 import { CALLBACK_PATH, PAGES } from './protocol.ts';
 
-const BUILT = join(import.meta.dirname, '../../../console');
+/** A daemon that runs from the sources, as in tests, is not under dist/ itself. */
+const BUILT = join(import.meta.dirname, '../../..', import.meta.url.endsWith('.ts') ? 'dist' : '', 'console');
 const TYPES: Readonly<Record<string, string>> = {
   '.html': 'text/html; charset=utf-8',
   '.js': 'text/javascript; charset=utf-8',

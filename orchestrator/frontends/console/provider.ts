@@ -75,7 +75,7 @@ export class OpenIdProvider {
       const reply = await oauth.userInfoRequest(server, client, tokens.access_token, open);
       const info = await oauth.processUserInfoResponse(server, client, claims.sub, reply);
       // An address and the word that it is verified must come from one place.
-      const { email, email_verified } = claims.email_verified === true ? claims : info;
+      const { email, email_verified } = claims.email && claims.email_verified === true ? claims : info;
       return { ...info, email, email_verified };
     });
   }
