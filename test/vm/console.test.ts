@@ -173,7 +173,8 @@ test('secrets show their last use, and neither value nor placeholder', async () 
   await visit('Secrets');
   await shows('api.example.test', rowOf('api-key'));
   const { secrets } = await world.api.call('GET', '/v1/secrets');
-  expect(secrets).toEqual([{ name: 'api-key', version: 1, hosts: [], source: null, updatedAt: expect.any(String) }]);
+  const unset = { source: null, subject: null, account: null, lapsedAt: null };
+  expect(secrets).toEqual([{ name: 'api-key', version: 1, hosts: [], ...unset, updatedAt: expect.any(String) }]);
   await follow('Where it was used');
   await shows('/v1/me');
   await follow('Clear filters');
