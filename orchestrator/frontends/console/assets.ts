@@ -2,9 +2,10 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { extname, join } from 'node:path';
 import { codeOf, OutkeyError } from '../../../core/errors.ts';
-import { PAGES } from './protocol.ts';
+import { CALLBACK_PATH, PAGES } from './protocol.ts';
 
-const BUILT = join(import.meta.dirname, '../../../console');
+/** A daemon that runs from the sources, as in tests, is not under dist/ itself. */
+const BUILT = join(import.meta.dirname, '../../..', import.meta.url.endsWith('.ts') ? 'dist' : '', 'console');
 const TYPES: Readonly<Record<string, string>> = {
   '.html': 'text/html; charset=utf-8',
   '.js': 'text/javascript; charset=utf-8',
@@ -22,7 +23,7 @@ export interface Asset {
 export async function loadAssets(): Promise<Map<string, Asset>> {
   try {
     const index = await load('index.html');
-    const assets = new Map(['', ...PAGES].map((page) => [`/${page}`, index]));
+    const assets = new Map(['/', CALLBACK_PATH, ...PAGES.map((page) => `/${page}`)].map((path) => [path, index]));
     for (const name of await readdir(join(BUILT, 'assets')))
       assets.set(`/assets/${name}`, await load(`assets/${name}`));
     return assets;
