@@ -22,6 +22,7 @@ import { closeStore, openStoreOf, stampHome, WrongStore } from '../core/store-id
 import { ApiTokens } from './auth/tokens.ts';
 import type { Fleet } from './fleet/fleet.ts';
 import { joinFleet, type Membership } from './fleet/membership.ts';
+import { CallDrain, CALLS_DRAIN_MS } from './frontends/http/drain.ts';
 import { listenOnTcp, prepareRenewal } from './frontends/http/tcp.ts';
 import { Metrics } from './frontends/metrics.ts';
 import { Ports } from './frontends/ports/ports.ts';
@@ -35,6 +36,7 @@ import type { Runtime } from './runtime/runtime.ts';
 import { WarmPool } from './runtime/pool.ts';
 import { SandboxAudit } from './sandbox/audit.ts';
 import { Capacity } from './sandbox/capacity.ts';
+import { CommandExits } from './sandbox/command-exits.ts';
 import { watchDisk } from './sandbox/disk-watch.ts';
 import { takeInventory } from './sandbox/inventory.ts';
 import { type LifecycleDeps, LocalSandboxes } from './sandbox/local.ts';
@@ -69,7 +71,7 @@ const SUSPENSIONS_MS = 1000;
 export interface Daemon {
   /** Resolves when a caller asks the daemon to stop. */
   stopRequested: Promise<void>;
-  /** Lets guests' requests finish. Sandboxes live on, and their new connections wait for the next daemon. */
+  /** Lets API calls and guests' requests finish. Sandboxes live on, and their new connections wait for the next daemon. */
   stop(): Promise<void>;
   /** Applies config.yaml, and logs the outcome. */
   reload(): Promise<void>;
@@ -99,7 +101,8 @@ interface Engine {
 
 interface Frontends {
   reload(actor: Actor): Promise<ConfigChanges>;
-  close(): Promise<void>;
+  /** Calls in flight have `graceMs` to finish. */
+  close(graceMs: number): Promise<void>;
 }
 
 export interface DaemonOptions {
@@ -115,11 +118,18 @@ export async function startDaemon(home: Home, { log, runtime }: DaemonOptions): 
   const engine = await openEngine(base, runtime ?? openRuntime);
   const { deps, broker, meter, membership } = engine;
   const stopWatching = watchDisk(deps);
-  await recover(deps, await deps.store.sandboxes());
+  const records = await deps.store.sandboxes();
+  await deps.exits.inherit(records);
+  await recover(deps, records);
   const stopTimers = startTimers(deps);
   let shutDown = (): void => {};
   const stopRequested = new Promise<void>((resolve) => (shutDown = resolve));
-  const stopTending = tendStore(base, engine, shutDown);
+  let graceMs = CALLS_DRAIN_MS;
+  const stopTending = tendStore(base, engine, () => {
+    // What a call wrote to the wrong store would be lost.
+    graceMs = 0;
+    shutDown();
+  });
   const usual = await deps.templates.find(DEFAULT_TENANT, config.sandbox).catch(() => undefined);
   if (usual) deps.vms.pool.stock(usual);
   const frontends = await serve(base, engine, shutDown);
@@ -127,8 +137,10 @@ export async function startDaemon(home: Home, { log, runtime }: DaemonOptions): 
   return {
     stopRequested,
     async stop() {
-      for (const stop of [stopTimers, stopWatching, stopTending]) stop();
-      await frontends.close();
+      stopTimers();
+      // The broker still serves, since a command in flight may need it.
+      await frontends.close(graceMs);
+      for (const stop of [stopWatching, stopTending]) stop();
       await Promise.all([deps.registry.idle(), deps.vms.pool.close()]);
       await Promise.all([deps.vms.runtime.close(), broker.close()]);
       await meter.flush().catch((error: unknown) => log.warn({ err: error }, 'usage is left for the next start'));
@@ -188,7 +200,7 @@ async function openEngine(
     runtime,
     drafts,
     currentRoot: (tenant) => authority.certificateAuthorities.currentRoot(tenant),
-    shared: fleet?.templates,
+    fleet: fleet?.templates,
   });
   const folders = new Snapshots(folder('snapshots'), authority.keys, runtime, fleet?.snapshots.borrow);
 
@@ -202,6 +214,7 @@ async function openEngine(
   const deps: LifecycleDeps = {
     audit,
     defaults: config.sandbox,
+    exits: new CommandExits({ audit, log, registry }, folder('running-commands.json')),
     log,
     namedTemplates: await NamedTemplates.open({ store, templates, drafts, pool, log, usual: config.sandbox }),
     network,
@@ -267,11 +280,14 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
       store: await E2bEntryStore.open(database),
     }));
 
+  const drain = new CallDrain();
   const servers = {
     metrics: config.metrics.listen && (await metrics.listen(config.metrics.listen)),
-    api: await listenOnTcp(api, 'api', config, isolation),
-    e2b: e2b && (await listenOnTcp(e2b.api, 'e2b', config, isolation)),
+    api: drain.add(await listenOnTcp(api, 'api', config, isolation)),
+    e2b: drain.add(e2b && (await listenOnTcp(e2b.api, 'e2b', config, isolation))),
   };
+  drain.add(api.server);
+  drain.add(fleet?.peers.server);
   await membership?.serve(() => ports.prune());
   await rm(home.apiSocket, { force: true });
   // The socket's mode is the authentication. The umask already keeps others from connecting.
@@ -289,11 +305,13 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
     return changes;
   }
 
-  async function close(): Promise<void> {
-    membership?.stopServing();
-    await ports.stop();
+  async function close(graceMs: number): Promise<void> {
+    membership?.stopJobs();
     e2b?.stop();
-    for (const server of Object.values(servers)) server?.close().closeAllConnections();
+    const cut = await drain.close(graceMs);
+    log[cut.callsCut > 0 ? 'warn' : 'info'](cut, 'the API has stopped');
+    await ports.stop();
+    servers.metrics?.close().closeAllConnections();
     auditReader.close();
     await api.close();
   }

@@ -25,7 +25,7 @@ import { Lease } from './lease.ts';
 import { Peers } from './peers/peers.ts';
 import { bucketSnapshotStore, fleetDirectory, leasedOwnership } from './seams.ts';
 import { SharedSnapshots } from './shared/snapshots.ts';
-import { SharedTemplates } from './shared/templates.ts';
+import { FleetTemplates } from './shared/templates.ts';
 
 const COLLECT_MS = 600_000;
 
@@ -41,7 +41,7 @@ export interface Fleet {
   readonly calls: Calls;
   readonly objects: EncryptedObjectStore;
   readonly snapshots: SharedSnapshots;
-  readonly templates: SharedTemplates;
+  readonly templates: FleetTemplates;
   /** The lifecycle sees the fleet only through these. */
   readonly ownership: Ownership;
   readonly directory: Directory;
@@ -104,7 +104,7 @@ export async function openFleet(config: FleetConfig, deps: Deps): Promise<Fleet>
     ownership: leasedOwnership(id, lease),
     directory: fleetDirectory(id, store, nodes, peers),
     snapshotStore: bucketSnapshotStore(snapshots),
-    templates: new SharedTemplates(database, objects),
+    templates: new FleetTemplates(database, objects),
   };
 }
 

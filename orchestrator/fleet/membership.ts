@@ -16,7 +16,8 @@ export interface Membership {
   readonly nodes: FleetNodes;
   /** Call this once the daemon has its sandboxes and its API. `prunePorts` closes the ports that other nodes have changed. */
   serve(prunePorts: () => Promise<void>): Promise<void>;
-  stopServing(): void;
+  /** The caller closes the server for other nodes, together with the API's. */
+  stopJobs(): void;
   /** Call this once nothing is brokered any more. */
   leave(): Promise<void>;
 }
@@ -53,10 +54,7 @@ export async function joinFleet(deps: Deps, fleet: Fleet, local: SandboxService)
       await fleet.peers.listen(fleet.config.listen);
       startBackgroundJobs(deps, fleet, () => network.followPolicies().then(prunePorts), stopping.signal);
     },
-    stopServing() {
-      stopping.abort();
-      fleet.peers.close();
-    },
+    stopJobs: () => stopping.abort(),
     leave: () => fleet.lease.leave().catch((error: unknown) => log.error({ err: error }, 'the fleet was not told')),
   };
 }

@@ -21,8 +21,12 @@ export type Author = Pick<Actor, 'name'>;
 /** The author of what nobody asked for: timers and recovery. */
 export const SYSTEM: Author = { name: 'system' };
 
-/** Adds a command's end to its entry. */
-export type RecordEnd = (end: CommandEnd) => Promise<void>;
+/** Names a command's entry, to which any daemon can add the end. */
+export interface CommandEntry {
+  readonly tenant: string;
+  readonly sandbox: string;
+  readonly requestId: string;
+}
 
 export class SandboxAudit {
   readonly #service: AuditService;
@@ -43,13 +47,16 @@ export class SandboxAudit {
     sandbox: HasRecord,
     author: Author,
     spec: Pick<ProcessSpec, 'command' | 'user'>,
-  ): Promise<RecordEnd> {
+  ): Promise<CommandEntry> {
     const program = /^\S{0,128}/.exec(spec.command[0] ?? '')?.[0];
     const requestId = randomUUID();
     const event = this.#eventOf(sandbox, author, COMMAND_ACTION, { program, user: spec.user });
     await this.#service.record({ ...event, requestId });
-    const attribution = { tenant: event.tenant, sandbox: sandbox.record.id, vmm: this.#runtime };
-    return (end) => this.#service.recordEnd(attribution, requestId, end);
+    return { tenant: event.tenant, sandbox: sandbox.record.id, requestId };
+  }
+
+  recordEnd({ tenant, sandbox, requestId }: CommandEntry, end: CommandEnd): Promise<void> {
+    return this.#service.recordEnd({ tenant, sandbox, vmm: this.#runtime }, requestId, end);
   }
 
   /** `write` runs as the daemon stops, while records can still be added. */

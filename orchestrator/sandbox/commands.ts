@@ -6,7 +6,7 @@ import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import type { Agent, Input, OutputEvent, ProcessSpec, TerminalSize } from '../runtime/guest/agent.ts';
 import { addEnvironment } from '../runtime/guest/environment.ts';
-import { CommandExits } from './command-exits.ts';
+import type { CommandExits } from './command-exits.ts';
 import type { Needs } from './deps.ts';
 import type { GuestSessions } from './guest-session.ts';
 import { isVisible } from './registry.ts';
@@ -21,7 +21,7 @@ const EXIT_TIMED_OUT = 124;
 
 export type CommandSpec = Omit<ProcessSpec, 'id'>;
 type ExecSpec = Omit<CommandSpec, 'stdin'> & { stdin?: string; timeoutSeconds: number };
-type Deps = Needs<'audit' | 'policies' | 'registry'>;
+type Deps = Needs<'audit' | 'exits' | 'policies' | 'registry'>;
 
 export interface ExecResult {
   exitCode: number;
@@ -41,12 +41,12 @@ interface StartOptions {
 export class SandboxCommands {
   readonly #deps: Deps;
   readonly #sessions: GuestSessions;
-  readonly #exits = new CommandExits();
+  readonly #exits: CommandExits;
 
   constructor(deps: Deps, sessions: GuestSessions) {
     this.#deps = deps;
     this.#sessions = sessions;
-    deps.audit.beforeClose(() => this.#exits.close());
+    this.#exits = deps.exits;
   }
 
   async start(
@@ -57,20 +57,19 @@ export class SandboxCommands {
   ): Promise<{ id: string; pid: number }> {
     const { audit, policies, registry } = this.#deps;
     const sandbox = registry.use(actor, id);
-    const recordEnd = isRecorded ? undefined : await audit.recordCommand(sandbox, actor, spec);
+    const entry = isRecorded ? undefined : await audit.recordCommand(sandbox, actor, spec);
     try {
       return await this.#sessions.repeatable(sandbox, async (agent) => {
         const env = { ...(await policies.environment(sandbox, agent)), ...spec.env };
         const startedAt = performance.now();
         const { pid } = await agent.start({ ...spec, id: processId, env, cwd: folderFor(sandbox, spec.cwd) });
-        if (recordEnd)
-          this.#exits.watch(sandbox, { process: processId, startedAt, isListed: !spec.unlisted, recordEnd });
+        if (entry) this.#exits.watch(sandbox, { process: processId, startedAt, isListed: !spec.unlisted, entry });
         else this.#exits.pollSoon(id);
         return { id: processId, pid };
       });
     } catch (error) {
       // Only the code is kept, since a message may quote the command.
-      await recordEnd?.({ error: error instanceof OutkeyError ? error.code : 'internal' });
+      if (entry) await audit.recordEnd(entry, { error: error instanceof OutkeyError ? error.code : 'internal' });
       throw error;
     }
   }

@@ -5,6 +5,7 @@ import type { Store } from '../store/store.ts';
 import type { NamedTemplates } from '../templates/named.ts';
 import type { Templates } from '../templates/templates.ts';
 import type { SandboxAudit } from './audit.ts';
+import type { CommandExits } from './command-exits.ts';
 import type { SandboxNetwork } from './network.ts';
 import type { SandboxPolicies } from './policies.ts';
 import type { SandboxRegistry } from './registry.ts';
@@ -16,6 +17,7 @@ interface Parts {
   audit: SandboxAudit;
   /** The size and limits of a sandbox whose creator names none. */
   defaults: Config['sandbox'];
+  exits: CommandExits;
   log: Logger;
   namedTemplates: NamedTemplates;
   network: SandboxNetwork;

@@ -10,7 +10,8 @@ import { packTree, refuseLosses } from '../runtime/guest/pack-tree.ts';
 import { screenEntries, screenFor, type SecretScreen } from '../runtime/guest/secret-screen.ts';
 import { unpackWhole, writeWhole } from '../runtime/guest/whole-files.ts';
 import type { Needs } from './deps.ts';
-import { agentOf, type GuestSessions } from './guest-session.ts';
+import type { GuestSessions } from './guest-session.ts';
+import { agentOf } from './sandbox.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { OPERATORS, requireRole } from '../auth/roles.ts';
 

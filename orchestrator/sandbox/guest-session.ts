@@ -4,7 +4,7 @@ import { OutkeyError } from '../../core/errors.ts';
 import type { Agent } from '../runtime/guest/agent.ts';
 import { Paused } from './pause.ts';
 import { type ResumeDeps, wake } from './resume.ts';
-import type { Sandbox, Timeline } from './sandbox.ts';
+import { agentOf, type Sandbox, type Timeline } from './sandbox.ts';
 
 export class GuestSession {
   readonly #sandbox: Sandbox;
@@ -104,9 +104,4 @@ export class GuestSessions {
       session.end();
     }
   }
-}
-
-/** Gives the agent only of a sandbox that runs. */
-export function agentOf({ record, machine }: Sandbox): Agent | undefined {
-  return record.state === 'running' ? machine?.agent : undefined;
 }

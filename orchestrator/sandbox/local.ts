@@ -38,7 +38,7 @@ import { schedule } from './timers.ts';
 import { SandboxRepositories } from './repositories.ts';
 import { OPERATORS, requireRole } from '../auth/roles.ts';
 
-export type LifecycleDeps = CreateDeps & Needs<'network'>;
+export type LifecycleDeps = CreateDeps & Needs<'exits' | 'network'>;
 
 interface HostDeps {
   authority: Authority;
@@ -95,7 +95,7 @@ export class LocalSandboxes implements SandboxService {
 
   async branch(actor: Actor, id: string, options: BranchOptions, call: CallContext = {}): Promise<SandboxInfo[]> {
     const parent = this.#deps.registry.use(actor, id);
-    await this.#lookup.requireFreeNames(actor.tenant, options.names);
+    await this.#lookup.requireFreeNames(actor, options.names);
     return this.#deliver(actor, await branch(this.#deps, actor, parent, options), call);
   }
 
@@ -164,7 +164,7 @@ export class LocalSandboxes implements SandboxService {
     const { tenancy } = this.#deps;
     await tenancy.requireActive(actor.tenant);
     if (options.lifetimeSeconds) requireLifetime(options.lifetimeSeconds, await tenancy.lifetimes(actor.tenant));
-    await this.#lookup.requireFreeNames(actor.tenant, [options.name]);
+    await this.#lookup.requireFreeNames(actor, [options.name]);
     return create(this.#deps, actor, options);
   }
 

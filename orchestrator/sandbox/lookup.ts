@@ -74,9 +74,11 @@ export class SandboxLookup {
   }
 
   /** The store has the last word. This only spares a caller the wait for a VM. */
-  async requireFreeNames(tenant: string, names: readonly (string | undefined)[] = []): Promise<void> {
-    for (const name of names)
-      if (name !== undefined && (await this.#deps.directory.search({ tenant, name })).length > 0) throw nameInUse(name);
+  async requireFreeNames(actor: Actor, names: readonly (string | undefined)[] = []): Promise<void> {
+    for (const name of names.filter((each) => each !== undefined)) {
+      const [holder] = await this.#deps.directory.search({ tenant: actor.tenant, name });
+      if (holder) throw nameInUse(name, isVisible(actor, holder) ? 'visible' : 'hidden');
+    }
   }
 
   /** The oldest comes first. */

@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { OutkeyError } from '../../core/errors.ts';
 import { Queue } from '../../core/queue.ts';
+import type { Agent } from '../runtime/guest/agent.ts';
 import type { Machine } from '../runtime/machine.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import { Moved, NoSuchSandbox } from '../store/states.ts';
@@ -38,6 +39,11 @@ type Amendment = Partial<
 /** Gives the ids of the sandbox's ancestors, the oldest first, and then its own. */
 export function lineageOf({ id, ancestors }: Pick<SandboxRecord, 'id' | 'ancestors'>): string[] {
   return [...(JSON.parse(ancestors) as string[]), id];
+}
+
+/** Gives the agent only of a sandbox that runs. */
+export function agentOf({ record, machine }: Sandbox): Agent | undefined {
+  return record.state === 'running' ? machine?.agent : undefined;
 }
 
 /** One of this node's sandboxes: its stored record, its lock, and the machine that it has while it runs. */

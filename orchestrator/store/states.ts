@@ -11,8 +11,13 @@ export class Moved extends OutkeyError {
   }
 }
 
-export function nameInUse(name: string): OutkeyError {
-  const fix = `Choose another name, or remove that sandbox with \`outkey rm ${name}\`.`;
+/** `holder` says whether the caller can see the sandbox that has the name. The store does not know the caller. */
+export function nameInUse(name: string, holder: 'visible' | 'hidden' | 'unknown' = 'unknown'): OutkeyError {
+  const fix = {
+    visible: `Choose another name, or remove that sandbox with \`outkey rm ${name}\`.`,
+    hidden: 'Choose another name. Your whole tenant shares its names, and your token does not reach that sandbox.',
+    unknown: 'Choose another name.',
+  }[holder];
   return new OutkeyError('conflict', `The name ${name} is in use.`, fix);
 }
 

@@ -19,7 +19,7 @@ export interface TemplateStore {
   /** Makes `directory` a copy of the template of that name, if there is one. */
   fetch(directory: string): Promise<void>;
   /** Adds a folder that was made here. If another node was first, that one's takes its place. */
-  share(template: TemplateManifest, directory: string): Promise<void>;
+  publish(template: TemplateManifest, directory: string): Promise<void>;
 }
 
 export interface TemplateSources {
@@ -27,7 +27,7 @@ export interface TemplateSources {
   runtime: Runtime;
   drafts: Drafts;
   currentRoot: (tenant: string) => Promise<Root>;
-  shared?: TemplateStore | undefined;
+  fleet?: TemplateStore | undefined;
 }
 
 /** The folders of a data directory's templates. */
@@ -64,7 +64,7 @@ export class Templates {
 
   /** This fetches no files. */
   async describe(id: string): Promise<TemplateManifest> {
-    return (await this.#sources.shared?.describe(id)) ?? this.get(id);
+    return (await this.#sources.fleet?.describe(id)) ?? this.get(id);
   }
 
   folderOf(id: string): string {
@@ -133,10 +133,10 @@ export class Templates {
   }
 
   async #load(directory: string, build?: () => Promise<void>): Promise<Template> {
-    const { shared } = this.#sources;
-    if (!existsSync(directory)) await shared?.fetch(directory);
+    const { fleet } = this.#sources;
+    if (!existsSync(directory)) await fleet?.fetch(directory);
     if (!existsSync(directory)) await build?.();
-    await shared?.share(await readTemplate(directory), directory);
+    await fleet?.publish(await readTemplate(directory), directory);
     return readTemplate(directory);
   }
 

@@ -54,12 +54,32 @@ test('watching a command wakes no sandbox, and goes on after a pause', async () 
   await expectCommands(id, [{ exitCode: 143 }]);
 });
 
-test('an end that cannot be known is said to be so, with the cause', async () => {
-  const [removed, kept] = [await service.create(), await service.create()];
-  for (const id of [removed, kept]) await start(id, ['sleep', '600']);
-  await service.remove(removed);
+test('a command that outlives restarts gets its end, whether its sandbox ran or was paused', async () => {
+  const [running, paused] = [await service.create(), await service.create()];
+  const processes = [await start(running, ['sleep', '600']), await start(paused, ['sleep', '600'])];
+  await start(running, ['sleep', '0.5']);
+  await service.post(paused, 'pause');
+  await service.restart(() => new Promise((resolve) => setTimeout(resolve, 600)));
   await service.restart();
+  for (const [at, id] of [running, paused].entries())
+    await service.post(id, `processes/${processes[at].id}/signal`, { signal: 'SIGTERM' });
+  await expectCommands(running, [{ exitCode: 143, minDurationMs: expect.any(Number) }, { exitCode: 0 }]);
+  await expectCommands(paused, [{ exitCode: 143 }]);
+});
+
+test('a damaged note of running commands does not keep the daemon from starting', async () => {
+  await service.restart(() => service.home.write('running-commands.json', '[{"entry'));
+  expect(service.logged.at(-1).msg).toContain('no exit code');
+});
+
+test('an end that cannot be known is said to be so, with the cause', async () => {
+  const [removed, crashed, moved] = [await service.create(), await service.create(), await service.create()];
+  for (const id of [removed, crashed, moved]) await start(id, ['sleep', '600']);
+  await service.remove(removed);
+  const { machine } = await service.get(crashed);
+  await service.restart(() => (service.host.crash(machine), service.amend(moved, { epoch: 7 })));
   await expectCommands(removed, [{ error: 'exit_unknown', reason: expect.stringContaining('removed') }]);
-  await expectCommands(kept, [{ error: 'exit_unknown', reason: expect.stringContaining('daemon stopped') }]);
+  await expectCommands(crashed, [{ error: 'exit_unknown', reason: expect.stringContaining('crashed') }]);
+  await expectCommands(moved, [{ error: 'exit_unknown', reason: expect.stringContaining('daemon was stopped') }]);
   expect((await service.api.call('GET', '/v1/audit/verify')).problems).toEqual([]);
 });

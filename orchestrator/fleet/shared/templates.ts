@@ -16,7 +16,7 @@ const UNUSED_MS = 86_400_000;
  * A snapshot needs the very build of its template, so a fleet keeps one build of each: the first that reached the
  * bucket.
  */
-export class SharedTemplates {
+export class FleetTemplates {
   readonly #db: Kysely<Tables>;
   readonly #objects: EncryptedObjectStore;
   readonly #manifests = new LRUCache<string, TemplateManifest>({ max: 10_000 });
@@ -41,7 +41,7 @@ export class SharedTemplates {
   }
 
   /** Uploads a folder that was made here. If another node was first, that node's build replaces the folder. */
-  async share(template: TemplateManifest, directory: string): Promise<void> {
+  async publish(template: TemplateManifest, directory: string): Promise<void> {
     if (existsSync(join(directory, ORIGIN_FILE))) return;
     const object = await this.offer(template, directory);
     if (object) return markOrigin(directory, object);
@@ -117,3 +117,5 @@ export function markOrigin(directory: string, object: string): Promise<void> {
 function now(): string {
   return new Date().toISOString();
 }
+
+export { FleetTemplates as SharedTemplates };
