@@ -28,7 +28,7 @@ const STATUS_BY_CODE = {
 } as const;
 
 /** `outkey down` alone would leave guests offline until some command starts the next daemon. */
-export const HOW_TO_RESTART = 'Run `systemctl restart outkey`, or without systemd `outkey down && outkey ls`.';
+export const HOW_TO_RESTART = 'Run `outkey restart`.';
 
 export type ErrorCode = keyof typeof STATUS_BY_CODE;
 

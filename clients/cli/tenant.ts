@@ -7,7 +7,7 @@ import { namedTenant } from '../sdk/actor.ts';
 
 /** These concern the whole host, so a caller who names a tenant expects less of them than they do. */
 const HOST_WIDE = new Set([
-  ...['setup', 'doctor', 'serve', 'down', 'reload', 'backup', 'restore', 'migrate'],
+  ...['setup', 'doctor', 'serve', 'down', 'restart', 'reload', 'backup', 'restore', 'migrate'],
   ...['key', 'node', 'tenant', 'console'],
 ]);
 

@@ -57,6 +57,15 @@ export async function ensureDaemon(home = locateHome()): Promise<Transport> {
   }
 }
 
+/** Waits for a daemon that something else starts. `fix` says where to look if none comes. */
+export async function waitForDaemon(home: Home, fix: string): Promise<Transport> {
+  for (const deadline = Date.now() + START_DEADLINE_MS; Date.now() < deadline; await sleep(POLL_MS)) {
+    const running = await findDaemon(home);
+    if (running) return running;
+  }
+  throw new OutkeyError('unavailable', 'The daemon has not started.', fix);
+}
+
 async function launch(home: Home): Promise<StartReport> {
   createHome(home);
   const log = openSync(home.daemonLog, 'a', 0o600);

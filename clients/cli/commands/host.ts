@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Argument, type Command } from 'commander';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
-import { locateHome } from '../../../core/home.ts';
-import { findDaemon, requireShortHome, type StartReport } from '../../sdk/daemon.ts';
+import { type Home, locateHome } from '../../../core/home.ts';
+import { ensureDaemon, findDaemon, requireShortHome, type StartReport, waitForDaemon } from '../../sdk/daemon.ts';
+import type { Transport } from '../../sdk/transport.ts';
 import { printJson, printTable, progress, reportFailure } from '../output.ts';
 import { exitCodeOf, nextSignal } from '../exit.ts';
 import { BUILT_IN_TEMPLATES, type BuiltIn } from '../../../guest-image/roots.ts';
@@ -27,6 +28,10 @@ export function registerHostCommands(program: Command): void {
     .command('down')
     .description('let requests finish and stop the daemon; sandboxes keep running offline')
     .action(down);
+  program
+    .command('restart')
+    .description('let requests finish and start a new daemon, through systemd if that runs it')
+    .action(restart);
 }
 
 async function setUp(templates: BuiltIn[]): Promise<void> {
@@ -108,10 +113,38 @@ function nextStopSignal(): Promise<NodeJS.Signals> {
 }
 
 async function down(): Promise<void> {
-  const { lockFile } = await import('../../../core/lock.ts');
   const home = locateHome();
   const daemon = await findDaemon(home);
-  if (!daemon) return progress('No daemon is running.');
+  return daemon ? stopDaemon(home, daemon) : progress('No daemon is running.');
+}
+
+async function restart(): Promise<void> {
+  const [{ loadConfig }, supervisor] = await Promise.all([
+    import('../../../core/config.ts'),
+    import('../supervisor.ts'),
+  ]);
+  const home = locateHome();
+  // A file that does not load must leave the old daemon running.
+  loadConfig(home);
+  const daemon = await findDaemon(home);
+  const pid = (await daemon?.call<{ pid: number }>('GET', '/healthz'))?.pid;
+  const isSupervised = pid !== undefined && !(await supervisor.wasStartedOnDemand(home, pid));
+  const unit = await (isSupervised ? supervisor.unitRunning(pid) : supervisor.unitServing(home));
+  if (isSupervised && !unit) {
+    throw new OutkeyError(
+      'conflict',
+      `The daemon, process ${pid}, runs as \`outkey serve\` under a terminal or a supervisor.`,
+      'Restart it there. To move it to the background, run `outkey down` first.',
+    );
+  }
+  if (daemon && !isSupervised) await stopDaemon(home, daemon);
+  if (unit) await supervisor.restartUnit(unit);
+  await (unit ? waitForDaemon(home, `See \`journalctl -u ${unit}\`.`) : ensureDaemon(home));
+  progress(`${daemon ? 'Restarted' : 'Started'} the daemon${unit ? `, as ${unit}` : ''}.`);
+}
+
+async function stopDaemon(home: Home, daemon: Transport): Promise<void> {
+  const { lockFile } = await import('../../../core/lock.ts');
   const { pid } = await daemon.call<{ pid: number }>('POST', '/v1/shutdown');
   const lock = await lockFile(home.daemonLock, STOP_DEADLINE_SECONDS);
   if (!lock)
