@@ -114,7 +114,8 @@ export class Tenancy {
     const held = await this.#holdingsOf(tenant);
     if (added > 0 && held.sandboxes + added > sandboxes) {
       const holders = `${held.running} running and ${held.sandboxes - held.running} paused ones hold it`;
-      throw overQuota(tenant, `${sandboxes} sandboxes, and ${holders}`, 'Remove some', '--sandboxes');
+      const quota = `${sandboxes} ${sandboxes === 1 ? 'sandbox' : 'sandboxes'}`;
+      throw overQuota(tenant, `${quota}, and ${holders}`, 'Remove some', '--sandboxes');
     }
     if (wanted > 0 && held.memoryMiB + wanted > memoryMiB) {
       const holders = `Its running sandboxes (${held.running}) hold ${held.memoryMiB} MiB, and this needs ${wanted} more`;

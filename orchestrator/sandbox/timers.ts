@@ -9,6 +9,7 @@ import { hasExpired } from './lifetimes.ts';
 import { LockedSandbox } from './locked.ts';
 import type { RecoveryDeps } from './recovery.ts';
 import type { Sandbox } from './sandbox.ts';
+import { Suspensions } from './suspension.ts';
 
 const TICK_MS = 500;
 /** A task that has failed, as on a full disk, waits this long. */
@@ -59,11 +60,16 @@ export function startTimers(deps: RecoveryDeps & Needs<'network'>): () => void {
     return activity;
   }
 
-  return schedule(deps, (sandbox) => {
+  const suspensions = new Suspensions(deps);
+  // A thaw has a schedule of its own, so that it does not wait for the next try of the pause that failed.
+  const stopThawing = schedule(deps, (sandbox) =>
+    suspensions.isDueToThaw(sandbox) ? () => suspensions.thaw(sandbox) : undefined,
+  );
+  const stopTasks = schedule(deps, (sandbox) => {
     const { machine, record } = sandbox;
     if (hasExpired(record)) return (locked) => locked.expire();
     if (!machine || record.state !== 'running') return undefined;
-    if (deps.tenancy.isSuspended(record.tenant)) return (locked) => locked.pause({ cause: 'suspension' });
+    if (deps.tenancy.isSuspended(record.tenant)) return (locked) => suspensions.pause(sandbox, locked);
     const activity = activityOf(machine);
     if (isIdle(sandbox, machine, activity)) {
       return async (locked) => {
@@ -78,6 +84,10 @@ export function startTimers(deps: RecoveryDeps & Needs<'network'>): () => void {
       activity.lastCheckpointAt = Date.now();
     };
   });
+  return () => {
+    stopThawing();
+    stopTasks();
+  };
 }
 
 /** A full quota is no failure of the host's, so its sandbox's callers are told and not the log. */

@@ -171,12 +171,18 @@ test('a suspension refuses tokens, ends streams, cuts the network and pauses, un
   await expect(host.tenants.suspend('default')).rejects.toThrow("the host's own");
 });
 
-test("a suspended tenant's guest is shut to calls even if its pause fails", async () => {
+test("a suspended tenant's guest is frozen and shut to calls if its pause fails, until the suspension is lifted", async () => {
   const { owner } = await addTeam(service, 'stuck');
   const sandbox = await owner.create(AGENT);
   service.host.fail('capture');
   await host.tenants.suspend('stuck');
   await expect(sandbox.exec(['true'])).rejects.toThrow('suspended');
+  const guest = service.host.guests.get((await sandbox.refresh()).machine);
+  await eventually(async () => expect((await sandbox.refresh()).notice).toContain('It is frozen'));
+  expect(guest.isFrozen).toBe(true);
+  await host.tenants.resume('stuck');
+  await eventually(async () => expect(guest.isFrozen).toBe(false));
+  expect((await sandbox.exec(['true'])).exitCode).toBe(0);
   service.host.mend();
   await host.tenants.remove('stuck', { force: true });
 });
@@ -224,7 +230,9 @@ test("a shared template serves every tenant under that tenant's key, and only th
   const admin = await (await addTeam(service, 'guest')).client('admin');
   await host.templates.build({ name: 'common', memoryMiB: 300 });
   await expect(admin.create({ template: 'common' })).rejects.toMatchObject({ code: 'not_found' });
-  await run('template', 'share', 'common');
+  expect(linesOf((await run('template', 'share', 'common', '--json')).stdout)).toEqual([
+    { name: 'common', shared: true },
+  ]);
   expect(await admin.templates.list()).toMatchObject([{ name: 'common', shared: true }]);
 
   const sandbox = await admin.create({ template: 'common' });
@@ -243,4 +251,13 @@ test("a shared template serves every tenant under that tenant's key, and only th
   await service.restart();
   await sandbox.resume();
   expect(sandbox.info).toMatchObject({ state: 'running', memoryMiB: 300 });
+});
+
+test('a name clash advises a removal only to a caller that can see the sandbox', async () => {
+  const { client } = await addTeam(service, 'names');
+  const [ada, bob] = [await client('operator', 'ada'), await client('operator', 'bob')];
+  const fixFor = (caller) => caller.create({ ...AGENT, name: 'job' }).catch(({ fix }) => fix);
+  await ada.create({ ...AGENT, name: 'job' });
+  expect(await fixFor(ada)).toContain('outkey rm job');
+  expect(await fixFor(bob)).toContain('your token does not reach that sandbox');
 });

@@ -74,9 +74,8 @@ export function registerTemplateCommands(program: Command): void {
     .description('let every tenant start from a template')
     .argument('<name>')
     .option('--undo', 'stop sharing it; sandboxes that exist are not affected')
-    .action((name: string, { undo }: { undo?: boolean }) =>
-      callDaemon('PUT', route`/v1/templates/${name}/shared`, { shared: !undo }),
-    );
+    .option('--json', 'print {"name","shared"}')
+    .action(share);
   template
     .command('rm')
     .description('remove templates; their sandboxes are not affected')
@@ -130,6 +129,12 @@ async function list(flags: { json?: boolean; tenant?: string }): Promise<void> {
   ]);
   printTable(['NAME', 'IMAGE', 'CPUS', 'MEMORY', 'DISK', 'BUILT'], rows);
   for (const { name, problem } of templates) if (problem) progress(`${name}: ${problem}`);
+}
+
+async function share(name: string, { undo, json }: { undo?: boolean; json?: boolean }): Promise<void> {
+  const shared = !undo;
+  await callDaemon('PUT', route`/v1/templates/${name}/shared`, { shared });
+  if (json) printJson({ name, shared });
 }
 
 function remove(names: readonly string[]): Promise<void> {
