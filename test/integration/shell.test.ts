@@ -17,11 +17,16 @@ test('bash completes commands, subcommands and flags', async () => {
     complete('audit', 've'),
     complete('audit', 'query', '--all', '--desc'),
     complete('run', 'x'),
-  ]).toEqual(['pause', 'verify', '--descendants', '']);
+    complete('--tenant', 'data', 'pau'),
+    complete('--tenant', '=', 'data', 'audit', 've'),
+    complete('--tenant', 'pau'),
+  ]).toEqual(['pause', 'verify', '--descendants', '', 'pause', 'verify', '']);
 });
 
 const COMPLETED = {
   pau: 'pause',
+  '--tenant data pau': '--tenant data pause',
+  '--tenant=data audit ve': '--tenant=data audit verify',
   'audit ve': 'audit verify',
   'audit query --all --desc': 'audit query --all --descendants',
   'template build app --root': 'template build app --root-setup',

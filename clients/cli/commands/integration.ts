@@ -43,7 +43,7 @@ function cases(program: Command): string {
     const arm = (words: string, offered: string): string =>
       `    ${words}) names=${offered} flags='${flags.join(' ')}' ;;`;
     const sandboxes = sandboxPattern(command, path.join(' '));
-    const listed = '$(outkey completion bash --sandboxes 2>/dev/null)';
+    const listed = '$(outkey "${tenant[@]}" completion bash --sandboxes 2>/dev/null)';
     return [...(sandboxes ? [arm(sandboxes, listed)] : []), arm(pattern, `'${names.join(' ')}'`)];
   });
   return arms.join('\n');
@@ -62,8 +62,14 @@ function choicesOf(command: Command): string[] {
 
 function bash(program: Command): string {
   return `_outkey() {
-  local word=\${COMP_WORDS[COMP_CWORD]} names flags
-  case "\${COMP_WORDS[*]:1:COMP_CWORD-1}" in
+  local word=\${COMP_WORDS[COMP_CWORD]} names flags first=1 tenant=()
+  # Bash splits --tenant=NAME into three words.
+  if [[ \${COMP_WORDS[1]} == --tenant ]] && ((COMP_CWORD > 1)); then
+    [[ \${COMP_WORDS[2]} == = ]] && first=4 || first=3
+    ((COMP_CWORD < first)) && COMPREPLY=() && return
+    tenant=(--tenant "\${COMP_WORDS[first-1]}")
+  fi
+  case "\${COMP_WORDS[*]:first:COMP_CWORD-first}" in
 ${cases(program)}
   esac
   [[ $word == -* ]] && names=$flags
@@ -77,8 +83,15 @@ complete -o default -F _outkey outkey
 function zsh(program: Command): string {
   return `#compdef outkey
 _outkey() {
-  local names flags
-  case "\${words[2,CURRENT-1]}" in
+  local names flags first=2
+  local -a tenant
+  if (( CURRENT > 2 )); then
+    [[ $words[2] == --tenant ]] && first=4
+    [[ $words[2] == --tenant=* ]] && first=3
+    (( CURRENT < first )) && return 1
+    tenant=(\${words[2,first-1]})
+  fi
+  case "\${words[first,CURRENT-1]}" in
 ${cases(program)}
   esac
   [[ $PREFIX == -* ]] && names=$flags
@@ -114,6 +127,13 @@ function fish(program: Command): string {
   });
   return `function __outkey_after
   set -l words (commandline -opc) ''
+  switch $words[2]
+    case --tenant
+      test (count $words) -gt 3; or return 1
+      set -e words[2..3]
+    case '--tenant=*'
+      set -e words[2]
+  end
   string match -q -- "$argv[1]" "$words[2..-1]"
 end
 ${lines.join('\n')}
