@@ -64,7 +64,9 @@ export async function createTries(job: Job): Promise<SandboxView[]> {
   const registries = findRegistries();
   const first = await createWithRepository(daemon, { folder, notify }, async () => {
     const json = { ...(await prepareRequest(job, await registries)), name };
-    return announce(daemon.call('POST', '/v1/sandboxes', { json }));
+    return announce(daemon.call('POST', '/v1/sandboxes', { json })).catch((error: unknown) =>
+      explainPolicy(job, error),
+    );
   });
   if (others.length === 0) return [first];
   const path = route`/v1/sandboxes/${first.id}`;
@@ -129,9 +131,16 @@ function requireMemory({ agent, names, flags }: Job): void {
   throw new OutkeyError('at_capacity', `This needs ${needed} MiB of memory, and the host has ${free} MiB free.`, fix);
 }
 
+/** The default policy is sent as text, which an operator may not do. */
+function explainPolicy({ flags }: Job, error: unknown): never {
+  if (flags.policy !== undefined || !(error instanceof OutkeyError) || error.code !== 'permission_denied') throw error;
+  const fix = `Name an applied policy with --policy. An admin can apply what --print-policy prints. ${error.fix}`;
+  throw new OutkeyError(error.code, error.message, fix);
+}
+
 function explainRole(error: unknown): never {
   if (codeOf(error) !== 'permission_denied') throw error;
-  const fix = 'Have an admin run the same command once.';
+  const fix = 'Have an admin run the same command once, with the same npm and pip registries as this machine.';
   throw new OutkeyError(
     'permission_denied',
     "The agent's template is not built yet, and only an admin may build one.",

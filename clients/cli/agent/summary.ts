@@ -2,7 +2,7 @@
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import type { Page } from '../../../broker/audit/query/log.ts';
 import type { Summary } from '../../../broker/audit/query/summary.ts';
-import { messageOf } from '../../../core/errors.ts';
+import { codeOf, messageOf } from '../../../core/errors.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import { someOf } from '../../sdk/repository/local.ts';
@@ -30,7 +30,11 @@ export interface Report {
 export async function reportOn(daemon: Transport, sandbox: SandboxView, folder: string): Promise<Report> {
   const [change, traffic] = await Promise.all([
     withChange(daemon, sandbox, folder, async (found) => found).catch(messageOf),
-    trafficOf(daemon, sandbox.id).catch(messageOf),
+    trafficOf(daemon, sandbox.id).catch((error: unknown) =>
+      codeOf(error) === 'permission_denied'
+        ? `An admin or auditor can run \`outkey audit summary --sandbox ${sandbox.id}\`.`
+        : messageOf(error),
+    ),
   ]);
   return { name: sandbox.name ?? sandbox.id, change, traffic };
 }
