@@ -19,7 +19,7 @@ export function requireSameInstallation(): void {
   throw new OutkeyError(
     'unavailable',
     "Outkey's files have changed, or cannot be read, since this daemon or broker started, so it runs none of them.",
-    'Restart it: run `outkey down`, or stop `outkey broker`.',
+    'Restart it: run `outkey restart`, or stop `outkey broker`.',
   );
 }
 

@@ -10,7 +10,7 @@ import type { BrokerStore } from '../../broker/store/tables.ts';
 import type { Database } from '../../core/database.ts';
 import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
 import { SharedSnapshots } from '../fleet/shared/snapshots.ts';
-import { SharedTemplates } from '../fleet/shared/templates.ts';
+import { FleetTemplates } from '../fleet/shared/templates.ts';
 import { Store, type SnapshotId } from '../store/store.ts';
 import { ORIGIN_FILE } from '../templates/template.ts';
 import { pauseAll, withStateFile, writeBackup, type BackupNote } from './backup-folder.ts';
@@ -84,7 +84,7 @@ async function fetchFiles(
   target: Home,
   report: Report,
 ): Promise<void> {
-  const templates = new SharedTemplates(database, objects);
+  const templates = new FleetTemplates(database, objects);
   const used = sql<{ id: string }>`select id from templates union select template from sandboxes`;
   for (const { id } of (await used.execute(own)).rows) {
     report(`Downloading the template ${id}`);

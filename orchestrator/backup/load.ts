@@ -14,7 +14,7 @@ import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
 import { runProgram } from '../../core/program.ts';
 import { forgetStore } from '../../core/store-identity.ts';
 import { SharedSnapshots } from '../fleet/shared/snapshots.ts';
-import { markOrigin, SharedTemplates } from '../fleet/shared/templates.ts';
+import { markOrigin, FleetTemplates } from '../fleet/shared/templates.ts';
 import { readTemplate } from '../templates/template.ts';
 import { foldersOf, withStateFile, type BackupNote } from './backup-folder.ts';
 import { type Report, type FleetConnection, withoutDaemon, withFleetConnection } from './fleet-connection.ts';
@@ -86,7 +86,7 @@ async function load(
   const key = `${act.action} ${holder.id}`;
   const pending = await beginAction(authority.auditService, { kind: 'admin', tenant: DEFAULT_TENANT, key, ...act });
 
-  const templates = new SharedTemplates(database, objects);
+  const templates = new FleetTemplates(database, objects);
   const needed = new Set(await foldersOf(database));
   const shelf = join(source.root, 'templates');
   for (const id of existsSync(shelf) ? await readdir(shelf) : []) {

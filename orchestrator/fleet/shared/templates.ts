@@ -117,5 +117,3 @@ export function markOrigin(directory: string, object: string): Promise<void> {
 function now(): string {
   return new Date().toISOString();
 }
-
-export { FleetTemplates as SharedTemplates };
