@@ -39,15 +39,13 @@ export function personOf(name: string, { tenant, role, policies }: GroupMapping)
   return { kind: 'person', name, tenant, role, ...(role === 'operator' && { policies }) };
 }
 
-/** Throws unless the tenant exists and is not suspended. */
-export async function requireLiveTenant(tenants: Tenants, tenant: string): Promise<void> {
+export async function requireMappedTenant(tenants: Tenants, tenant: string): Promise<void> {
   await tenants.require(tenant).catch((error: unknown) => {
     if (codeOf(error) !== 'not_found') throw error;
     // That error's own fix may name another tenant.
     const fix = "Ask the host's owner to correct `console.oidc.groups` in config.yaml.";
     throw new OutkeyError('permission_denied', `Your group's tenant ${tenant} does not exist, or was removed.`, fix);
   });
-  await tenants.requireActive(tenant);
 }
 
 /** Without a colon, slash or equals sign, a name cannot pass for a token's, another tenant's or a `sub`. */

@@ -175,6 +175,7 @@ describe('a session', () => {
     await owner.tenants.suspend('doomed', 'Under review.');
     expect(await site.call('GET /v1/sandboxes', token)).toMatchObject(refusal(403, 'suspended'));
     expect(await site.signIn('ada.doomed')).toMatchObject(refusal(403, 'suspended'));
+    expect(await lastAct('console.refuse')).toMatchObject({ tenant: 'doomed', actor: 'oidc:ada@example.test' });
     expect(await output).toMatch(/broken off|"error"/);
     await owner.tenants.resume('doomed');
     expect((await site.call('GET /v1/sandboxes', token)).status).toBe(200);

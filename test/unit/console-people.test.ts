@@ -82,6 +82,13 @@ test('failed sign-ins hold back only their own network, for a minute', async () 
   expect(await succeed('2001:db8::1')).toBe('in');
 });
 
+test('many networks together can fail only so often', async () => {
+  const limit = new FailureLimit();
+  const work = vi.fn(() => Promise.reject(new Error('no')));
+  await Promise.allSettled(Array.from({ length: 1000 }, (_, at) => limit.attempt(`2001:db8:0:${at}::1`, work)));
+  expect(work).toHaveBeenCalledTimes(240);
+});
+
 test('a person who keeps signing in ends only their own sessions', () => {
   const sessions = new Sessions();
   const other = sessions.open({ name: 'oidc:grace@example.test' }).token;

@@ -1,12 +1,10 @@
-// What a caller who has not signed in may use. Each limit counts by address, so that one caller cannot shut out the rest.
+// What callers who have not signed in may use. One address gets a share of each limit, so it cannot shut out the rest.
 import type { Server, Socket } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { LRUCache } from 'lru-cache';
 import { OutkeyError } from '../../../core/errors.ts';
 
 const MAX_CONNECTIONS = { inAll: 2048, perAddress: 256 };
-const FAILURES_PER_MINUTE = 30;
-const MAX_ADDRESSES = 10_000;
+const FAILURES_PER_MINUTE = { inAll: 240, perAddress: 30 };
 
 /** Keeps callers from using up the daemon's descriptors. */
 export function limitConnections(server: Server): void {
@@ -25,25 +23,30 @@ export function limitConnections(server: Server): void {
   });
 }
 
-/** A made-up code costs a call to the provider and three audit records. */
+/** A made-up code costs a call to the provider and three audit records, and a full log stops every sandbox's keys. */
 export class FailureLimit {
-  readonly #minutes = new LRUCache<string, { failures: number; endMs: number }>({ max: MAX_ADDRESSES });
+  #minute = { endMs: 0, inAll: 0, bySource: new Map<string, number>() };
 
   /** An attempt counts as a failure until it has succeeded, so that many at once get no further. */
   async attempt<Result>(address: string, work: () => Promise<Result>): Promise<Result> {
-    const source = sourceOf(address);
-    const last = this.#minutes.get(source);
-    const minute = last && last.endMs > Date.now() ? last : { failures: 0, endMs: Date.now() + 60_000 };
-    this.#minutes.set(source, minute);
-    if (minute.failures >= FAILURES_PER_MINUTE) {
-      const message = `${FAILURES_PER_MINUTE} sign-ins from your address have failed within a minute.`;
-      throw new OutkeyError('over_quota', message, 'Wait a minute, and sign in again.');
-    }
-    minute.failures++;
+    if (this.#minute.endMs <= Date.now()) this.#minute = { endMs: Date.now() + 60_000, inAll: 0, bySource: new Map() };
+    const [minute, source] = [this.#minute, sourceOf(address)];
+    const { inAll, perAddress } = FAILURES_PER_MINUTE;
+    if ((minute.bySource.get(source) ?? 0) >= perAddress) throw tooMany(`${perAddress} sign-ins from your address`);
+    if (minute.inAll >= inAll) throw tooMany(`${inAll} sign-ins to this console`);
+    const count = (change: number): void => {
+      minute.inAll += change;
+      minute.bySource.set(source, (minute.bySource.get(source) ?? 0) + change);
+    };
+    count(1);
     const result = await work();
-    minute.failures--;
+    count(-1);
     return result;
   }
+}
+
+function tooMany(what: string): OutkeyError {
+  return new OutkeyError('over_quota', `${what} have failed within a minute.`, 'Wait a minute, and sign in again.');
 }
 
 /** One caller may hold every loopback address, or a whole IPv6 /64. */

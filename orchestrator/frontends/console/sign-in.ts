@@ -7,7 +7,7 @@ import type { Actor } from '../../../core/actor.ts';
 import type { OidcConfig } from '../../../core/console-config.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
-import { mappingOf, nameOf, personOf, requireLiveTenant } from '../../auth/people.ts';
+import { mappingOf, nameOf, personOf, requireMappedTenant } from '../../auth/people.ts';
 import { FailureLimit } from './limits.ts';
 import { CALLBACK_PATH, type StartedSignIn } from './protocol.ts';
 import { type Flow, OpenIdProvider } from './provider.ts';
@@ -60,13 +60,17 @@ export class OpenIdSignIn {
     const { auditService, tenants } = this.#deps.authority;
     const details: Record<string, string> = { iss: this.#config.issuer, address };
     let name = 'anonymous';
+    let tenant = DEFAULT_TENANT;
     try {
       const claims = await this.#provider.identify(flow, callback);
       name = nameOf(claims);
       details.sub = claims.sub;
       const mapping = mappingOf(claims, this.#config);
-      const { tenant, group, role } = mapping;
-      await requireLiveTenant(tenants, tenant);
+      const { group, role } = mapping;
+      await requireMappedTenant(tenants, mapping.tenant);
+      // The default tenant's auditors must not read of another tenant's people, or why it is suspended.
+      tenant = mapping.tenant;
+      await tenants.requireActive(tenant);
       await this.#deps.requireUpgraded('sign-in by OpenID Connect');
       const act = { action: 'console.sign-in', actor: name, details: { ...details, group, role } };
       await auditService.record({ tenant, kind: 'admin', ...act });
@@ -74,7 +78,7 @@ export class OpenIdSignIn {
     } catch (error) {
       const reason = error instanceof OutkeyError ? messageOf(error) : 'internal';
       const act = { action: 'console.refuse', actor: name, details: { ...details, reason } };
-      await auditService.record({ tenant: DEFAULT_TENANT, kind: 'admin', ...act });
+      await auditService.record({ tenant, kind: 'admin', ...act });
       throw error;
     }
   }

@@ -6,7 +6,7 @@ import type { Actor } from '../../../core/actor.ts';
 import { DatabaseDown } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { checkTenantName, TENANT_HEADER } from '../../../core/tenant.ts';
-import { requireLiveTenant } from '../../auth/people.ts';
+import { requireMappedTenant } from '../../auth/people.ts';
 import { requireRole } from '../../auth/roles.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Peers } from '../../fleet/peers/peers.ts';
@@ -60,7 +60,8 @@ export function guardRoutes(
 
 /** Refuses a person whose tenant is suspended or removed, and breaks off their reply if that happens later. */
 async function holdToTenant(response: ServerResponse, tenants: Tenants, { tenant }: Actor): Promise<void> {
-  await requireLiveTenant(tenants, tenant);
+  await requireMappedTenant(tenants, tenant);
+  await tenants.requireActive(tenant);
   if (response.destroyed) return;
   // While the database is down, no tenant can be suspended.
   const cutOff = (error: unknown): unknown => error instanceof DatabaseDown || response.destroy();
