@@ -1,69 +1,30 @@
 // Named templates. A build imports an image, boots it, runs commands in a sandbox, captures that, and names it.
 import { once } from 'node:events';
 import { type Actor, requireHostOwner, requireUse } from '../../core/actor.ts';
-import type { Config } from '../../core/config.ts';
 import { invalidInput, messageOf, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
+import { repeat } from '../../core/repeat.ts';
+import { isBuiltIn } from '../../guest-image/roots.ts';
+import { callerKeyOf } from '../auth/caller-key.ts';
+import { ADMINS, OPERATORS, READERS, requireRole } from '../auth/roles.ts';
 import { folderBytes } from '../host/disk-space.ts';
 import type { Scratch } from '../host/scratch.ts';
+import { MAX_ENVIRONMENT_BYTES } from '../runtime/guest/environment.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { TemplateRecord } from '../store/schema.ts';
-import type { ArchiveEntry } from '../runtime/guest/archive.ts';
 import { BuildContext } from '../templates/context.ts';
-import { isSameSize, requireUsable } from '../templates/fit.ts';
-import { importImage, type Login } from '../templates/oci/import.ts';
-import { parseSource } from '../templates/oci/source.ts';
-import { locate, type Plan, type Planner } from '../templates/plan.ts';
-import { provisionUser } from '../templates/provision.ts';
+import { requireUsable } from '../templates/fit.ts';
 import { spoolContext } from '../templates/spool.ts';
 import { BASE_TEMPLATE, newBuildId, type Progress, type Template } from '../templates/template.ts';
 import type { SandboxCommands } from './commands.ts';
-import { type CreateDeps, createFromTemplate } from './create.ts';
 import type { SandboxFiles } from './files.ts';
 import type { PolicyText } from './policies.ts';
 import { lockAndRemove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
-import { type CreateOptions, resourcesOf } from './settings.ts';
-import { inheritedSettings, runPlan } from './template-plan.ts';
-import { runSteps, type Steps } from './template-steps.ts';
-import { MAX_ENVIRONMENT_BYTES } from '../runtime/guest/environment.ts';
-import { callerKeyOf } from '../auth/caller-key.ts';
-import { ADMINS, OPERATORS, READERS, requireRole } from '../auth/roles.ts';
-import { type BuiltIn, isBuiltIn } from '../../guest-image/roots.ts';
-import { sizeFor } from '../templates/built-in.ts';
+import { type BuilderDeps, copyOfPolicy, setUp, startBuilder } from './template-builder.ts';
+import type { Order, PrivateRecipe, Recipe } from './template-recipe.ts';
 
-export interface Recipe extends Steps, Partial<Resources>, Pick<CreateOptions, 'policy'> {
-  name: string;
-  /** A build starts from a built-in template, by default the base, or else from an image. */
-  template?: BuiltIn | undefined;
-  image?: string | undefined;
-  authFile?: string | undefined;
-  unpackMiB: number;
-  env: Record<string, string>;
-  timeoutSeconds: number;
-  /** Its steps run before the set-up commands. */
-  planner?: Planner | undefined;
-  /** These are the files that the planned steps may copy. */
-  context?: AsyncIterable<ArchiveEntry> | undefined;
-}
-
-/** An operator may give this much. It names no file of the host, and no policy but an applied one. */
-export interface PrivateRecipe extends Omit<
-  Recipe,
-  keyof Steps | 'authFile' | 'env' | 'planner' | 'policy' | 'template'
-> {
-  policy: string | undefined;
-  planner: Planner;
-  login?: Login | undefined;
-  /** The build starts from this template, built in or not. */
-  parent?: string | undefined;
-}
-
-/** A build of either kind. A private one has an owner. */
-interface Order extends Recipe, Pick<PrivateRecipe, 'login'>, Pick<TemplateRecord, 'owner'> {
-  /** The build starts from this built template's folder. */
-  parentId?: string | undefined;
-}
+const POLICY_RECHECK_MS = 1000;
 
 export interface TemplateInfo extends TemplateRecord, Partial<Resources> {
   /** Says why no sandbox can start from it. */
@@ -71,27 +32,18 @@ export interface TemplateInfo extends TemplateRecord, Partial<Resources> {
   shared: boolean;
 }
 
-type Deps = CreateDeps & { scratch: Scratch; upstream: Config['upstream'] };
-
 /** The folders of one build: the booted image, and the result. */
 interface BuildIds {
   booted: string;
   built: string;
 }
 
-/** The sandbox in which a build is about to run, and what is known by then. */
-interface Started {
-  sandbox: Sandbox;
-  imageDigest: string | null;
-  plan: Plan | undefined;
-}
-
 export class TemplateBuilds {
-  readonly #deps: Deps;
+  readonly #deps: BuilderDeps;
   readonly #commands: SandboxCommands;
   readonly #files: SandboxFiles;
 
-  constructor(deps: Deps, commands: SandboxCommands, files: SandboxFiles) {
+  constructor(deps: BuilderDeps, commands: SandboxCommands, files: SandboxFiles) {
     this.#deps = deps;
     this.#commands = commands;
     this.#files = files;
@@ -168,11 +120,46 @@ export class TemplateBuilds {
     // The result would be the other tenant's in all but its name.
     if (built && built.tenant !== actor.tenant)
       throw invalidInput(`No build starts from the shared template "${parent}".`, 'Start from its image.');
-    const order = { ...recipe, env: {}, setup: [], template, parentId: built?.id, owner: callerKeyOf(actor) };
-    // The build's sandbox has a copy of the policy, which puts it out of every operator's reach, this one's too.
     return namedTemplates.holding(built ? [built.id] : [], () =>
-      this.#order({ ...actor, policies: undefined }, order, progress),
+      this.#whilePolicyHolds(actor.tenant, recipe.policy, (policy, changed) => {
+        const order = {
+          ...recipe,
+          policy,
+          env: {},
+          setup: [],
+          template,
+          parentId: built?.id,
+          owner: callerKeyOf(actor),
+        };
+        const signal = AbortSignal.any([progress.signal, changed]);
+        // The build's sandbox has a copy of the policy, which puts it out of every operator's reach, this one's too.
+        return this.#order({ ...actor, policies: undefined }, order, { ...progress, signal });
+      }),
     );
+  }
+
+  /** An operator could otherwise go on using a copy of a policy that an admin has since changed. */
+  async #whilePolicyHolds<T>(
+    tenant: string,
+    name: string | undefined,
+    use: (policy: PolicyText | undefined, changed: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    const over = new AbortController();
+    const { signal } = over;
+    if (name === undefined) return use(undefined, signal);
+    const policy = await copyOfPolicy(this.#deps, tenant, name);
+    const report = (error: unknown): void => over.abort(error);
+    void repeat({ everyMs: POLICY_RECHECK_MS, signal, report }, async () => {
+      if ((await copyOfPolicy(this.#deps, tenant, name)).text === policy.text) return;
+      throw new OutkeyError(
+        'conflict',
+        `The policy "${name}" was changed during the build.`,
+        'Build the template again.',
+      );
+    });
+    return use(policy, signal)
+      .catch((error: unknown) => Promise.reject(signal.aborted ? signal.reason : error))
+      .finally(() => over.abort());
   }
 
   async #order(actor: Actor, recipe: Order, progress: Progress): Promise<TemplateInfo> {
@@ -185,14 +172,13 @@ export class TemplateBuilds {
     const timer = setTimeout(() => late.abort(), recipe.timeoutSeconds * 1000);
     const signal = AbortSignal.any([progress.signal, late.signal]);
     try {
-      const record = await namedTemplates.building(
-        { tenant: actor.tenant, name: recipe.name, owner: recipe.owner },
-        () =>
-          namedTemplates.holding(Object.values(ids), () =>
-            this.#withContext(recipe, signal, (context) =>
-              this.#build(actor, recipe, context, ids, { ...progress, signal }),
-            ),
+      const claim = { tenant: actor.tenant, name: recipe.name, owner: recipe.owner };
+      const record = await namedTemplates.building(claim, () =>
+        namedTemplates.holding(Object.values(ids), () =>
+          this.#withContext(recipe, signal, (context) =>
+            this.#build(actor, recipe, context, ids, { ...progress, signal }),
           ),
+        ),
       );
       return await this.#describe(record);
     } catch (cause) {
@@ -229,11 +215,12 @@ export class TemplateBuilds {
   ): Promise<TemplateRecord> {
     const { audit, namedTemplates, vms } = this.#deps;
     const { name, image = null, owner } = recipe;
-    const { sandbox, imageDigest, plan } = await this.#startBuilder(actor, recipe, context, ids.booted, progress);
+    const { sandbox, imageDigest, plan } = await startBuilder(this.#deps, actor, recipe, context, ids.booted, progress);
     let template: Template;
     try {
       progress.step(`Building in sandbox ${sandbox.id}`);
-      await this.#setUp(actor, sandbox.id, recipe, context, plan, progress);
+      const builder = { commands: this.#commands, files: this.#files, actor, id: sandbox.id };
+      await setUp(builder, recipe, context, plan, progress);
       progress.step('Saving the template');
       template = await sandbox.withLock(() => this.#capture(sandbox, ids.built, name));
     } finally {
@@ -254,96 +241,6 @@ export class TemplateBuilds {
     );
     vms.pool.stock(template);
     return record;
-  }
-
-  /** A build on top of another template has no plan yet, since that template's variables are in the guest. */
-  async #setUp(
-    actor: Actor,
-    id: string,
-    recipe: Order,
-    context: BuildContext,
-    early: Plan | undefined,
-    progress: Progress,
-  ): Promise<void> {
-    const { planner, image } = recipe;
-    const builder = { commands: this.#commands, files: this.#files, actor, id };
-    const inherited = early ? undefined : await inheritedSettings(builder);
-    const plan = early ?? (inherited && planner?.plan(inherited, context)) ?? { steps: [] };
-    const addUser = (): Promise<void> =>
-      this.#files.change(actor, id, '/etc/passwd', (agent) => provisionUser(agent, plan.user));
-    await this.#commands.addEnvironment(actor, id, '01-template', recipe.env);
-    if (image !== undefined && planner?.needsUser) await addUser();
-    await runPlan(builder, plan, progress, inherited);
-    if (image !== undefined && !planner?.needsUser) await addUser();
-    await runSteps(builder, recipe, plan, progress);
-  }
-
-  async #startBuilder(
-    actor: Actor,
-    recipe: Order,
-    context: BuildContext,
-    bootedId: string,
-    progress: Progress,
-  ): Promise<Started> {
-    const { defaults, scratch, templates, upstream, vms } = this.#deps;
-    const source = recipe.image === undefined ? undefined : parseSource(recipe.image);
-    const { planner, template: builtIn = BASE_TEMPLATE } = recipe;
-    const parent = await this.#parentOf(recipe, progress);
-    const resources = parent?.resources ?? sizeFor(builtIn, recipe, defaults);
-    let imageDigest: string | null = null;
-    let plan: Plan | undefined = planner && (parent || builtIn !== BASE_TEMPLATE) ? undefined : { steps: [] };
-
-    async function boot(): Promise<Template> {
-      if (parent) return parent;
-      if (!source) {
-        plan &&= planner?.plan({ environment: {} }, context) ?? plan;
-        progress.step(`Starting the ${builtIn} image`);
-        return templates.ensure(actor.tenant, resources, builtIn);
-      }
-      return scratch.withFolder(async (folder) => {
-        const isPrivate = recipe.owner !== null;
-        const planned = {
-          withDockerSettings: planner !== undefined && !isPrivate,
-          isGuarded: isPrivate || planner?.imageOrigin !== undefined,
-        };
-        const order = { ...recipe, ...planned, isPrivate, source, folder, upstream };
-        const root = await importImage(order, progress).catch((error) =>
-          Promise.reject(locate(planner?.imageOrigin, error)),
-        );
-        plan = planner?.plan(root, context) ?? plan;
-        imageDigest = root.digest;
-        progress.step('Booting the image');
-        return templates.boot(bootedId, actor.tenant, resources, root);
-      });
-    }
-
-    const options = { policy: await this.#copyOfPolicy(actor.tenant, recipe.policy), ephemeral: true, hasOwnEnd: true };
-    const sandbox = await createFromTemplate(this.#deps, actor, options, {
-      name: recipe.name,
-      resources,
-      template: boot,
-      launch: (template) => vms.launch(template, { from: 'template' }),
-    });
-    return { sandbox, imageDigest, plan };
-  }
-
-  async #parentOf(recipe: Order, progress: Progress): Promise<Template | undefined> {
-    if (recipe.parentId === undefined) return undefined;
-    const parent = await this.#deps.templates.get(recipe.parentId);
-    const { resources } = parent;
-    requireUsable(parent, resources, this.#deps.vms.runtime);
-    // Some of E2B's SDKs always send a size, so another size is no error.
-    if (!isSameSize(resourcesOf(recipe, resources), resources))
-      progress.step(
-        `Keeping the size of "${parent.name}": ${resources.cpus} CPU, ${resources.memoryMiB} MiB of memory`,
-      );
-    return parent;
-  }
-
-  /** An operator can drive any sandbox that follows one of its policies, and could so plant something in the template. */
-  async #copyOfPolicy(tenant: string, policy: Recipe['policy']): Promise<PolicyText | undefined> {
-    if (typeof policy !== 'string') return policy;
-    return { text: (await this.#deps.policies.applied(tenant, policy)).text, file: policy };
   }
 
   async #capture({ machine, record }: Sandbox, id: string, name: string): Promise<Template> {

@@ -145,7 +145,7 @@ test('no other key reads, uses or replaces a build, or drives its sandbox', asyn
       ['DELETE /templates/tags', { name: templateId, tags: ['default'] }],
       [`DELETE /templates/${templateId}`],
     ];
-    for (const [line, json] of calls) expect((await rest(line, json, key)).status, line).toBe(404);
+    for (const [line, json] of calls) expect([line, (await rest(line, json, key)).status]).toEqual([line, 404]);
     await expect(build(from().fromTemplate(stored), 'copy', key)).rejects.toThrow('There is no template');
     const native = new Transport({ url: new URL(service.url), token: key.token, ca: undefined });
     expect((await native.call('GET', '/v1/templates')).templates).toEqual([]);
@@ -233,6 +233,14 @@ test('builds that run are listed and limited as Harbor expects, and a daemon tha
   });
   await expect.poll(remains, PATIENTLY).toEqual(before);
   expect(await outputs('app', 'cat /app/b.txt')).toEqual(['src/sub/b.txt']);
+});
+
+test('a build ends when an admin changes its policy', async () => {
+  const key = await service.keyFor({ policies: ['other'] });
+  const started = await endless('stale', key);
+  await service.api.call('POST', '/v1/policies', { json: { text: 'version: 1\nname: other\nrules: []\n' } });
+  await expect.poll(async () => (await statusOf(started, key)).reason?.message, PATIENTLY).toContain('was changed');
+  expect(await service.list()).toEqual([]);
 });
 
 test("a tenant's builds are erased with it", async () => {

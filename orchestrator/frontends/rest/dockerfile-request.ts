@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { parseJson } from '../../../core/text.ts';
 import { readArchive } from '../../runtime/guest/archive.ts';
-import type { Recipe } from '../../sandbox/template-build.ts';
+import type { Recipe } from '../../sandbox/template-recipe.ts';
 import { planDockerfile } from '../../templates/dockerfile/interpret.ts';
 import { readDockerfile } from '../../templates/dockerfile/read.ts';
 import type { Planner } from '../../templates/plan.ts';

@@ -7,7 +7,7 @@ import { callerKeyOf } from '../../../auth/caller-key.ts';
 import type { TemplateBuilds } from '../../../sandbox/template-build.ts';
 import type { BuildChanges, E2bBuildStore } from '../../../store/e2b-builds.ts';
 import type { E2bBuildRecord } from '../../../store/schema.ts';
-import { DEFAULT_TAG, MAX_TAGS, parseReference, type Reference } from './schemas.ts';
+import { DEFAULT_TAG, MAX_TAGS, parseReference, type Reference } from './reference.ts';
 
 /** Outkey's names have 64 characters, of which a build's id and a dot take 37. */
 const KEPT_NAME_CHARACTERS = 27;

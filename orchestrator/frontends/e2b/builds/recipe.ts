@@ -1,6 +1,6 @@
 // Turns E2B's recipe into one of Outkey's. Its steps are a Dockerfile's, so the same interpreter plans them.
 import { invalidInput } from '../../../../core/errors.ts';
-import type { PrivateRecipe } from '../../../sandbox/template-build.ts';
+import type { PrivateRecipe } from '../../../sandbox/template-recipe.ts';
 import type { BuildContext } from '../../../templates/context.ts';
 import type { Instruction } from '../../../templates/dockerfile/instructions.ts';
 import { Interpreter } from '../../../templates/dockerfile/interpret.ts';

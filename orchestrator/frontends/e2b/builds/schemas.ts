@@ -2,9 +2,8 @@
 import { z } from 'zod';
 import { SANDBOX_RANGES } from '../../../../core/config.ts';
 import { or, text, within } from '../schemas.ts';
+import { DEFAULT_TAG, MAX_TAGS, parseReference } from './reference.ts';
 
-export const DEFAULT_TAG = 'default';
-export const MAX_TAGS = 32;
 export const MAX_STEPS = 500;
 /** Linux starts no program with a longer argument. */
 const MAX_ARGUMENT_CHARACTERS = 128 * 1024 - 1;
@@ -14,18 +13,6 @@ const NAME_RULE = 'A name or a tag has up to 100 letters, digits and . - _, and 
 const name = z.string().regex(/^\w[\w./-]{0,99}$/, NAME_RULE);
 const tag = z.string().regex(/^\w[\w.-]{0,99}$/, NAME_RULE);
 const tags = z.array(tag).max(MAX_TAGS);
-
-export interface Reference {
-  /** This is a template's name or its id. */
-  name: string;
-  /** This is a tag or a build's id. */
-  tag?: string | undefined;
-}
-
-export function parseReference(reference: string): Reference {
-  const colon = reference.indexOf(':');
-  return colon < 0 ? { name: reference } : { name: reference.slice(0, colon), tag: reference.slice(colon + 1) };
-}
 
 const reference = z
   .string()
