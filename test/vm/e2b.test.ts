@@ -135,7 +135,7 @@ test('a pause without memory keeps what was written just before it', async () =>
   expect(await run(sandbox, 'cat file; ls /dev/shm')).toBe('kept');
 });
 
-test('network options narrow the policy, and never widen it', async () => {
+test('network options narrow the policy, and an update lifts no more than they took', async () => {
   const denyOut = ['0.0.0.0/0'];
   const sandbox = await create({ network: { denyOut, allowOut: ['api.example.test', 'other.example.test'] } });
   expect(await run(sandbox, `${CALL}; ${CALL.replace('api.', 'other.')}`)).toBe('200403');
