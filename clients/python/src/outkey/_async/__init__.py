@@ -1,0 +1,1 @@
+"""The asyncio client. scripts/unasync.py generates the blocking one from it."""

@@ -1,0 +1,137 @@
+"""A command in a sandbox."""
+
+from base64 import b64decode
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from signal import Signals
+from typing import Any
+
+from .._capture import CommandCapture
+from .._retry import Deadline
+from .._wire import query, route
+from ..errors import ConnectionLostError
+from ..models import ExecResult, Output
+from .concurrency import Background, Upload, notify
+from .connection import AsyncConnection
+from .transport import Call
+
+# After this long, a kill that cannot reach the daemon continues in the background.
+_KILL_WAIT_SECONDS = 5.0
+
+
+class AsyncProcess:
+    """A handle to a command, which outlives this program and the daemon."""
+
+    def __init__(self, connection: AsyncConnection, sandbox_path: str, process_id: str) -> None:
+        self.id = process_id
+        self.offset = 0
+        """The number of output bytes read so far."""
+        self.dropped_bytes = 0
+        """The output that was dropped while nobody was reading."""
+        self.exit_code: int | None = None
+        """This is set once the output has been read to its end."""
+        self.out_of_memory = False
+        """Whether the command failed after the guest's kernel had killed a process for want of memory."""
+        self._connection = connection
+        self._path = sandbox_path + route("/processes/{}", process_id)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def output(self, *, timeout: float | None = None) -> AsyncGenerator[Output, None]:
+        """Yields each byte from `offset` until the exit exactly once, across pauses and lost connections."""
+        return self._follow(Deadline(timeout))
+
+    async def wait(self, *, timeout: float | None = None) -> int:
+        """Discards unread output and gives the exit code, which is 128+n after a signal. A timeout kills nothing."""
+        async for _ in self.output(timeout=timeout):
+            pass
+        assert self.exit_code is not None
+        return self.exit_code
+
+    async def write(self, data: str | Upload, *, end: bool = False) -> None:
+        """Writes to stdin, which `end` closes. A lost connection is not retried, since a part may have arrived."""
+        upload = data.encode() if isinstance(data, str) else data
+        await self._connection.once("POST", f"{self._path}/input?{query(close=end)}", upload=upload)
+
+    async def kill(self, signal: str | Signals = "SIGTERM") -> None:
+        name = signal.name if isinstance(signal, Signals) else signal
+        await self._connection.once("POST", f"{self._path}/signal", {"signal": name})
+
+    async def resize(self, *, rows: int, columns: int) -> None:
+        await self._connection.once("POST", f"{self._path}/resize", {"rows": rows, "columns": columns})
+
+    async def _follow(self, deadline: Deadline) -> AsyncGenerator[Output, None]:
+        transport = self._connection.transport
+        backoff = self._connection.backoff()
+        while self.exit_code is None:
+            call = Call("GET", f"{self._path}/output?offset={self.offset}", deadline=deadline)
+            try:
+                async with transport.lines(await transport.send(call), deadline) as lines:
+                    async for line in lines:
+                        backoff.reset()
+                        if output := self._advance(line):
+                            yield output
+                if self.exit_code is None:
+                    raise ConnectionLostError("The output stream closed before the command exited.", "Try again.")
+            except ConnectionLostError as error:
+                await self._connection.recover(error, backoff)
+
+    def _advance(self, line: dict[str, Any]) -> Output | None:
+        match line["type"]:
+            case "stdout" | "stderr":
+                data = b64decode(line["data"])
+                self.offset = line["offset"] + len(data)
+                return Output(stream=line["type"], data=data)
+            case "gap":
+                self.offset = line["offset"] + line["bytes"]
+                self.dropped_bytes += line["bytes"]
+            case "exit":
+                self.exit_code = line["exitCode"]
+                self.out_of_memory = line.get("outOfMemory", False)
+        return None
+
+
+async def run_to_end(
+    start: Callable[[], Awaitable[AsyncProcess]],
+    *,
+    stdin: str | Upload | None,
+    on_output: Callable[[Output], object] | None,
+    deadline: Deadline,
+) -> ExecResult:
+    """Starts a command and captures its output. Whatever ends this call early also kills the command."""
+    # An interruption does not cancel the start, or the command could be left running with no id to kill it by.
+    starting = Background(start)
+    input_failures: list[Exception] = []
+
+    async def kill() -> None:
+        # The caller hears of the failure that led here, which this one would hide.
+        with suppress(Exception):
+            started = await starting.result()
+            await started.kill("SIGKILL")
+
+    async def feed(data: str | Upload) -> None:
+        try:
+            await process.write(data, end=True)
+        except Exception as error:
+            input_failures.append(error)
+            await kill()
+
+    capture = CommandCapture()
+    try:
+        process = await starting.result(deadline)
+        if stdin is not None:
+            # A command that writes as it reads would block, unless its output is read meanwhile.
+            Background(lambda: feed(stdin))
+        async with aclosing(process._follow(deadline)) as outputs:
+            async for output in outputs:
+                capture.add(output)
+                if on_output:
+                    await notify(on_output, output)
+    except BaseException:
+        await Background(kill).wait(_KILL_WAIT_SECONDS)
+        raise
+    if input_failures:
+        raise input_failures[0]
+    exit_code = await process.wait()
+    return capture.result(exit_code, dropped_bytes=process.dropped_bytes, out_of_memory=process.out_of_memory)

@@ -1,0 +1,1 @@
+"""The blocking client. Only concurrency.py is written by hand."""

@@ -1,0 +1,96 @@
+"""Policies, and what changes or asks about them while a sandbox runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+Verdict = Literal["allow", "ask", "deny"]
+
+
+@dataclass(frozen=True)
+class PolicyText:
+    """A policy's YAML. `file` is the name that error messages give it."""
+
+    text: str
+    file: str = "policy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppliedPolicy:
+    name: str
+    hash: str
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyInfo:
+    name: str
+    hash: str
+    updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    name: str
+    hash: str
+    text: str
+    rules: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """What a policy would do with a request. `from_` is the preset, grant or layer that the rule comes from."""
+
+    verdict: Verdict
+    rule: str | None
+    credential: str | None
+    secret: str | None
+    line: int | None
+    reason: str | None
+    from_: str | None
+    operations: list[str]
+    limits: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardrailTexts:
+    host: str | None
+    tenant: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    id: str
+    sandbox: str
+    rule: dict[str, Any]
+    reason: str
+    actor: str
+    expires_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicySources:
+    name: str
+    text: str
+    revoked: str | None
+    narrowings: list[str]
+    grants: list[Grant]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """A request that is held until someone answers. The guest wrote its URL, headers and body."""
+
+    id: str
+    sandbox: str
+    method: str
+    url: str
+    operations: list[str]
+    headers: list[tuple[str, str]]
+    body: str
+    is_body_cut: bool
+    rule: str
+    reason: str | None
+    secret: str | None
+    created_at: datetime
+    expires_at: datetime
