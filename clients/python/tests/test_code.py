@@ -1,0 +1,45 @@
+"""A fake guest has no Python, so a scripted server plays the cells."""
+
+import json
+from contextlib import suppress
+
+import pytest
+
+from outkey import ConnectionLostError, OutkeyError
+from support import ok, scripted
+
+END = {"type": "end", "executionCount": 3}
+
+
+def test_a_cell_gives_its_output_and_results(connect, described):
+    plot = {"type": "result", "isMain": False, "data": {"text/plain": "<Figure>", "image/png": "iVBORw==\n"}}
+    table = {"type": "result", "isMain": True, "data": {"text/plain": "a 1", "text/html": "<table>"}}
+    printed = [{"type": "stdout", "text": "a"}, {"type": "stderr", "text": "!"}, {"type": "stdout", "text": "b"}]
+    heard = []
+    with scripted(ok(described), ok(*printed, plot, table, END), (204, "")) as (url, seen):
+        sandbox = connect(url=url).get("a")
+        cell = sandbox.run_code("df", context="one", timeout_seconds=5, on_output=heard.append)
+        sandbox.reset_context()
+    assert (cell.stdout, cell.stderr, cell.error, cell.execution_count) == ("ab", "!", None, 3)
+    assert (cell.text, cell.html, cell.png) == ("a 1", "<table>", b"\x89PNG")
+    assert [output.text for output in heard] == ["a", "!", "b", "<Figure>", "a 1"]
+    assert json.loads(seen[1].content) == {"code": "df", "context": "one", "timeoutSeconds": 5}
+    assert seen[2].call == f"DELETE /v1/sandboxes/{described['id']}/code/default"
+
+
+def test_an_exception_is_returned_and_a_cut_stream_is_not_run_again(connect, described):
+    error = {"type": "error", "name": "NameError", "value": "x", "traceback": "Traceback"}
+    with scripted(ok(described), ok(error, END), ok(error)) as (url, seen):
+        sandbox = connect(url=url).get("a")
+        cell = sandbox.run_code("x")
+        assert (cell.error.name, cell.text, cell.png) == ("NameError", None, None)
+        with pytest.raises(ConnectionLostError):
+            sandbox.run_code("x")
+    assert len(seen) == 3
+
+
+def test_a_guest_without_python_runs_no_cell(sandbox):
+    with suppress(OutkeyError):
+        sandbox.reset_context()
+    with pytest.raises(OutkeyError):
+        sandbox.run_code("1")
