@@ -32,7 +32,7 @@ let python, origin, secure, harness;
 
 async function run(command, args, env = {}) {
   const { code, stdout, stderr } = await finish(spawn(command, args, { env: { ...process.env, ...env } }));
-  expect(code, stdout + stderr).toBe(0);
+  if (code !== 0) throw new Error(`${command} exited with ${code}:\n${stdout}${stderr}`);
   return stdout;
 }
 
