@@ -101,7 +101,8 @@ class AsyncTransport:
         try:
             yield
         except httpx.RequestError as error:
-            raise (deadline.error() if deadline.has_passed() else explain(error, self._endpoint)) from error
+            # The message names the cause, which the tracebacks of httpx and httpcore would only bury.
+            raise (deadline.error() if deadline.has_passed() else explain(error, self._endpoint)) from None
 
     def _refusal(self, status: int, content: bytes) -> OutkeyError:
         with suppress(UnavailableError):
