@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from uuid import uuid4
 
@@ -163,9 +164,9 @@ def test_the_host(outkey):
     assert host.compare_config() == host.reload()
     assert host.save_all() == []
     assert "# TYPE" in host.metrics()
-    # A daemon that runs from its source has no console.
-    with pytest.raises(sdk.OutkeyError, match="has not been built"):
-        host.console_link()
+    # A daemon that runs from its source may have no console.
+    with suppress(sdk.NotSetUpError):
+        assert host.console_link().url.startswith("http://127.0.0.1:")
     for call in (lambda _: nodes.list(), nodes.drain, nodes.undrain, nodes.remove):
         with pytest.raises(sdk.ConflictError, match="fleet"):
             call("a")

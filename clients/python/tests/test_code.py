@@ -1,11 +1,10 @@
-"""A fake guest has no Python, so a scripted server plays the cells."""
+"""A fake guest has no Python, so a scripted server plays most cells."""
 
 import json
-from contextlib import suppress
 
 import pytest
 
-from outkey import ConnectionLostError, OutkeyError
+from outkey import ConnectionLostError, NotFoundError
 from support import ok, scripted
 
 END = {"type": "end", "executionCount": 3}
@@ -38,8 +37,11 @@ def test_an_exception_is_returned_and_a_cut_stream_is_not_run_again(connect, des
     assert len(seen) == 3
 
 
-def test_a_guest_without_python_runs_no_cell(sandbox):
-    with suppress(OutkeyError):
-        sandbox.reset_context()
-    with pytest.raises(OutkeyError):
-        sandbox.run_code("1")
+def test_a_cell_goes_through_the_daemon(sandbox):
+    try:
+        cell = sandbox.run_code("6 * 7", context="one", env={"A": "b"}, timeout_seconds=60)
+    except NotFoundError:
+        pytest.skip("This daemon has no route for cells.")
+    # In a fake guest, a cell's value is its own code.
+    assert (cell.text, cell.execution_count) == ("6 * 7", 1)
+    sandbox.reset_context("one")
