@@ -1,7 +1,9 @@
 import { Readable } from 'node:stream';
 import type { OutputLine } from '../../orchestrator/frontends/rest/schemas.ts';
 import type { Cancellable, Connection } from './connection.ts';
-import { ConnectionLost, route } from './transport.ts';
+import { ConnectionLost, DaemonAbsent, route } from './transport.ts';
+
+const STEADY_MS = 5000;
 
 export const OUT_OF_MEMORY =
   'The sandbox ran out of memory, and a process was killed. Create it with more, such as --memory 4G.';
@@ -33,19 +35,28 @@ export class Process {
   /** Yields each byte from `offset` until the exit exactly once, across pauses and lost connections. */
   async *output({ signal }: Cancellable = {}): AsyncGenerator<Output, void> {
     let lines: AsyncGenerator<OutputLine, void> | undefined;
-    const next = async (): Promise<OutputLine> => {
+    const next = async (): Promise<OutputLine | undefined> => {
+      const since = Date.now();
       const current =
         lines ??
         this.#connection.transport.lines<OutputLine>('GET', `${this.#path}/output?offset=${this.offset}`, { signal });
       lines = undefined;
-      const { value } = await current.next();
-      if (!value) throw new ConnectionLost('The output stream closed before the command exited.', 'Try again.');
-      lines = current;
-      return value;
+      try {
+        const { value } = await current.next();
+        if (!value) throw new ConnectionLost('The output stream closed before the command exited.', 'Try again.');
+        lines = current;
+        return value;
+      } catch (error) {
+        // A silent command sends no line, so a stream that has lasted is the only sign that the last outage was over.
+        const wasOpen = error instanceof ConnectionLost && !(error instanceof DaemonAbsent);
+        if (wasOpen && Date.now() - since > STEADY_MS) return undefined;
+        throw error;
+      }
     };
     try {
       while (this.#exitCode === undefined) {
         const line = await this.#connection.persist(next, signal);
+        if (!line) continue;
         if (line.type === 'exit') {
           this.#exitCode = line.exitCode;
           this.outOfMemory = line.outOfMemory ?? false;

@@ -205,6 +205,7 @@ test('a consent that could give a key to the wrong people does not start', async
   await service.owner.guardrails.set(`version: 1\nname: rails\nrules: [{ deny: '${openId.issuer}/**' }]`);
   onTestFinished(() => service.owner.guardrails.remove());
   await refused(site.consents.finish({ url, subject: 'guarded' }), 'consent_failed', /guardrails/);
+  expect(await service.owner.secrets.list({ subject: 'guarded' })).toEqual([]);
 });
 
 test('a second account never silently replaces the first', async () => {
