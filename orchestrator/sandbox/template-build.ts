@@ -1,50 +1,30 @@
 // Named templates. A build imports an image, boots it, runs commands in a sandbox, captures that, and names it.
 import { once } from 'node:events';
-import { type Actor, requireHostOwner } from '../../core/actor.ts';
-import type { Config } from '../../core/config.ts';
+import { type Actor, requireHostOwner, requireUse } from '../../core/actor.ts';
 import { invalidInput, messageOf, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
+import { repeat } from '../../core/repeat.ts';
+import { isBuiltIn } from '../../guest-image/roots.ts';
+import { callerKeyOf } from '../auth/caller-key.ts';
+import { ADMINS, OPERATORS, READERS, requireRole } from '../auth/roles.ts';
 import { folderBytes } from '../host/disk-space.ts';
 import type { Scratch } from '../host/scratch.ts';
+import { MAX_ENVIRONMENT_BYTES } from '../runtime/guest/environment.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { TemplateRecord } from '../store/schema.ts';
-import type { ArchiveEntry } from '../runtime/guest/archive.ts';
 import { BuildContext } from '../templates/context.ts';
 import { requireUsable } from '../templates/fit.ts';
-import { importImage } from '../templates/oci/import.ts';
-import { parseSource } from '../templates/oci/source.ts';
-import { locate, type Plan, type Planner } from '../templates/plan.ts';
-import { provisionUser } from '../templates/provision.ts';
 import { spoolContext } from '../templates/spool.ts';
 import { BASE_TEMPLATE, newBuildId, type Progress, type Template } from '../templates/template.ts';
 import type { SandboxCommands } from './commands.ts';
-import { type CreateDeps, createFromTemplate } from './create.ts';
 import type { SandboxFiles } from './files.ts';
 import type { PolicyText } from './policies.ts';
 import { lockAndRemove } from './remove.ts';
 import type { Sandbox } from './sandbox.ts';
-import type { CreateOptions } from './settings.ts';
-import { runPlan } from './template-plan.ts';
-import { runSteps, type Steps } from './template-steps.ts';
-import { MAX_ENVIRONMENT_BYTES } from '../runtime/guest/environment.ts';
-import { ADMINS, READERS, requireRole } from '../auth/roles.ts';
-import type { BuiltIn } from '../../guest-image/roots.ts';
-import { sizeFor } from '../templates/built-in.ts';
+import { type BuilderDeps, copyOfPolicy, setUp, startBuilder } from './template-builder.ts';
+import type { Order, PrivateRecipe, Recipe } from './template-recipe.ts';
 
-export interface Recipe extends Steps, Partial<Resources>, Pick<CreateOptions, 'policy'> {
-  name: string;
-  /** A build starts from a built-in template, by default the base, or else from an image. */
-  template?: BuiltIn | undefined;
-  image?: string | undefined;
-  authFile?: string | undefined;
-  unpackMiB: number;
-  env: Record<string, string>;
-  timeoutSeconds: number;
-  /** Its steps run before the set-up commands. */
-  planner?: Planner | undefined;
-  /** These are the files that the planned steps may copy. */
-  context?: AsyncIterable<ArchiveEntry> | undefined;
-}
+const POLICY_RECHECK_MS = 1000;
 
 export interface TemplateInfo extends TemplateRecord, Partial<Resources> {
   /** Says why no sandbox can start from it. */
@@ -52,45 +32,48 @@ export interface TemplateInfo extends TemplateRecord, Partial<Resources> {
   shared: boolean;
 }
 
-type Deps = CreateDeps & { scratch: Scratch; upstream: Config['upstream'] };
-
 /** The folders of one build: the booted image, and the result. */
 interface BuildIds {
   booted: string;
   built: string;
 }
 
-/** The sandbox in which a build is about to run, and what is known by then. */
-interface Started {
-  sandbox: Sandbox;
-  imageDigest: string | null;
-  plan: Plan;
-}
-
 export class TemplateBuilds {
-  readonly #deps: Deps;
+  readonly #deps: BuilderDeps;
   readonly #commands: SandboxCommands;
   readonly #files: SandboxFiles;
 
-  constructor(deps: Deps, commands: SandboxCommands, files: SandboxFiles) {
+  constructor(deps: BuilderDeps, commands: SandboxCommands, files: SandboxFiles) {
     this.#deps = deps;
     this.#commands = commands;
     this.#files = files;
   }
 
+  /** Gives private folders for what a front end receives ahead of a build. */
+  get scratch(): Pick<Scratch, 'withFolder'> {
+    return this.#deps.scratch;
+  }
+
+  /** Says whether the caller can start a sandbox from a template of this name. */
+  async has(actor: Actor, name: string): Promise<boolean> {
+    requireRole(actor, READERS);
+    const { namedTemplates } = this.#deps;
+    await namedTemplates.refresh(actor.tenant);
+    return isBuiltIn(name) || namedTemplates.listFor(actor).some((record) => record.name === name);
+  }
+
   async list(actor: Actor): Promise<TemplateInfo[]> {
     requireRole(actor, READERS);
-    const { tenant } = actor;
     const { namedTemplates } = this.#deps;
-    await namedTemplates.refresh(tenant);
-    return Promise.all(namedTemplates.list(tenant).map((record) => this.#describe(record)));
+    await namedTemplates.refresh(actor.tenant);
+    return Promise.all(namedTemplates.listFor(actor).map((record) => this.#describe(record)));
   }
 
   async remove(actor: Actor, name: string): Promise<void> {
-    requireRole(actor, ADMINS);
     const { audit, namedTemplates } = this.#deps;
     await namedTemplates.refresh(actor.tenant);
     const found = namedTemplates.list(actor.tenant).find((record) => record.name === name);
+    if (found?.owner !== callerKeyOf(actor)) requireRole(actor, ADMINS);
     if (found?.isShared) requireSharer(actor);
     await audit.performAdmin(actor, { action: 'template.remove', target: name }, () =>
       namedTemplates.remove(actor.tenant, name),
@@ -110,14 +93,77 @@ export class TemplateBuilds {
   /** Until a build succeeds, the name keeps what it had. Whichever way the build ends, nothing else is left. */
   async build(actor: Actor, recipe: Recipe, progress: Progress): Promise<TemplateInfo> {
     requireRole(actor, ADMINS);
-    const { namedTemplates } = this.#deps;
     if (recipe.image !== undefined || recipe.authFile !== undefined)
       requireHostOwner(actor, 'build from an image, which reads files of the host or dials a registry');
     if (recipe.template !== undefined && (recipe.image !== undefined || recipe.planner))
       throw invalidInput('A build starts from one thing.', 'Give --template without --image or --dockerfile.');
     if (Buffer.byteLength(JSON.stringify(recipe.env)) > MAX_ENVIRONMENT_BYTES)
       throw new OutkeyError('too_large', `The variables exceed ${MAX_ENVIRONMENT_BYTES} bytes.`, 'Use files instead.');
+    return this.#order(actor, { ...recipe, owner: null }, progress);
+  }
 
+  /** Builds a template that no other operator can see, under a policy that the caller may use. The name must be new. */
+  async buildPrivate(
+    actor: Actor,
+    { parent = BASE_TEMPLATE, ...recipe }: PrivateRecipe,
+    progress: Progress,
+  ): Promise<TemplateInfo> {
+    requireRole(actor, OPERATORS);
+    requireUse(actor, { policyName: recipe.policy ?? '', policyText: null }, undefined);
+    const { namedTemplates } = this.#deps;
+    if (recipe.image !== undefined && !recipe.image.startsWith('docker://'))
+      throw invalidInput('A private build takes an image only from a registry.', 'Write HOST/NAME:TAG.');
+    if (await this.has({ ...actor, role: 'admin' }, recipe.name))
+      throw new OutkeyError('conflict', `There is a template "${recipe.name}".`, 'Give another name.');
+    const template = namedTemplates.builtInFor(actor.tenant, parent);
+    const built = template ? undefined : namedTemplates.getFor(actor, parent);
+    // The result would be the other tenant's in all but its name.
+    if (built && built.tenant !== actor.tenant)
+      throw invalidInput(`No build starts from the shared template "${parent}".`, 'Start from its image.');
+    return namedTemplates.holding(built ? [built.id] : [], () =>
+      this.#whilePolicyHolds(actor.tenant, recipe.policy, (policy, changed) => {
+        const order = {
+          ...recipe,
+          policy,
+          env: {},
+          setup: [],
+          template,
+          parentId: built?.id,
+          owner: callerKeyOf(actor),
+        };
+        const signal = AbortSignal.any([progress.signal, changed]);
+        // The build's sandbox has a copy of the policy, which puts it out of every operator's reach, this one's too.
+        return this.#order({ ...actor, policies: undefined }, order, { ...progress, signal });
+      }),
+    );
+  }
+
+  /** An operator could otherwise go on using a copy of a policy that an admin has since changed. */
+  async #whilePolicyHolds<T>(
+    tenant: string,
+    name: string | undefined,
+    use: (policy: PolicyText | undefined, changed: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    const over = new AbortController();
+    const { signal } = over;
+    if (name === undefined) return use(undefined, signal);
+    const policy = await copyOfPolicy(this.#deps, tenant, name);
+    const report = (error: unknown): void => over.abort(error);
+    void repeat({ everyMs: POLICY_RECHECK_MS, signal, report }, async () => {
+      if ((await copyOfPolicy(this.#deps, tenant, name)).text === policy.text) return;
+      throw new OutkeyError(
+        'conflict',
+        `The policy "${name}" was changed during the build.`,
+        'Build the template again.',
+      );
+    });
+    return use(policy, signal)
+      .catch((error: unknown) => Promise.reject(signal.aborted ? signal.reason : error))
+      .finally(() => over.abort());
+  }
+
+  async #order(actor: Actor, recipe: Order, progress: Progress): Promise<TemplateInfo> {
+    const { namedTemplates } = this.#deps;
     await this.#deps.tenancy.requireActive(actor.tenant);
     await namedTemplates.refresh(actor.tenant);
     if (this.#replacesShared(actor, recipe.name)) requireSharer(actor);
@@ -126,7 +172,8 @@ export class TemplateBuilds {
     const timer = setTimeout(() => late.abort(), recipe.timeoutSeconds * 1000);
     const signal = AbortSignal.any([progress.signal, late.signal]);
     try {
-      const record = await namedTemplates.building(actor.tenant, recipe.name, () =>
+      const claim = { tenant: actor.tenant, name: recipe.name, owner: recipe.owner };
+      const record = await namedTemplates.building(claim, () =>
         namedTemplates.holding(Object.values(ids), () =>
           this.#withContext(recipe, signal, (context) =>
             this.#build(actor, recipe, context, ids, { ...progress, signal }),
@@ -136,7 +183,7 @@ export class TemplateBuilds {
       return await this.#describe(record);
     } catch (cause) {
       if (!late.signal.aborted) throw cause;
-      const fix = 'See which step it was at. If that is only slow, raise --timeout.';
+      const fix = `See which step it was at. If that is only slow, ${recipe.owner ? 'move it into an image' : 'raise --timeout'}.`;
       throw new OutkeyError('invalid_input', `The build took more than ${recipe.timeoutSeconds} s.`, fix, { cause });
     } finally {
       clearTimeout(timer);
@@ -161,23 +208,19 @@ export class TemplateBuilds {
 
   async #build(
     actor: Actor,
-    recipe: Recipe,
+    recipe: Order,
     context: BuildContext,
     ids: BuildIds,
     progress: Progress,
   ): Promise<TemplateRecord> {
     const { audit, namedTemplates, vms } = this.#deps;
-    const { name, image = null } = recipe;
-    const { sandbox, imageDigest, plan } = await this.#startBuilder(actor, recipe, context, ids.booted, progress);
+    const { name, image = null, owner } = recipe;
+    const { sandbox, imageDigest, plan } = await startBuilder(this.#deps, actor, recipe, context, ids.booted, progress);
     let template: Template;
     try {
       progress.step(`Building in sandbox ${sandbox.id}`);
-      await this.#commands.addEnvironment(actor, sandbox.id, '01-template', recipe.env);
       const builder = { commands: this.#commands, files: this.#files, actor, id: sandbox.id };
-      await runPlan(builder, plan, progress);
-      if (image !== null)
-        await this.#files.change(actor, sandbox.id, '/etc/passwd', (agent) => provisionUser(agent, plan.user));
-      await runSteps(builder, recipe, plan.start, progress);
+      await setUp(builder, recipe, context, plan, progress);
       progress.step('Saving the template');
       template = await sandbox.withLock(() => this.#capture(sandbox, ids.built, name));
     } finally {
@@ -191,62 +234,13 @@ export class TemplateBuilds {
     const isShared = Number(this.#replacesShared(actor, name));
     if (isShared) requireSharer(actor);
     await this.#deps.store.usage.setTemplateBytes(template, await folderBytes(template.directory));
-    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared };
+    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared, owner };
     const details = { sandbox: sandbox.id, image: image ?? undefined, imageDigest: imageDigest ?? undefined };
     await audit.performAdmin(actor, { action: 'template.build', target: name, details }, () =>
       namedTemplates.put(record),
     );
     vms.pool.stock(template);
     return record;
-  }
-
-  async #startBuilder(
-    actor: Actor,
-    recipe: Recipe,
-    context: BuildContext,
-    bootedId: string,
-    progress: Progress,
-  ): Promise<Started> {
-    const { defaults, scratch, templates, upstream, vms } = this.#deps;
-    const source = recipe.image === undefined ? undefined : parseSource(recipe.image);
-    const { planner, template: builtIn = BASE_TEMPLATE } = recipe;
-    const resources = sizeFor(builtIn, recipe, defaults);
-    let imageDigest: string | null = null;
-    let plan: Plan = { steps: [] };
-
-    async function boot(): Promise<Template> {
-      if (!source) {
-        plan = planner?.plan({ environment: {} }, context) ?? plan;
-        progress.step(`Starting the ${builtIn} image`);
-        return templates.ensure(actor.tenant, resources, builtIn);
-      }
-      return scratch.withFolder(async (folder) => {
-        const planned = { withDockerSettings: planner !== undefined, isGuarded: planner?.imageOrigin !== undefined };
-        const order = { ...recipe, ...planned, source, folder, upstream };
-        const root = await importImage(order, progress).catch((error) =>
-          Promise.reject(locate(planner?.imageOrigin, error)),
-        );
-        plan = planner?.plan(root, context) ?? plan;
-        imageDigest = root.digest;
-        progress.step('Booting the image');
-        return templates.boot(bootedId, actor.tenant, resources, root);
-      });
-    }
-
-    const options = { policy: await this.#copyOfPolicy(actor.tenant, recipe.policy), ephemeral: true, hasOwnEnd: true };
-    const sandbox = await createFromTemplate(this.#deps, actor, options, {
-      name: recipe.name,
-      resources,
-      template: boot,
-      launch: (template) => vms.launch(template, { from: 'template' }),
-    });
-    return { sandbox, imageDigest, plan };
-  }
-
-  /** An operator can drive any sandbox that follows one of its policies, and could so plant something in the template. */
-  async #copyOfPolicy(tenant: string, policy: Recipe['policy']): Promise<PolicyText | undefined> {
-    if (typeof policy !== 'string') return policy;
-    return { text: (await this.#deps.policies.applied(tenant, policy)).text, file: policy };
   }
 
   async #capture({ machine, record }: Sandbox, id: string, name: string): Promise<Template> {

@@ -8,7 +8,7 @@ const YEAR_SECONDS = 366 * 86_400;
 const MAX_METADATA_BYTES = 32 * 1024;
 
 /** The SDKs send null for what was not given. */
-function or<Schema extends z.ZodType, Fallback extends z.output<Schema> | undefined>(
+export function or<Schema extends z.ZodType, Fallback extends z.output<Schema> | undefined>(
   schema: Schema,
   fallback: Fallback,
 ): z.ZodType<NonNullable<z.output<Schema>> | Fallback> {
@@ -35,7 +35,7 @@ const metadata = z
     (all) => Buffer.byteLength(JSON.stringify(all)) <= MAX_METADATA_BYTES,
     `It holds at most ${MAX_METADATA_BYTES} bytes`,
   );
-const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
+export const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
 /** E2B's names have tags. This removes the default tag. */
 export function withoutTag(name: string): string {
@@ -44,8 +44,24 @@ export function withoutTag(name: string): string {
 
 export const params = z.object({ id: z.string() });
 
+/** Only a create takes these. */
+const trafficOptions = {
+  allowPublicTraffic: or(z.boolean(), undefined),
+  maskRequestHost: or(
+    z
+      .string()
+      .max(260)
+      .regex(/^([\w.:[\]-]|\$\{PORT\})*$/, 'It must be a host with an optional port, such as localhost:${PORT}'),
+    undefined,
+  ),
+  httpsPorts: or(z.array(within([1, 65_535])).max(128), undefined),
+  exposeLocalhostPorts: z
+    .literal(true, "Outkey reaches every port through the guest's loopback, so it cannot hide those. Leave that out")
+    .nullish(),
+};
+
 export const newSandbox = z.object({
-  templateID: or(text(128), 'base'),
+  templateID: or(text(256), 'base'),
   timeout,
   metadata: or(metadata, {} as Record<string, string>),
   envVars: or(
@@ -54,7 +70,7 @@ export const newSandbox = z.object({
   ),
   cpuCount: or(within(SANDBOX_RANGES.cpus), undefined),
   memoryMB: or(within(SANDBOX_RANGES.memoryMiB), undefined),
-  network: networkSchema.nullish(),
+  network: networkSchema.extend(trafficOptions).nullish(),
   allow_internet_access: z.boolean().nullish(),
   autoPause: or(z.boolean(), false),
   autoPauseMemory: or(z.boolean(), true),
