@@ -80,6 +80,7 @@ export async function createFromCheckpoint(
   }
   const subject = parent.record.subject ?? undefined;
   const policy = options.policy === undefined ? {} : await policies.choose(actor, options.policy, subject);
+  if (options.policy === undefined && subject !== undefined) await policies.checkSecrets(parent);
   await policies.checkNarrowing(actor.tenant, options.narrow);
   const [sandbox] = await descend(deps, actor, {
     parent,

@@ -61,6 +61,12 @@ export class SandboxPolicies {
     return { policyName: policy.name, policyText };
   }
 
+  /** Throws unless the secrets of the sandbox's own policy are ready for its subject. */
+  async checkSecrets(sandbox: HasRecord): Promise<void> {
+    const { tenant, subject } = sandbox.record;
+    await checkSecrets(this.#authority.secrets, { tenant, subject: subject ?? undefined }, await this.own(sandbox));
+  }
+
   applied(tenant: string, name: string): Promise<Policy> {
     return this.#authority.policies.get(tenant, name);
   }

@@ -162,7 +162,7 @@ export const MIGRATIONS: Migration[] = [
   ),
   statements(
     `alter table api_tokens add column subjects text not null default '[]'`,
-    `create index sandboxes_subject on sandboxes (tenant, subject) where subject is not null`,
+    `create index sandboxes_subject on sandboxes (tenant, subject, created_at, id) where subject is not null`,
   ),
   statements(
     `alter table templates add column owner text`,

@@ -224,7 +224,7 @@ describe.each(['SQLite', 'PostgreSQL'])('%s', (dialect) => {
       access.addReply(reply),
     ]);
     expect([await access.tokens('t'), await access.reply('k')]).toEqual([
-      [{ ...token, isSuspended: 0, isShared: 0 }],
+      [{ ...token, isSuspended: 0, isShared: 0, subjects: '[]' }],
       reply,
     ]);
   });

@@ -73,7 +73,9 @@ test('a subject with no key is told so before a guest starts, and the shared sec
 
   await give('cy');
   const cy = await createFor('cy');
+  const { id: from } = await service.post(cy, 'checkpoints');
   await owner.secrets.remove('crm', { subject: 'cy' });
+  await refused(service.create({ from }), 'missing_secret');
   await expect.poll(() => sent(cy), PATIENTLY).toBe('missing_secret');
 
   const shared = {
@@ -115,7 +117,8 @@ test("E2B's metadata names the subject, and a snapshot's name holds within one",
   const { snapshotId } = await ada.createSnapshot({ name: 'ready' });
   expect(await sent((await Sandbox.create('ready', as('ada'))).sandboxId)).toBe(keyOf('ada'));
   await expect(Sandbox.create('ready', as('bob'))).rejects.toThrow(/no template/);
-  await expect(Sandbox.create(snapshotId, as('bob'))).rejects.toThrow(/its size, policy and subject|no template/);
+  await expect(Sandbox.create(snapshotId, as('bob'))).rejects.toThrow(/its size, policy and subject/);
+  expect(await Sandbox.deleteSnapshot(snapshotId, options)).toBe(true);
   await expect(Sandbox.create(options)).rejects.toThrow(/no subject was named/);
   await expect(Sandbox.create(as('a\nb'))).rejects.toThrow(/not a valid subject/);
 });
