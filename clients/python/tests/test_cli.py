@@ -41,16 +41,24 @@ def test_a_repository_needs_the_command(outkey):
         outkey.create(repo=".")
 
 
+def test_variables_never_reach_a_command_line(outkey, install, tmp_path):
+    install(f"touch {tmp_path}/ran")
+    with pytest.raises(sdk.InvalidInputError, match="`exec`") as refusal:
+        outkey.create(repo=".", env={"KEY": "hidden"})
+    assert "hidden" not in str(refusal.value)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_the_real_command_takes_every_setting(install, tmp_path):
     install(f'exec {shlex.join(DAEMON.command)} "$@"')
     settings = dict.fromkeys(sdk.models.SandboxSettings.__annotations__, 1024) | {
         "labels": {"a": "b"},
-        "env": {"A": "b c"},
+        "env": {},
         "policy": sdk.PolicyText("version: 1"),
         "narrow": sdk.PolicyText("version: 1"),
         "from_disk": True,
     }
-    assert len(settings) == len(_CREATE_FLAGS)
+    assert len(settings.keys() - {"env"}) == len(_CREATE_FLAGS)
     # The command reads its flags first, so this refusal shows that it understood them.
     with sdk.Outkey() as outkey, pytest.raises(sdk.CliError, match="git repository"):
         outkey.create(repo=tmp_path, **settings)

@@ -18,7 +18,7 @@ def test_a_cell_gives_its_output_and_results(connect, described):
     with scripted(ok(described), ok(*printed, plot, table, END), (204, "")) as (url, seen):
         sandbox = connect(url=url).get("a")
         cell = sandbox.run_code("df", context="one", timeout_seconds=5, on_output=heard.append)
-        sandbox.reset_context()
+        sandbox.remove_context()
     assert (cell.stdout, cell.stderr, cell.error, cell.execution_count) == ("ab", "!", None, 3)
     assert (cell.text, cell.html, cell.png) == ("a 1", "<table>", b"\x89PNG")
     assert [output.text for output in heard] == ["a", "!", "b", "<Figure>", "a 1"]
@@ -44,4 +44,4 @@ def test_a_cell_goes_through_the_daemon(sandbox):
         pytest.skip("This daemon has no route for cells.")
     # In a fake guest, a cell's value is its own code.
     assert (cell.text, cell.execution_count) == ("6 * 7", 1)
-    sandbox.reset_context("one")
+    sandbox.remove_context("one")

@@ -2,12 +2,15 @@ import asyncio
 import io
 import signal
 import threading
+import time
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from outkey import AsyncOutkey, InvalidInputError, Outkey, TimedOutError
+from outkey._async.concurrency import _tasks
 from support import control, eventually, ok, scripted
 
 KILLED = 128 + signal.SIGKILL
@@ -58,9 +61,43 @@ def test_cancelling_exec_kills_its_command_even_as_it_starts():
                 task.cancel()
                 with pytest.raises(asyncio.CancelledError):
                     await task
-            assert [process.exit_code for process in await sandbox.processes()] == [KILLED] * 2
+            with Outkey() as watcher:
+                await asyncio.to_thread(eventually, lambda: exit_codes(watcher.get(sandbox.id)) == [KILLED] * 2)
 
     asyncio.run(main())
+
+
+def test_a_block_that_anyio_cancels_still_removes_its_sandbox():
+    async def main():
+        async with AsyncOutkey() as outkey:
+            sandbox = await outkey.create()
+            with anyio.move_on_after(0):
+                async with sandbox:
+                    await asyncio.sleep(1000)
+            with Outkey() as watcher:
+                await asyncio.to_thread(eventually, lambda: sandbox.id not in [each.id for each in watcher.list()])
+
+    asyncio.run(main())
+
+
+def endless():
+    while True:
+        time.sleep(0.01)
+        yield b"a"
+
+
+def test_exec_stops_sending_input_when_it_ends(sandbox):
+    assert sandbox.exec("echo a", stdin=endless()).stdout == "a\n"
+    eventually(lambda: not _tasks and "outkey" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_the_clients_timeout_ends_an_upload(connect, sandbox):
+    hasty = connect().get(sandbox.id)
+    process = hasty.start("cat", stdin=True)
+    # The calls that set the test up must not be in a hurry.
+    hasty._connection._timeout = 0.1
+    with pytest.raises(TimedOutError):
+        process.write(endless())
 
 
 def test_control_c_kills_the_command_of_exec():
@@ -74,7 +111,7 @@ def test_control_c_kills_the_command_of_exec():
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=interrupt).start()
             sandbox.exec("sleep 1000")
-        assert exit_codes(sandbox) == [KILLED]
+        eventually(lambda: exit_codes(sandbox) == [KILLED])
 
 
 def test_async_takes_async_uploads_and_callbacks_and_runs_calls_together():

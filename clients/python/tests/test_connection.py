@@ -113,10 +113,16 @@ def test_a_daemon_that_is_absent_or_silent(connect, tmp_path_factory):
             connect(url=url, timeout=0.1).list()
 
 
+def test_a_call_that_keeps_breaking_late_is_given_up(connect, monkeypatch):
+    monkeypatch.setattr("outkey._retry._STABLE_SECONDS", -1)
+    with scripted(None, None, HEALTHY) as (url, _), pytest.raises(sdk.ConnectionLostError):
+        connect(url=url, reconnect_seconds=0).host.health()
+
+
 def test_a_quiet_stream_gets_its_patience_back_between_outages(monkeypatch):
     now = 0
     monkeypatch.setattr("outkey._retry.time.monotonic", lambda: now)
-    backoff = Backoff(60)
+    backoff = Backoff(60, is_resumable=True)
     backoff.delay_after(sdk.ConnectionLostError("", ""))
     now = 3600
     backoff.delay_after(sdk.ConnectionLostError("", ""))

@@ -20,7 +20,6 @@ _CHOOSING_VARIABLES = ("OUTKEY_URL", "OUTKEY_TOKEN", "OUTKEY_TENANT")
 _CREATE_FLAGS = {
     "name": "--name={}",
     "labels": "--label={}",
-    "env": "--env={}",
     "subject": "--subject={}",
     "policy": "--policy={}",
     "narrow": "--narrow={}",
@@ -49,6 +48,12 @@ def start_daemon(endpoint: LocalEndpoint) -> None:
 
 def create_with_repository(endpoint: Endpoint, repo: StrPath, settings: Mapping[str, Any]) -> str:
     """Gives the new sandbox's id."""
+    if settings.get("env"):
+        raise InvalidInputError(
+            "`env` cannot be given with `repo`, since other users could read its values on a command line.",
+            "Give `env` to `exec` or `start` instead.",
+        )
+    settings = {key: value for key, value in settings.items() if key != "env"}
     # The command takes a policy's name for a file if its folder has one of that name, so it gets its own folder.
     with tempfile.TemporaryDirectory(prefix="outkey-") as folder:
         flags = [flag for key, value in settings.items() for flag in _flags_for(key, value, Path(folder))]

@@ -25,6 +25,13 @@ class Deadline:
             return left
         raise self.error()
 
+    def check(self) -> None:
+        if self.has_passed():
+            raise self.error()
+
+    def expire(self) -> None:
+        self._end = time.monotonic()
+
     def has_passed(self) -> bool:
         return self._end is not None and time.monotonic() >= self._end
 
@@ -38,8 +45,10 @@ NEVER = Deadline(None)
 class Backoff:
     """Spaces the attempts during one outage, and gives up when it has lasted too long."""
 
-    def __init__(self, patience_seconds: float) -> None:
+    def __init__(self, patience_seconds: float, *, is_resumable: bool = False) -> None:
         self._patience_seconds = patience_seconds
+        # A call that starts over gains nothing from a connection that lasted, and would be retried for ever.
+        self._is_resumable = is_resumable
         self.reset()
 
     def reset(self) -> None:
@@ -49,7 +58,8 @@ class Backoff:
 
     def delay_after(self, error: ConnectionLostError) -> float:
         """Gives the seconds to wait before the next attempt, or raises the error."""
-        if not isinstance(error, DaemonAbsentError) and time.monotonic() - self._attempted_at > _STABLE_SECONDS:
+        has_lasted = time.monotonic() - self._attempted_at > _STABLE_SECONDS
+        if self._is_resumable and has_lasted and not isinstance(error, DaemonAbsentError):
             self.reset()
         # The first failure is always retried, so that the daemon is started even with no patience.
         if self._outage is None:

@@ -35,6 +35,14 @@ class Background(Generic[T]):
             raise deadline.error()
         return self._task.result()
 
+    def cancel(self) -> None:
+        self._task.cancel()
+
+
+async def shielded(work: Callable[[], Awaitable[T]]) -> T:
+    """Does the work even under anyio, which cancels a task again at each of its waits."""
+    return await Background(work).result()
+
 
 async def sleep(seconds: float) -> None:
     await asyncio.sleep(seconds)

@@ -40,9 +40,17 @@ class AsyncConnection:
         call = Call(method, path, upload=upload, deadline=self.deadline())
         return await self.persist(lambda: self.transport.json(call), ConnectionLostError)
 
-    async def once(self, method: str, path: str, json: object = None, *, upload: Upload | None = None) -> Any:
+    async def once(
+        self,
+        method: str,
+        path: str,
+        json: object = None,
+        *,
+        upload: Upload | None = None,
+        deadline: Deadline | None = None,
+    ) -> Any:
         """Makes a call that is retried only if it was never sent."""
-        call = Call(method, path, json=json, upload=upload, deadline=self.deadline())
+        call = Call(method, path, json=json, upload=upload, deadline=deadline or self.deadline())
         return await self.persist(lambda: self.transport.json(call), DaemonAbsentError)
 
     async def text(self, path: str) -> str:
@@ -73,8 +81,8 @@ class AsyncConnection:
     def deadline(self) -> Deadline:
         return Deadline(self._timeout)
 
-    def backoff(self) -> Backoff:
-        return Backoff(self._reconnect_seconds)
+    def backoff(self, *, is_resumable: bool = False) -> Backoff:
+        return Backoff(self._reconnect_seconds, is_resumable=is_resumable)
 
     async def persist(self, attempt: Callable[[], Awaitable[T]], retryable: type[ConnectionLostError]) -> T:
         backoff = self.backoff()

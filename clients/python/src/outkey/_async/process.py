@@ -51,8 +51,7 @@ class AsyncProcess:
 
     async def write(self, data: str | Upload, *, end: bool = False) -> None:
         """Writes to stdin, which `end` closes. A lost connection is not retried, since a part may have arrived."""
-        upload = data.encode() if isinstance(data, str) else data
-        await self._connection.once("POST", f"{self._path}/input?{query(close=end)}", upload=upload)
+        await self._write(data, end, self._connection.deadline())
 
     async def kill(self, signal: str | Signals = "SIGTERM") -> None:
         name = signal.name if isinstance(signal, Signals) else signal
@@ -61,9 +60,13 @@ class AsyncProcess:
     async def resize(self, *, rows: int, columns: int) -> None:
         await self._connection.once("POST", f"{self._path}/resize", {"rows": rows, "columns": columns})
 
+    async def _write(self, data: str | Upload, end: bool, deadline: Deadline) -> None:
+        upload = data.encode() if isinstance(data, str) else data
+        await self._connection.once("POST", f"{self._path}/input?{query(close=end)}", upload=upload, deadline=deadline)
+
     async def _follow(self, deadline: Deadline) -> AsyncGenerator[Output, None]:
         transport = self._connection.transport
-        backoff = self._connection.backoff()
+        backoff = self._connection.backoff(is_resumable=True)
         while self.exit_code is None:
             call = Call("GET", f"{self._path}/output?offset={self.offset}", deadline=deadline)
             try:
@@ -102,6 +105,9 @@ async def run_to_end(
     """Starts a command and captures its output. Whatever ends this call early also kills the command."""
     # An interruption does not cancel the start, or the command could be left running with no id to kill it by.
     starting = Background(start)
+    feeding: Background[None] | None = None
+    # The input lasts as long as this call. The client's `timeout` would kill a command that reads slowly.
+    input_deadline = Deadline(None)
     input_failures: list[Exception] = []
 
     async def kill() -> None:
@@ -112,17 +118,18 @@ async def run_to_end(
 
     async def feed(data: str | Upload) -> None:
         try:
-            await process.write(data, end=True)
+            await process._write(data, True, input_deadline)
         except Exception as error:
-            input_failures.append(error)
-            await kill()
+            if not input_deadline.has_passed():
+                input_failures.append(error)
+                await kill()
 
     capture = CommandCapture()
     try:
         process = await starting.result(deadline)
         if stdin is not None:
             # A command that writes as it reads would block, unless its output is read meanwhile.
-            Background(lambda: feed(stdin))
+            feeding = Background(lambda: feed(stdin))
         async with aclosing(process._follow(deadline)) as outputs:
             async for output in outputs:
                 capture.add(output)
@@ -131,6 +138,10 @@ async def run_to_end(
     except BaseException:
         await Background(kill).wait(_KILL_WAIT_SECONDS)
         raise
+    finally:
+        input_deadline.expire()
+        if feeding:
+            feeding.cancel()
     if input_failures:
         raise input_failures[0]
     exit_code = await process.wait()

@@ -23,7 +23,7 @@ from ..models import (
     SandboxInfo,
 )
 from .access import AsyncAccess
-from .concurrency import Upload, notify
+from .concurrency import Upload, notify, shielded
 from .connection import AsyncConnection, AsyncSandboxResource
 from .files import AsyncFiles
 from .process import AsyncProcess, run_to_end
@@ -50,7 +50,7 @@ class AsyncSandbox(AsyncSandboxResource):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self.remove()
+        await shielded(self.remove)
 
     async def exec(
         self,
@@ -123,7 +123,7 @@ class AsyncSandbox(AsyncSandboxResource):
                     await notify(on_output, output)
         return capture.result()
 
-    async def reset_context(self, context: str = "default") -> None:
+    async def remove_context(self, context: str = "default") -> None:
         """Ends a context of `run_code`, so that its next cell starts afresh."""
         await self._connection.once("DELETE", self._path + route("/code/{}", context))
 

@@ -86,7 +86,10 @@ class AsyncTransport:
         elif call.upload is not None:
             headers["content-type"] = "application/octet-stream"
             upload = call.upload
-            content = bytes(upload) if isinstance(upload, bytes | bytearray | memoryview) else chunks_of(upload)
+            if isinstance(upload, bytes | bytearray | memoryview):
+                content = bytes(upload)
+            else:
+                content = _until(call.deadline, chunks_of(upload))
         seconds = call.deadline.remaining()
         timeout = httpx.Timeout(seconds, connect=min(seconds or _CONNECT_SECONDS, _CONNECT_SECONDS))
         return self._http.build_request(call.method, call.path, headers=headers, content=content, timeout=timeout)
@@ -94,6 +97,8 @@ class AsyncTransport:
     async def _read(self, response: httpx.Response, deadline: Deadline) -> AsyncGenerator[bytes, None]:
         with self._explaining(deadline):
             async for chunk in response.aiter_bytes():
+                # Hanging up takes TLS off a blocking socket, so what is read after the deadline may be ciphertext.
+                deadline.check()
                 yield chunk
 
     @contextmanager
@@ -123,6 +128,12 @@ def _hanging_up(response: httpx.Response, deadline: Deadline) -> AbstractContext
 
     connection = response.extensions["network_stream"].get_extra_info("socket")
     return timer(seconds, hang_up)
+
+
+async def _until(deadline: Deadline, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        deadline.check()
+        yield chunk
 
 
 async def _parse_lines(chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:

@@ -83,7 +83,7 @@ class Outkey:
     def create(self, *, repo: StrPath | None = None, **settings: Unpack[SandboxSettings]) -> Sandbox:
         """Starts a sandbox that lasts until it is removed. An interrupted call may still make one.
 
-        `repo` is a folder whose git repository is copied into the guest, with its uncommitted work.
+        `repo` is a folder whose git repository is copied into the guest, with its uncommitted work. It excludes `env`.
         """
         json = _settings_body(settings)
         if repo is None:

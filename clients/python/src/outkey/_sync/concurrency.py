@@ -32,11 +32,18 @@ class Background(Generic[T]):
             raise deadline.error()
         return self._future.result()
 
+    def cancel(self) -> None:
+        """A thread cannot be cancelled, so its work must also watch a deadline."""
+
     def _run(self, work: Callable[[], T]) -> None:
         try:
             self._future.set_result(work())
         except BaseException as error:
             self._future.set_exception(error)
+
+
+def shielded(work: Callable[[], T]) -> T:
+    return work()
 
 
 def sleep(seconds: float) -> None:

@@ -41,9 +41,17 @@ class Connection:
         call = Call(method, path, upload=upload, deadline=self.deadline())
         return self.persist(lambda: self.transport.json(call), ConnectionLostError)
 
-    def once(self, method: str, path: str, json: object = None, *, upload: Upload | None = None) -> Any:
+    def once(
+        self,
+        method: str,
+        path: str,
+        json: object = None,
+        *,
+        upload: Upload | None = None,
+        deadline: Deadline | None = None,
+    ) -> Any:
         """Makes a call that is retried only if it was never sent."""
-        call = Call(method, path, json=json, upload=upload, deadline=self.deadline())
+        call = Call(method, path, json=json, upload=upload, deadline=deadline or self.deadline())
         return self.persist(lambda: self.transport.json(call), DaemonAbsentError)
 
     def text(self, path: str) -> str:
@@ -73,8 +81,8 @@ class Connection:
     def deadline(self) -> Deadline:
         return Deadline(self._timeout)
 
-    def backoff(self) -> Backoff:
-        return Backoff(self._reconnect_seconds)
+    def backoff(self, *, is_resumable: bool = False) -> Backoff:
+        return Backoff(self._reconnect_seconds, is_resumable=is_resumable)
 
     def persist(self, attempt: Callable[[], T], retryable: type[ConnectionLostError]) -> T:
         backoff = self.backoff()

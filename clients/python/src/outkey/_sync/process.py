@@ -52,8 +52,7 @@ class Process:
 
     def write(self, data: str | Upload, *, end: bool = False) -> None:
         """Writes to stdin, which `end` closes. A lost connection is not retried, since a part may have arrived."""
-        upload = data.encode() if isinstance(data, str) else data
-        self._connection.once("POST", f"{self._path}/input?{query(close=end)}", upload=upload)
+        self._write(data, end, self._connection.deadline())
 
     def kill(self, signal: str | Signals = "SIGTERM") -> None:
         name = signal.name if isinstance(signal, Signals) else signal
@@ -62,9 +61,13 @@ class Process:
     def resize(self, *, rows: int, columns: int) -> None:
         self._connection.once("POST", f"{self._path}/resize", {"rows": rows, "columns": columns})
 
+    def _write(self, data: str | Upload, end: bool, deadline: Deadline) -> None:
+        upload = data.encode() if isinstance(data, str) else data
+        self._connection.once("POST", f"{self._path}/input?{query(close=end)}", upload=upload, deadline=deadline)
+
     def _follow(self, deadline: Deadline) -> Generator[Output, None, None]:
         transport = self._connection.transport
-        backoff = self._connection.backoff()
+        backoff = self._connection.backoff(is_resumable=True)
         while self.exit_code is None:
             call = Call("GET", f"{self._path}/output?offset={self.offset}", deadline=deadline)
             try:
@@ -103,6 +106,9 @@ def run_to_end(
     """Starts a command and captures its output. Whatever ends this call early also kills the command."""
     # An interruption does not cancel the start, or the command could be left running with no id to kill it by.
     starting = Background(start)
+    feeding: Background[None] | None = None
+    # The input lasts as long as this call. The client's `timeout` would kill a command that reads slowly.
+    input_deadline = Deadline(None)
     input_failures: list[Exception] = []
 
     def kill() -> None:
@@ -113,17 +119,18 @@ def run_to_end(
 
     def feed(data: str | Upload) -> None:
         try:
-            process.write(data, end=True)
+            process._write(data, True, input_deadline)
         except Exception as error:
-            input_failures.append(error)
-            kill()
+            if not input_deadline.has_passed():
+                input_failures.append(error)
+                kill()
 
     capture = CommandCapture()
     try:
         process = starting.result(deadline)
         if stdin is not None:
             # A command that writes as it reads would block, unless its output is read meanwhile.
-            Background(lambda: feed(stdin))
+            feeding = Background(lambda: feed(stdin))
         with closing(process._follow(deadline)) as outputs:
             for output in outputs:
                 capture.add(output)
@@ -132,6 +139,10 @@ def run_to_end(
     except BaseException:
         Background(kill).wait(_KILL_WAIT_SECONDS)
         raise
+    finally:
+        input_deadline.expire()
+        if feeding:
+            feeding.cancel()
     if input_failures:
         raise input_failures[0]
     exit_code = process.wait()

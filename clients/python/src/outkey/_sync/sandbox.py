@@ -24,7 +24,7 @@ from ..models import (
     SandboxInfo,
 )
 from .access import Access
-from .concurrency import Upload, notify
+from .concurrency import Upload, notify, shielded
 from .connection import Connection, SandboxResource
 from .files import Files
 from .process import Process, run_to_end
@@ -51,7 +51,7 @@ class Sandbox(SandboxResource):
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self.remove()
+        shielded(self.remove)
 
     def exec(
         self,
@@ -124,7 +124,7 @@ class Sandbox(SandboxResource):
                     notify(on_output, output)
         return capture.result()
 
-    def reset_context(self, context: str = "default") -> None:
+    def remove_context(self, context: str = "default") -> None:
         """Ends a context of `run_code`, so that its next cell starts afresh."""
         self._connection.once("DELETE", self._path + route("/code/{}", context))
 

@@ -86,14 +86,20 @@ class Transport:
         elif call.upload is not None:
             headers["content-type"] = "application/octet-stream"
             upload = call.upload
-            content = bytes(upload) if isinstance(upload, bytes | bytearray | memoryview) else chunks_of(upload)
+            if isinstance(upload, bytes | bytearray | memoryview):
+                content = bytes(upload)
+            else:
+                content = _until(call.deadline, chunks_of(upload))
         seconds = call.deadline.remaining()
         timeout = httpx.Timeout(seconds, connect=min(seconds or _CONNECT_SECONDS, _CONNECT_SECONDS))
         return self._http.build_request(call.method, call.path, headers=headers, content=content, timeout=timeout)
 
     def _read(self, response: httpx.Response, deadline: Deadline) -> Generator[bytes, None, None]:
         with self._explaining(deadline):
-            yield from response.iter_bytes()
+            for chunk in response.iter_bytes():
+                # Hanging up takes TLS off a blocking socket, so what is read after the deadline may be ciphertext.
+                deadline.check()
+                yield chunk
 
     @contextmanager
     def _explaining(self, deadline: Deadline) -> Iterator[None]:
@@ -122,6 +128,12 @@ def _hanging_up(response: httpx.Response, deadline: Deadline) -> AbstractContext
 
     connection = response.extensions["network_stream"].get_extra_info("socket")
     return timer(seconds, hang_up)
+
+
+def _until(deadline: Deadline, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        deadline.check()
+        yield chunk
 
 
 def _parse_lines(chunks: Iterator[bytes]) -> Generator[Any, None, None]:
