@@ -24,6 +24,9 @@ export function ensurePythonTools() {
   mkdirSync(CACHE, { recursive: true });
   const draft = mkdtempSync(`${prefix}-`);
   try {
+    // Debian and Ubuntu package this module apart from Python.
+    if (spawnSync('python3', ['-c', 'import ensurepip']).status !== 0)
+      run(needsPython, 'sh', '-c', 'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y python3-venv');
     run(needsPython, 'python3', '-m', 'venv', draft);
     const install = ['-m', 'pip', 'install', '--quiet', '--no-compile', '--requirement', REQUIREMENTS];
     run('Check that pip can reach its index.', join(draft, 'bin/python'), ...install);

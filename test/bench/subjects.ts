@@ -1,4 +1,5 @@
 // Creating a sandbox and its first request, among 100,000 subjects and among 10. Each subject has a key of its own.
+import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { Authority } from '../../broker/authority.ts';
 import { prepareRow } from '../../broker/secrets/secret-rows.ts';
@@ -6,6 +7,7 @@ import { loadConfig } from '../../core/config.ts';
 import { openDatabase } from '../../core/database.ts';
 import { Secret } from '../../core/secret.ts';
 import { MIB } from '../../core/units.ts';
+import { eventually } from '../support/eventually.ts';
 import { childrenOf } from '../support/processes.ts';
 import { POLICY, World } from '../support/world.ts';
 import { interleave, time } from './measure.ts';
@@ -50,8 +52,7 @@ export async function* subjects() {
 }
 
 async function createAndCall(world, subject, all) {
-  for (const { api } of all)
-    while ((await api.call('GET', '/healthz')).warm === 0) await new Promise((done) => setTimeout(done, 20));
+  for (const { api } of all) await eventually(async () => assert.equal((await api.call('GET', '/healthz')).warm, 1));
   let id;
   const create = await time(async () => (id = await world.create({ subject })));
   const request = await time(() => world.exec(id, ['curl', '-sSf', 'https://api.example.test/v1/me']));
@@ -71,6 +72,8 @@ async function workerMiB(world) {
 /** These are the rows that `secret set --subject` would have written, each under a key of its own. */
 async function fill(world, count) {
   const { home } = world;
+  // The pool is stocked once the first sandbox has booted the template.
+  await world.api.call('DELETE', `/v1/sandboxes/${await world.create()}`);
   await world.cli([
     'policy',
     'apply',
