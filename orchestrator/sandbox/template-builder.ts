@@ -5,16 +5,17 @@ import type { Scratch } from '../host/scratch.ts';
 import { sizeFor } from '../templates/built-in.ts';
 import type { BuildContext } from '../templates/context.ts';
 import { isSameSize, requireUsable } from '../templates/fit.ts';
-import { importImage } from '../templates/oci/import.ts';
+import { type ImageOrder, importImage, type RootImage } from '../templates/oci/import.ts';
 import { parseSource } from '../templates/oci/source.ts';
 import { locate, type Plan } from '../templates/plan.ts';
 import { provisionUser } from '../templates/provision.ts';
 import { BASE_TEMPLATE, type Progress, type Template } from '../templates/template.ts';
-import { type CreateDeps, createFromTemplate } from './create.ts';
+import { type CreateDeps, createFromTemplate, NO_NETWORK } from './create.ts';
 import type { PolicyText } from './policies.ts';
 import type { Sandbox } from './sandbox.ts';
 import { resourcesOf } from './settings.ts';
 import { inheritedSettings, runPlan } from './template-plan.ts';
+import { policyInForce, requirePull } from './template-pull.ts';
 import type { Order } from './template-recipe.ts';
 import { type Builder, runSteps } from './template-steps.ts';
 
@@ -36,13 +37,23 @@ export async function startBuilder(
   bootedId: string,
   progress: Progress,
 ): Promise<Started> {
-  const { defaults, scratch, templates, upstream, vms } = deps;
+  const { audit, defaults, policies, scratch, templates, upstream, vms } = deps;
   const source = order.image === undefined ? undefined : parseSource(order.image);
   const { planner, template: builtIn = BASE_TEMPLATE } = order;
   const parent = await parentOf(deps, order, progress);
   const resources = parent?.resources ?? sizeFor(builtIn, order, defaults);
+  const { policy } = order;
+  const copy = typeof policy === 'string' ? await copyOfPolicy(deps, actor.tenant, policy) : policy;
   let imageDigest: string | null = null;
   let plan: Plan | undefined;
+
+  /** A token chose the image, so the pull is held to the build's policy, and is recorded even if the build fails. */
+  function pull(image: ImageOrder): Promise<RootImage> {
+    return audit.performAdmin(actor, { action: 'template.pull', target: image.source.reference }, async () => {
+      requirePull(await policyInForce(policies, actor.tenant, copy ?? NO_NETWORK), image.source);
+      return importImage(image, progress);
+    });
+  }
 
   async function boot(): Promise<Template> {
     if (parent) return parent;
@@ -56,9 +67,8 @@ export async function startBuilder(
       const withDockerSettings = planner !== undefined && !isPrivate;
       const isGuarded = isPrivate || planner?.imageOrigin !== undefined;
       const image = { ...order, withDockerSettings, isGuarded, isPrivate, source, folder, upstream };
-      const root = await importImage(image, progress).catch((error) =>
-        Promise.reject(locate(planner?.imageOrigin, error)),
-      );
+      const importing = isPrivate ? pull(image) : importImage(image, progress);
+      const root = await importing.catch((error) => Promise.reject(locate(planner?.imageOrigin, error)));
       plan = planner?.plan(root, context);
       imageDigest = root.digest;
       progress.step('Booting the image');
@@ -66,8 +76,6 @@ export async function startBuilder(
     });
   }
 
-  const { policy } = order;
-  const copy = typeof policy === 'string' ? await copyOfPolicy(deps, actor.tenant, policy) : policy;
   const sandbox = await createFromTemplate(
     deps,
     actor,

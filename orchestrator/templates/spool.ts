@@ -33,24 +33,31 @@ export async function spoolContext(
   const context = new BuildContext();
   const path = join(folder, 'context');
   const maxBytes = Math.min(MAX_CONTEXT_BYTES, freeBytes(folder) / 2);
-  const used = { files: 0, characters: 0, bytes: 0 };
+  const used = { files: 0, characters: 0, bytes: 0, spooledBytes: 0 };
   const filesByName = new Map<string, ContextFile>();
   const spool = await open(path, 'ax', 0o600);
+
+  function count(size: number): void {
+    if ((used.bytes += size) <= maxBytes) return;
+    const reason = maxBytes < MAX_CONTEXT_BYTES ? ", half of the host's free space" : '';
+    throw contextTooLarge(`${Math.floor(maxBytes / MIB)} MiB${reason}`);
+  }
 
   async function receive({ header, content }: ArchiveEntry): Promise<ContextFile> {
     const { type, name, size = 0, linkname } = header;
     const common = { mode: (header.mode ?? 0o644) & 0o7777, mtime: header.mtime ?? new Date() };
     if (type === 'directory') return { ...common, type, children: new Map() };
     if (type === 'symlink' && linkname && size === 0) return { ...common, type, linkname };
-    // A hard link becomes a copy.
+    // A hard link becomes a copy, so it counts as one.
     const linked = type === 'link' && filesByName.get(linkname ?? '');
-    if (linked) return linked;
-    if (type !== 'file') throw invalidInput(`${name} is not a file, a folder or a symbolic link.`, 'Leave it out.');
-    const start = used.bytes;
-    if ((used.bytes += size) > maxBytes) {
-      const reason = maxBytes < MAX_CONTEXT_BYTES ? ", half of the host's free space" : '';
-      throw contextTooLarge(`${Math.floor(maxBytes / MIB)} MiB${reason}`);
+    if (linked) {
+      if (linked.type === 'file') count(linked.size);
+      return linked;
     }
+    if (type !== 'file') throw invalidInput(`${name} is not a file, a folder or a symbolic link.`, 'Leave it out.');
+    count(size);
+    const start = used.spooledBytes;
+    used.spooledBytes += size;
     const looksLikeArchive = ARCHIVE.test((await append(spool, content)).toString('hex'));
     return { ...common, type, size, looksLikeArchive, read: readerOf(path, start, size) };
   }

@@ -33,7 +33,7 @@ test("a build runs under the key's policy, and its start command lives on in a t
     .fromBaseImage()
     .setEnvs({ STAGE: 'one' })
     .setWorkdir('/app')
-    .runCmd(`(${call('api.example.test')}; ${call(REGISTRY)}; echo $STAGE) >statuses`)
+    .runCmd(`(${call('api.example.test')}; ${call('other.example.test')}; echo $STAGE) >statuses`)
     .copy('.', 'all')
     .copy('src/a.txt', 'b', { user: 'user', mode: 0o600 })
     .setStartCmd('echo $$ >pid; exec sleep infinity', waitForFile('pid'));
@@ -49,7 +49,11 @@ test("a build runs under the key's policy, and its start command lives on in a t
 
 test('an image comes with a login, and from no address that the configuration does not list', async () => {
   world.needsLogin = true;
-  await expect(build(from().fromImage(`${world.registry.address}/app:v1`), 'image')).rejects.toThrow(
+  const { address } = world.registry;
+  const text = `version: 1\nname: direct\nrules:\n  - allow: GET https://${address}/**\n`;
+  await world.api.call('POST', '/v1/policies', { json: { text } });
+  const key = await world.keyFor('--role', 'operator', '--policy', 'direct');
+  await expect(Template.build(from().fromImage(`${address}/app:v1`), 'image', key)).rejects.toThrow(
     /Base: .*under upstream/s,
   );
   expect(world.registry.requests).toEqual([]);

@@ -7,6 +7,7 @@ import { findProgram } from '../../core/program.ts';
 import { E2bWorld } from '../support/e2b.ts';
 import { installImageTools, makeImage, registryOf } from '../support/oci.ts';
 import { startOrigin } from '../support/origin.ts';
+import { POLICY } from '../support/world.ts';
 
 export const REGISTRY = 'registry.example.test';
 const LOGIN = 'bot:made-up';
@@ -46,7 +47,10 @@ export class RegistryWorld extends E2bWorld {
     await once(this.#proxy.listen(0, '127.0.0.1'), 'listening');
     const proxy = `http://127.0.0.1:${this.#proxy.address().port}`;
     this.noWayOut = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: '127.0.0.1' };
-    return super.open();
+    await super.open();
+    const policy = this.home.write('agent.yaml', `${POLICY}  - allow: GET https://${REGISTRY}/**\n`);
+    await this.cli(['policy', 'apply', policy]);
+    return this;
   }
 
   configure(config) {

@@ -194,6 +194,49 @@ test('a recipe that cannot be built names its step, and leaves nothing', async (
   expect([remains(), await Template.exists('bad', service.options)]).toEqual([before, false]);
 });
 
+test('an image comes only from a host that the policy and the guardrails allow wholly', async () => {
+  const before = remains();
+  const image = '127.0.0.1:1/app:v1';
+  const host = 'https://127.0.0.1:1';
+  const whole = { allow: `GET ${host}/**` };
+  const textOf = (name: string, rules: object[]) => JSON.stringify({ version: 1, name, rules });
+  const cases: [object[], object[], string][] = [
+    [[], [], 'not allowed by the policy "pull"'],
+    [[{ allow: `GET ${host}/v2/app/**` }], [], 'not allowed by the policy'],
+    [[{ allow: `POST ${host}/**` }], [], 'not allowed by the policy'],
+    [[{ ask: `GET ${host}/**` }], [], 'not allowed by the policy'],
+    [[whole, { deny: `${host}/v2/private/**` }], [], 'not allowed by the policy'],
+    [[whole], [{ deny: `${host}/v2/private/**` }], 'not allowed by the guardrails'],
+    [[whole], [{ allow: 'https://api.example.test/**' }], 'not allowed by the guardrails'],
+  ];
+  await service.api.call('POST', '/v1/policies', { json: { text: textOf('pull', []) } });
+  const key = await service.keyFor({ policies: ['pull'] });
+  for (const [rules, guardrails, message] of cases) {
+    await service.api.call('POST', '/v1/policies', { json: { text: textOf('pull', rules) } });
+    await service.api.call('PUT', '/v1/guardrails', { json: { text: textOf('limits', guardrails) } });
+    await expect(build(from().fromImage(image), 'pull', key)).rejects.toThrow(message);
+  }
+  await service.api.call('DELETE', '/v1/guardrails');
+  const admin = await service.keyFor({ role: 'admin' });
+  await expect(build(from().fromImage(image), 'pull', admin)).rejects.toThrow('by the policy "no-network"');
+  const { entries } = await service.api.call('GET', '/v1/audit?kinds=admin');
+  const pulls = entries.filter(({ action }) => action === 'template.pull');
+  expect(pulls.map(({ target }) => target)).toEqual(Array(cases.length + 1).fill(`docker://${image}`));
+  expect(remains()).toEqual(before);
+});
+
+test('hard links count as the copies that they become', async () => {
+  const archive = pack();
+  archive.entry({ name: 'file' }, Buffer.alloc(2 ** 24));
+  for (let index = 0; index < 256; index++) archive.entry({ name: `link${index}`, type: 'link', linkname: 'file' });
+  archive.finalize();
+  const asked = await waiting('links');
+  await fetch(asked.url, { method: 'PUT', body: await buffer(archive) });
+  await start(asked, { steps: [{ type: 'COPY', args: ['file', '/file'], filesHash: HASH }] });
+  await expect.poll(async () => (await statusOf(asked)).status, PATIENTLY).not.toBe('building');
+  expect((await statusOf(asked)).reason?.message).toContain('The context has more than');
+});
+
 test("an upload's URL takes one hash, up to a size, for as long as its token and its build last", async () => {
   const put = async (url: string) => (await fetch(url, { method: 'PUT', body: 'x' })).status;
   const key = await service.keyFor();

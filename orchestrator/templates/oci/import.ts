@@ -10,7 +10,7 @@ import { parseJson } from '../../../core/text.ts';
 import { freeBytes } from '../../host/disk-space.ts';
 import type { ImageSettings } from '../plan.ts';
 import type { Progress } from '../template.ts';
-import { requirePath, SOURCE_INSIDE, type Source } from './source.ts';
+import { registryHostOf, requirePath, SOURCE_INSIDE, type Source } from './source.ts';
 import { type Confinement, type RunConfined, withWorkspace, WORK } from './workspace.ts';
 import { MIB } from '../../../core/units.ts';
 import { GUARDED_PROXY_URL, GuardedProxy } from './guarded-proxy.ts';
@@ -176,8 +176,8 @@ async function readAuthFile(path: string): Promise<Buffer> {
   throw new OutkeyError('invalid_input', message, 'Write one with `skopeo login --authfile FILE`.');
 }
 
-function authFileOf({ reference }: Source, { username, password }: Login): Buffer {
-  const [, host] = /^docker:\/\/([^/]*[.:][^/]*)\//.exec(reference) ?? [];
+function authFileOf(source: Source, { username, password }: Login): Buffer {
+  const host = registryHostOf(source);
   if (!host)
     throw new OutkeyError(
       'invalid_input',

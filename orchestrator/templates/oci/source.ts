@@ -23,6 +23,11 @@ export function registryReference(name: string): string | undefined {
   return REGISTRY.test(reference) ? reference : undefined;
 }
 
+/** Gives the host, with any port, that an image's name starts with. A short name has none. */
+export function registryHostOf({ reference }: Source): string | undefined {
+  return /^docker:\/\/([^/]*[.:][^/]*)\//.exec(reference)?.[1];
+}
+
 export function parseSource(text: string): Source {
   if (REGISTRY.test(text)) return { reference: text };
   const [, transport, path = '', selector = ''] = LOCAL.exec(text) ?? [];
