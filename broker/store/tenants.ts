@@ -134,10 +134,11 @@ export class Tenants {
   /** Counts one listing's items for each tenant that has any, but for `except`. */
   async counts(listing: Listing, except = ''): Promise<Map<string, number>> {
     const listed = LISTED[listing](new Date().toISOString());
+    const within = (range: RawBuilder<unknown>): RawBuilder<unknown> =>
+      sql`select tenant, count(*) as total from ${listed} and ${range} group by tenant`;
     // Two ranges let an index skip that tenant's rows, of which it may have one for each of its subjects.
-    const { rows } = await sql<{ tenant: string; total: number | string }>`
-      select tenant, count(*) as total from ${listed} and (tenant < ${except} or tenant > ${except})
-      group by tenant order by tenant`.execute(this.#store);
+    const { rows } = await sql<{ tenant: string; total: number | string }>`${within(sql`tenant < ${except}`)}
+      union all ${within(sql`tenant > ${except}`)} order by tenant`.execute(this.#store);
     return new Map(rows.map(({ tenant, total }) => [tenant, Number(total)]));
   }
 

@@ -15,7 +15,7 @@ import type { PolicyText } from './policies.ts';
 import type { Sandbox } from './sandbox.ts';
 import { resourcesOf } from './settings.ts';
 import { inheritedSettings, runPlan } from './template-plan.ts';
-import { policyInForce, requirePull } from './template-pull.ts';
+import { policyInForce, checkPull } from './template-pull.ts';
 import type { Order } from './template-recipe.ts';
 import { type Builder, runSteps } from './template-steps.ts';
 
@@ -50,8 +50,8 @@ export async function startBuilder(
   /** A token chose the image, so the pull is held to the build's policy, and is recorded even if the build fails. */
   function pull(image: ImageOrder): Promise<RootImage> {
     return audit.performAdmin(actor, { action: 'template.pull', target: image.source.reference }, async () => {
-      requirePull(await policyInForce(policies, actor.tenant, copy ?? NO_NETWORK), image.source);
-      return importImage(image, progress);
+      const checkHost = checkPull(await policyInForce(policies, actor.tenant, copy ?? NO_NETWORK), image.source);
+      return importImage({ ...image, checkHost }, progress);
     });
   }
 

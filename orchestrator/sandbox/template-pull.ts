@@ -5,8 +5,9 @@ import { applyOverrides } from '../../broker/policy/layers.ts';
 import { matchesAllButPath } from '../../broker/policy/match.ts';
 import type { Policy, Rule } from '../../broker/policy/model.ts';
 import { passthroughFor } from '../../broker/policy/passthrough.ts';
-import { invalidInput, OutkeyError } from '../../core/errors.ts';
+import { OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord } from '../store/schema.ts';
+import type { CheckHost } from '../templates/oci/guarded-proxy.ts';
 import { registryHostOf, type Source } from '../templates/oci/source.ts';
 import type { PolicyText, SandboxPolicies } from './policies.ts';
 
@@ -18,11 +19,15 @@ export async function policyInForce(policies: SandboxPolicies, tenant: string, s
   return applyOverrides(await policies.own({ record }), await policies.overrides({ record }));
 }
 
-/** Throws unless a sandbox under the policy could send the image's registry all that a pull does. */
-export function requirePull(policy: Policy, source: Source): void {
-  const { host, port = DEFAULT_PORTS.https } = parseAuthority(registryHostOf(source) ?? '') ?? {};
-  if (host === undefined)
-    throw invalidInput("The image's name has no host for the policy to judge.", 'Write it as HOST/NAME:TAG.');
+/** Gives the check of each host that a pull reaches. If the image's name has a refused host, it throws at once. */
+export function checkPull(policy: Policy, source: Source): CheckHost {
+  const { host: named, port = DEFAULT_PORTS.https } = parseAuthority(registryHostOf(source) ?? '') ?? {};
+  if (named !== undefined) requireHost(policy, named, port);
+  return (host, its) => requireHost(policy, host, its);
+}
+
+/** Throws unless a sandbox under the policy could send this host all that a pull does. */
+function requireHost(policy: Policy, host: string, port: number): void {
   const target: Target = { method: 'GET', scheme: 'https', host, port, path: '/' };
   if (passthroughFor(policy, 'tls', host, port)) return;
   if (policy.revoked !== undefined)

@@ -78,3 +78,13 @@ test('a daemon that is killed during a build leaves nothing of it, and the next 
   });
   await expect.poll(remains, PATIENTLY).toEqual(before);
 });
+
+test("a registry cannot send the pull on to a host that the build's policy does not allow", async () => {
+  const text = 'version: 1\nname: pull\nrules: [{ allow: GET https://api.example.test/** }]\n';
+  await world.api.call('POST', '/v1/policies', { json: { text } });
+  const key = await world.keyFor('--role', 'operator', '--policy', 'pull');
+  world.origin.handler = (_, response) => response.writeHead(307, { location: 'https://layers.example.test/' }).end();
+  await expect(Template.build(from().fromImage('api.example.test/app:v1'), 'moved', key)).rejects.toThrow(
+    'A pull from layers.example.test is not allowed by the policy "pull"',
+  );
+});

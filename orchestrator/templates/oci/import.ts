@@ -13,7 +13,7 @@ import type { Progress } from '../template.ts';
 import { registryHostOf, requirePath, SOURCE_INSIDE, type Source } from './source.ts';
 import { type Confinement, type RunConfined, withWorkspace, WORK } from './workspace.ts';
 import { MIB } from '../../../core/units.ts';
-import { GUARDED_PROXY_URL, GuardedProxy } from './guarded-proxy.ts';
+import { type CheckHost, GUARDED_PROXY_URL, GuardedProxy } from './guarded-proxy.ts';
 
 /** This much of the host's disk is left for running sandboxes and the audit log. */
 const RESERVE_MIB = 512;
@@ -68,6 +68,8 @@ export interface ImageOrder {
   withDockerSettings: boolean;
   /** The owner did not type the image's name, so its registry must pass the address guard. */
   isGuarded: boolean;
+  /** With `isGuarded`, this judges every host that the fetch reaches: the registry, and wherever that sends it. */
+  checkHost?: CheckHost;
   /** This folder is private and empty. The caller removes it. */
   folder: string;
 }
@@ -89,10 +91,10 @@ export async function importImage(order: ImageOrder, { step, signal }: Progress)
 
   let proxy: GuardedProxy | undefined;
   return withWorkspace({ folder, sizeMiB, signal, hasOwnNetwork: order.isGuarded }, async (confined, holderPid) => {
-    if (order.isGuarded) proxy = new GuardedProxy(holderPid, order.upstream);
+    if (order.isGuarded) proxy = new GuardedProxy(holderPid, order.upstream, order.checkHost);
     const run: RunConfined = (confinement, command) =>
       confined(confinement, command).catch((error: unknown) =>
-        Promise.reject(explain(proxy?.refusal ?? error, sizeMiB, order)),
+        Promise.reject(proxy?.denial ?? explain(proxy?.refusal ?? error, sizeMiB, order)),
       );
 
     step('Fetching the image');
