@@ -1,6 +1,6 @@
 // What goes into the root file system of each built-in template.
 
-export const BUILT_IN_TEMPLATES = ['base', 'docker', 'browser'] as const;
+export const BUILT_IN_TEMPLATES = ['base', 'docker', 'browser', 'code-interpreter-v1'] as const;
 export type BuiltIn = (typeof BUILT_IN_TEMPLATES)[number];
 
 export interface NodePackage {
@@ -58,6 +58,16 @@ export const ROOTS: Readonly<Record<BuiltIn, RootRecipe>> = {
         version: PLAYWRIGHT_VERSION,
         sha512: 'lP5efAl+gYWinAxY57w9Nmrx84KG5xTxwNkMp+wygEFVXHLLjSIoVqRqW0DgJlLcTdr4qOKjyiyMb3tLHxJBAg==',
       },
+    ],
+  },
+  // E2B's code interpreter clients ask for a template of this name.
+  'code-interpreter-v1': {
+    ...BASE,
+    layers: ['base', 'code-interpreter-v1'],
+    packages: [
+      ...BASE.packages,
+      ...['python3-ipykernel', 'python3-jupyter-client', 'python3-matplotlib', 'python3-numpy', 'python3-pandas'],
+      ...['python3-pil', 'python3-requests'],
     ],
   },
 };
