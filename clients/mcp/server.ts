@@ -2,13 +2,13 @@
 import { type CallToolResult, McpServer } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { Excerpt } from './excerpt.ts';
+import { ShownCell } from './shown-cell.ts';
 import { MAX_SANDBOXES, type Workspace } from './workspace.ts';
 import { OUT_OF_MEMORY } from '../sdk/process.ts';
 
 /** Falls back to sh, since a template may have no bash. */
 const BEST_SHELL = ['sh', '-c', 'exec "$(command -v bash || echo sh)" -c "$0"'];
-/** Roughly what a model can use from one reply. */
-const MAX_TEXT_CHARACTERS = 32_000;
 const MAX_FILE_BYTES = 256 * 1024;
 const MAX_LISTED_FILES = 1000;
 
@@ -59,6 +59,21 @@ export function createMcpServer(workspace: Workspace): McpServer {
         );
       return { ...ended, stdout: seen.stdout.text(), stderr: seen.stderr.text() };
     },
+  );
+  tool(
+    'run_code',
+    {
+      description:
+        'Run Python in an IPython kernel that keeps its variables between calls. Get its output, the value of the last expression, and plots as images. "!command" and "%pip install" work.',
+    },
+    {
+      code: z.string().min(1).max(1_000_000),
+      context: z.string().max(64).optional().describe('Names a kernel with variables of its own.'),
+      timeoutSeconds: z.int().min(1).max(3600).default(300),
+      sandbox,
+    },
+    async ({ code, sandbox: id, ...options }, signal) =>
+      new ShownCell(await (await workspace.get(id)).runCode(code, { ...options, signal })),
   );
   tool(
     'read_file',
@@ -143,28 +158,8 @@ export function createMcpServer(workspace: Workspace): McpServer {
   return server;
 }
 
-/** Keeps the start and the end of a stream, where a command's context and errors usually are. */
-class Excerpt {
-  readonly #decoder = new TextDecoder();
-  #head = '';
-  #tail = '';
-  #length = 0;
-
-  add(data: Buffer): void {
-    const text = this.#decoder.decode(data, { stream: true });
-    const room = MAX_TEXT_CHARACTERS / 2 - this.#head.length;
-    this.#head += text.slice(0, room);
-    this.#tail = (this.#tail + text.slice(room)).slice(-MAX_TEXT_CHARACTERS / 2);
-    this.#length += text.length;
-  }
-
-  text(): string {
-    const left = this.#length - this.#head.length - this.#tail.length;
-    return this.#head + (left > 0 ? `\n[${left} characters left out]\n` : '') + this.#tail;
-  }
-}
-
 function toResult(value: string | object): CallToolResult {
+  if (value instanceof ShownCell) return { content: value.content };
   return { content: [{ type: 'text', text: typeof value === 'string' ? value : JSON.stringify(value) }] };
 }
 

@@ -12,6 +12,7 @@ export type { FileEvent, FileInfo } from '../../orchestrator/runtime/guest/files
 export type { AuditEntry } from '../../broker/audit/query/entry.ts';
 export type { Connected, StartedConsent, StartedDeviceConsent, SubjectCredential } from '../../broker/consent/views.ts';
 export type { AuditQuery } from './audit.ts';
+export type { CodeOptions, CodeOutput, CodeResult, Execution } from './code.ts';
 export type { Cancellable, ConnectOptions } from './connection.ts';
 export type { FileOptions, Files } from './files.ts';
 export { type CreateOptions, type ListOptions, Outkey } from './outkey.ts';

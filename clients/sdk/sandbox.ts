@@ -4,6 +4,7 @@ import type { OpenPort } from '../../orchestrator/frontends/ports/ports.ts';
 import type { CheckpointView, SandboxView, StartResult } from '../../orchestrator/frontends/rest/schemas.ts';
 import type { ProcessInfo } from '../../orchestrator/runtime/guest/agent.ts';
 import { Access } from './access.ts';
+import { type CodeOptions, type Execution, runCode } from './code.ts';
 import type { Cancellable, Connection } from './connection.ts';
 import { Files } from './files.ts';
 import { type Output, Process } from './process.ts';
@@ -109,6 +110,19 @@ export class Sandbox implements AsyncDisposable {
       stderr: captured.stderr + decoders.stderr.decode(),
       truncated,
     };
+  }
+
+  /**
+   * Runs a cell of Python, in a sandbox that has ipykernel, as those of the template `code-interpreter-v1` do. It returns
+   * although the cell raises an exception. Cancelling interrupts the cell, and the context keeps its variables.
+   */
+  runCode(code: string, options: CodeOptions = {}): Promise<Execution> {
+    return runCode(this.#connection, this.#path, code, options);
+  }
+
+  /** Ends a context of `runCode`, with its variables and any cell that it is running. */
+  removeContext(context: string, options?: Cancellable): Promise<void> {
+    return this.#connection.send('DELETE', this.#path + route`/code/${context}`, undefined, options);
   }
 
   /** Starts a command. `stdin` keeps its input open. With `background`, the default, unread output may be dropped. */

@@ -3,6 +3,7 @@ import { processSchema } from '../../runtime/guest/agent.ts';
 import type { SandboxCommands } from '../../sandbox/commands.ts';
 import { type Api, bodyBytes, callerLeft, streamLines } from '../http/api.ts';
 import { OPERATORS } from '../../auth/roles.ts';
+import { codeRoutes } from './code.ts';
 import { digestOfCall } from './idempotency.ts';
 import { execBody, execResult, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';
 import { signalBody, startBody, startResult, terminalSize, type OutputLine } from './schemas.ts';
@@ -13,6 +14,8 @@ const inGuest = { callers: OPERATORS, onOwner: { wakes: true } };
 const followUp = { callers: OPERATORS, onOwner: { wakes: true, isFollowUp: true }, inConsole: true };
 
 export function processRoutes(api: Api, commands: SandboxCommands): void {
+  codeRoutes(api, commands.code);
+
   api.post(
     '/v1/sandboxes/:id/exec',
     {

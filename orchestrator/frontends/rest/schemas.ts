@@ -6,7 +6,9 @@ import { SUBJECT, SUBJECT_RULE } from '../../../core/subject.ts';
 import { TENANT_NAME, TENANT_NAME_RULE, YEAR_SECONDS } from '../../../core/tenant.ts';
 import { STATES } from '../../store/states.ts';
 import { SANDBOX_NAME, SANDBOX_NAME_RULE } from '../../../core/sandbox-names.ts';
+import { type CellOutput, CONTEXT_NAME } from '../../runtime/guest/cells.ts';
 import { MAX_ENVIRONMENT_BYTES } from '../../runtime/guest/environment.ts';
+import { type CellEnd, DEFAULT_CONTEXT } from '../../sandbox/code.ts';
 import { repositoryState } from '../../sandbox/repository-state.ts';
 import { BUILT_IN_TEMPLATES } from '../../../guest-image/roots.ts';
 
@@ -210,6 +212,16 @@ export const execResult = z.object({
   stderr: z.string(),
   truncated: z.boolean(),
 });
+
+const contextName = z.string().regex(CONTEXT_NAME, 'A name has up to 64 letters, digits, dots, hyphens and underscores');
+export const contextParams = sandboxParams.extend({ context: contextName });
+export const codeBody = z.strictObject({
+  code: z.string(),
+  context: contextName.default(DEFAULT_CONTEXT),
+  env: variables.default({}),
+  timeoutSeconds: execBody.shape.timeoutSeconds,
+});
+export type CodeLine = CellOutput | CellEnd;
 
 export const startBody = z.strictObject({
   ...command,
