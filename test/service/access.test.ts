@@ -81,6 +81,7 @@ const BODIES = {
     narrow: { text: 'version: 1' },
   },
   ...{ signal: { signal: 'SIGINT' }, resize: { rows: 1, columns: 1 }, revoke: { reason: 'a' } },
+  code: { code: '1' },
   pulled: { commit: OBJECT },
   extend: { lifetimeSeconds: 1 },
   grants: { rule: { allow: 'https://a.test/' }, seconds: 1, reason: 'a' },

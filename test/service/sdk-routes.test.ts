@@ -88,6 +88,8 @@ async function drive(outkey) {
   await sleeper.resize({ rows: 2, columns: 2 });
   expect(await sandbox.processes()).toContainEqual(expect.objectContaining({ id: sleeper.id }));
   await sleeper.kill();
+  expect((await sandbox.runCode('1', { context: 'a' })).text).toBe('1');
+  await sandbox.removeContext('a');
   expect(await sandbox.openPort(80)).toMatchObject({ port: 80 });
   await sandbox.closePort(80);
 

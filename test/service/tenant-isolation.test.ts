@@ -75,6 +75,7 @@ function callFor({ method, path }, of, variant) {
     sandboxes: [{ policy: mark }, { from: checkpoint }, { template: mark }][variant % 3],
     exec: { command: ['cat', 'note'] },
     processes: { command: ['true'] },
+    code: { code: '1' },
     rollback: { checkpoint },
     extend: { lifetimeSeconds: 3600 },
     narrow: { text: 'version: 1' },

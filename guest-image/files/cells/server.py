@@ -123,7 +123,7 @@ class Kernel:
         self.tasks: list[asyncio.Task] = []
         self.client = None
 
-    async def start(self, startup: str) -> None:
+    async def start(self, startup: list[str]) -> None:
         import zmq
         from jupyter_client.kernelspec import NoSuchKernel
 
@@ -139,8 +139,8 @@ class Kernel:
         except (OSError, RuntimeError):
             raise Failure("start_failed") from None
         self.tasks = [asyncio.create_task(self.read_output()), asyncio.create_task(self.discard_replies())]
-        if startup:
-            await self.run_quietly(startup, {})
+        for program in startup:
+            await self.run_quietly(program, {})
 
     async def stop(self) -> None:
         for task in self.tasks:

@@ -3,6 +3,7 @@ import { EventEmitter } from 'node:events';
 import { constants } from 'node:os';
 import { posix } from 'node:path';
 import type { ProcessSpec } from '../../../orchestrator/runtime/guest/agent.ts';
+import { answerCodeRequest } from './cells.ts';
 import { type Connection, Failure } from './connection.ts';
 import { type Account, type Files, findAccount } from './files.ts';
 
@@ -28,6 +29,8 @@ export interface Process {
   copiesTo?: string[];
   /** How long `sleep` has left, as of the last freeze. */
   sleepMs?: number;
+  /** Set for a request to a code context, and holds its stdin so far. */
+  request?: Buffer[];
 }
 
 export class Processes {
@@ -106,9 +109,11 @@ export class Processes {
     process.applied[writer] = sequence;
     if (data.length === 0) {
       if (process.copiesTo) this.#exit(process, 0);
+      if (process.request) this.#answerCode(process, Buffer.concat(process.request));
       return false;
     }
     if (process.exitCode !== null || !(process.spec.stdin || process.spec.pty)) return true;
+    process.request?.push(data);
     if (process.copiesTo) this.#print(process, data);
     this.#attempt(process, () => {
       for (const path of process.copiesTo ?? [])
@@ -172,6 +177,10 @@ export class Processes {
       case 'sleep':
         process.sleepMs = args[0] === 'infinity' ? Infinity : Number(args[0]) * 1000;
         return this.thaw();
+      case 'python3':
+        if (args[2] !== 'outkey-code') break;
+        process.request = [];
+        return;
       // A script may be one of the commands above, in plain words.
       case 'sh':
       case 'bash':
@@ -179,6 +188,13 @@ export class Processes {
     }
     this.#print(process, Buffer.from(`${program}: command not found\n`), '2');
     this.#exit(process, EXIT_NOT_FOUND);
+  }
+
+  #answerCode(process: Process, input: Buffer): void {
+    const { output, isOver } = answerCodeRequest(process.spec.command[2], input);
+    delete process.request;
+    this.#print(process, Buffer.from(output));
+    if (isOver) this.#exit(process, 0);
   }
 
   /** A failed file call ends the process as it would end a real program. */
