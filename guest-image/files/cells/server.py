@@ -171,12 +171,11 @@ class Kernel:
         messages = self.listeners[request] = asyncio.Queue()
         try:
             while True:
-                try:
+                kind, content = "silence", {}
+                with contextlib.suppress(asyncio.TimeoutError):
                     kind, content = await asyncio.wait_for(messages.get(), POLL_SECONDS)
-                except asyncio.TimeoutError:
-                    if not await self.manager.is_alive():
-                        raise Failure("died") from None
-                    kind, content = "silence", {}
+                if kind == "silence" and not await self.manager.is_alive():
+                    raise Failure("died")
                 if kind == "status" and content["execution_state"] == "idle":
                     return
                 yield kind, content
