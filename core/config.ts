@@ -53,7 +53,7 @@ export interface Config {
   };
   readonly api: ListenerConfig;
   /** Where E2B's SDKs are served. */
-  readonly e2b: ListenerConfig;
+  readonly e2b: E2bConfig;
   /** Without this, the console listens only once `outkey console` has asked for a link. */
   readonly console?: ConsoleConfig | undefined;
   readonly metrics: { readonly listen?: Endpoint | undefined };
@@ -81,6 +81,13 @@ export interface ListenerConfig {
   readonly listen?: Endpoint | undefined;
   /** The paths of PEM files. */
   readonly tls?: { cert: string; key: string } | undefined;
+}
+
+export interface E2bConfig extends ListenerConfig {
+  /** The SDKs name a sandbox's port PORT-ID.DOMAIN. It may end in a port. */
+  readonly domain?: string | undefined;
+  /** A port needs no token, unless its sandbox was created with public traffic turned off. */
+  readonly publicPorts: boolean;
 }
 
 export interface UpstreamConfig {
@@ -145,8 +152,14 @@ function configSchema(home: Home): z.ZodType<Config> {
   });
   const url = z.url({ protocol: /^https?$/, error: 'Write a URL.' });
   const listen = z.string().transform(parsedBy(parseListen));
-  const listener = mapping({ listen: listen.optional(), cert: path.optional(), key: path.optional() }).transform(
-    parsedBy(parseListener),
+  const listenerKeys = { listen: listen.optional(), cert: path.optional(), key: path.optional() };
+  const listener = mapping(listenerKeys).transform(parsedBy(parseListener));
+  const domain = z
+    .string()
+    .max(200)
+    .regex(/^[a-z\d-]+(\.[a-z\d-]+)*(:\d{1,5})?$/, 'Give a domain in lower case, such as sandboxes.example.com:8443.');
+  const e2b = mapping({ ...listenerKeys, domain: domain.optional(), publicPorts: z.boolean().default(false) }).transform(
+    parsedBy(({ domain: name, publicPorts, ...rest }) => ({ ...parseListener(rest), domain: name, publicPorts })),
   );
   const webhook = mapping({ url, secret: z.string() });
   const header = z
@@ -207,7 +220,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     consent: section(mapping({ webhook: webhook.optional() })),
     audit: section(audit),
     api: section(listener),
-    e2b: section(listener),
+    e2b: section(e2b),
     console: section(consoleSchema(path)),
     metrics: section(mapping({ listen: listen.optional() })),
     vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
