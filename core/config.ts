@@ -158,7 +158,11 @@ function configSchema(home: Home): z.ZodType<Config> {
     .string()
     .max(200)
     .regex(/^[a-z\d-]+(\.[a-z\d-]+)*(:\d{1,5})?$/, 'Give a domain in lower case, such as sandboxes.example.com:8443.');
-  const e2b = mapping({ ...listenerKeys, domain: domain.optional(), publicPorts: z.boolean().default(false) }).transform(
+  const e2b = mapping({
+    ...listenerKeys,
+    domain: domain.optional(),
+    publicPorts: z.boolean().default(false),
+  }).transform(
     parsedBy(({ domain: name, publicPorts, ...rest }) => ({ ...parseListener(rest), domain: name, publicPorts })),
   );
   const webhook = mapping({ url, secret: z.string() });

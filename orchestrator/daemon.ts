@@ -279,6 +279,8 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
       tokens,
       signingKey: () => authority.signingKey(DEFAULT_TENANT, 'e2b'),
       store: await E2bEntryStore.open(database),
+      ports,
+      config: config.e2b,
     }));
 
   const drain = new CallDrain();

@@ -47,7 +47,8 @@ export async function runCode(
       const { isMain, data } = line;
       execution.results.push({ isMain, data });
       if (isMain && typeof data['text/plain'] === 'string') execution.text = data['text/plain'];
-    } else if (line.type === 'error') execution.error = { name: line.name, value: line.value, traceback: line.traceback };
+    } else if (line.type === 'error')
+      execution.error = { name: line.name, value: line.value, traceback: line.traceback };
     else execution[line.type] += line.text;
     onOutput?.(line);
   }

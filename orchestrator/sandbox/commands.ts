@@ -6,6 +6,7 @@ import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import type { Agent, Input, OutputEvent, ProcessSpec, TerminalSize } from '../runtime/guest/agent.ts';
 import { addEnvironment } from '../runtime/guest/environment.ts';
+import { SandboxCode } from './code.ts';
 import type { CommandExits } from './command-exits.ts';
 import type { Needs } from './deps.ts';
 import type { GuestSessions } from './guest-session.ts';
@@ -39,6 +40,7 @@ interface StartOptions {
 }
 
 export class SandboxCommands {
+  readonly code: SandboxCode;
   readonly #deps: Deps;
   readonly #sessions: GuestSessions;
   readonly #exits: CommandExits;
@@ -47,6 +49,7 @@ export class SandboxCommands {
     this.#deps = deps;
     this.#sessions = sessions;
     this.#exits = deps.exits;
+    this.code = new SandboxCode(deps, this);
   }
 
   async start(

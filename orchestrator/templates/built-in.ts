@@ -12,6 +12,7 @@ interface Appetite {
 const APPETITES: Partial<Record<BuiltIn, Appetite>> = {
   docker: { usual: { cpus: 2, memoryMiB: 2048, diskMiB: 16_384 }, leastMemoryMiB: 512 },
   browser: { usual: { cpus: 2, memoryMiB: 2048, diskMiB: 4096 }, leastMemoryMiB: 1024 },
+  'code-interpreter-v1': { usual: { cpus: 2, memoryMiB: 2048, diskMiB: 4096 }, leastMemoryMiB: 512 },
 };
 
 export function sizeFor(builtIn: BuiltIn, given: Partial<Resources>, defaults: Resources): Resources {

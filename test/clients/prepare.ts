@@ -112,6 +112,16 @@ export function hostPython(packages, target = []) {
   });
 }
 
+/** Gives the wheel of a package of pure Python, as its registry has it. */
+export async function pythonWheel(spec) {
+  const flags = ['--no-deps', '--only-binary=:all:'];
+  const folder = await cached(['wheel', spec], (cwd) =>
+    runProgram('python3', ['-m', 'pip', 'download', ...flags, spec], { cwd, fix, inheritsEnv: true }),
+  );
+  const [name] = await readdir(folder);
+  return { name, path: join(folder, name) };
+}
+
 /** Compiles the Java client into `folder`. */
 export async function compileJava(folder) {
   if (!findProgram('javac')) await install('default-jdk-headless');

@@ -61,7 +61,12 @@ test('what a guest sends is bounded and checked, and no failure passes for an en
   ];
   for (const [code, words, times = 1] of cases)
     await expect(sandbox.runCode(code, { env: { REPEAT: String(times) } })).rejects.toThrow(words);
-  const deep = raw(part('a/b', '['.repeat(100_000) + ']'.repeat(100_000)), part('text/plain', 'a'), result('a/b'), DONE);
+  const deep = raw(
+    part('a/b', '['.repeat(100_000) + ']'.repeat(100_000)),
+    part('text/plain', 'a'),
+    result('a/b'),
+    DONE,
+  );
   expect((await sandbox.runCode(deep)).results).toEqual([{ isMain: false, data: { 'text/plain': 'a' } }]);
   for (const options of [{ context: '../a' }, { timeoutSeconds: 0 }, { env: { 'A=': '' } }])
     await expect(sandbox.runCode('1', options)).rejects.toMatchObject({ code: 'invalid_input' });

@@ -130,7 +130,7 @@ test('malformed messages and uploads are refused, and the sandbox goes on', asyn
     expect((await envd('POST /process.Process/Start', stream, body)).text).toContain('"code":"invalid_argument"');
   const proto = await envd('POST /process.Process/List', { 'content-type': 'application/proto' }, 'x');
   expect(proto.body.message).toContain('Send JSON');
-  expect((await envd('GET /health', { 'e2b-sandbox-port': '8000' })).body.message).toContain('outkey port');
+  expect((await envd('GET /health', { 'e2b-sandbox-port': '8000' })).body.message).toContain('not public');
 
   const form = { 'content-type': 'multipart/form-data; boundary=b' };
   const part = '--b\r\nContent-Disposition: form-data; name="file"; filename="cut"\r\n\r\nsome';

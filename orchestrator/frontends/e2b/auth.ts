@@ -1,10 +1,11 @@
 // Authenticates E2B's callers. A key is an Outkey token, and what is issued under it lasts only as long as that token
 // does.
 import { createHmac, hash, timingSafeEqual } from 'node:crypto';
-import type { ServerResponse } from 'node:http';
+import type { Writable } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
+import { decodeJwt } from 'jose';
 import type { Actor } from '../../../core/actor.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { codeOf, OutkeyError } from '../../../core/errors.ts';
 import { requireRole } from '../../auth/roles.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import { OPERATORS } from '../../auth/roles.ts';
@@ -12,6 +13,7 @@ import { endWithToken } from '../http/token-watch.ts';
 import { fromApiKey } from './api-key.ts';
 import { ACTOR_PREFIX, answersCalls, type Entries } from './entries.ts';
 
+export const TRAFFIC_TOKEN_HEADER = 'e2b-traffic-access-token';
 const SEARCH_STEP = 16;
 const KEY_FIX = 'Set E2B_API_KEY to what `outkey token create NAME --role operator --policy POLICY --e2b` prints.';
 
@@ -62,6 +64,32 @@ export class E2bAuth {
     );
   }
 
+  /** A traffic token opens one sandbox's ports, and lets its code contexts be managed. It runs nothing. */
+  async trafficToken(actor: Actor, sandbox: string): Promise<string> {
+    return derive(await this.#signingKey(), sandbox, actor.token?.id ?? '', 'traffic');
+  }
+
+  async trafficHolder(sandbox: string, token: string): Promise<Actor> {
+    const [holder = ''] = token.split('.', 1);
+    const isGenuine = isSame(token, derive(await this.#signingKey(), sandbox, holder, 'traffic'));
+    const actor = isGenuine ? await this.firstValidHolder([holder]) : undefined;
+    if (actor) return actor;
+    const message = "That is not this sandbox's traffic access token, or its key has ended.";
+    throw new OutkeyError('permission_denied', message, 'Connect to the sandbox again.');
+  }
+
+  /** Gives the first of these API tokens that is neither revoked nor expired. */
+  async firstValidHolder(holders: readonly string[]): Promise<Actor | undefined> {
+    for (const holder of holders) {
+      try {
+        return marked(await this.#tokens.actorOf(holder));
+      } catch (error) {
+        if (codeOf(error) !== 'unauthenticated') throw error;
+      }
+    }
+    return undefined;
+  }
+
   /** A signed URL names no sandbox, so each sandbox's access tokens are tried. */
   async signerOf(entries: Entries, url: SignedUrl): Promise<{ actor: Actor; id: string }> {
     const { signature, path, operation, user, expiry } = url;
@@ -88,14 +116,24 @@ export class E2bAuth {
     );
   }
 
-  endWithToken(response: ServerResponse, actor: Actor): void {
+  endWithToken(response: Writable, actor: Actor): void {
     endWithToken(response, this.#tokens, actor);
   }
 }
 
-function derive(key: Buffer, sandbox: string, holder: string): string {
+/** Says whether a text has the form of an API key, an access token or a traffic token, valid or not. */
+export function looksLikeOurs(text: string): boolean {
+  if (/^tok-[\da-f]{16}\.[\w-]{43}$/.test(text)) return true;
+  try {
+    return /^tok-[\da-f]{16}$/.test(decodeJwt(fromApiKey(text)).jti ?? '');
+  } catch {
+    return false;
+  }
+}
+
+function derive(key: Buffer, sandbox: string, holder: string, ...purpose: ['traffic'] | []): string {
   return `${holder}.${createHmac('sha256', key)
-    .update(JSON.stringify([sandbox, holder]))
+    .update(JSON.stringify([sandbox, holder, ...purpose]))
     .digest('base64url')}`;
 }
 

@@ -1,14 +1,23 @@
 import { OutkeyError } from '../../../core/errors.ts';
 
-/** The SDKs learn from a 502 that a sandbox does not run. */
+/** The SDKs learn that a sandbox does not run from a 502, and the later ones only if it says "was not found". */
 export class NotRunning extends OutkeyError {
   constructor(id: string) {
-    super('guest_failure', `Sandbox ${id} is not running.`, 'If it is paused, connect to it first.');
+    super(
+      'guest_failure',
+      `Sandbox ${id} was not found among those that are running.`,
+      'If it is paused, connect to it first.',
+    );
   }
 }
 
 export function unsupported(what: string, fix: string): OutkeyError {
   return new OutkeyError('invalid_input', `Outkey does not support ${what}.`, fix);
+}
+
+/** The SDKs have an exception for a full disk, and would read our 502 as a sandbox that cannot be reached. */
+export function statusOf({ code, message, status }: OutkeyError): number {
+  return code === 'guest_failure' && message.endsWith('no space left on device.') ? 507 : status;
 }
 
 /** E2B's errors have one text. */

@@ -1,9 +1,10 @@
-// Serves E2B's SDKs on one port: their REST API, and the calls that they would make to envd inside a sandbox.
+// Serves E2B's SDKs on one port: their REST API, what they would ask of servers inside a sandbox, and its ports.
 import Fastify, { type FastifyBaseLogger, type FastifyReply, LogController } from 'fastify';
 import { validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
+import type { E2bConfig } from '../../../core/config.ts';
 import { type Api, MAX_BODY_BYTES, refuseOtherRoutes, toOutkeyError, withCause } from '../http/api.ts';
 import { envdRoutes } from './envd/routes.ts';
-import { textOf, unsupported } from './errors.ts';
+import { statusOf, textOf, unsupported } from './errors.ts';
 import { type E2bDeps, restRoutes } from './routes.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { FleetSandboxes } from '../../fleet/fleet-sandboxes.ts';
@@ -13,6 +14,12 @@ import { RequestRouter } from '../http/routing.ts';
 import { E2bAuth } from './auth.ts';
 import { Entries } from './entries.ts';
 import { startTimeouts } from './timeouts.ts';
+import type { TcpService } from '../http/tcp.ts';
+import type { Ports } from '../ports/ports.ts';
+import { dispatcher, INTERPRETER_PREFIX } from './dispatch.ts';
+import { GuestPorts } from './guest-ports.ts';
+import { interpreterRoutes } from './interpreter/routes.ts';
+import { withPortAccess } from './views.ts';
 
 const INSTEAD: Record<string, string> = {
   templates: 'Use `outkey template build`, and give its name to Sandbox.create.',
@@ -26,20 +33,24 @@ interface Deps {
   tokens: ApiTokens;
   signingKey(): Promise<Buffer>;
   store: E2bEntryStore;
+  ports: Pick<Ports, 'exchange'>;
+  config: E2bConfig;
 }
 
 /** `stop` ends the timeouts. The caller makes the API listen. */
 export async function openE2b(
   log: FastifyBaseLogger,
-  { sandboxes, fleet, tokens, signingKey, store }: Deps,
-): Promise<{ api: Api; stop(): void }> {
+  { sandboxes, fleet, tokens, signingKey, store, ports, config }: Deps,
+): Promise<{ api: TcpService; stop(): void }> {
   const entries = await Entries.open(sandboxes, store);
   const router = fleet && new RequestRouter(fleet, 'e2b');
-  const api = await createApi(log, { entries, auth: new E2bAuth(tokens, signingKey), router });
-  return { api, stop: startTimeouts(entries) };
+  const auth = new E2bAuth(tokens, signingKey);
+  const api = await createApi(log, { entries, auth, router }, config.domain);
+  const guestPorts = new GuestPorts({ entries, auth, store, ports, publicPorts: config.publicPorts, log });
+  return { api: dispatcher(api, guestPorts), stop: startTimeouts(entries) };
 }
 
-async function createApi(log: FastifyBaseLogger, deps: E2bDeps): Promise<Api> {
+async function createApi(log: FastifyBaseLogger, deps: E2bDeps, domain: string | undefined): Promise<Api> {
   const api: Api = Fastify({
     loggerInstance: log,
     logController: new LogController({ disableRequestLogging: true }),
@@ -55,13 +66,17 @@ async function createApi(log: FastifyBaseLogger, deps: E2bDeps): Promise<Api> {
   });
   // A 404 would be read as a missing sandbox.
   refuseOtherRoutes(api, ({ method, url }) => {
-    const [path = ''] = url.slice(0, 200).split('?', 1);
+    const [path = ''] = url.replace(INTERPRETER_PREFIX, '').slice(0, 200).split('?', 1);
     const [, fix = 'See docs/e2b.md for what it serves.'] =
       Object.entries(INSTEAD).find(([part]) => path.includes(`/${part}`)) ?? [];
     return unsupported(`E2B's route ${method} ${path}`, fix);
   });
+  api.addHook('preSerialization', ({ actor }, _reply, payload) =>
+    withPortAccess(payload, { domain, trafficToken: (sandbox) => deps.auth.trafficToken(actor, sandbox) }),
+  );
   await api.register(async (scope: Api) => restRoutes(scope, deps));
   await api.register(async (scope: Api) => envdRoutes(scope, deps));
+  await api.register(async (scope: Api) => interpreterRoutes(scope, deps), { prefix: INTERPRETER_PREFIX });
   await api.ready();
 
   deps.router?.fleet.peers.serve('e2b', api.routing);
@@ -71,5 +86,6 @@ async function createApi(log: FastifyBaseLogger, deps: E2bDeps): Promise<Api> {
 function sendError(reply: FastifyReply, thrown: unknown): void {
   const error = toOutkeyError(thrown, reply.log);
   if (error.code === 'unauthenticated') reply.header('connection', 'close');
-  void reply.code(error.status).send({ code: error.status, message: textOf(error) });
+  const status = statusOf(error);
+  void reply.code(status).send({ code: status, message: textOf(error) });
 }

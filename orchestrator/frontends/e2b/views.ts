@@ -39,6 +39,20 @@ export function sandboxView(sandbox: E2bSandbox): object {
   };
 }
 
+/** Adds what a caller needs to reach ports to each sandbox in a reply. A fork's reply wraps each in `sandbox`. */
+export async function withPortAccess(
+  reply: unknown,
+  access: { domain: string | undefined; trafficToken(sandbox: string): Promise<string> },
+): Promise<unknown> {
+  if (Array.isArray(reply)) return Promise.all(reply.map((each) => withPortAccess(each, access)));
+  if (typeof reply !== 'object' || reply === null) return reply;
+  if ('sandbox' in reply) return { ...reply, sandbox: await withPortAccess(reply.sandbox, access) };
+  if (!('sandboxID' in reply && 'domain' in reply)) return reply;
+  // The code interpreter's clients have no other credential for contexts, so every connection gets the token.
+  const token = 'envdAccessToken' in reply ? await access.trafficToken(String(reply.sandboxID)) : undefined;
+  return { ...reply, domain: access.domain ?? reply.domain, trafficAccessToken: token };
+}
+
 export function snapshotView({ id, entry: { name } }: E2bSandbox): object {
   return { snapshotID: id, names: name === null ? [] : [name] };
 }

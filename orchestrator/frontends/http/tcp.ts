@@ -1,20 +1,34 @@
 // A TCP port of the API, or of the E2B adapter. Its callers need tokens.
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { createServer as createPlainServer, type Server } from 'node:http';
+import { createServer as createPlainServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { createServer, Server as SecureServer } from 'node:https';
+import type { Duplex } from 'node:stream';
 import { createSecureContext } from 'node:tls';
 import type { Config, ListenerConfig } from '../../../core/config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
-import type { Api } from './api.ts';
+import { headersOf, headOf } from './head.ts';
 
 const MAX_CONNECTIONS = 4096;
 /** A body has no deadline, since a command's input may come for days. TCP's probes find a caller that is gone. */
-const TIMEOUTS = { headersTimeout: 30_000, requestTimeout: 0, keepAlive: true, keepAliveInitialDelay: 30_000 };
+const TIMEOUTS = {
+  headersTimeout: 30_000,
+  requestTimeout: 0,
+  keepAlive: true,
+  keepAliveInitialDelay: 30_000,
+  // A client that reuses a connection just as it is closed fails, so this outlasts the five minutes that E2B's keep one.
+  keepAliveTimeout: 620_000,
+};
+
+export interface TcpService {
+  routing(request: IncomingMessage, response: ServerResponse): void;
+  /** Says whether it has taken the socket. If not, the request is served as an ordinary one. */
+  takeWebSocket?(request: IncomingMessage, socket: Duplex): boolean;
+}
 
 export async function listenOnTcp(
-  api: Api,
+  api: TcpService,
   section: 'api' | 'e2b',
   config: Config,
   isolation: 'hardware' | 'emulation',
@@ -30,6 +44,7 @@ export async function listenOnTcp(
       ? createServer({ ...TIMEOUTS, ...readPair(tls) }, api.routing)
       : createPlainServer(TIMEOUTS, api.routing);
     server.maxConnections = MAX_CONNECTIONS;
+    if (api.takeWebSocket) serveUpgrades(server, api.takeWebSocket);
     await once(server.listen(listen.port, bareHost(listen)), 'listening');
     return server;
   } catch (cause) {
@@ -41,6 +56,17 @@ export async function listenOnTcp(
       { cause },
     );
   }
+}
+
+/** Once anyone listens for upgrades, Node hands over all of them, such as the offer of h2c that Java adds to any call. */
+function serveUpgrades(server: Server, take: Required<TcpService>['takeWebSocket']): void {
+  server.on('upgrade', (request, socket, rest) => {
+    socket.on('error', () => {}).unshift(rest);
+    if (request.headers.upgrade?.toLowerCase() === 'websocket' && take(request, socket)) return;
+    const headers = headersOf(request).filter(([name]) => !/^(upgrade|connection)$/i.test(name));
+    socket.unshift(headOf(request, [...headers, ['Connection', 'close']]));
+    server.emit(server instanceof SecureServer ? 'secureConnection' : 'connection', socket);
+  });
 }
 
 /** Reads a listener's certificate and key again. Gives a function that puts them in force for new connections. */

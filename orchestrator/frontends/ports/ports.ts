@@ -7,6 +7,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { Queue } from '../../../core/queue.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { Store } from '../../store/store.ts';
+import type { Exchange } from './exchange.ts';
 import { type Address, Listener, type Target } from './listener.ts';
 import { RelayProcess } from './relay-process.ts';
 import { newToken, TOKEN_PARAMETER } from './token.ts';
@@ -95,6 +96,11 @@ export class Ports {
 
   async closeAll(actor: Actor, id: string): Promise<void> {
     for (const { port } of await this.#deps.store.portsOf(id)) await this.close(actor, id, port);
+  }
+
+  /** Relays one request that another front end has admitted, and then closes the caller's connection. */
+  exchange(exchange: Exchange): Promise<void> {
+    return this.#relay.exchange(exchange);
   }
 
   /** Stops forwarding the ports that were closed, opened again or removed with their sandbox through another node. */

@@ -3,6 +3,7 @@ import { Socket } from 'node:net';
 import type { Channel } from '../../../core/ipc-channel.ts';
 import { serveParent } from '../../../broker/workers/jail/child.ts';
 import { type Dial, Forward } from './forward.ts';
+import { serveExchange } from './relay-exchange.ts';
 import type { DaemonCalls, RelayCalls } from './relay-process.ts';
 
 const forwards = new Map<number, Forward>();
@@ -33,6 +34,7 @@ const daemon: Channel<DaemonCalls, RelayCalls> = serveParent<DaemonCalls, RelayC
     close(listener);
     forwards.set(listener, new Forward(fd, { dial: dialFor(listener), port, tokenHash }));
   },
+  exchange: serveExchange,
   close,
   ping() {},
 });

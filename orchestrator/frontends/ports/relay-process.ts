@@ -6,6 +6,7 @@ import type { Jail } from '../../../broker/workers/jail/jail.ts';
 import { JailedProcess } from '../../../broker/workers/jail/jailed-process.ts';
 import { WorkerSlot } from '../../../broker/workers/slot.ts';
 import { OutkeyError } from '../../../core/errors.ts';
+import { type Exchange, exchange } from './exchange.ts';
 import { changed, type Listener } from './listener.ts';
 
 const PING_EVERY_MS = 5000;
@@ -13,6 +14,8 @@ const PING_EVERY_MS = 5000;
 export type RelayCalls = {
   /** A forward replaces one that has the same number, and ends that one's connections. */
   serve(forward: { listener: number; port: number; tokenHash: string }, sockets: [number]): void;
+  /** Serves the one request that comes on `client`. */
+  exchange(target: { port: number; isTls: boolean }, sockets: [client: number, guest: number]): void;
   close(listener: number): void;
   ping(nothing: null): void;
 };
@@ -27,7 +30,7 @@ type Relay = JailedProcess<RelayCalls, DaemonCalls>;
 const request = z.object({ listener: z.int(), bridge: z.int() });
 const SCHEMAS: Schemas<RelayCalls, DaemonCalls> = {
   calls: { bridge: request.extend({ token: z.string().max(256) }), unbridge: request },
-  answers: { serve: z.undefined(), close: z.undefined(), ping: z.undefined() },
+  answers: { serve: z.undefined(), exchange: z.undefined(), close: z.undefined(), ping: z.undefined() },
 };
 
 export class RelayProcess {
@@ -46,12 +49,19 @@ export class RelayProcess {
 
   /** Resolves once the relay serves the listener with its present token. Its earlier connections end. */
   async serve(listener: Listener): Promise<void> {
-    if (this.#isStopped) throw new OutkeyError('unavailable', 'The daemon is stopping.', 'Try again.');
+    if (this.#isStopped) throw stopping();
     const number = this.#numbers.get(listener) ?? this.#nextNumber++;
     this.#numbers.set(listener, number);
     this.#listeners.set(number, listener);
     listener.hangUp();
     await this.#hand(await this.#running(), number);
+  }
+
+  exchange(wanted: Exchange): Promise<void> {
+    return exchange(wanted, async (sockets) => {
+      if (this.#isStopped) throw stopping();
+      await (await this.#running()).call('exchange', { port: wanted.port, isTls: wanted.isTls }, sockets);
+    });
   }
 
   /** Closes the listener, here and in the relay. */
@@ -114,4 +124,8 @@ export class RelayProcess {
     });
     return relay;
   }
+}
+
+function stopping(): OutkeyError {
+  return new OutkeyError('unavailable', 'The daemon is stopping.', 'Try again.');
 }

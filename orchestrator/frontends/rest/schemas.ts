@@ -213,7 +213,9 @@ export const execResult = z.object({
   truncated: z.boolean(),
 });
 
-const contextName = z.string().regex(CONTEXT_NAME, 'A name has up to 64 letters, digits, dots, hyphens and underscores');
+const contextName = z
+  .string()
+  .regex(CONTEXT_NAME, 'A name has up to 64 letters, digits, dots, hyphens and underscores');
 export const contextParams = sandboxParams.extend({ context: contextName });
 export const codeBody = z.strictObject({
   code: z.string(),

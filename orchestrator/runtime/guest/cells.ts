@@ -100,7 +100,12 @@ export interface ContextRequest {
 
 const source = (name: string): string => readFileSync(join(ROOT_FILES, 'cells', name), 'utf8');
 /** These are read once, since an upgrade replaces the files under a running daemon. */
-const PROGRAMS = { client: source('client.py'), server: source('server.py'), outputLimit: `${source('output_limit.py')}\ninstall(${MAX_OUTPUT_BYTES})\n`, e2bFormats: source('e2b_formats.py') };
+const PROGRAMS = {
+  client: source('client.py'),
+  server: source('server.py'),
+  outputLimit: `${source('output_limit.py')}\ninstall(${MAX_OUTPUT_BYTES})\n`,
+  e2bFormats: source('e2b_formats.py'),
+};
 
 /** Gives the command that makes a request, and its input. The last words are only for the list of processes. */
 export function commandFor({ hasE2bFormats, ...request }: ContextRequest): { command: string[]; input: Buffer[] } {

@@ -8,7 +8,8 @@ const lines = (...replies: object[]) => replies.map((reply) => `${JSON.stringify
  */
 export function answerCodeRequest(loader: string, input: Buffer): { output: string; isOver: boolean } {
   const { op, context, creates, code = '', env } = JSON.parse(input.toString('utf8', Number(/\d+/.exec(loader))));
-  if (context === 'missing' && !creates) return { output: lines({ type: 'failure', cause: 'no_context' }), isOver: true };
+  if (context === 'missing' && !creates)
+    return { output: lines({ type: 'failure', cause: 'no_context' }), isOver: true };
   if (op !== 'run') return { output: lines({ type: 'done' }), isOver: true };
   const start = lines({ type: 'accepted' }, { type: 'start', executionCount: 1 });
   if (code === 'hang') return { output: start + lines({ type: 'stdout', text: 'hanging' }), isOver: false };
@@ -16,6 +17,9 @@ export function answerCodeRequest(loader: string, input: Buffer): { output: stri
     const text = code.slice('raw:'.length).repeat(Number(env.REPEAT ?? 1));
     return { output: start + text, isOver: true };
   }
-  const result = lines({ type: 'part', key: 'text/plain', text: code }, { type: 'result', isMain: true, structured: [] });
+  const result = lines(
+    { type: 'part', key: 'text/plain', text: code },
+    { type: 'result', isMain: true, structured: [] },
+  );
   return { output: start + result + lines({ type: 'done' }), isOver: true };
 }

@@ -3,13 +3,13 @@ import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { Actor } from '../../../../core/actor.ts';
 import { codeOf } from '../../../../core/errors.ts';
 import type { SandboxService } from '../../../sandbox/service.ts';
+import { Moved } from '../../../store/states.ts';
 import { callerLeft } from '../../http/api.ts';
 import type { SignedUrl } from '../auth.ts';
 import { answersCalls, type Entries } from '../entries.ts';
-import { NotRunning, unsupported } from '../errors.ts';
+import { NotRunning } from '../errors.ts';
 import type { E2bDeps } from '../routes.ts';
 
-const ENVD_PORT = '49983';
 export const DEFAULT_USER = 'user';
 
 export interface Caller {
@@ -28,8 +28,6 @@ export async function identify(
   reply: FastifyReply,
   signed?: SignedUrl,
 ): Promise<Caller> {
-  if ((headers['e2b-sandbox-port'] ?? ENVD_PORT) !== ENVD_PORT)
-    throw unsupported("reaching a guest's ports through E2B's API", 'Forward the port with `outkey port`.');
   const named = String(headers['e2b-sandbox-id']);
   const { actor, id } = signed
     ? await auth.signerOf(entries, signed)
@@ -41,7 +39,12 @@ export async function identify(
   return { sandboxes: entries.sandboxes, actor, id, user: user || DEFAULT_USER, left: callerLeft(reply) };
 }
 
-async function requireAwake(entries: Entries, actor: Actor, id: string): Promise<void> {
+/** Says whether a call failed because its sandbox has been removed. */
+export function isGone({ node }: SandboxService, id: string, failure: unknown): boolean {
+  return (node.record(id)?.state ?? 'deleting') === 'deleting' && !(failure instanceof Moved);
+}
+
+export async function requireAwake(entries: Entries, actor: Actor, id: string): Promise<void> {
   try {
     const { record, entry } = await entries.get(actor, id);
     if (answersCalls(record, entry)) return;

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { OutkeyError } from '../../../../core/errors.ts';
 import type { LabelledProcess } from '../../../runtime/guest/agent.ts';
+import { isCodeRequest } from '../../../sandbox/code.ts';
 import { text, variables } from '../schemas.ts';
 import type { Caller } from './caller.ts';
 import type { Rpc } from './rpc.ts';
@@ -138,7 +139,9 @@ async function feed(
 
 async function running({ sandboxes, actor, id }: Caller): Promise<Running[]> {
   const all = await sandboxes.commands.list(actor, id);
-  return all.filter(({ exitCode }) => exitCode === null).map((process) => ({ ...process, ...readLabel(process) }));
+  return all
+    .filter((process) => process.exitCode === null && !isCodeRequest(process))
+    .map((process) => ({ ...process, ...readLabel(process) }));
 }
 
 /** A process that was started through Outkey's own API has no label. */

@@ -9,6 +9,7 @@ import { FILESYSTEM_SERVICE, PROCESS_SERVICE } from './descriptors.ts';
 import { filesystemService } from './filesystem.ts';
 import { processService } from './processes.ts';
 import { transferRoutes } from './transfer.ts';
+import { Uploads } from './uploads.ts';
 import { watchService } from './watch.ts';
 import { codeOf } from '../../../../core/errors.ts';
 import { sandboxParams } from '../../rest/schemas.ts';
@@ -38,9 +39,10 @@ export function envdRoutes(api: Api, deps: E2bDeps): void {
     if (isPaused((await entries.get(actor, id)).record)) throw new NotRunning(id);
     return reply.code(204).send();
   });
-  transferRoutes(api, deps);
+  const uploads = new Uploads();
+  transferRoutes(api, deps, uploads);
   processService(new Rpc(api, deps, PROCESS_SERVICE));
   const filesystem = new Rpc(api, deps, FILESYSTEM_SERVICE);
   filesystemService(filesystem);
-  watchService(filesystem, entries.sandboxes.node);
+  watchService(filesystem, entries.sandboxes.node, uploads);
 }

@@ -25,8 +25,8 @@ import { type ErrorCode, OutkeyError } from '../../../../core/errors.ts';
 import { type Api, MAX_BODY_BYTES, stream, toOutkeyError } from '../../http/api.ts';
 import type { E2bDeps } from '../routes.ts';
 import { textOf, unsupported } from '../errors.ts';
-import { type Caller, identify } from './caller.ts';
-import { Moved } from '../../../store/states.ts';
+import { type Caller, identify, isGone } from './caller.ts';
+import { withKeepalive } from './keepalive.ts';
 
 const KEEPALIVE_MS = 30_000;
 /** A timer that is set for longer fires at once. */
@@ -102,7 +102,7 @@ export class Rpc {
     this.#serve(method, async function* (request: Message, context: HandlerContext) {
       try {
         const replies = handle(streamCaller(context), decode(method, schema, request));
-        for await (const reply of withKeepalive(replies, keepalive)) yield encode(method, reply);
+        for await (const reply of withKeepalive(replies, keepalive, KEEPALIVE_MS)) yield encode(method, reply);
       } catch (error) {
         throw streamFailure(context, error);
       }
@@ -194,24 +194,6 @@ async function* readBody(call: Call, { raw, headers }: FastifyRequest, maxBytes:
   }
 }
 
-async function* withKeepalive(replies: AsyncGenerator<object>, keepalive: object): AsyncGenerator<object> {
-  let timer: NodeJS.Timeout | undefined;
-  const quiet = (): Promise<undefined> =>
-    new Promise((resolve) => (timer = setTimeout(() => resolve(undefined), KEEPALIVE_MS)));
-  try {
-    let result: IteratorResult<object> | undefined = await replies.next();
-    while (!result.done) {
-      yield result.value;
-      const next = replies.next();
-      while (!(result = await Promise.race([next, quiet()]))) yield keepalive;
-      clearTimeout(timer);
-    }
-  } finally {
-    clearTimeout(timer);
-    await replies.return(undefined);
-  }
-}
-
 function streamCaller({ values, signal }: HandlerContext): StreamCaller {
   return { ...values.get(CALL).caller, left: signal };
 }
@@ -219,9 +201,7 @@ function streamCaller({ values, signal }: HandlerContext): StreamCaller {
 function streamFailure({ values, signal }: HandlerContext, error: unknown): ConnectError {
   const call = values.get(CALL);
   // The SDKs tell a killed sandbox from other failures by a broken connection.
-  const { sandboxes, id } = call.caller;
-  const isGone = (sandboxes.node.record(id)?.state ?? 'deleting') === 'deleting';
-  if (isGone && !(error instanceof Moved)) call.reply.raw.destroy();
+  if (isGone(call.caller.sandboxes, call.caller.id, error)) call.reply.raw.destroy();
   if (signal.aborted) return new ConnectError('The time for this call is up.', Code.DeadlineExceeded);
   return toConnectError(call, error);
 }

@@ -14,6 +14,7 @@ import { text } from '../schemas.ts';
 import { type Caller, DEFAULT_USER, identify } from './caller.ts';
 import { guestPathOf, statEntry } from './entry.ts';
 import { inspect, path } from './filesystem.ts';
+import type { Uploads } from './uploads.ts';
 
 const MAX_FILES = 10_000;
 const METADATA_HEADER = 'x-metadata-';
@@ -26,7 +27,7 @@ const querystring = z.object({
 });
 type Request = FastifyRequest & { query: z.output<typeof querystring> };
 
-export function transferRoutes(api: Api, deps: E2bDeps): void {
+export function transferRoutes(api: Api, deps: E2bDeps, uploads: Uploads): void {
   async function callerOf(request: Request, reply: FastifyReply, operation: 'read' | 'write'): Promise<Caller> {
     const { signature, username: user, signature_expiration: expiry, path: where } = request.query;
     const signed = signature === undefined ? undefined : { signature, path: where, operation, user, expiry };
@@ -63,7 +64,9 @@ export function transferRoutes(api: Api, deps: E2bDeps): void {
       const where = request.query.path || filename;
       if (!where || where.length > 4096) throw invalid('A file has no path, or one of more than 4096 characters.');
       const place = guestPathOf(caller.user, where);
-      await files.write(actor, id, { ...place, attributes }, { bytes, signal: left });
+      await uploads.during(id, place.path, () =>
+        files.write(actor, id, { ...place, attributes }, { bytes, signal: left }),
+      );
       const { name, path: full, metadata } = await inspect(caller, (agent) => statEntry(agent, place));
       written.push({ name, path: full, type: 'file', ...(Object.keys(metadata).length > 0 && { metadata }) });
     }

@@ -1,5 +1,6 @@
 // Watching a folder: as a stream, or by polling, which is how the synchronous Python SDK does it.
 import { relative } from 'node:path/posix';
+import { setImmediate } from 'node:timers/promises';
 import { z } from 'zod';
 import { OutkeyError } from '../../../../core/errors.ts';
 import { newId } from '../../../../core/ids.ts';
@@ -8,12 +9,15 @@ import type { Caller } from './caller.ts';
 import type { Rpc } from './rpc.ts';
 import { guestPathOf, statEntry } from './entry.ts';
 import { path } from './filesystem.ts';
+import type { Uploads } from './uploads.ts';
 import type { NodeSandboxes } from '../../../sandbox/service.ts';
 
 const MAX_WATCHERS = 32;
 /** A watcher that is not polled for this long gives way to a new one. */
 const ABANDONED_MS = 600_000;
 const MAX_WAITING_BYTES = 1024 * 1024;
+/** A poll waits for this many events to be described, which covers those of a call that came just before it. */
+const MAX_AWAITED_ENTRIES = 8;
 
 const watchRequest = z.object({
   path,
@@ -30,9 +34,11 @@ interface Watcher {
   bytes: number;
   polledAt: number;
   failure?: unknown;
+  /** The guest is being asked for an event's entry. */
+  describing?: Promise<unknown> | undefined;
 }
 
-export function watchService(rpc: Rpc, node: NodeSandboxes): void {
+export function watchService(rpc: Rpc, node: NodeSandboxes, uploads: Uploads): void {
   const watchers = new Map<string, Map<string, Watcher>>();
   node.on('unregistered', ({ id }) => watchers.delete(id));
 
@@ -47,7 +53,7 @@ export function watchService(rpc: Rpc, node: NodeSandboxes): void {
     watchers.get(sandbox)?.delete(id);
   }
 
-  rpc.serverStream('WatchDir', watchRequest, changes, { keepalive: {} });
+  rpc.serverStream('WatchDir', watchRequest, (caller, request) => changes(caller, request, uploads), { keepalive: {} });
 
   rpc.unary('CreateWatcher', watchRequest, async (caller, request) => {
     const own = watchers.get(caller.id) ?? new Map<string, Watcher>();
@@ -55,12 +61,10 @@ export function watchService(rpc: Rpc, node: NodeSandboxes): void {
       if (own.size >= MAX_WATCHERS && polledAt < Date.now() - ABANDONED_MS) drop(caller, id);
     if (own.size >= MAX_WATCHERS)
       throw new OutkeyError('too_large', `The sandbox has ${MAX_WATCHERS} watchers.`, 'Stop some.');
-    const [watcherId, watcher] = [
-      newId('watch'),
-      { stop: new AbortController(), events: [], bytes: 0, polledAt: Date.now() },
-    ];
+    const watcherId = newId('watch');
+    const watcher: Watcher = { stop: new AbortController(), events: [], bytes: 0, polledAt: Date.now() };
     watchers.set(caller.id, own.set(watcherId, watcher));
-    const source = changes({ ...caller, left: watcher.stop.signal }, request);
+    const source = changes({ ...caller, left: watcher.stop.signal }, request, uploads, watcher);
     await source.next().catch((error: unknown) => (drop(caller, watcherId), Promise.reject(error)));
     void gather(watcher, source);
     return { watcherId };
@@ -68,6 +72,10 @@ export function watchService(rpc: Rpc, node: NodeSandboxes): void {
 
   rpc.unary('GetWatcherEvents', byId, async (caller, { watcherId }) => {
     const watcher = find(caller, watcherId);
+    for (let count = 0; watcher.describing && count < MAX_AWAITED_ENTRIES; count++) {
+      await watcher.describing;
+      await setImmediate();
+    }
     Object.assign(watcher, { bytes: 0, polledAt: Date.now() });
     if (watcher.events.length > 0 || !watcher.failure) return { events: watcher.events.splice(0) };
     drop(caller, watcherId);
@@ -83,6 +91,8 @@ export function watchService(rpc: Rpc, node: NodeSandboxes): void {
 function changes(
   { sandboxes, actor, id, user, left }: Caller,
   request: z.output<typeof watchRequest>,
+  uploads: Uploads,
+  progress: Pick<Watcher, 'describing'> = {},
 ): AsyncGenerator<Change> {
   return sandboxes.files.watch(actor, id, async function* (agent): AsyncGenerator<Change> {
     const place = guestPathOf(user, request.path);
@@ -96,10 +106,12 @@ function changes(
         continue;
       }
       const isThere = request.includeEntry && event.type !== 'remove' && event.type !== 'rename';
-      const entry = isThere ? await statEntry(agent, guestPathOf(user, event.path)).catch(() => undefined) : undefined;
-      yield {
-        filesystem: { name: relative(root.path, event.path), type: `EVENT_TYPE_${event.type.toUpperCase()}`, entry },
-      };
+      const types = event.type === 'create' && uploads.has(id, event.path) ? ['create', 'chmod'] : [event.type];
+      progress.describing = isThere ? statEntry(agent, guestPathOf(user, event.path)).catch(() => {}) : undefined;
+      const entry = await progress.describing;
+      progress.describing = undefined;
+      const name = relative(root.path, event.path);
+      for (const type of types) yield { filesystem: { name, type: `EVENT_TYPE_${type.toUpperCase()}`, entry } };
     }
   });
 }

@@ -1,0 +1,78 @@
+// The daemon's part of one request that came to a listener which it shares with other services.
+// The relay reads the guest's reply, and the daemon passes the relay's bytes on unread. So it cannot tell where the reply
+// ends, and the caller's connection serves no further request.
+import { closeSync } from 'node:fs';
+import type { IncomingMessage } from 'node:http';
+import { Socket } from 'node:net';
+import { Transform } from 'node:stream';
+import { socketPair } from '../../../broker/workers/descriptors.ts';
+import type { GuestConnection } from '../../sandbox/service.ts';
+import { type Header, headOf } from '../http/head.ts';
+
+/** Node has answered an Expect already. */
+const OF_CONNECTION = /^(connection|keep-alive|expect)$/i;
+
+export interface Exchange {
+  request: IncomingMessage;
+  /** These stand in for the request's own. */
+  headers: readonly Header[];
+  isUpgrade: boolean;
+  connection: GuestConnection;
+  port: number;
+  /** The guest's port speaks TLS. */
+  isTls: boolean;
+}
+
+/** `handOver` gives the relay its ends of the two sockets. If it fails, nothing has been written to the caller. */
+export async function exchange(
+  { request, headers, isUpgrade, connection: { guest, end } }: Exchange,
+  handOver: (sockets: [client: number, guest: number]) => Promise<void>,
+): Promise<void> {
+  const { socket: caller } = request;
+  const opened: Socket[] = [];
+  const far: number[] = [];
+  const finish = (): void => {
+    for (const socket of opened) socket.destroy();
+    end();
+  };
+  function open(): Socket {
+    const [fd, other] = socketPair();
+    const near = new Socket({ fd, readable: true, writable: true, allowHalfOpen: true }).on('error', () => {});
+    far.push(other);
+    opened.push(near);
+    return near;
+  }
+
+  try {
+    const [front, back] = [open(), open()];
+    back.pipe(guest).pipe(back);
+    guest.once('close', () => {
+      // A pause or a removal has cut the guest off, which must not pass for the end of a reply that has no length.
+      if (!guest.readableEnded && !guest.errored && front.bytesRead > 0) caller.destroy();
+      else back.destroySoon();
+    });
+    await handOver(far as [number, number]);
+    if (caller.destroyed) return finish();
+    caller.once('close', finish);
+    const kept = headers.filter(([name]) => !OF_CONNECTION.test(name));
+    front.write(headOf(request, [...kept, ['Connection', isUpgrade ? 'Upgrade' : 'close']]));
+    front.pipe(caller, { end: false });
+    for (const event of ['end', 'close']) front.once(event, () => caller.destroySoon());
+    if (isUpgrade) caller.pipe(front);
+    else (request.headers['transfer-encoding'] ? request.pipe(inChunks()) : request).pipe(front, { end: false });
+  } catch (error) {
+    finish();
+    throw error;
+  } finally {
+    for (const fd of far) closeSync(fd);
+  }
+}
+
+/** Frames a body again, since Node has taken its framing off. */
+function inChunks(): Transform {
+  return new Transform({
+    transform: (data: Buffer, _encoding, done) =>
+      done(null, Buffer.concat([Buffer.from(`${data.length.toString(16)}\r\n`), data, Buffer.from('\r\n')])),
+    flush: (done) => done(null, '0\r\n\r\n'),
+  });
+}
