@@ -1,8 +1,11 @@
 // A real IPython kernel in a guest: through Outkey's own SDK, E2B's client, and the agent frameworks that use E2B.
 import { readFileSync } from 'node:fs';
+import { Client } from '@modelcontextprotocol/sdk/client/index.js';
+import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Outkey } from '../../clients/sdk/index.ts';
 import { eventually } from '../support/eventually.ts';
+import { CLI } from '../support/home.ts';
 import { startOrigin } from '../support/origin.ts';
 import { InterpreterWorld, TEMPLATE } from './interpreter-world.ts';
 import { pythonWheel } from './prepare.ts';
@@ -125,6 +128,16 @@ pandas.DataFrame({'a': [1]})`);
   });
 });
 
+test('an MCP client gets a plot as an image', async () => {
+  const client = new Client({ name: 'test', version: '1' });
+  const args = [CLI, 'mcp', '--template', TEMPLATE];
+  await client.connect(new StdioClientTransport({ command: process.execPath, args, env: world.home.env }));
+  onTestFinished(() => client.close());
+  const code = 'import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show(); 6 * 7';
+  const { content } = await client.callTool({ name: 'run_code', arguments: { code } }, undefined, { timeout: 900_000 });
+  expect(content).toMatchObject([{ text: expect.stringContaining('42') }, { type: 'image', mimeType: 'image/png' }]);
+});
+
 describe("E2B's clients", () => {
   afterAll(() => world.removeAll());
 
@@ -154,7 +167,7 @@ describe("E2B's clients", () => {
   });
   const INTERPRETER = ['e2b==2.68.0', 'e2b-code-interpreter==2.11.15', 'smolagents[e2b,openai]==1.26.0'];
 
-  test('the code interpreter runs cells, gets a plot, and learns that its sandbox was killed', async () => {
+  test('the code interpreter runs cells, gets a plot, reaches a port, and learns that its sandbox was killed', async () => {
     const KILLED = expect.stringContaining('was killed');
     expect(await world.python('e2b_interpreter.py', INTERPRETER)).toEqual({
       ...{ first: ['42', 1, ['é\u2028\n']], json: { x: [6] }, variables: 'green!', 'after timeout': '6' },
@@ -163,6 +176,7 @@ describe("E2B's clients", () => {
       died: 'UnexpectedEndOfExecution',
       removed: expect.stringMatching(/NotFound.*no such context/),
       language: expect.stringContaining('only Python'),
+      port: [502, 403, 'text'],
       events: Array(2).fill(['create', 'chmod', 'write']),
       ...{ 'killed cell': KILLED, 'killed command': KILLED, running: false },
       'killed earlier': expect.stringMatching(/^SandboxNotRunningException/),

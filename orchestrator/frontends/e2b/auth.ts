@@ -78,13 +78,14 @@ export class E2bAuth {
     throw new OutkeyError('permission_denied', message, 'Connect to the sandbox again.');
   }
 
-  /** Gives the first of these API tokens that is neither revoked nor expired. */
+  /** Gives the first of these API tokens that still works. */
   async firstValidHolder(holders: readonly string[]): Promise<Actor | undefined> {
     for (const holder of holders) {
       try {
         return marked(await this.#tokens.actorOf(holder));
       } catch (error) {
-        if (codeOf(error) !== 'unauthenticated') throw error;
+        // Whoever comes to a port must not learn a tenant's name, or why it is suspended.
+        if (codeOf(error) !== 'unauthenticated' && codeOf(error) !== 'permission_denied') throw error;
       }
     }
     return undefined;

@@ -2,8 +2,10 @@
 
 import base64
 import json
+import os
 from collections.abc import Callable
 
+import httpx
 from e2b import SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
 
@@ -54,6 +56,14 @@ for include_entry in (False, True):
     sandbox.files.write(f"watched/{include_entry}", "text")
     seen.setdefault("events", []).append([event.type.value for event in watch.get_new_events()])
     watch.stop()
+
+token = {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
+url, host = f"{os.environ['E2B_SANDBOX_URL']}/watched/True", {"Host": sandbox.get_host(8000)}
+seen["port"] = [httpx.get(url, headers=host | more, timeout=600).status_code for more in (token, {})]
+run("""import http.server, threading
+server = http.server.HTTPServer(("127.0.0.1", 8000), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever).start()""")
+seen["port"].append(httpx.get(url, headers=host | token, timeout=600).text)
 
 command = sandbox.commands.run("sleep 3000", background=True, timeout=0)
 seen["killed cell"] = failure_of(
