@@ -176,6 +176,8 @@ describe("E2B's clients", () => {
       died: 'UnexpectedEndOfExecution',
       removed: expect.stringMatching(/NotFound.*no such context/),
       language: expect.stringContaining('only Python'),
+      chart: ['line', [[1, 3], [2, 4]]],
+      subplots: ['bar', 'pie', 'scatter', 'unknown'],
       port: [502, 403, 'text'],
       events: Array(2).fill(['create', 'chmod', 'write']),
       ...{ 'killed cell': KILLED, 'killed command': KILLED, running: false },

@@ -104,7 +104,7 @@ const PROGRAMS = {
   client: source('client.py'),
   server: source('server.py'),
   outputLimit: `${source('output_limit.py')}\ninstall(${MAX_OUTPUT_BYTES})\n`,
-  e2bFormats: source('e2b_formats.py'),
+  e2bFormats: ['e2b_formats.py', 'e2b_charts.py'].map(source),
 };
 
 /** Gives the command that makes a request, and its input. The last words are only for the list of processes. */
@@ -113,7 +113,7 @@ export function commandFor({ hasE2bFormats, ...request }: ContextRequest): { com
   const whole = {
     ...request,
     server: PROGRAMS.server,
-    startup: hasE2bFormats ? [PROGRAMS.outputLimit, PROGRAMS.e2bFormats] : [PROGRAMS.outputLimit],
+    startup: hasE2bFormats ? [PROGRAMS.outputLimit, ...PROGRAMS.e2bFormats] : [PROGRAMS.outputLimit],
     maxContexts: MAX_CONTEXTS,
     maxOutputBytes: MAX_OUTPUT_BYTES,
     maxJsonBytes: MAX_JSON_BYTES,

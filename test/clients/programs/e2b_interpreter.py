@@ -32,6 +32,10 @@ seen["error"] = [error.name, error.value]
 
 plot = run("import matplotlib.pyplot as plt; plt.plot([1, 2], [3, 4]); plt.show()").results[0]
 seen["plot"] = base64.b64decode(plot.png)[1:4].decode()
+seen["chart"] = [plot.chart.type.value, plot.chart.elements[0].points]
+subplots = run("""_, (bar, pie, scatter, box) = plt.subplots(1, 4)
+bar.bar(["a", "b"], [1, 2]); pie.pie([1, 3]); scatter.scatter([1], [2]); box.boxplot([1, 2]); plt.show()""")
+seen["subplots"] = [each.type.value for each in subplots.results[0].chart.elements]
 frame = run("import pandas as pd; pd.DataFrame({'a': [1, 2]})").results[0]
 seen["frame"] = [frame.data, "<table" in frame.html]
 

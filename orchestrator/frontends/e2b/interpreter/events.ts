@@ -15,6 +15,7 @@ const TEXT_FIELDS = new Map([
 const JSON_FIELDS = new Map([
   ['application/json', 'json'],
   ['e2b/data', 'data'],
+  ['e2b/chart', 'chart'],
 ]);
 
 /** Clients skip this line. */
