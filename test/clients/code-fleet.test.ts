@@ -35,8 +35,14 @@ afterAll(async () => {
 test("any node runs a sandbox's cells and reaches its ports", async () => {
   const { token } = await nodes.owner.api.call('POST', '/v1/tokens', { json: { name: 'sdk', role: 'admin' } });
   const post = (url, headers, json) =>
-    fetch(url, { method: 'POST', headers: { ...headers, 'content-type': 'application/json' }, body: JSON.stringify(json) });
-  const made = await (await post(`${urls.owner}/sandboxes`, { 'x-api-key': toApiKey(token) }, { templateID: 'base' })).json();
+    fetch(url, {
+      method: 'POST',
+      headers: { ...headers, 'content-type': 'application/json' },
+      body: JSON.stringify(json),
+    });
+  const made = await (
+    await post(`${urls.owner}/sandboxes`, { 'x-api-key': toApiKey(token) }, { templateID: 'base' })
+  ).json();
   const at = (port) => ({ 'e2b-sandbox-id': made.sandboxID, 'e2b-sandbox-port': port });
   const traffic = { 'e2b-traffic-access-token': made.trafficAccessToken };
 

@@ -176,7 +176,13 @@ describe("E2B's clients", () => {
       died: 'UnexpectedEndOfExecution',
       removed: expect.stringMatching(/NotFound.*no such context/),
       language: expect.stringContaining('only Python'),
-      chart: ['line', [[1, 3], [2, 4]]],
+      chart: [
+        'line',
+        [
+          [1, 3],
+          [2, 4],
+        ],
+      ],
       subplots: ['bar', 'pie', 'scatter', 'unknown'],
       port: [502, 403, 'text'],
       events: Array(2).fill(['create', 'chmod', 'write']),

@@ -115,8 +115,7 @@ async function drive(outkey) {
 async function operate({ host, nodes, audit }) {
   expect([await host.compareConfig(), await host.reload()]).toEqual(Array(2).fill({ reloadable: [], needRestart: [] }));
   expect(await host.saveAll()).toEqual([]);
-  // A daemon that runs from its source has no console.
-  await expect(host.consoleLink()).rejects.toThrow('has not been built');
+  expect((await host.consoleLink()).url).toMatch(/^http:\/\/127\.0\.0\.1:\d+\/#sign-in=/);
   for (const call of [
     () => nodes.list(),
     () => drain(nodes.drain('a')),

@@ -62,7 +62,9 @@ def describe_points(axes: Axes, kind: str, series: list[tuple[Artist, list]]) ->
         # A point that is missing or not a number is not drawn either.
         drawn = ma.compress_rows(ma.masked_invalid(points))
         xs, ys = (values_on(axis, [each[side] for each in drawn]) for side, axis in enumerate((axes.xaxis, axes.yaxis)))
-        described["elements"].append({"label": label_of(artist, f"Group {index}"), "points": list(zip(xs, ys))})
+        described["elements"].append(
+            {"label": label_of(artist, f"Group {index}"), "points": list(zip(xs, ys, strict=True))}
+        )
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         described[f"{name}_ticks"] = values_on(axis, axis.get_ticklocs())
         described[f"{name}_tick_labels"] = [text.get_text() for text in axis.get_ticklabels()]
@@ -81,7 +83,8 @@ def describe_bars(axes: Axes, groups: list) -> dict:
             names = [str(each) for each in values_on(axis, [bar.get_center()[side] for bar in bars])]
         group = label_of(bars, f"Group {index}")
         elements += [
-            {"label": name, "group": group, "value": float(size)} for name, size in zip(names, bars.datavalues)
+            {"label": name, "group": group, "value": float(size)}
+            for name, size in zip(names, bars.datavalues, strict=True)
         ]
     return {"type": "bar", "elements": elements, **describe_labels(axes)}
 

@@ -1,7 +1,7 @@
 """Runs in every new kernel, and stops a flood at its source.
 
-ipykernel gathers what is printed and sends it a few times a second. A tight loop can gather gigabytes meanwhile, and the
-kernel would be killed for memory before the server saw that the cell had passed its limit.
+ipykernel gathers what is printed and sends it a few times a second. A tight loop can gather gigabytes meanwhile, and
+the kernel would be killed for memory before the server saw that the cell had passed its limit.
 """
 
 from __future__ import annotations

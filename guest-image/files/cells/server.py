@@ -258,7 +258,7 @@ class Context:
                 caller.fail(failure.args[0])
                 await self.stop_kernel()
             # A context whose kernel never started must not take up a place.
-            if op == "close" or not self.has_run and not self.is_loss_untold and not self.kernel:
+            if op == "close" or not (self.has_run or self.is_loss_untold or self.kernel):
                 self.closed.set()
 
     async def act(self, op: str, caller: Caller) -> None:

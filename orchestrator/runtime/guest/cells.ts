@@ -176,7 +176,7 @@ async function* linesOf(output: AsyncIterable<OutputEvent>): AsyncGenerator<stri
       if (event.exitCode === EXIT_NOT_FOUND) throw failure('no_kernel');
       if (total > 0 || said === '') return;
       const message = `The sandbox's Python could not take the request: ${printable(said.trim())}.`;
-      throw new OutkeyError('guest_failure', message, 'Check that its `python3` is 3.9 or later.');
+      throw new OutkeyError('guest_failure', message, 'Check that its `python3` is 3.10 or later.');
     }
     if (event.type === 'stderr') said = (said + event.data.toString()).slice(-LAST_WORDS_CHARACTERS);
     if (event.offset + event.data.length > MAX_OUTPUT_BYTES + MAX_LINE_BYTES) throw failure('flood');
