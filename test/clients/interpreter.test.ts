@@ -184,6 +184,7 @@ describe("E2B's clients", () => {
         ],
       ],
       subplots: ['bar', 'pie', 'scatter', 'unknown'],
+      full: expect.stringMatching(/^NotEnoughSpaceException/),
       port: [502, 403, 'text'],
       events: Array(2).fill(['create', 'chmod', 'write']),
       ...{ 'killed cell': KILLED, 'killed command': KILLED, running: false },

@@ -11,6 +11,7 @@ import { type Header, headOf } from '../http/head.ts';
 
 /** Node has answered an Expect already. */
 const OF_CONNECTION = /^(connection|keep-alive|expect)$/i;
+const MAX_LISTENERS = 32;
 
 export interface Exchange {
   request: IncomingMessage;
@@ -45,6 +46,8 @@ export async function exchange(
 
   try {
     const [front, back] = [open(), open()];
+    // A TLS socket that is piped both ways has more listeners than Node allows without a warning.
+    for (const socket of [guest, caller]) socket.setMaxListeners(MAX_LISTENERS);
     back.pipe(guest).pipe(back);
     guest.once('close', () => {
       // A pause or a removal has cut the guest off, which must not pass for the end of a reply that has no length.

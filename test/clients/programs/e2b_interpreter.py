@@ -61,6 +61,9 @@ for include_entry in (False, True):
     seen.setdefault("events", []).append([event.type.value for event in watch.get_new_events()])
     watch.stop()
 
+sandbox.commands.run("mount -t tmpfs -o size=4k small /mnt", user="root")
+seen["full"] = failure_of(lambda: sandbox.files.write("/mnt/large", "x" * 10_000))
+
 token = {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
 url, host = f"{os.environ['E2B_SANDBOX_URL']}/watched/True", {"Host": sandbox.get_host(8000)}
 seen["port"] = [httpx.get(url, headers=host | more, timeout=600).status_code for more in (token, {})]
