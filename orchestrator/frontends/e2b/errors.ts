@@ -15,9 +15,9 @@ export function unsupported(what: string, fix: string): OutkeyError {
   return new OutkeyError('invalid_input', `Outkey does not support ${what}.`, fix);
 }
 
-/** The SDKs have an exception for a full disk, and would read our 502 as a sandbox that cannot be reached. */
+/** The SDKs have an exception of their own for a full disk, which the guest's agent reports as bad input. */
 export function statusOf({ code, message, status }: OutkeyError): number {
-  return code === 'guest_failure' && message.endsWith('no space left on device.') ? 507 : status;
+  return code === 'invalid_input' && message.endsWith('no space left on device.') ? 507 : status;
 }
 
 /** E2B's errors have one text. */
