@@ -51,7 +51,10 @@ export function withCreateFlags(command: Command): Command {
   return withLimitFlags(
     withIdentityFlags(command)
       .option('--policy <file|name>', 'a policy file, or the name of an applied policy (default: no network)')
-      .option('--template <name>', 'start from docker, browser or a template that you built (default: base)')
+      .option(
+        '--template <name>',
+        'start from docker, browser, code-interpreter-v1 or a template that you built (default: base)',
+      )
       .option('--from <checkpoint>', "start from a checkpoint, given by its id, with its sandbox's settings")
       .option('--from-disk', "boot the template's files, without its memory and processes"),
   );

@@ -59,8 +59,11 @@ test('an image comes with a login, and from no address that the configuration do
   expect(world.registry.requests).toEqual([]);
   const image = `${REGISTRY}/app:v1`;
   await expect(build(from().fromImage(image), 'image')).rejects.toThrow('its login');
-  await build(from().fromImage(image, { username: 'bot', password: 'made-up' }).runCmd('id -un >who'), 'image');
-  expect(await linesOf('image', 'cat who; echo $ORIGIN')).toEqual(['user', 'the image']);
+  await build(
+    from().fromImage(image, { username: 'bot', password: 'made-up' }).runCmd('id -un >who').setUser('root'),
+    'image',
+  );
+  expect(await linesOf('image', 'cat /home/user/who; id -un; echo $ORIGIN')).toEqual(['user', 'root', 'the image']);
 });
 
 test('a daemon that is killed during a build leaves nothing of it, and the next one says so', async () => {

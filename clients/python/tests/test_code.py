@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from outkey import ConnectionLostError, NotFoundError
+from outkey import ConnectionLostError
 from support import ok, scripted
 
 END = {"type": "end", "executionCount": 3}
@@ -38,10 +38,7 @@ def test_an_exception_is_returned_and_a_cut_stream_is_not_run_again(connect, des
 
 
 def test_a_cell_goes_through_the_daemon(sandbox):
-    try:
-        cell = sandbox.run_code("6 * 7", context="one", env={"A": "b"}, timeout_seconds=60)
-    except NotFoundError:
-        pytest.skip("This daemon has no route for cells.")
+    cell = sandbox.run_code("6 * 7", context="one", env={"A": "b"}, timeout_seconds=60)
     # In a fake guest, a cell's value is its own code.
     assert (cell.text, cell.execution_count) == ("6 * 7", 1)
     sandbox.remove_context("one")

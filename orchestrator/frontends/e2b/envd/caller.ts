@@ -6,11 +6,11 @@ import type { SandboxService } from '../../../sandbox/service.ts';
 import { Moved } from '../../../store/states.ts';
 import { callerLeft } from '../../http/api.ts';
 import type { SignedUrl } from '../auth.ts';
-import { answersCalls, type Entries } from '../entries.ts';
+import { answersCalls, type Entries, type Entry } from '../entries.ts';
 import { NotRunning } from '../errors.ts';
 import type { E2bDeps } from '../routes.ts';
 
-export const DEFAULT_USER = 'user';
+const DEFAULT_USER = 'user';
 
 export interface Caller {
   sandboxes: SandboxService;
@@ -32,11 +32,12 @@ export async function identify(
   const { actor, id } = signed
     ? await auth.signerOf(entries, signed)
     : { actor: await auth.accessHolder(named, String(headers['x-access-token'])), id: named };
-  await requireAwake(entries, actor, id);
+  const { user: usual = DEFAULT_USER } = await requireAwake(entries, actor, id);
   auth.endWithToken(reply.raw, actor);
-  const [, basic = ''] = /^Basic (\S{1,128})$/i.exec(headers.authorization ?? '') ?? [];
+  // A signature covers its user, and no header may name another.
+  const [, basic = ''] = /^Basic (\S{1,128})$/i.exec((!signed && headers.authorization) || '') ?? [];
   const [user] = Buffer.from(basic, 'base64').toString().split(':', 1);
-  return { sandboxes: entries.sandboxes, actor, id, user: user || DEFAULT_USER, left: callerLeft(reply) };
+  return { sandboxes: entries.sandboxes, actor, id, user: user || usual, left: callerLeft(reply) };
 }
 
 /** Says whether a call failed because its sandbox has been removed. */
@@ -44,10 +45,10 @@ export function isGone({ node }: SandboxService, id: string, failure: unknown): 
   return (node.record(id)?.state ?? 'deleting') === 'deleting' && !(failure instanceof Moved);
 }
 
-export async function requireAwake(entries: Entries, actor: Actor, id: string): Promise<void> {
+export async function requireAwake(entries: Entries, actor: Actor, id: string): Promise<Entry> {
   try {
     const { record, entry } = await entries.get(actor, id);
-    if (answersCalls(record, entry)) return;
+    if (answersCalls(record, entry)) return entry;
   } catch (error) {
     if (codeOf(error) !== 'not_found') throw error;
   }

@@ -11,7 +11,7 @@ import { type Api, streamBytes } from '../../http/api.ts';
 import type { E2bDeps } from '../routes.ts';
 import { unsupported } from '../errors.ts';
 import { text } from '../schemas.ts';
-import { type Caller, DEFAULT_USER, identify } from './caller.ts';
+import { type Caller, identify } from './caller.ts';
 import { guestPathOf, statEntry } from './entry.ts';
 import { inspect, path } from './filesystem.ts';
 import type { Uploads } from './uploads.ts';
@@ -31,7 +31,8 @@ export function transferRoutes(api: Api, deps: E2bDeps, uploads: Uploads): void 
   async function callerOf(request: Request, reply: FastifyReply, operation: 'read' | 'write'): Promise<Caller> {
     const { signature, username: user, signature_expiration: expiry, path: where } = request.query;
     const signed = signature === undefined ? undefined : { signature, path: where, operation, user, expiry };
-    return { ...(await identify(deps, request, reply, signed)), user: user || DEFAULT_USER };
+    const caller = await identify(deps, request, reply, signed);
+    return { ...caller, user: user || caller.user };
   }
 
   api.get('/files', { schema: { querystring } }, async (request, reply) => {
