@@ -289,6 +289,8 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
     api: drain.add(await listenOnTcp(api, 'api', config, isolation)),
     e2b: drain.add(e2b && (await listenOnTcp(e2b.api, 'e2b', config, isolation))),
   };
+  for (const section of ['api', 'e2b'] as const)
+    liveConfig.onReload(() => prepareRenewal(servers[section], config[section]));
   drain.add(api.server);
   drain.add(fleet?.peers.server);
   await membership?.serve(() => ports.prune());
@@ -297,11 +299,8 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
   await api.listen({ path: home.apiSocket });
   await chmod(home.apiSocket, 0o600);
 
-  /** All that can fail comes first, so that a failure leaves the old configuration whole. */
   async function reload(actor: Actor): Promise<ConfigChanges> {
-    const renewals = [prepareRenewal(servers.api, config.api), prepareRenewal(servers.e2b, config.e2b)];
     const changes = liveConfig.reload();
-    for (const renew of renewals) renew();
     log[changes.needRestart.length > 0 ? 'warn' : 'info'](changes, 'config.yaml was reloaded');
     const details = { applied: changes.reloadable.join() || undefined };
     await authority.auditService.record(intentOf(actor, { action: 'config.reload', details }));

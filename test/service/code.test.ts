@@ -1,4 +1,5 @@
 // The host's side of cells, against a guest that may say anything. test/clients has the real kernel.
+import { setTimeout } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { ShownCell } from '../../clients/mcp/shown-cell.ts';
 import { eventually } from '../support/eventually.ts';
@@ -91,6 +92,19 @@ test('a cell waits out a pause, and fails with its sandbox', async () => {
   await sandbox.resume();
   await sandbox.remove();
   expect(await ended).toMatchObject({ code: 'not_found', message: expect.stringContaining('was removed') });
+});
+
+test('a cell whose caller leaves during a pause is ended at the resume, and does not wake the sandbox', async () => {
+  const sandbox = await create();
+  const leaving = new AbortController();
+  const { ended } = await hang(sandbox, { signal: leaving.signal });
+  await sandbox.pause();
+  leaving.abort();
+  await ended;
+  await setTimeout(200);
+  expect((await ownerOf(service).get(sandbox.id)).info.state).toBe('paused');
+  await sandbox.resume();
+  await eventually(async () => expect(await running(sandbox)).toEqual([]));
 });
 
 describe('what a model is shown', () => {

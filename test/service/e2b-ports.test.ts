@@ -3,9 +3,12 @@ import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { connect, createServer as createRawServer } from 'node:net';
 import { text } from 'node:stream/consumers';
+import { setTimeout } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
 import { toApiKey } from '../../orchestrator/frontends/e2b/api-key.ts';
+import { GuestPorts } from '../../orchestrator/frontends/e2b/guest-ports.ts';
 import { Agent } from '../../orchestrator/runtime/guest/agent.ts';
+import { E2bEntryStore } from '../../orchestrator/store/e2b-entries.ts';
 import { freePorts } from '../support/conda.ts';
 import { startOrigin } from '../support/origin.ts';
 import { Service } from '../support/service.ts';
@@ -132,6 +135,23 @@ test('an offer of another protocol is declined, and an idle connection outlasts 
   expect(Number(/\d+/.exec(headers['keep-alive']))).toBeGreaterThan(300);
 });
 
+test('requests that are sent behind another pile up neither before nor after their caller leaves', async () => {
+  const { at } = await create();
+  const serve = vi.spyOn(GuestPorts.prototype, 'serve');
+  const { host, [TOKEN]: token } = at(WEB);
+  const socket = connect(port, '127.0.0.1');
+  socket.write(`GET /stream HTTP/1.1\r\nhost: ${host}\r\n${TOKEN}: ${token}\r\n\r\n`);
+  await once(socket, 'readable');
+  socket.write(`GET / HTTP/1.1\r\nhost: ${host}\r\n\r\n`.repeat(10_000));
+  await setTimeout(1000);
+  expect.soft(serve.mock.calls.length).toBeLessThan(3000);
+  serve.mockRestore();
+  socket.destroy();
+  web.closeAllConnections();
+  await service.restart();
+  expect(service.logged.filter(({ callsCut }) => callsCut > 0)).toEqual([]);
+});
+
 test('the options of a create mask the host and choose TLS, and a fork has tokens of its own', async () => {
   const { id, at, trafficAccessToken } = await create({
     network: { maskRequestHost: 'localhost:${PORT}', httpsPorts: [TLS] },
@@ -181,11 +201,11 @@ test('a cell needs the access token, its lines are ASCII, and neither a failure 
   expect((await execute({ code: '1', context_id: 'missing' })).status).toBe(404);
   expect((await execute({ code: '1', context_id: 'default', language: 'python' })).status).toBe(400);
 
-  const reply = await execute({ code: "'é\u2028'", context_id: null, language: null, env_vars: null });
+  const reply = await execute({ code: "'é\u2028😀'", context_id: null, language: null, env_vars: null });
   expect(reply.text).toMatch(/^[\n -~]+$/);
   expect(linesOf(reply).slice(1)).toEqual([
     { type: 'number_of_executions', execution_count: 1 },
-    { type: 'result', is_main_result: true, text: 'é\u2028' },
+    { type: 'result', is_main_result: true, text: 'é\u2028😀' },
     { type: 'end_of_execution' },
   ]);
   expect(linesOf(await execute({ code: 'raw:' })).at(-1)).toMatchObject({
@@ -210,9 +230,21 @@ test("a port is public only with the operator's leave, the creator's, and a key 
 
   await service.restart(() => service.configure(settings({ publicPorts: true })));
   expect(await statuses()).toEqual([200, 200, 403]);
-  expect((await call('GET /contexts', usual.byHost(49_999))).status).toBe(403);
+  const refusal = await call('GET /contexts', { ...usual.byHost(49_999), connection: 'keep-alive' });
+  expect.soft([refusal.status, refusal.headers.connection]).toEqual([403, 'close']);
   expect((await call('GET /health', usual.byHost(49_983))).status).toBe(401);
   expect((await call('GET /', { host: `${WEB}-${await service.create()}.boxes.test` })).status).toBe(502);
   await service.api.call('DELETE', `/v1/tokens/${token.id}`);
   expect(await statuses()).toEqual([403, 200, 403]);
+});
+
+test('a sandbox of a release that ignored allowPublicTraffic is never public', async () => {
+  const { add } = E2bEntryStore.prototype;
+  const withoutTraffic = (row) => ({ ...row, entry: JSON.stringify({ ...JSON.parse(row.entry), traffic: undefined }) });
+  vi.spyOn(E2bEntryStore.prototype, 'add').mockImplementationOnce(function (rows) {
+    return add.call(this, rows.map(withoutTraffic));
+  });
+  const { at, byHost } = await create({ network: { allowPublicTraffic: false } });
+  await service.restart(() => service.configure(settings({ publicPorts: true })));
+  expect([(await call('GET /', byHost(WEB))).status, (await call('GET /', at(WEB))).status]).toEqual([403, 200]);
 });

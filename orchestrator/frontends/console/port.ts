@@ -1,11 +1,10 @@
 // Opens the console's TCP port, with or without TLS.
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { createServer as createPlainServer, type Server } from 'node:http';
-import { createServer } from 'node:https';
+import type { Server } from 'node:http';
 import type { ConsoleConfig } from '../../../core/console-config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { createHttpServer } from '../http/tcp.ts';
 import { limitConnections } from './limits.ts';
 
 const TIMEOUTS = { handshakeTimeout: 10_000, headersTimeout: 30_000 };
@@ -18,7 +17,7 @@ export interface Address {
 /** Opens the loopback address that `outkey console` asks for. */
 export async function openLinkPort(address: Address): Promise<Server> {
   try {
-    return await listen(createPlainServer(TIMEOUTS), address);
+    return await listen(createHttpServer(TIMEOUTS), address);
   } catch (cause) {
     const fix = 'Give --listen another port, or leave it out.';
     throw new OutkeyError('conflict', cannotListen(address, cause), fix, { cause });
@@ -28,8 +27,7 @@ export async function openLinkPort(address: Address): Promise<Server> {
 export async function openConfiguredPort({ listen: endpoint, tls }: ConsoleConfig): Promise<Server> {
   const address = { host: bareHost(endpoint), port: Number(endpoint.port) };
   try {
-    const pair = tls && { cert: readFileSync(tls.cert), key: readFileSync(tls.key) };
-    return await listen(pair ? createServer({ ...TIMEOUTS, ...pair }) : createPlainServer(TIMEOUTS), address);
+    return await listen(createHttpServer(TIMEOUTS, tls), address);
   } catch (cause) {
     const fix = 'Check the console section of config.yaml, and that the key fits the certificate.';
     throw new OutkeyError('invalid_config', cannotListen(address, cause), fix, { cause });

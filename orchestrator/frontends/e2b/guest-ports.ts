@@ -45,6 +45,8 @@ class SandboxGone extends OutkeyError {
 export class GuestPorts {
   readonly #deps: Deps;
   readonly #underWay = new Map<string, number>();
+  /** Each of these connections has brought a request for a port, and closes after the reply to it. */
+  readonly #taken = new WeakSet<Duplex>();
 
   constructor(deps: Deps) {
     this.#deps = deps;
@@ -56,6 +58,9 @@ export class GuestPorts {
     const { id, port } = target;
     const { socket } = request;
     try {
+      // Node stops reading a connection only when unsent replies gather, so requests that merely waited could fill memory.
+      if (this.#taken.has(socket)) throw pipelined();
+      this.#taken.add(socket);
       // A request that waits behind another must not write into that one's reply.
       if (client instanceof ServerResponse && !client.socket) await once(client, 'socket');
       if (port < 1 || port > 65_535 || !/^[a-z\d-]{1,64}$/.test(id)) throw unnamed();
@@ -87,7 +92,7 @@ export class GuestPorts {
       const entry = stored ? (JSON.parse(stored.entry) as Entry) : entries.find(id);
       if (!entry) throw new SandboxGone();
       // A public port is open in the name of a key that connected to the sandbox, and so closes with those keys.
-      const actor = entry.traffic?.allowPublic === false ? undefined : await auth.firstValidHolder(entry.holders);
+      const actor = allowsPublic(entry) ? await auth.firstValidHolder(entry.holders) : undefined;
       if (actor) return actor;
     }
     const fix = "Send the sandbox's traffic access token in E2B-Traffic-Access-Token.";
@@ -119,6 +124,11 @@ export class GuestPorts {
   }
 }
 
+/** Earlier releases kept no traffic options, so one of their sandboxes may have been created as private. */
+function allowsPublic({ traffic }: Entry): boolean {
+  return traffic !== undefined && traffic.allowPublic !== false;
+}
+
 function headersFor(request: IncomingMessage, port: number, { maskRequestHost }: Traffic = {}): Header[] {
   const headers: Header[] = [];
   for (const [name, value] of headersOf(request)) {
@@ -138,6 +148,10 @@ function headersFor(request: IncomingMessage, port: number, { maskRequestHost }:
 function unnamed(): OutkeyError {
   const fix = "Give the sandbox's id in E2b-Sandbox-Id, and a port from 1 to 65535 in E2b-Sandbox-Port.";
   return new OutkeyError('invalid_input', 'The request names no port of a sandbox.', fix);
+}
+
+function pipelined(): OutkeyError {
+  return new OutkeyError('invalid_input', 'A connection carries one request for a port.', 'Open another.');
 }
 
 function refuse(client: ServerResponse | Duplex, id: string, error: OutkeyError): void {

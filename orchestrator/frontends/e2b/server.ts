@@ -85,7 +85,9 @@ async function createApi(log: FastifyBaseLogger, deps: E2bDeps, domain: string |
 
 function sendError(reply: FastifyReply, thrown: unknown): void {
   const error = toOutkeyError(thrown, reply.log);
-  if (error.code === 'unauthenticated') reply.header('connection', 'close');
+  // A stranger must not keep an idle connection, and a bad traffic token is refused with a 403.
+  const isStranger = error.code === 'unauthenticated' || (error.code === 'permission_denied' && !reply.request.actor);
+  if (isStranger) reply.header('connection', 'close');
   const status = statusOf(error);
   void reply.code(status).send({ code: status, message: textOf(error) });
 }

@@ -27,7 +27,9 @@ export class CallDrain {
     server.prependListener('request', (_request, reply) => {
       // A kept connection must bring no further calls to a daemon that is stopping.
       if (!server.listening) reply.shouldKeepAlive = false;
-      this.#replies.add(reply);
+      // A reply that waits behind another never closes if the connection ends first, so it counts only from its turn.
+      if (reply.socket) this.#replies.add(reply);
+      else reply.once('socket', () => this.#replies.add(reply));
       reply.once('close', () => {
         this.#replies.delete(reply);
         this.#onReplyEnd();

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer as createPlainServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import { createServer, Server as SecureServer } from 'node:https';
+import { createServer, Server as SecureServer, type ServerOptions } from 'node:https';
 import type { Duplex } from 'node:stream';
 import { createSecureContext } from 'node:tls';
 import type { Config, ListenerConfig } from '../../../core/config.ts';
@@ -40,9 +40,7 @@ export async function listenOnTcp(
     throw new OutkeyError('invalid_config', 'Remote callers would get sandboxes with no hardware boundary.', fix);
   }
   try {
-    const server = tls
-      ? createServer({ ...TIMEOUTS, ...readPair(tls) }, api.routing)
-      : createPlainServer(TIMEOUTS, api.routing);
+    const server = createHttpServer(TIMEOUTS, tls).on('request', api.routing);
     server.maxConnections = MAX_CONNECTIONS;
     if (api.takeWebSocket) serveUpgrades(server, api.takeWebSocket);
     await once(server.listen(listen.port, bareHost(listen)), 'listening');
@@ -56,6 +54,11 @@ export async function listenOnTcp(
       { cause },
     );
   }
+}
+
+/** The server speaks TLS if it is given a certificate, which `prepareRenewal` can then replace. */
+export function createHttpServer(options: ServerOptions, tls?: ListenerConfig['tls']): Server {
+  return tls ? createServer({ ...options, ...readPair(tls) }) : createPlainServer(options);
 }
 
 /** Once anyone listens for upgrades, Node hands over all of them, such as the offer of h2c that Java adds to any call. */

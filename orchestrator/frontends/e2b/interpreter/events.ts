@@ -18,6 +18,11 @@ const JSON_FIELDS = new Map([
   ['e2b/chart', 'chart'],
 ]);
 
+const LAST_ASCII = 0x7f;
+const ESCAPE_BYTES = '\\u0000'.length;
+const [BACKSLASH, LETTER_U] = [0x5c, 0x75];
+const HEX_DIGITS = '0123456789abcdef';
+
 /** Clients skip this line. */
 export const KEEPALIVE = { type: 'keepalive' };
 
@@ -40,10 +45,26 @@ export function toLine(event: CellEvent): object {
 }
 
 /** The JavaScript client decodes each chunk by itself, and Python's also splits lines at U+2028, so lines are ASCII. */
-export function encodeLine(line: object): string {
-  const json = JSON.stringify(line);
-  if (Buffer.byteLength(json) === json.length) return `${json}\n`;
-  return `${json.replace(/[\u0080-\uffff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}\n`;
+export function encodeLine(line: object): string | Buffer {
+  const json = `${JSON.stringify(line)}\n`;
+  return Buffer.byteLength(json) === json.length ? json : escaped(json);
+}
+
+/** A guest can send 16 million such characters in one result, for which `replace` would take seconds and a gigabyte. */
+function escaped(json: string): Buffer {
+  let size = 0;
+  for (let index = 0; index < json.length; index++) size += json.charCodeAt(index) > LAST_ASCII ? ESCAPE_BYTES : 1;
+  const bytes = Buffer.alloc(size);
+  for (let index = 0, at = 0; index < json.length; index++) {
+    const unit = json.charCodeAt(index);
+    if (unit <= LAST_ASCII) bytes[at++] = unit;
+    else {
+      bytes[at++] = BACKSLASH;
+      bytes[at++] = LETTER_U;
+      for (let shift = 12; shift >= 0; shift -= 4) bytes[at++] = HEX_DIGITS.charCodeAt((unit >> shift) & 0xf);
+    }
+  }
+  return bytes;
 }
 
 function fieldsOf(data: Record<string, unknown>): object {
