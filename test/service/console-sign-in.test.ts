@@ -28,6 +28,7 @@ beforeAll(async () => {
     await next();
     if (context.path === '/token') await onTokens?.(context.body);
   });
+  service.host.hasTraffic = true;
   await service.open(await site.install(service.home));
   await setClientSecret();
   await ownerOf(service).policies.apply(CAREFUL);
@@ -250,9 +251,7 @@ describe('in a browser', () => {
   }
 
   test('an approver sees only approvals, and the log says who approved', async () => {
-    // A fake guest dials the broker's own port, which the rule must therefore name.
-    const { brokerPort } = service.host.guests.get((await service.get(ids.careful)).machine);
-    await ownerOf(service).policies.apply(`${CAREFUL}  - ask: POST https://api.example.test:${brokerPort}/refunds\n`);
+    await ownerOf(service).policies.apply(`${CAREFUL}  - ask: POST https://api.example.test/refunds\n`);
     await enter('grace.approver');
     await shows('Nothing is waiting');
     expect(await navigation().allInnerTexts()).toEqual(['Approvals']);

@@ -75,7 +75,7 @@ test('a subject with no key is told so before a guest starts, and the shared sec
   const cy = await createFor('cy');
   const { id: from } = await service.post(cy, 'checkpoints');
   await owner.secrets.remove('crm', { subject: 'cy' });
-  await refused(service.create({ from }), 'missing_secret');
+  await refused(service.create({ from, policy: undefined }), 'missing_secret');
   await expect.poll(() => sent(cy), PATIENTLY).toBe('missing_secret');
 
   const shared = {
