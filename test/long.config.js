@@ -1,4 +1,4 @@
 import { defineConfig } from 'vitest/config';
-import usual, { LONG } from '../vitest.config.js';
+import usual, { FEATURES, SLOW } from '../vitest.config.js';
 
-export default defineConfig({ test: { ...usual.test, include: LONG, exclude: [] } });
+export default defineConfig({ test: { ...usual.test, include: SLOW, exclude: FEATURES } });

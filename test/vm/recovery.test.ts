@@ -178,8 +178,9 @@ describe('S7', () => {
 
   test('a guest that shut down while no daemon ran is booted from its disk', async () => {
     const id = await world.create();
+    // The guest shuts down once its calls go unanswered. The second call shows that it has begun to watch for that.
     const trigger =
-      'until curl -sf -m 1 https://api.example.test/v1/up; do :; done; while curl -sf -m 5 https://api.example.test/v1/up; do :; done';
+      'curl -sf https://api.example.test/v1/first; while curl -sf -m 10 https://api.example.test/v1/up; do :; done';
     await world.sh(id, `echo kept >note; sync; (${trigger}; echo b | sudo tee /proc/sysrq-trigger) >/dev/null 2>&1 &`);
     await eventually(() => expect(world.origin.requests.at(-1)?.url).toBe('/v1/up'));
     const { machine } = await world.vmmOf(id);
