@@ -10,6 +10,7 @@ import { sql } from 'kysely';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { openDatabase } from '../../core/database.ts';
 import { freePorts } from '../support/conda.ts';
+import { finish } from '../support/home.ts';
 import { PATIENTLY } from '../support/stage.ts';
 import { API, bearerOf, formOf, sendJson, SubjectService } from '../support/subjects.ts';
 
@@ -221,6 +222,26 @@ test("GitHub's device flow outlasts an outage, and ends when the user declines",
   expect(device).toMatchObject({ url: code.verification_uri, userCode: code.user_code });
   await expect(consents.waitForDevice(device)).rejects.toMatchObject({ code: 'consent_denied' });
   expect(replies).toEqual([]);
+});
+
+test('`outkey connect` needs no daemon, and takes a policy file and a pasted address for a shared account', async () => {
+  const policy = service.home.write('own.yaml', {
+    version: 1,
+    use: [{ ...useOf('slack'), channels: 'C1', perSubject: false }],
+  });
+  await service.restart(async () => {
+    const child = service.home.spawn(['connect', 'slack', '--policy', policy, '--redirect-url', REDIRECT, '--no-open']);
+    const [url] = await once(child.stdout, 'data');
+    const { code, stderr } = await finish(
+      child,
+      `half of it\n https://site.example.test${returnOf(String(url), 'gil')} \r\n`,
+    );
+    expect([code, stderr]).toEqual([
+      0,
+      expect.stringMatching(/Paste all of it[^]*Connected gil. Stored slack, version 1/),
+    ]);
+  });
+  expect(await service.owner.secrets.list()).toContainEqual(expect.objectContaining({ subject: null, account: 'gil' }));
 });
 
 test('the example sends a new user to Google, takes the callback and runs their sandbox', async () => {
