@@ -99,16 +99,8 @@ export class Provider {
     };
   }
 
-  async authorizationUrl({ state, verifier, redirectUrl }: CodeRequest): Promise<string> {
-    const url = new URL(this.#settings.url);
-    const parameters = {
-      ...this.#wanted(),
-      ...{ response_type: 'code', client_id: this.#client.client_id, redirect_uri: redirectUrl, state },
-      code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
-      code_challenge_method: 'S256',
-    };
-    for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
-    return url.href;
+  authorizationUrl(request: CodeRequest): Promise<string> {
+    return authorizationUrlOf(this.#settings.url, this.#client, request, this.#wanted());
   }
 
   async exchangeCode({ state, verifier, redirectUrl }: CodeRequest, callback: URLSearchParams): Promise<Granted> {
@@ -174,6 +166,24 @@ export class Provider {
       ...(scopes.length > 0 && { scope: scopes.join(' ') }),
     };
   }
+}
+
+/** Gives the URL that starts the code flow with PKCE. Nothing in `more` can replace the flow's own parameters. */
+export async function authorizationUrlOf(
+  endpoint: string,
+  { client_id }: oauth.Client,
+  { state, verifier, redirectUrl }: CodeRequest,
+  more: Readonly<Record<string, string>>,
+): Promise<string> {
+  const url = new URL(endpoint);
+  const parameters = {
+    ...more,
+    ...{ response_type: 'code', client_id, redirect_uri: redirectUrl, state },
+    code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
+    code_challenge_method: 'S256',
+  };
+  for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
+  return url.href;
 }
 
 /** A provider's URL reaches the user's browser, where `javascript:` would run on the builder's site. */

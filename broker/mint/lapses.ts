@@ -42,7 +42,10 @@ export class Lapses {
     await this.#update(secret, { lapse: null, announce_at: null });
   }
 
-  /** Passes the lapses that are due to `announce`. One whose call fails, or whose process dies, comes up again. Says whether more are due. */
+  /**
+   * Passes the lapses that are due to `announce`, and says whether more are due. One whose call fails, or whose process
+   * dies, comes up again.
+   */
   async announceDue(
     announce: (secret: LapsedSecret) => Promise<void>,
     report: (error: unknown) => void,

@@ -1,6 +1,6 @@
 // The console's dealings with its OpenID provider: discovery, the code flow with PKCE, and the ID token's checks.
 import * as oauth from 'oauth4webapi';
-import { isProtocolFault, requireHttps } from '../../../broker/consent/provider.ts';
+import { authorizationUrlOf, isProtocolFault, requireHttps } from '../../../broker/consent/provider.ts';
 import { describeRefusal, isRefusal, knownErrorIn } from '../../../broker/mint/issuer-errors.ts';
 import { MintFault } from '../../../broker/mint/minter.ts';
 import { Refusal } from '../../../broker/net/refusal.ts';
@@ -40,15 +40,10 @@ export class OpenIdProvider {
 
   authorizationUrl({ state, nonce, verifier }: Flow): Promise<string> {
     return explained(async () => {
-      const url = new URL(requireHttps((await this.#server()).authorization_endpoint));
-      const parameters = {
-        ...{ response_type: 'code', client_id: this.#config.clientId, redirect_uri: this.#redirectUrl, state, nonce },
-        scope: [...new Set(['openid', ...this.#config.scopes])].join(' '),
-        code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
-        code_challenge_method: 'S256',
-      };
-      for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
-      return url.href;
+      const endpoint = requireHttps((await this.#server()).authorization_endpoint);
+      const request = { state, verifier, redirectUrl: this.#redirectUrl };
+      const scope = [...new Set(['openid', ...this.#config.scopes])].join(' ');
+      return authorizationUrlOf(endpoint, this.#client, request, { nonce, scope });
     });
   }
 
