@@ -1,6 +1,5 @@
 import { chromium } from 'playwright-core';
 import { findProgram } from '../../core/program.ts';
-import { installPackages } from '../../orchestrator/host/packages.ts';
 
 const FLAGS = [
   '--disable-gpu',
@@ -14,8 +13,7 @@ const FLAGS = [
   '--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
 ];
 
-/** Debian's Chromium, which is installed if it is missing. */
-export async function launchBrowser() {
-  if (!findProgram('chromium')) await installPackages(['chromium'], (line) => process.stderr.write(`${line}\n`));
+/** Debian's Chromium. The global set-up installs it, since two test files at once would race for apt. */
+export function launchBrowser() {
   return chromium.launch({ executablePath: findProgram('chromium'), args: FLAGS });
 }

@@ -4,6 +4,7 @@ import { postgresPrograms } from './postgres.ts';
 
 /** The programs that tests run on the host, with their packages. */
 const PROGRAMS = {
+  chromium: 'chromium',
   curl: 'curl',
   git: 'git',
   gpg: 'gpg',
