@@ -1,4 +1,6 @@
-// What the audit log holds. No field may carry a secret, a body, a header's value or any part of a query.
+// What the audit log holds. No field may carry a secret or a header's value. Of a body or a query it has only what a
+// rule's `record` names.
+import type { Effect } from '../policy/effect.ts';
 
 export const AUDIT_VERSION = 1;
 
@@ -45,6 +47,15 @@ export interface RequestFacts {
   websocket?: true | undefined;
   /** The policy expects this request, so listings leave it out unless it has a finding. */
   quiet?: true | undefined;
+  /** Is set if the policy says so, and then outweighs the method and the operations. */
+  effect?: Effect | undefined;
+  /** The values that the rules' `record` names, as the guest sent them. */
+  fields?: Record<string, string> | undefined;
+  /** The taints that the request gave its sandbox. */
+  taints?: readonly string[] | undefined;
+  /** These two describe a PostgreSQL session. */
+  database?: string | undefined;
+  role?: string | undefined;
   secret: string | null;
   secretVersion: number | null;
 }
@@ -67,6 +78,12 @@ export interface Outcome {
   operations?: string[] | undefined;
   /** How many echoes of a secret were replaced. */
   scrubbed?: number;
+  /** These describe a model call. `inputTokens` includes cached tokens. */
+  model?: string | undefined;
+  inputTokens?: number | undefined;
+  outputTokens?: number | undefined;
+  /** The reply was cut or reported no usage, so the counts are what was reserved. */
+  tokensEstimated?: true | undefined;
 }
 
 /** How a command ended. The exit code is the guest's word, and is missing if `error` says why it is not known. */

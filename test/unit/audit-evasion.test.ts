@@ -1,6 +1,6 @@
 // What a guest might do to keep a request out of a reviewer's answers.
 import { expect, test } from 'vitest';
-import { isWrite } from '../../broker/audit/query/entry.ts';
+import { isWrite } from '../../broker/policy/effect.ts';
 import { SandboxAuditLogger } from '../../broker/audit/write/sandbox-logger.ts';
 import { Counters } from '../../broker/audit/write/counters.ts';
 import { MAX_OBSERVED_BYTES, observedOperations } from '../../broker/proxy/request/observe.ts';

@@ -17,16 +17,6 @@ export type AuditEntry = Attribution &
     outcome?: 'failed' | 'unknown';
   };
 
-const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE'];
-/** Operations that change nothing, though they are posted. A tool's call may change anything. */
-const READS = [
-  /^git (fetch|push)$/,
-  /^graphql (query|subscription) /,
-  /^mcp (initialize|ping|session|response|server\/discover|logging\/setLevel|completion\/complete)$/,
-  /^mcp (notifications\/.*|(tools|prompts|resources|resources\/templates)\/list|prompts\/get|resources\/read)$/,
-  /^(aws|s3) (Get|List|Describe|Head|BatchGet|Query$|Scan$)/,
-];
-
 /** `end` belongs to a request that was sent, to a command, or to an action's intent. `owner` is the sandbox's. */
 export function entryOf(first: AuditRecord, end?: AuditRecord, owner?: string | null): AuditEntry {
   const {
@@ -69,20 +59,6 @@ export function ownerIn(record: AuditRecord): string | undefined {
   if (typeof owner === 'string') return owner;
   const isCreation = action === 'sandbox.create' || action === 'sandbox.branch';
   return isCreation && typeof actor === 'string' ? holderOf(actor) : undefined;
-}
-
-export function isRead(operation: string): boolean {
-  return READS.some((pattern) => pattern.test(operation));
-}
-
-export function isWrite({
-  method,
-  operations,
-  websocket,
-}: Pick<AuditEntry, 'method' | 'operations' | 'websocket'>): boolean {
-  if (websocket) return true;
-  if (operations?.some((operation) => !isRead(operation))) return true;
-  return Boolean(method) && !SAFE_METHODS.includes(method ?? '') && !(method === 'POST' && operations);
 }
 
 /** Whether something passed, or was tried, of which the log cannot say what it was. */

@@ -1,6 +1,7 @@
 // What the index holds of one entry, and how a request's two records come to share a row.
+import { isRead, isWrite } from '../../policy/effect.ts';
 import { type AuditRecord, COMMAND_ACTION } from '../record.ts';
-import { type AuditEntry, describeEntry, isRead, isUnseen, isWrite, kindOf } from './entry.ts';
+import { type AuditEntry, describeEntry, isUnseen, kindOf } from './entry.ts';
 
 const MAX_WHAT_CHARACTERS = 300;
 

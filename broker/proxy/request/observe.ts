@@ -1,10 +1,10 @@
 // What the log says of a request beyond what any rule asked. None of it can change a verdict.
-import { isRead } from '../../audit/query/entry.ts';
 import type { Finding } from '../../audit/record.ts';
 import { authorizationKeys } from '../../http/authorization.ts';
 import { valuesOf } from '../../http/message.ts';
 import { contentsOf } from '../../policy/contents.ts';
 import { credentialsFor, describeOperation } from '../../policy/decide.ts';
+import { isRead } from '../../policy/effect.ts';
 import type { Protocol, Request } from '../../policy/model.ts';
 import type { Operation } from '../../policy/operations/operation.ts';
 import type { SandboxContext } from '../context.ts';
