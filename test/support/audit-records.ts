@@ -36,3 +36,16 @@ export function appendRequest(writer, { tenant, sandbox }, path, secret = 'api-k
   });
   writer.append(subject, { type: 'end', requestId, status: 200, bytesSent: 0, bytesReceived: 1024, durationMs: 9 });
 }
+
+/** Writes a request that was allowed, and gives its id. Without `end`, it is still under way. */
+export function appendAllowed(writer, whose, facts, end?) {
+  const attribution = { tenant: 'default', vmm: 'fake', ...whose };
+  const requestId = randomUUID();
+  writer.append(attribution, {
+    ...{ type: 'start', requestId, policy: 'agent', policyHash: 'f'.repeat(64), method: 'POST', scheme: 'https' },
+    ...{ host: 'api.example.test', port: 443, path: '/', verdict: 'allow', rule: 'things' },
+    ...{ secret: null, secretVersion: null, ...facts },
+  });
+  if (end) writer.append(attribution, { type: 'end', requestId, status: 200, durationMs: 9, ...end });
+  return requestId;
+}

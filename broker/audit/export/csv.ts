@@ -28,6 +28,8 @@ const COLUMNS: readonly (keyof AuditEntry)[] = [
   ] as const),
   ...(['error', 'reason', 'bytesSent', 'bytesReceived', 'firstByteMs', 'durationMs', 'vendorRequestId'] as const),
   ...(['action', 'actor', 'target', 'details', 'counts', 'outcome', 'tenant', 'owner', 'exitCode', 'subject'] as const),
+  ...(['effect', 'fields', 'taints', 'database', 'role'] as const),
+  ...(['model', 'inputTokens', 'outputTokens', 'tokensEstimated'] as const),
 ];
 
 export const CSV_HEADER = `${COLUMNS.join()}\r\n`;

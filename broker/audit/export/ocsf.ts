@@ -17,6 +17,7 @@ interface Event {
 export function toOcsf(entry: AuditEntry): object {
   const { requestId, time, tenant, verdict, error, reason, findings, durationMs } = entry;
   const { policy, policyHash, rule, layer, secret, secretVersion, operations, approval, counts, details, vmm } = entry;
+  const { effect, fields, taints, database, role, model, inputTokens, outputTokens, tokensEstimated } = entry;
   const event = eventOf(entry);
   const outcome = verdict === 'deny' ? 2 : 1;
   const plainSeverity = verdict === 'deny' ? SEVERITY.low : SEVERITY.informational;
@@ -56,6 +57,7 @@ export function toOcsf(entry: AuditEntry): object {
       counts,
       details,
       vmm,
+      ...{ effect, fields, taints, database, role, model, inputTokens, outputTokens, tokensEstimated },
     },
   };
   // The schema has no nulls.

@@ -6,7 +6,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { parseJson } from '../../../core/text.ts';
 import type { BrokerStore } from '../../store/tables.ts';
 import { chainsIn, fileOf, type Line, linesOf, parseRecord } from '../files.ts';
-import type { AuditRecord } from '../record.ts';
+import type { AuditRecord, Outcome, RequestFacts } from '../record.ts';
 import type { Chains } from '../sign/chains.ts';
 import { SandboxOwners } from './owners.ts';
 
@@ -111,6 +111,7 @@ function batchFrom(file: string, from: number, bytes: number): Line[] {
 
 function logRecordOf(chain: string, text: string, record: AuditRecord | undefined, owner: string | undefined): object {
   const { type, seq, requestId, tenant, sandbox } = record ?? {};
+  const { effect, model, inputTokens, outputTokens } = (record ?? {}) as Partial<RequestFacts & Outcome>;
   return {
     timeUnixNano: `${record ? Date.parse(record.time) : Date.now()}000000`,
     severityNumber: !record || ('verdict' in record && record.verdict === 'deny') ? SEVERITY.warn : SEVERITY.info,
@@ -124,6 +125,10 @@ function logRecordOf(chain: string, text: string, record: AuditRecord | undefine
       'outkey.tenant': tenant,
       'outkey.sandbox': sandbox,
       'outkey.owner': owner,
+      'outkey.effect': effect,
+      'outkey.model': model,
+      'outkey.input_tokens': inputTokens,
+      'outkey.output_tokens': outputTokens,
     }),
   };
 }

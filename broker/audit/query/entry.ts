@@ -67,7 +67,7 @@ export function isUnseen({ kind, status }: Pick<AuditEntry, 'kind' | 'status'>):
 }
 
 export function describeEntry(entry: Partial<AuditEntry>): string {
-  const { method, host, port, path, operations, action, target, details, counts, outcome } = entry;
+  const { method, operations, action, target, details, counts, outcome } = entry;
   const doubt = outcome && (outcome === 'failed' ? '(failed)' : '(outcome unknown)');
   if (action) {
     const facts = Object.entries(details ?? {}).map(([key, value]) => `${key}=${value}`);
@@ -79,15 +79,28 @@ export function describeEntry(entry: Partial<AuditEntry>): string {
     return Object.entries(counts)
       .map(([cause, total]) => `${total} more: ${cause}`)
       .join(', ');
-  const where = `${host ?? ''}${port && port !== 443 ? `:${port}` : ''}${path ?? ''}`;
   return (
     [
       entry.kind === 'dns' ? 'DNS' : method,
-      where,
+      destinationOf(entry),
       operations && `(${operations.join(', ')})`,
       entry.websocket && '(WebSocket)',
+      describeFields(entry.fields),
     ]
       .filter(Boolean)
       .join(' ') || '-'
   );
+}
+
+/** A guest chose the values, so any that could pass for another field is quoted. */
+export function describeFields(fields: AuditEntry['fields']): string {
+  return Object.entries(fields ?? {})
+    .map(([name, value]) => `${name}=${/^[\w#@./:+-]+$/.test(value) ? value : JSON.stringify(value)}`)
+    .join(' ');
+}
+
+function destinationOf({ scheme, host, port, path, database, role }: Partial<AuditEntry>): string {
+  const address = `${host ?? ''}${port && port !== 443 ? `:${port}` : ''}`;
+  if (scheme !== 'postgres') return `${address}${path ?? ''}`;
+  return `postgres://${role ? `${role}@` : ''}${address}${database ? `/${database}` : ''}`;
 }

@@ -5,7 +5,7 @@ import { openSqlite } from '../../../core/database.ts';
 import { messageOf } from '../../../core/errors.ts';
 
 /** An index of another version is built anew. */
-const VERSION = 6;
+const VERSION = 7;
 
 const SCHEMA = `
 create table chains (id integer primary key, name text not null unique, offset integer not null, lines integer not null,
@@ -20,7 +20,9 @@ create table labels (key text not null, value text not null, sandbox text not nu
   without rowid;
 create table entries (id integer primary key, request_id text not null unique, tenant text not null,
   time integer, kind text, sandbox text, subject text, host text, secret text, verdict text, what text, error text,
-  is_write integer, is_finding integer, is_unseen integer, is_quiet integer, sent integer, received integer,
+  effect text, seems_write integer, is_write integer as (coalesce(effect = 'write', seems_write)),
+  is_finding integer, is_unseen integer, is_quiet integer, sent integer, received integer,
+  model text, input_tokens integer, output_tokens integer,
   first_chain integer, first_at integer, first_bytes integer, end_chain integer, end_at integer, end_bytes integer);
 create index entries_time on entries (time);
 create index entries_tenant on entries (tenant, time);

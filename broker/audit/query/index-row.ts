@@ -7,7 +7,8 @@ const MAX_WHAT_CHARACTERS = 300;
 
 const COLUMNS = [
   ...['request_id', 'tenant', 'time', 'kind', 'sandbox', 'subject', 'host', 'secret', 'verdict', 'what', 'error'],
-  ...['is_write', 'is_finding', 'is_unseen', 'is_quiet', 'sent', 'received'],
+  ...['effect', 'seems_write', 'is_finding', 'is_unseen', 'is_quiet', 'sent', 'received'],
+  ...['model', 'input_tokens', 'output_tokens'],
   ...['first_chain', 'first_at', 'first_bytes', 'end_chain', 'end_at', 'end_bytes'],
 ] as const;
 
@@ -73,7 +74,8 @@ function firstColumns(record: AuditRecord, { chain, at, bytes }: RecordLocation)
     host: fields.host,
     secret: fields.secret,
     what: writes || fields.verdict === 'deny' ? describeEntry(fields).slice(0, MAX_WHAT_CHARACTERS) : null,
-    is_write: writes ? 1 : null,
+    effect: fields.effect,
+    seems_write: writes ? 1 : null,
     is_quiet: fields.quiet ? 1 : null,
     is_unseen: isUnseen({ kind, status: fields.status }) ? 1 : null,
     first_chain: chain,
@@ -83,15 +85,18 @@ function firstColumns(record: AuditRecord, { chain, at, bytes }: RecordLocation)
 }
 
 function endColumns(
-  { operations, status, bytesSent, bytesReceived }: Partial<AuditEntry>,
+  { operations, status, bytesSent, bytesReceived, model, inputTokens, outputTokens }: Partial<AuditEntry>,
   location: RecordLocation,
 ): Columns {
   return {
     // The first release marked a WebSocket only by this status.
-    is_write: status === 101 ? 1 : operations && Number(!operations.every(isRead)),
+    seems_write: status === 101 ? 1 : operations && Number(!operations.every(isRead)),
     is_unseen: status === 101 ? 1 : null,
     sent: bytesSent,
     received: bytesReceived,
+    model,
+    input_tokens: inputTokens,
+    output_tokens: outputTokens,
     end_chain: location.chain,
     end_at: location.at,
     end_bytes: location.bytes,

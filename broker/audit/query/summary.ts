@@ -13,9 +13,25 @@ export interface Tally {
   readonly lastAt: string;
 }
 
+export interface TokenTally {
+  readonly name: string;
+  readonly calls: number;
+  readonly inputTokens: number;
+  readonly outputTokens: number;
+}
+
 export interface Summary {
   readonly totals: Record<
-    'requests' | 'allowed' | 'denied' | 'writes' | 'findings' | 'unseen' | 'bytesSent' | 'bytesReceived',
+    | 'requests'
+    | 'allowed'
+    | 'denied'
+    | 'writes'
+    | 'findings'
+    | 'unseen'
+    | 'bytesSent'
+    | 'bytesReceived'
+    | 'inputTokens'
+    | 'outputTokens',
     number
   >;
   readonly bucketMs: number;
@@ -29,6 +45,12 @@ export interface Summary {
   readonly tenants: readonly Tally[];
   readonly writes: readonly Tally[];
   readonly denials: readonly Tally[];
+  /** Each list has the most tokens first. A sandbox's `name` is its id, as in the other lists. */
+  readonly tokens: {
+    readonly sandboxes: readonly (TokenTally & { readonly sandboxName: string | null })[];
+    readonly subjects: readonly TokenTally[];
+    readonly models: readonly TokenTally[];
+  };
 }
 
 type TallyRow = Omit<Tally, 'lastAt'> & { last: number };
@@ -45,6 +67,13 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
       `${name} name, count(*) requests, ${DENIED} denied, max(time) last`,
       `and ${only} group by 1 order by 2 desc, 1 limit ${limit}`,
     ).map(tallyOf);
+  const tokens = <Row = TokenTally>(name: string, more = ''): Row[] =>
+    select<Row>(
+      `${name} name, count(*) calls, total(input_tokens) inputTokens, total(output_tokens) outputTokens ${more}`,
+      `and coalesce(input_tokens, output_tokens) is not null and ${name} is not null
+        group by 1 order by inputTokens + outputTokens desc, 1 limit ${MAX_TALLIES}`,
+    );
+  const sandboxName = 'select name from sandboxes where sandboxes.id = sandbox and sandboxes.tenant = entries.tenant';
   // Two tenants may each have a secret of one name.
   const qualified = (column: string): string =>
     filter.tenant === EVERY_TENANT ? `iif(tenant = '${DEFAULT_TENANT}', '', tenant || '/') || ${column}` : column;
@@ -57,7 +86,8 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
   type Extent = Summary['totals'] & { first: number | null; last: number | null };
   const [{ first, last, ...totals }] = select<Extent>(`count(*) requests, ${ALLOWED} allowed, ${DENIED} denied,
     total(is_write = 1 and verdict = 'allow') writes, total(is_finding) findings, total(is_unseen) unseen,
-    total(sent) bytesSent, total(received) bytesReceived, min(time) first, max(time) last`) as [Extent];
+    total(sent) bytesSent, total(received) bytesReceived, total(input_tokens) inputTokens,
+    total(output_tokens) outputTokens, min(time) first, max(time) last`) as [Extent];
   const from = filter.since ?? first ?? Date.now();
   const to = filter.until ?? (filter.since === undefined ? (last ?? from) : Math.max(Date.now(), last ?? 0));
   const bucketMs = BUCKETS_MS.find((size) => (to - from) / size < MAX_BUCKETS) ?? Math.ceil((to - from) / MAX_BUCKETS);
@@ -82,6 +112,11 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
     tenants: tally('+tenant', 'true'),
     writes: tally('what', "is_write = 1 and verdict = 'allow' and what is not null"),
     denials: tally("coalesce(error || ': ', '') || coalesce(what, host)", "verdict = 'deny'"),
+    tokens: {
+      sandboxes: tokens(qualified('sandbox'), `, (${sandboxName}) sandboxName`),
+      subjects: tokens(qualified('subject')),
+      models: tokens("coalesce(model, 'unknown')"),
+    },
   };
 }
 

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
-import { type AuditEntry, describeEntry } from '../../../broker/audit/query/entry.ts';
+import { type AuditEntry, describeEntry, describeFields } from '../../../broker/audit/query/entry.ts';
 import type { AuditLog } from '../../../broker/audit/query/log.ts';
-import type { Tally } from '../../../broker/audit/query/summary.ts';
 import { DEFAULT_TENANT, locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
 import { laterEntries, SETTLE_MS } from '../audit-follow.ts';
@@ -19,17 +18,17 @@ import {
   withAuditSource,
   withFilterFlags,
 } from '../audit-query.ts';
-import { jsonLine, printAll, printJson, printLine, printTable, progress, shorten } from '../output.ts';
+import { jsonLine, printAll, printJson, printLine, progress, shorten } from '../output.ts';
 import { remoteDaemon } from '../remote.ts';
 import { wholeNumber } from '../values.ts';
 import { registerExportCommand } from './audit-export.ts';
+import { printSummary } from './audit-summary.ts';
 import { registerVerifyCommands } from './audit-verify.ts';
 
 const HEADER = ['TIME', 'ID', 'SANDBOX', 'OWNER', 'VERDICT', 'STATUS', 'SECRET', 'REQUEST', 'WHY'];
 const MAX_REQUEST_WIDTH = 100;
 const ROWS_TO_MEASURE = 1000;
 const MAX_TAIL_ENTRIES = 10_000;
-const TOP = 10;
 const POLL_MS = 250;
 const GATHER_MS = 2000;
 
@@ -45,9 +44,7 @@ export function registerAuditCommands(program: Command): void {
     .option('-n, --lines <count>', 'how many, up to 10,000', wholeNumber, 20)
     .option('-f, --follow', 'keep printing new entries')
     .action(tail);
-  filtered('summary', 'count entries by tenant, owner, sandbox, host and secret, and list writes and denials').action(
-    summary,
-  );
+  filtered('summary', 'count entries and tokens, and list writes and denials').action(summary);
   audit
     .command('show')
     .description('print every field of one entry')
@@ -110,13 +107,15 @@ function toRow(entry: AuditEntry): string[] {
     findings = [],
     approval,
   } = entry;
-  const what = describeEntry(entry);
+  const what = describeEntry({ ...entry, fields: undefined });
   const whose = tenant === DEFAULT_TENANT ? '' : `${tenant}/`;
-  const why = new Set([...findings, error, rule, approval?.by && `answered by ${approval.by}`, actor && `by ${actor}`]);
+  const people = [approval?.by && `answered by ${approval.by}`, actor && `by ${actor}`];
+  const why = new Set([...findings, error, rule, ...people, ...(entry.taints ?? []).map((taint) => `taints ${taint}`)]);
   return [
     ...[time, requestId.slice(0, 8), whose + (sandbox ?? '-'), entry.owner ?? '-'],
     ...[verdict ?? kind, String(status ?? '-'), secret ?? '-'],
-    shorten(what, MAX_REQUEST_WIDTH),
+    // A long path must not push the recorded fields out of sight.
+    `${shorten(what, MAX_REQUEST_WIDTH)} ${shorten(describeFields(entry.fields), MAX_REQUEST_WIDTH)}`.trimEnd(),
     [...why].filter(Boolean).join(', '),
   ];
 }
@@ -188,24 +187,7 @@ function summary(flags: Flags): Promise<void> {
     await requireKnownNames(source, filterOf(flags));
     const found = await source.summary(filterOf(flags));
     if (flags.json) return printJson(found);
-    const { requests, allowed, denied, writes, findings, unseen, bytesSent, bytesReceived } = found.totals;
-    printLine(`${requests} entries: ${allowed} allowed (${writes} may have changed something) and ${denied} denied.`);
-    printLine(
-      `${findings} with findings, and ${unseen} not inspected. ${bytesSent} bytes sent, ${bytesReceived} received.`,
-    );
-    const section = (title: string, tallies: readonly Tally[]): void => {
-      if (tallies.length === 0) return;
-      printLine('');
-      const rows = tallies.slice(0, TOP).map((each) => [`${each.requests}`, `${each.denied}`, each.lastAt, each.name]);
-      printTable(['COUNT', 'DENIED', 'LAST', title], rows);
-      if (tallies.length > TOP) printLine('… and more.');
-    };
-    const { sandboxes: SANDBOX, hosts: HOST, secrets: SECRET, writes: WRITE, denials: DENIAL } = found;
-    // An older daemon sends neither list.
-    const { owners: OWNER = [], tenants = [] } = found as Partial<typeof found>;
-    if (tenants.some(({ name }) => name !== DEFAULT_TENANT)) section('TENANT', tenants);
-    for (const [title, tallies] of Object.entries({ OWNER, SANDBOX, HOST, SECRET, WRITE, DENIAL }))
-      section(title, tallies);
+    printSummary(found);
     await mentionBranches(source, filterOf(flags));
   });
 }

@@ -68,6 +68,15 @@ class AuditEntry:
     first_byte_ms: float | None
     vendor_request_id: str | None
     scrubbed: int | None
+    effect: Literal["read", "write"] | None
+    fields: dict[str, str]
+    taints: list[str]
+    database: str | None
+    role: str | None
+    model: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    tokens_estimated: bool
 
     # These describe a caller's action.
     action: str | None
@@ -110,6 +119,8 @@ class AuditTotals:
     unseen: int
     bytes_sent: int
     bytes_received: int
+    input_tokens: int
+    output_tokens: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +139,30 @@ class Tally:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TokenTally:
+    name: str
+    calls: int
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxTokenTally(TokenTally):
+    """`name` is the sandbox's id."""
+
+    sandbox_name: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenTallies:
+    """Each list has the most tokens first."""
+
+    sandboxes: list[SandboxTokenTally]
+    subjects: list[TokenTally]
+    models: list[TokenTally]
+
+
+@dataclass(frozen=True, kw_only=True)
 class AuditSummary:
     """Each list of tallies has the busiest first."""
 
@@ -141,6 +176,7 @@ class AuditSummary:
     tenants: list[Tally]
     writes: list[Tally]
     denials: list[Tally]
+    tokens: TokenTallies
 
 
 @dataclass(frozen=True, kw_only=True)
