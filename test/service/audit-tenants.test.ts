@@ -117,7 +117,7 @@ describe('who used which key', () => {
     for (const args of [['tail'], ['summary'], ['show', entry.requestId]])
       expect(await out(...args)).toContain('token:birch-ci');
     expect(await out('export', '--format', 'csv')).toMatch(
-      /,tenant,owner,exitCode,subject\r[^]*"birch","token:nightly",1,\r/,
+      /,tenant,owner,exitCode,subject,[^]*"birch","token:nightly",1,,/,
     );
     expect(parsed(await out('export', '--format', 'ocsf', '--secret', 'birch-key'))).toMatchObject([
       { metadata: { tenant_uid: 'birch' }, unmapped: { owner: 'token:birch-ci', secret: 'birch-key' } },
