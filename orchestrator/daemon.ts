@@ -264,7 +264,7 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
     auditReader,
     auditService: authority.auditService,
     daemon: { metrics, warm: () => deps.vms.pool.ready, shutDown, compareConfig: () => liveConfig.compare(), reload },
-    console: { authority, liveConfig, isolation },
+    console: { authority, liveConfig, isolation, addressFile: join(home.root, 'console.json') },
     fleet: membership && { ...membership, lock: (tenant, name) => authority.lock(tenant, name) },
   });
   await api.ready();

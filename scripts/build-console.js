@@ -6,7 +6,14 @@ import { resolve } from 'node:path';
 
 const SOURCE = 'clients/console';
 /** Outside its folder, the page imports only types and these. */
-const SHARED = ['core/text.ts', 'orchestrator/frontends/console/protocol.ts', 'package-lock.json'];
+const SHARED = [
+  'core/group.ts',
+  'core/lineage.ts',
+  'core/tenant.ts',
+  'core/text.ts',
+  'orchestrator/frontends/console/protocol.ts',
+  'package-lock.json',
+];
 const CACHE = 'node_modules/.cache/outkey-console';
 const VITE = 'node_modules/.bin/vite';
 

@@ -8,7 +8,11 @@ export function registerConsoleCommands(program: Command): void {
   program
     .command('console')
     .description('start the web console, and print a link that signs you in')
-    .option('--listen <[host:]port>', 'a loopback address (default: a free port on 127.0.0.1)', listenAddress)
+    .option(
+      '--listen <[host:]port>',
+      'a loopback address (default: the last one, or a free port on 127.0.0.1)',
+      listenAddress,
+    )
     .option('--no-open', 'do not open a browser')
     .action(invite);
 }

@@ -1,12 +1,17 @@
 import { useCallback, useEffect, useEffectEvent, useState } from 'react';
-import { call, type Failure, toFailure } from './api.ts';
+import { call, type Failure, NoReply, toFailure } from './api.ts';
+import { rest, untilVisible } from './waiting.ts';
 
 /** A slow route is polled less often, so that an open tab cannot keep the daemon busy. */
 const REST_FACTOR = 4;
+/** What is shown counts as stale once a newer answer has taken this long. */
+const LATE_MS = 10_000;
 
 export interface Query<Data> {
   /** The last good answer. It stays when a later try fails. */
   data?: Data | undefined;
+  /** `data` was asked for at this time. */
+  askedAt?: string | undefined;
   failure?: Failure | undefined;
   reload(): void;
 }
@@ -16,11 +21,13 @@ interface QueryOptions {
   everyMs?: number | undefined;
   /** Returns the path to fetch now, for a query that depends on the current time. */
   resolve?: () => string;
+  /** A tenant to name instead of the chosen one. */
+  tenant?: string | undefined;
 }
 
 /** Fetches a GET route, and never returns the result of an earlier path. */
-export function useQuery<Data>(path: string | undefined, { everyMs, resolve }: QueryOptions = {}): Query<Data> {
-  const [answer, setAnswer] = useState<{ path?: string; data?: Data | undefined; failure?: Failure }>({});
+export function useQuery<Data>(path: string | undefined, { everyMs, resolve, tenant }: QueryOptions = {}): Query<Data> {
+  const [answer, setAnswer] = useState<Omit<Query<Data>, 'reload'> & { path?: string }>({});
   const [round, setRound] = useState(0);
   const resolved = useEffectEvent(() => resolve?.());
 
@@ -28,29 +35,35 @@ export function useQuery<Data>(path: string | undefined, { everyMs, resolve }: Q
     if (path === undefined) return undefined;
     const over = new AbortController();
     const { signal } = over;
-    let timer: number | undefined;
-    const askWhenVisible = (): void => {
-      if (document.hidden) document.addEventListener('visibilitychange', askWhenVisible, { once: true, signal });
-      else void ask();
+    const fail = (failure: Failure): void => {
+      if (!signal.aborted) setAnswer((last) => ({ ...(last.path === path && last), path, failure }));
     };
     const ask = async (): Promise<void> => {
-      const askedAt = performance.now();
+      const askedAt = new Date().toISOString();
+      const late = setTimeout(
+        () => fail(new NoReply('The daemon is slow to answer.', 'The page keeps waiting.')),
+        LATE_MS,
+      );
       try {
-        const data = await call<Data>('GET', resolved() ?? path, { signal });
-        if (!signal.aborted) setAnswer({ path, data });
+        const data = await call<Data>('GET', resolved() ?? path, { signal, tenant });
+        if (!signal.aborted) setAnswer({ path, data, askedAt });
       } catch (error) {
-        const failure = toFailure(error);
-        if (!signal.aborted) setAnswer((last) => ({ path, failure, data: last.path === path ? last.data : undefined }));
+        fail(toFailure(error));
+      } finally {
+        clearTimeout(late);
       }
-      const restMs = REST_FACTOR * (performance.now() - askedAt);
-      if (everyMs && !signal.aborted) timer = window.setTimeout(askWhenVisible, Math.max(everyMs, restMs));
     };
-    void ask();
-    return () => {
-      over.abort();
-      clearTimeout(timer);
+    const poll = async (): Promise<void> => {
+      for (; !signal.aborted; await untilVisible(signal)) {
+        const startMs = performance.now();
+        await ask();
+        if (!everyMs) return;
+        await rest(Math.max(everyMs, REST_FACTOR * (performance.now() - startMs)), signal);
+      }
     };
-  }, [path, everyMs, round]);
+    void poll();
+    return () => over.abort();
+  }, [path, everyMs, tenant, round]);
 
   const reload = useCallback(() => setRound((last) => last + 1), []);
   return { ...(answer.path === path && answer), reload };
@@ -58,6 +71,7 @@ export function useQuery<Data>(path: string | undefined, { everyMs, resolve }: Q
 
 export interface Action {
   isBusy: boolean;
+  /** This is an `InDoubt` if the reply was lost. */
   failure: Failure | undefined;
   /** Does nothing while earlier work is under way. */
   run(work: () => Promise<unknown>): void;

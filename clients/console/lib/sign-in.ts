@@ -7,11 +7,13 @@ import {
   type StartedSignIn,
 } from '../../../orchestrator/frontends/console/protocol.ts';
 import { parseJson } from '../../../core/text.ts';
-import { call, toFailure } from './api.ts';
+import { call, InDoubt, NoReply, toFailure } from './api.ts';
 import { here, replacePlace } from './place.ts';
 import { dropSession, keepSession, sessionState } from './session.ts';
 
 const PENDING_KEY = 'outkey.sign-in';
+const WANTED_KEY = 'outkey.wanted';
+const LOST_SIGN_IN = { message: 'The daemon did not answer the sign-in.', fix: 'Sign in again.' };
 
 /** The tab keeps this while it is at the provider. No URL says where to return, so no link can choose that. */
 interface Pending {
@@ -19,11 +21,16 @@ interface Pending {
   place?: string;
 }
 
+/** Keeps the view that a signed-out tab stands for, since a link opens in a tab of its own and names no view. */
+export function rememberPlace(): void {
+  if (here() !== '/') localStorage.setItem(WANTED_KEY, here());
+}
+
 /** Trades the code in the address, if there is one, for a session. */
 export async function acceptLink(): Promise<void> {
   if (!location.hash.startsWith(LINK_PREFIX)) return;
   const code = location.hash.slice(LINK_PREFIX.length);
-  replacePlace(here());
+  replacePlace((here() === '/' && localStorage.getItem(WANTED_KEY)) || here());
   await openSession(SESSION_PATH, code);
 }
 
@@ -48,15 +55,19 @@ async function openSession(path: string, token: string): Promise<void> {
   sessionState.set({ state: 'signing in' });
   try {
     keepSession(await call<SessionView>('POST', path, { token }));
+    localStorage.removeItem(WANTED_KEY);
   } catch (error) {
-    const { message, fix } = toFailure(error);
+    const { message, fix } = error instanceof InDoubt ? LOST_SIGN_IN : toFailure(error);
     // Any site can link here with a bad code, and that must not sign anyone out.
     sessionState.set(before.state === 'in' ? before : { state: 'out', why: `${message} ${fix}` });
   }
 }
 
+/** The token is kept until the daemon says that it is void, since without it nobody could end the session. */
 export async function signOut(): Promise<void> {
-  // If the daemon is gone, so is the session.
-  await call('DELETE', SESSION_PATH).catch(() => {});
+  await call('DELETE', SESSION_PATH).catch((error: unknown) => {
+    if (!(error instanceof InDoubt)) throw error;
+    throw new NoReply('The daemon did not answer, so you may still be signed in.', 'Sign out again.');
+  });
   dropSession('You have signed out.');
 }

@@ -4,6 +4,7 @@ import type { Page, SessionView } from '../../../orchestrator/frontends/console/
 import { ApprovalsPage } from '../approvals/page.tsx';
 import { AuditPage } from '../audit/page.tsx';
 import { mayOpen, openPages } from '../lib/access.ts';
+import { useIsConnected } from '../lib/connection.ts';
 import { usePlace } from '../lib/place.ts';
 import { sessionState } from '../lib/session.ts';
 import { useStore } from '../lib/store.ts';
@@ -13,6 +14,7 @@ import { PoliciesPage } from '../policies/page.tsx';
 import { SandboxesPage } from '../sandboxes/page.tsx';
 import { SecretsPage } from '../secrets/page.tsx';
 import { Boundary, Empty, Loading } from '../ui/states.tsx';
+import { Disconnected } from './disconnected.tsx';
 import { SignedOut } from './signed-out.tsx';
 import { TITLES, TopBar } from './top-bar.tsx';
 
@@ -22,7 +24,22 @@ export function App(): ReactNode {
   if (now.state === 'signing in') return <Loading>Signing in…</Loading>;
   if (now.state === 'out') return <SignedOut why={now.why} />;
   // Another tab may sign in as someone else, who must not see what this one had loaded.
-  return <Console key={`${now.session.token} ${tenant}`} session={now.session} />;
+  return (
+    <WhileConnected key={`${now.session.token} ${tenant}`}>
+      <Console session={now.session} />
+    </WhileConnected>
+  );
+}
+
+/** The page is hidden and not removed, so that a short outage costs no typed text and no terminal. */
+function WhileConnected({ children }: { children: ReactNode }): ReactNode {
+  const isConnected = useIsConnected();
+  return (
+    <>
+      <div hidden={!isConnected}>{children}</div>
+      {!isConnected && <Disconnected />}
+    </>
+  );
 }
 
 function Console({ session }: { session: SessionView }): ReactNode {

@@ -1,7 +1,7 @@
-import type { ReactNode } from 'react';
+import { type ReactNode, useEffect } from 'react';
 import { SIGN_IN_PATH, type SignInMethod } from '../../../orchestrator/frontends/console/protocol.ts';
 import { useAction, useQuery } from '../lib/hooks.ts';
-import { goToProvider } from '../lib/sign-in.ts';
+import { goToProvider, rememberPlace } from '../lib/sign-in.ts';
 import { Problem } from '../ui/states.tsx';
 import { Prose } from '../ui/text.tsx';
 import mark from './mark.svg';
@@ -9,6 +9,7 @@ import mark from './mark.svg';
 export function SignedOut({ why }: { why: string | undefined }): ReactNode {
   const method = useQuery<SignInMethod>(SIGN_IN_PATH);
   const { isBusy, failure, run } = useAction();
+  useEffect(rememberPlace, []);
   const provider = method.data?.provider;
   return (
     <main className="signed-out">

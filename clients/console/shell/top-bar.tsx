@@ -1,10 +1,12 @@
 import type { ReactNode } from 'react';
 import type { Page, SessionView } from '../../../orchestrator/frontends/console/protocol.ts';
 import { mayCall, openPages } from '../lib/access.ts';
+import { useAction } from '../lib/hooks.ts';
 import { signOut } from '../lib/sign-in.ts';
 import { useStore } from '../lib/store.ts';
 import { chooseTheme, theme } from '../lib/theme.ts';
 import { Link } from '../ui/parts.tsx';
+import { Problem } from '../ui/states.tsx';
 import { Text } from '../ui/text.tsx';
 import mark from './mark.svg';
 import { TenantChoice } from './tenant-choice.tsx';
@@ -19,6 +21,7 @@ export const TITLES: Record<Page, string> = {
 
 export function TopBar({ page, session, waiting }: { page: Page; session: SessionView; waiting: number }): ReactNode {
   const other = useStore(theme) === 'dark' ? 'light' : 'dark';
+  const { isBusy, failure, run } = useAction();
   return (
     <header className="top-bar">
       <span className="brand">
@@ -38,7 +41,7 @@ export function TopBar({ page, session, waiting }: { page: Page; session: Sessio
       </span>
       <div className="row">
         {mayCall('GET /v1/tenants') && <TenantChoice />}
-        <span className="muted">
+        <span className="muted actor">
           <Text>{session.actor}</Text>
           {!session.isOwner && ` · ${session.role} in ${session.tenant}`}
         </span>
@@ -53,8 +56,11 @@ export function TopBar({ page, session, waiting }: { page: Page; session: Sessio
             <path d="M8 2a6 6 0 0 1 0 12z" fill="currentColor" />
           </svg>
         </button>
-        <button onClick={() => void signOut()}>Sign out</button>
+        <button aria-disabled={isBusy} onClick={() => run(signOut)}>
+          Sign out
+        </button>
       </div>
+      <Problem failure={failure} />
     </header>
   );
 }

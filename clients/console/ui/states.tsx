@@ -1,6 +1,7 @@
-// Loading, empty and error states.
+// Loading, empty, stale and failed states.
 import { Component, type ReactNode } from 'react';
-import type { Failure } from '../lib/api.ts';
+import { type Failure, InDoubt } from '../lib/api.ts';
+import { formatTime } from '../lib/format.ts';
 import type { Query } from '../lib/hooks.ts';
 import { Prose } from './text.tsx';
 
@@ -26,7 +27,7 @@ export function Empty({ title, children }: { title: string; children: string }):
 export function Problem({ failure, retry }: { failure: Failure | undefined; retry?: () => void }): ReactNode {
   if (!failure) return null;
   return (
-    <div className="notice bad" role="alert">
+    <div className={failure instanceof InDoubt ? 'notice warn' : 'notice bad'} role="alert">
       <p>
         <strong>
           <Prose>{failure.message}</Prose>
@@ -50,7 +51,7 @@ function OtherTenants({ of }: { of: unknown }): ReactNode {
   );
 }
 
-/** Data that could not be refreshed stays, dimmed, under the reason. */
+/** Data that could not be refreshed stays, without its colours, under the reason and its age. */
 export function Loaded<Data>({
   query,
   children,
@@ -58,7 +59,7 @@ export function Loaded<Data>({
   query: Query<Data>;
   children: (data: Data) => ReactNode;
 }): ReactNode {
-  const { data, failure, reload } = query;
+  const { data, askedAt, failure, reload } = query;
   return (
     <>
       <Problem failure={failure} retry={reload} />
@@ -66,6 +67,7 @@ export function Loaded<Data>({
         !failure && <Loading />
       ) : (
         <div className={failure ? 'loaded stale' : 'loaded'}>
+          {failure && askedAt && <p className="muted">Out of date: this is as of {formatTime(askedAt)} UTC.</p>}
           <OtherTenants of={data} />
           {children(data)}
         </div>

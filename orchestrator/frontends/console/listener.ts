@@ -33,9 +33,9 @@ export function consoleActor(request: IncomingMessage): Actor | undefined {
 }
 
 export class Listener {
+  readonly address: Address;
   readonly #server: Server;
   readonly #site: Site;
-  readonly #address: AddressInfo;
   readonly #url: URL;
   readonly #sessions = new Sessions();
 
@@ -43,15 +43,15 @@ export class Listener {
   constructor(server: Server, site: Site) {
     this.#server = server;
     this.#site = site;
-    this.#address = server.address() as AddressInfo;
-    const { address, port } = this.#address;
+    const { address, port } = server.address() as AddressInfo;
+    this.address = { host: address, port };
     this.#url = new URL(site.url ?? `http://${isIPv6(address) ? `[${address}]` : address}:${port}`);
     server.on('request', (request, response) => void this.#answer(request, response));
   }
 
   /** Port 0 is any port. */
   isAt({ host, port }: Address): boolean {
-    return host === this.#address.address && (port === 0 || port === this.#address.port);
+    return host === this.address.host && (port === 0 || port === this.address.port);
   }
 
   invite(actor: Actor): SignInLink {
@@ -92,8 +92,9 @@ export class Listener {
     if (route === `POST ${SESSION_PATH}`) return sendJson(response, 201, await this.#signIn(request));
 
     const session = this.#sessions.use(bearerOf(request));
+    if (route === `GET ${SESSION_PATH}`) return void response.writeHead(204).end();
     if (route === `DELETE ${SESSION_PATH}`) {
-      this.#sessions.signOut(session);
+      this.#sessions.signOut(session.actor);
       this.#record('console.sign-out', session.actor);
       return void response.writeHead(204).end();
     }

@@ -3,6 +3,7 @@
 export const PAGES = ['sandboxes', 'audit', 'approvals', 'policies', 'secrets'] as const;
 export type Page = (typeof PAGES)[number];
 
+/** A POST gives a `SessionView`, a GET says whether the session lasts, and a DELETE signs out. */
 export const SESSION_PATH = '/session';
 /** A GET gives a `SignInMethod`, and a POST a `StartedSignIn`. */
 export const SIGN_IN_PATH = '/sign-in';

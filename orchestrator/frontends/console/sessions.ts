@@ -49,8 +49,7 @@ export class Sessions {
 
   /** A person who signs in again and again ends their own least used session, and nobody else's. */
   open(actor: Actor): { token: string; actor: Actor } {
-    const own = [...this.#sessions.values()].filter((session) => session.actor.name === actor.name);
-    for (const session of own.slice(MAX_SESSIONS.perPerson - 1)) this.signOut(session);
+    for (const { key } of this.#sessionsOf(actor).slice(MAX_SESSIONS.perPerson - 1)) this.#sessions.delete(key);
     const token = newToken();
     const key = keyOf(token);
     this.#sessions.set(key, { key, actor, expiresAtMs: Date.now() + LIFETIME_MS, replies: new Set() });
@@ -64,17 +63,23 @@ export class Sessions {
     if (!session || leftMs <= 0)
       throw new OutkeyError('unauthenticated', 'You are not signed in, or your session has ended.', 'Sign in again.');
     clearTimeout(session.timer);
-    session.timer = setTimeout(() => this.signOut(session), Math.min(IDLE_MS, leftMs)).unref();
+    session.timer = setTimeout(() => this.#sessions.delete(session.key), Math.min(IDLE_MS, leftMs)).unref();
     return session;
   }
 
-  signOut({ key }: Session): void {
-    this.#sessions.delete(key);
+  /** Ends all of a person's sessions, since a browser forgets an earlier one when it signs in again. */
+  signOut(actor: Actor): void {
+    for (const { key } of this.#sessionsOf(actor)) this.#sessions.delete(key);
   }
 
   clear(): void {
     this.#codes.clear();
     this.#sessions.clear();
+  }
+
+  /** The one that was used last comes first. */
+  #sessionsOf({ name }: Actor): Session[] {
+    return [...this.#sessions.values()].filter(({ actor }) => actor.name === name);
   }
 }
 

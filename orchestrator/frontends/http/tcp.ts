@@ -35,10 +35,7 @@ export async function listenOnTcp(
 ): Promise<Server | undefined> {
   const { listen, tls } = config[section];
   if (!listen) return undefined;
-  if (isolation === 'emulation' && config.vmm !== 'qemu') {
-    const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
-    throw new OutkeyError('invalid_config', 'Remote callers would get sandboxes with no hardware boundary.', fix);
-  }
+  requireBoundary(config, isolation);
   try {
     const server = createHttpServer(TIMEOUTS, tls).on('request', api.routing);
     server.maxConnections = MAX_CONNECTIONS;
@@ -54,6 +51,13 @@ export async function listenOnTcp(
       { cause },
     );
   }
+}
+
+/** A port that lets others start commands opens under emulation only if the owner has chosen that. */
+export function requireBoundary({ vmm }: Config, isolation: 'hardware' | 'emulation'): void {
+  if (isolation !== 'emulation' || vmm === 'qemu') return;
+  const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
+  throw new OutkeyError('invalid_config', 'Remote callers would get sandboxes with no hardware boundary.', fix);
 }
 
 /** The server speaks TLS if it is given a certificate, which `prepareRenewal` can then replace. */

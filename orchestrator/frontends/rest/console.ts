@@ -1,16 +1,17 @@
-// Starts the console: on the port of config.yaml with the daemon, and on a loopback port with the first link.
+// Starts the console: on the port of config.yaml, and from the first link on also on a loopback port.
 import { isIPv4 } from 'node:net';
 import type { ConsoleConfig } from '../../../core/console-config.ts';
-import { invalidConfig, OutkeyError } from '../../../core/errors.ts';
+import { OutkeyError } from '../../../core/errors.ts';
 import type { LiveConfig } from '../../../core/live-config.ts';
 import { Queue } from '../../../core/queue.ts';
 import type { Callers } from '../../auth/roles.ts';
 import { loadAssets } from '../console/assets.ts';
+import { readLastAddress, writeLastAddress } from '../console/last-address.ts';
 import { Listener, type Site } from '../console/listener.ts';
 import { type Address, openConfiguredPort, openLinkPort } from '../console/port.ts';
 import { OpenIdSignIn, type SignInDeps } from '../console/sign-in.ts';
 import type { Api } from '../http/api.ts';
-import { prepareRenewal } from '../http/tcp.ts';
+import { prepareRenewal, requireBoundary } from '../http/tcp.ts';
 import { portBody } from './schemas.ts';
 
 const ANY_PORT: Address = { host: '127.0.0.1', port: 0 };
@@ -18,6 +19,8 @@ const ANY_PORT: Address = { host: '127.0.0.1', port: 0 };
 export interface ConsoleDeps extends SignInDeps {
   readonly liveConfig: LiveConfig;
   readonly isolation: 'hardware' | 'emulation';
+  /** This file remembers the port for links. */
+  readonly addressFile: string;
 }
 
 /** This must come before the routes that a session may call. */
@@ -30,6 +33,7 @@ export function consoleRoutes(api: Api, deps: ConsoleDeps): void {
   const loadSite = async (): Promise<Site> => ({ api, auditService, routes, assets: await loadAssets() });
   const settings = deps.liveConfig.current.console;
   const moves = new Queue();
+  const warn = (message: string) => (error: unknown) => api.log.warn({ err: error }, message);
   let configured: Listener | undefined;
   let onDemand: Listener | undefined;
 
@@ -40,7 +44,14 @@ export function consoleRoutes(api: Api, deps: ConsoleDeps): void {
     const site = await loadSite();
     const moved = new Listener(await openLinkPort(address ?? ANY_PORT), site);
     onDemand?.close();
-    return (onDemand = moved);
+    onDemand = moved;
+    await writeLastAddress(deps.addressFile, moved.address).catch(warn("the console's address was not kept"));
+    return moved;
+  }
+
+  async function reopen(): Promise<void> {
+    const last = await readLastAddress(deps.addressFile);
+    if (last) await listenerFor(loopback(last));
   }
 
   const config = { callers: 'host', summary: 'Make a link that signs in to the console' } as const;
@@ -53,6 +64,8 @@ export function consoleRoutes(api: Api, deps: ConsoleDeps): void {
 
   api.addHook('onReady', async () => {
     if (settings) configured = await openConfigured(settings, await loadSite(), deps);
+    // Without a provider, links lead to the port of config.yaml.
+    if (!settings || settings.oidc) await reopen().catch(warn('the console will take a new port with the next link'));
   });
   api.addHook('onClose', async () => {
     await moves.settled();
@@ -63,11 +76,8 @@ export function consoleRoutes(api: Api, deps: ConsoleDeps): void {
 async function openConfigured(settings: ConsoleConfig, site: Site, deps: ConsoleDeps): Promise<Listener> {
   const { url, oidc } = settings;
   const { liveConfig, isolation } = deps;
-  // An operator's terminal is as good as a token of the API, whose port has the same condition.
-  if (oidc && isolation === 'emulation' && liveConfig.current.vmm !== 'qemu') {
-    const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
-    throw invalidConfig('People who sign in to the console would get sandboxes with no hardware boundary.', fix);
-  }
+  // An operator's terminal is as good as a token of the API.
+  if (oidc) requireBoundary(liveConfig.current, isolation);
   const server = await openConfiguredPort(settings);
   liveConfig.onReload(() => prepareRenewal(server, settings));
   return new Listener(server, { ...site, url, openId: oidc && new OpenIdSignIn(oidc, url, deps) });
