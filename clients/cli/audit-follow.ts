@@ -1,6 +1,6 @@
 // Follows a remote daemon's audit log by asking for pages. Times, unlike an index's ids, mean the same on every node.
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { AuditEntry } from '../../broker/audit/query/entry.ts';
+import { type AuditEntry, isUnderWay } from '../../broker/audit/query/entry.ts';
 import type { AuditFilter } from '../../broker/audit/query/filter.ts';
 import { type AuditSource, pagesOf } from './audit-query.ts';
 
@@ -49,8 +49,4 @@ export async function* laterEntries(
     for (const [id, time] of shown) if (time < Math.min(since, newest - LATE_MS)) shown.delete(id);
     await sleep(POLL_MS);
   }
-}
-
-function isUnderWay({ outcome, verdict, error, durationMs }: AuditEntry): boolean {
-  return outcome === 'unknown' || (verdict === 'allow' && !error && durationMs === undefined);
 }

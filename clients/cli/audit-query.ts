@@ -4,6 +4,8 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type AuditEntry, type Kind, KINDS } from '../../broker/audit/query/entry.ts';
 import { type AuditFilter, EVERY_TENANT } from '../../broker/audit/query/filter.ts';
 import type { AuditLog, Order, Page } from '../../broker/audit/query/log.ts';
+import type { Caveats } from '../../broker/audit/query/names.ts';
+import { type Result, RESULTS } from '../../broker/audit/query/result.ts';
 import type { Summary } from '../../broker/audit/query/summary.ts';
 import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { locateHome } from '../../core/home.ts';
@@ -23,9 +25,15 @@ export interface AuditSource {
   find(tenant: AuditFilter['tenant'], id: string): AuditEntry | Promise<AuditEntry>;
 }
 
-export function withAuditSource<Result>(work: (source: AuditSource) => Promise<Result>): Promise<Result> {
+/** Runs `work`, then throws if part of the log was unreadable. */
+export async function withAuditSource<Answer>(work: (source: AuditSource) => Promise<Answer>): Promise<Answer> {
   const daemon = remoteDaemon();
-  return daemon ? work(sourceAt(daemon)) : withAuditLog(work);
+  if (!daemon) return withAuditLog(work);
+  const source = sourceAt(daemon);
+  const answer = await work(source);
+  if (!source.isIncomplete) return answer;
+  const fix = "Ask the host's owner to run `outkey audit verify`.";
+  throw new OutkeyError('corrupt_data', 'The list is incomplete: the daemon could not read part of its log.', fix);
 }
 
 /** Yields at least one page, and stops once stdout is closed. */
@@ -73,17 +81,24 @@ export async function mentionBranches(source: AuditSource, filter: AuditFilter):
 }
 
 /** The daemon takes the tenant from the token. */
-function sourceAt(daemon: Transport): AuditSource {
+function sourceAt(daemon: Transport): AuditSource & { isIncomplete: boolean } {
   const queryFor = ({ tenant: _tenant, hidesQuiet, ...filter }: AuditFilter): AuditQuery => ({
     ...filter,
     quiet: !hidesQuiet,
   });
-  return {
+  const get = async <Reply extends Caveats>(path: string): Promise<Reply> => {
+    const reply = await daemon.call<Reply>('GET', path);
+    if (reply.isIncomplete) source.isIncomplete = true;
+    return reply;
+  };
+  const source: ReturnType<typeof sourceAt> = {
+    isIncomplete: false,
     page: (filter, order, limit, before) =>
-      daemon.call('GET', `/v1/audit?${parametersOf({ ...queryFor(filter), order, limit, before })}`),
-    summary: (filter) => daemon.call('GET', `/v1/audit/summary?${parametersOf(queryFor(filter))}`),
+      get<Page>(`/v1/audit?${parametersOf({ ...queryFor(filter), order, limit, before })}`),
+    summary: (filter) => get<Summary>(`/v1/audit/summary?${parametersOf(queryFor(filter))}`),
     find: (_, id) => daemon.call('GET', route`/v1/audit/entries/${id}`),
   };
+  return source;
 }
 
 /** The host's owner sees every tenant, unless `outkey --tenant` names one. */
@@ -91,9 +106,10 @@ export function chosenTenant(): AuditFilter['tenant'] {
   return namedTenant() ?? EVERY_TENANT;
 }
 
-export type FilterFlags = Omit<AuditFilter, 'tenant' | 'kinds' | 'labels' | 'hidesQuiet'> & {
+export type FilterFlags = Omit<AuditFilter, 'tenant' | 'kinds' | 'results' | 'labels' | 'hidesQuiet'> & {
   label?: Record<string, string>;
   kind?: Kind[];
+  result?: Result[];
   all?: boolean;
 };
 
@@ -104,33 +120,38 @@ export function withFilterFlags(command: Command): Command {
     .option('--label <KEY=VALUE>', 'only sandboxes with this label; may be repeated', addLabel)
     .option('--subject <id>', 'only sandboxes that work for this end user')
     .option('--owner <name>', "only sandboxes that this holder made: a token's name, or such as local:ada")
-    .option('--secret <name>', 'only requests that were sent with this secret')
+    .option('--secret <name>', 'only requests that were sent with this secret or refused it, and changes to it')
+    .option('--shared', 'with --secret, only the shared secret of that name')
+    .option('--no-shared', "with --secret, only subjects' own")
     .option('--host <host>', 'only this host; * is a wildcard')
     .addOption(new Option('--verdict <verdict>', 'only allowed or only denied requests').choices(['allow', 'deny']))
-    .option('--writes', 'only requests that may have changed something')
+    .option('--result <results>', `any of ${RESULTS.join(', ')}`, listOf(RESULTS))
+    .option('--writes', 'only requests that are meant to change something')
     .option('--findings', 'only foreign keys, echoed secrets and misplaced placeholders')
     .option('--unseen', 'only traffic that the broker did not inspect')
     .option('--since <time>', 'start time, as a date or an age such as 24h', moment)
     .option('--until <time>', 'end time, in the same forms', moment)
-    .option('--kind <kinds>', `any of ${KINDS.join(', ')} (default: the first three)`, kinds)
+    .option('--kind <kinds>', `any of ${KINDS.join(', ')} (default: the first three)`, listOf(KINDS))
     .option('--all', 'include every kind of entry, and quiet refusals');
 }
 
 /** It names each field, since a command's other flags must not reach the API as filters. */
 export function filterOf(flags: FilterFlags): AuditFilter {
-  const { sandbox, descendants, label, subject, owner, kind, all } = flags;
+  const { sandbox, descendants, label, subject, owner, shared, result, kind, all } = flags;
   const { secret, host, verdict, writes, findings, unseen, since, until } = flags;
   if (descendants && sandbox === undefined) {
     throw new OutkeyError('invalid_input', '--descendants needs a sandbox.', 'Add --sandbox ID.');
   }
+  if (shared !== undefined && secret === undefined)
+    throw new OutkeyError('invalid_input', '--shared and --no-shared need a secret.', 'Add --secret NAME.');
   return {
-    ...{ tenant: chosenTenant(), sandbox, descendants, labels: label, subject, owner },
+    ...{ tenant: chosenTenant(), sandbox, descendants, labels: label, subject, owner, shared, results: result },
     ...{ secret, host, verdict, writes, findings, unseen, since, until, kinds: all ? KINDS : kind, hidesQuiet: !all },
   };
 }
 
 /** Runs `work` on the local audit log, then throws if part of the log was unreadable. */
-export async function withAuditLog<Result>(work: (log: AuditLog) => Result | Promise<Result>): Promise<Result> {
+export async function withAuditLog<Answer>(work: (log: AuditLog) => Answer | Promise<Answer>): Promise<Answer> {
   requireLocal();
   requireWritableDataDirectory();
   await gatherAuditLog();
@@ -172,8 +193,10 @@ function moment(text: string): number {
   throw new InvalidArgumentError('Write it like 24h, 2026-03-01 or 2026-03-01T09:30Z.');
 }
 
-function kinds(text: string): Kind[] {
-  const chosen = text.split(',') as Kind[];
-  if (chosen.every((kind) => KINDS.includes(kind))) return chosen;
-  throw new InvalidArgumentError(`Choose from ${KINDS.join(', ')}.`);
+function listOf<Choice extends string>(choices: readonly Choice[]): (text: string) => Choice[] {
+  return (text) => {
+    const chosen = text.split(',') as Choice[];
+    if (chosen.every((each) => choices.includes(each))) return chosen;
+    throw new InvalidArgumentError(`Choose from ${choices.join(', ')}.`);
+  };
 }

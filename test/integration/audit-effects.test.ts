@@ -68,7 +68,7 @@ test('a summary gives tokens by task, subject and model', async () => {
 
 test("exports have the effects and the tokens, and a guest's fields stay text", async () => {
   const csv = await audit('export', '--format', 'csv');
-  expect(csv).toContain(',effect,fields,taints,database,role,model,inputTokens,outputTokens,tokensEstimated\r\n');
+  expect(csv).toContain(',effect,fields,taints,database,role,model,inputTokens,outputTokens,tokensEstimated,');
   expect(csv).toContain('"read",,,,,"large",10,2,');
   expect([csv.includes(";'=cmd()"), csv.includes('\u001b')]).toEqual([true, false]);
   const log = new AuditLog(home);

@@ -28,7 +28,7 @@ export function toOcsf(entry: AuditEntry): object {
     time: Date.parse(time),
     duration: durationMs,
     severity_id: findings ? SEVERITY.medium : plainSeverity,
-    status_id: entry.outcome === 'unknown' ? STATUS.unknown : STATUS[error ? 'failure' : 'success'],
+    status_id: statusOf(entry),
     status_code: error,
     status_detail: reason,
     message: describeEntry(entry),
@@ -57,11 +57,18 @@ export function toOcsf(entry: AuditEntry): object {
       counts,
       details,
       vmm,
+      ...{ result: entry.result, withheldSecret: entry.withheldSecret, subjectSecret: entry.subjectSecret },
       ...{ effect, fields, taints, database, role, model, inputTokens, outputTokens, tokensEstimated },
     },
   };
   // The schema has no nulls.
   return JSON.parse(JSON.stringify(all, (_, value: unknown) => value ?? undefined)) as object;
+}
+
+function statusOf({ outcome, result, error }: AuditEntry): number {
+  if (outcome === 'unknown' || result === 'pending') return STATUS.unknown;
+  if (error || result === 'rejected') return STATUS.failure;
+  return result === 'unknown' ? STATUS.unknown : STATUS.success;
 }
 
 function eventOf(entry: AuditEntry): Event {

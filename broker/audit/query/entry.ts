@@ -1,6 +1,7 @@
 // The log as a reviewer reads it: one entry for each request, connection, DNS name or action.
 import { holderOf } from '../../../core/actor.ts';
 import type { AuditAction, AuditRecord, CommandEnd, Outcome, RequestFacts, Attribution } from '../record.ts';
+import { type Result, resultOf } from './result.ts';
 
 export const KINDS = ['request', 'connection', 'suppressed', 'dns', 'lifecycle', 'admin'] as const;
 export type Kind = (typeof KINDS)[number];
@@ -13,6 +14,10 @@ export type AuditEntry = Attribution &
     requestId: string;
     time: string;
     counts?: Record<string, number>;
+    /** Is set for a request or a connection. */
+    result?: Result | undefined;
+    withheldSecret?: string | undefined;
+    subjectSecret?: string | undefined;
     /** Is set only for an action that is not known to be done. An action that `failed` changed nothing. */
     outcome?: 'failed' | 'unknown';
   };
@@ -33,7 +38,7 @@ export function entryOf(first: AuditRecord, end?: AuditRecord, owner?: string | 
   const findings = [
     ...new Set([first, end].flatMap((record) => (record && 'findings' in record && record.findings) || [])),
   ];
-  return { ...entry, kind: kindOf(first), ...(findings.length > 0 && { findings }) };
+  return { ...entry, kind: kindOf(first), result: resultOf(end ?? first), ...(findings.length > 0 && { findings }) };
 }
 
 /**
@@ -64,6 +69,10 @@ export function ownerIn(record: AuditRecord): string | undefined {
 /** Whether something passed, or was tried, of which the log cannot say what it was. */
 export function isUnseen({ kind, status }: Pick<AuditEntry, 'kind' | 'status'>): boolean {
   return kind === 'connection' || kind === 'suppressed' || status === 101;
+}
+
+export function isUnderWay({ outcome, result }: AuditEntry): boolean {
+  return outcome === 'unknown' || result === 'pending';
 }
 
 export function describeEntry(entry: Partial<AuditEntry>): string {

@@ -1,5 +1,6 @@
 import { holderOf } from '../../../core/actor.ts';
 import { type Kind, KINDS, TRAFFIC } from './entry.ts';
+import type { Result } from './result.ts';
 
 /** Only the host's owner may query every tenant. */
 export const EVERY_TENANT = null;
@@ -16,10 +17,14 @@ export interface AuditFilter {
   readonly subject?: string | undefined;
   /** Selects the sandboxes of a holder, such as `token:nightly` or `local:ada`. A token's name is enough. */
   readonly owner?: string | undefined;
+  /** Selects the requests that were sent with a secret or refused it, and what was done to it. */
   readonly secret?: string | undefined;
+  /** Narrows `secret` to the shared secret of that name, or if false to the subjects' own. */
+  readonly shared?: boolean | undefined;
   /** `*` is any run of characters. */
   readonly host?: string | undefined;
   readonly verdict?: 'allow' | 'deny' | undefined;
+  readonly results?: readonly Result[] | undefined;
   readonly writes?: boolean | undefined;
   readonly findings?: boolean | undefined;
   readonly unseen?: boolean | undefined;
@@ -43,7 +48,7 @@ export interface Clause {
  * bound.
  */
 export function whereOf(filter: AuditFilter): Clause {
-  const { tenant, verdict, since, until, kinds = filter.findings ? KINDS : TRAFFIC } = filter;
+  const { tenant, shared, verdict, results = [], since, until, kinds = filter.findings ? KINDS : TRAFFIC } = filter;
   const [sandbox, sandboxTenant] = unqualified(filter.sandbox);
   const [secret, secretTenant] = unqualified(filter.secret);
   const [owner, ownerTenant] = unqualified(filter.owner);
@@ -54,14 +59,16 @@ export function whereOf(filter: AuditFilter): Clause {
   // An admin's action on a sandbox, such as a grant, names only the sandbox.
   const ofSubject = `entries.id in (select id from entries where subject = ?
     union all select id from entries where ${ofSandboxes('sandboxes.subject = ?')})`;
+  const isOwnSecret = secret !== undefined && shared === false;
   const indexed: Test[] = [
     [kinds.every((kind) => kind === 'lifecycle' || kind === 'admin'), "kind in ('lifecycle', 'admin')"],
     [sandbox !== undefined && !filter.descendants, 'sandbox = ?', sandbox],
     [sandbox !== undefined && filter.descendants, family, sandbox, sandbox],
     ...Object.entries(filter.labels ?? {}).map((label): Test => [true, labelled, ...label]),
-    [filter.subject !== undefined, ofSubject, filter.subject, filter.subject],
+    [filter.subject !== undefined && !isOwnSecret, ofSubject, filter.subject, filter.subject],
+    [filter.subject !== undefined && isOwnSecret, 'subject = ?', filter.subject],
     [owner !== undefined, ofSandboxes('owner in (?, ?)'), holder, `token:${holder}`],
-    [secret !== undefined, 'secret = ?', secret],
+    [secret !== undefined, isOwnSecret ? 'subject_secret = ?' : 'secret = ?', secret],
     [host !== undefined && !host.includes('*'), 'host = ?', host],
     [verdict === 'deny', "verdict = 'deny'"],
     [filter.writes, 'is_write = 1'],
@@ -77,6 +84,8 @@ export function whereOf(filter: AuditFilter): Clause {
     [true, `kind in (${kinds.map(() => '?').join()})`, ...kinds],
     [filter.hidesQuiet, '(is_quiet is null or is_finding = 1)'],
     [host?.includes('*'), 'host glob ?', host?.replace(/[[?]/g, '[$&]')],
+    [secret !== undefined && shared, 'subject_secret is not secret'],
+    [filter.results, `kind in ('request', 'connection') and result in (${results.map(() => '?').join()})`, ...results],
     [verdict === 'allow', "verdict = 'allow'"],
     [since !== undefined, 'time >= ?', since],
     [until !== undefined, 'time < ?', until],

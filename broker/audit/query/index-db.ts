@@ -3,9 +3,10 @@ import { rmSync } from 'node:fs';
 import type Sqlite from 'libsql';
 import { openSqlite } from '../../../core/database.ts';
 import { messageOf } from '../../../core/errors.ts';
+import { MEASURES } from './measures.ts';
 
 /** An index of another version is built anew. */
-const VERSION = 7;
+const VERSION = 8;
 
 const SCHEMA = `
 create table chains (id integer primary key, name text not null unique, offset integer not null, lines integer not null,
@@ -19,7 +20,8 @@ create index sandboxes_subject on sandboxes (subject) where subject is not null;
 create table labels (key text not null, value text not null, sandbox text not null, primary key (key, value, sandbox))
   without rowid;
 create table entries (id integer primary key, request_id text not null unique, tenant text not null,
-  time integer, kind text, sandbox text, subject text, host text, secret text, verdict text, what text, error text,
+  time integer, kind text, sandbox text, subject text, host text, secret text, subject_secret text,
+  verdict text, result text, refusals integer, what text, error text,
   effect text, seems_write integer, is_write integer as (coalesce(effect = 'write', seems_write)),
   is_finding integer, is_unseen integer, is_quiet integer, sent integer, received integer,
   model text, input_tokens integer, output_tokens integer,
@@ -29,12 +31,17 @@ create index entries_tenant on entries (tenant, time);
 create index entries_sandbox on entries (sandbox, time);
 create index entries_subject on entries (subject) where subject is not null;
 create index entries_host on entries (host, time);
-create index entries_secret on entries (secret, time) where secret is not null;
+create index entries_secret on entries (secret, time, subject_secret) where secret is not null;
+create index entries_subject_secret on entries (subject_secret, subject, time) where subject_secret is not null;
+create index entries_pending on entries (time) where result = 'pending';
 create index entries_denied on entries (time) where verdict = 'deny';
 create index entries_writes on entries (time) where is_write = 1;
 create index entries_findings on entries (time) where is_finding = 1;
 create index entries_unseen on entries (time) where is_unseen = 1;
 create index entries_acts on entries (time) where kind in ('lifecycle', 'admin');
+create table tenants (name text primary key) without rowid;
+create table rollups (dimension text, grain integer, tenant text, time integer, name text, is_hidden integer,
+  ${Object.keys(MEASURES).join()}, primary key (dimension, grain, tenant, time, name, is_hidden)) without rowid;
 pragma user_version = ${VERSION};`;
 
 export type IndexDb = Sqlite.Database;

@@ -2,7 +2,8 @@
 import { closeSync, openSync, statSync } from 'node:fs';
 import { chainsIn, fileOf, linesOf, parseRecord, readText } from '../files.ts';
 import { type IndexDb, inTransaction, rowsOf } from './index-db.ts';
-import { type Row, rowOf, UPSERT } from './index-row.ts';
+import { INSERT_IF_NEW, type Row, rowOf, UPSERT } from './index-row.ts';
+import { daysCounting, recount, rollUp } from './rollups.ts';
 import { indexSandbox } from './sandboxes.ts';
 
 /** This is SQLite's default. */
@@ -36,11 +37,12 @@ function indexChains(db: IndexDb, folder: string): void {
   const present = new Map(
     chainsIn(folder).map((name) => [name, statSync(fileOf(folder, name), { throwIfNoEntry: false })]),
   );
-  for (const { id, name } of known.values()) if (!present.get(name)) forget(db, id);
+  const gone = [...known.values()].filter(({ name }) => !present.get(name)).map(({ id }) => id);
+  if (gone.length > 0) forget(db, gone);
   for (const [name, stat] of present) {
     const progress = known.get(name);
     if (!stat || (stat.mtimeMs === progress?.modified && stat.size === progress.offset)) continue;
-    if (progress && wasRewritten(fileOf(folder, name), progress)) forget(db, progress.id);
+    if (progress && wasRewritten(fileOf(folder, name), progress)) forget(db, [progress.id]);
     while (inTransaction(db, () => indexBatch(db, folder, name)) === BATCH_LINES);
   }
 }
@@ -57,17 +59,20 @@ function wasRewritten(file: string, { offset, tail, modified }: Progress): boole
 }
 
 /**
- * Removes a chain from the index. A request's other record may be in a chain that stays; its row is then unlisted until
+ * Removes chains from the index. A request's other record may be in a chain that stays; its row is then unlisted until
  * its start is indexed.
  */
-function forget(db: IndexDb, chain: number): void {
-  inTransaction(db, () =>
-    db.exec(`delete from entries where coalesce(first_chain, end_chain) = ${chain} and coalesce(end_chain, first_chain) = ${chain};
+function forget(db: IndexDb, chains: readonly number[]): void {
+  const gone = `in (${chains.join()})`;
+  inTransaction(db, () => {
+    const days = daysCounting(db, { sql: `first_chain ${gone} or end_chain ${gone}`, values: [] });
+    db.exec(`delete from entries where coalesce(first_chain, end_chain) ${gone} and coalesce(end_chain, first_chain) ${gone};
       update entries set first_chain = null, first_at = null, first_bytes = null, time = null, kind = null,
-        sandbox = null, host = null, secret = null, what = null where first_chain = ${chain};
-      update entries set end_chain = null, end_at = null, end_bytes = null where end_chain = ${chain};
-      delete from unreadable where chain = ${chain}; delete from chains where id = ${chain}`),
-  );
+        sandbox = null, host = null, secret = null, what = null where first_chain ${gone};
+      update entries set end_chain = null, end_at = null, end_bytes = null, result = 'pending' where end_chain ${gone};
+      delete from unreadable where chain ${gone}; delete from chains where id ${gone}`);
+    recount(db, days);
+  });
 }
 
 /** Returns the number of lines that it indexed. */
@@ -90,8 +95,7 @@ function indexBatch(db: IndexDb, folder: string, name: string): number {
     if (record?.type === 'act') indexSandbox(db, record, seen);
     if (lines - progress.lines === BATCH_LINES) break;
   }
-  const upsert = db.prepare(UPSERT);
-  for (const row of rows.values()) upsert.run(row);
+  if (rows.size > 0) store(db, rows);
   const { mtimeMs } = statSync(fileOf(folder, name));
   db.prepare('update chains set offset = ?, lines = ?, tail = ?, modified = ? where id = ?').run([
     offset,
@@ -101,4 +105,25 @@ function indexBatch(db: IndexDb, folder: string, name: string): number {
     progress.id,
   ]);
   return lines - progress.lines;
+}
+
+/** `rows` has each entry under its request id. */
+function store(db: IndexDb, rows: ReadonlyMap<string, Row>): void {
+  const newest = newestIn(db);
+  const [insert, upsert] = [db.prepare(INSERT_IF_NEW), db.prepare(UPSERT)];
+  const begun = new Map<string, Row>();
+  for (const [id, row] of rows) if (insert.run(row).changes === 0) begun.set(id, row);
+  const ids = [...begun.keys()];
+  // Only a repeated record changes an entry that had ended.
+  const days = daysCounting(db, {
+    sql: 'request_id in (select value from json_each(?))',
+    values: [JSON.stringify(ids)],
+  });
+  for (const row of begun.values()) upsert.run(row);
+  rollUp(db, newest, ids);
+  recount(db, days);
+}
+
+export function newestIn(db: IndexDb): number {
+  return rowsOf<{ id: number | null }>(db, 'select max(id) id from entries')[0]?.id ?? 0;
 }

@@ -4,11 +4,11 @@ import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { createHome, type Home } from '../../../core/home.ts';
 import { fileOf, parseRecord, readText } from '../files.ts';
 import type { AuditRecord } from '../record.ts';
-import { type AuditEntry, entryOf } from './entry.ts';
+import { type AuditEntry, entryOf, isUnderWay } from './entry.ts';
 import { type AuditFilter, CURSOR, EVERY_TENANT, whereOf } from './filter.ts';
 import { type IndexDb, openIndexDb, rowsOf } from './index-db.ts';
-import { catchUp } from './indexer.ts';
-import { type UnknownName, unknownNameIn } from './names.ts';
+import { catchUp, newestIn } from './indexer.ts';
+import { type Caveats, unknownNameIn } from './names.ts';
 import { withSandboxId } from './sandboxes.ts';
 import { summarise, type Summary } from './summary.ts';
 
@@ -32,12 +32,10 @@ interface EntryLocation {
 
 export type Order = 'oldest' | 'newest';
 
-export interface Page {
+export interface Page extends Caveats {
   readonly entries: AuditEntry[];
   /** The cursor for the page after, or null. */
   readonly next: string | null;
-  /** Says why a first page is empty, if a name is the reason. */
-  readonly unknown?: UnknownName | undefined;
 }
 
 export interface Arrival {
@@ -74,11 +72,12 @@ export class AuditLog {
     const start = cursor ? [Number(time), Number(time), chain, Number(offset)] : [];
     const ordering = ['time', 'first.name', 'first_at'].map((column) => `${column} ${direction}`).join();
     const query = `${SELECT} where ${sql} ${past} order by ${ordering} limit ?`;
-    const locations = rowsOf<EntryLocation>(this.#db, query, [...values, ...start, limit]);
-    const last = locations[limit - 1];
+    // One more is read, so that a page which happens to be full leads to no empty one.
+    const locations = rowsOf<EntryLocation>(this.#db, query, [...values, ...start, limit + 1]);
+    const last = locations.splice(limit).length > 0 ? locations.at(-1) : undefined;
     const next = last ? `${last.time}-${last.first_at}-${last.first_chain}` : null;
-    const unknown = locations.length === 0 && !cursor ? unknownNameIn(this.#db, resolved) : undefined;
-    return { entries: locations.map((location) => this.#read(location)), next, ...(unknown && { unknown }) };
+    const caveats = this.#caveats(resolved, locations.length === 0 && !cursor);
+    return { entries: locations.map((location) => this.#read(location)), next, ...caveats };
   }
 
   /** Yields entries, the oldest first, and holds one page in memory at a time. */
@@ -105,12 +104,15 @@ export class AuditLog {
   }
 
   summary(filter: AuditFilter): Summary {
-    return summarise(this.#db, withSandboxId(this.#db, filter));
+    const resolved = withSandboxId(this.#db, filter);
+    // Another process may be indexing, and the lists must add up to the totals.
+    const summary = this.#db.transaction(() => summarise(this.#db, resolved))() as Summary;
+    return { ...summary, ...this.#caveats(resolved, summary.totals.requests === 0) };
   }
 
   /** The newest entry's id. Pass it to `arrivals` to get later entries. */
   get newest(): number {
-    return rowsOf<{ id: number | null }>(this.#db, 'select max(id) id from entries')[0]?.id ?? 0;
+    return newestIn(this.#db);
   }
 
   arrivals(filter: AuditFilter, after: number): Arrival[] {
@@ -118,8 +120,7 @@ export class AuditLog {
     const query = `${SELECT.replace('entries cross', 'entries not indexed cross')} where entries.id > ? and ${sql} order by entries.id limit ${PAGE_ENTRIES}`;
     return rowsOf<EntryLocation>(this.#db, query, [after, ...values]).map((location) => {
       const entry = this.#read(location);
-      const awaitsEnd = entry.outcome === 'unknown' || (entry.verdict === 'allow' && !entry.error);
-      return { id: location.id, entry, isUnderWay: awaitsEnd && location.end_chain === null };
+      return { id: location.id, entry, isUnderWay: isUnderWay(entry) && location.end_chain === null };
     });
   }
 
@@ -139,6 +140,12 @@ export class AuditLog {
   close(): void {
     this.#files.clear();
     this.#db.close();
+  }
+
+  #caveats(filter: AuditFilter, isEmpty: boolean): Caveats {
+    const unknown = isEmpty ? unknownNameIn(this.#db, filter) : undefined;
+    const isIncomplete = rowsOf(this.#db, 'select 1 from unreadable limit 1').length > 0;
+    return { ...(unknown && { unknown }), ...(isIncomplete && { isIncomplete }) };
   }
 
   #read(location: EntryLocation): AuditEntry {

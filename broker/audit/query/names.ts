@@ -13,11 +13,19 @@ export interface UnknownName {
   readonly nearest: string | undefined;
 }
 
+/** What a reader must know before it trusts an answer. */
+export interface Caveats {
+  /** Says why nothing matches, if a name is the reason. */
+  readonly unknown?: UnknownName | undefined;
+  /** Some lines of the log could not be read, so entries may be missing. */
+  readonly isIncomplete?: true | undefined;
+}
+
 /** Each query gives the tenant and the name of everything of its kind. */
 const NAMES = {
   sandbox: `select tenant, name from sandboxes union all select tenant, sandbox from entries
     union all select tenant, ancestor from lineage join sandboxes on id = sandbox`,
-  secret: 'select tenant, secret name from entries',
+  secret: 'select tenant, secret name from entries union all select tenant, subject_secret from entries',
   label: "select tenant, key || '=' || value name from labels join sandboxes on id = sandbox",
   subject: 'select tenant, subject name from entries',
   owner: `select tenant, owner name from sandboxes

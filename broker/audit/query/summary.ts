@@ -1,15 +1,28 @@
 import { DEFAULT_TENANT } from '../../../core/home.ts';
-import { type AuditFilter, EVERY_TENANT, whereOf } from './filter.ts';
+import { type AuditFilter, type Clause, EVERY_TENANT } from './filter.ts';
 import { type IndexDb, rowsOf } from './index-db.ts';
+import {
+  combined,
+  type Dimension,
+  DIMENSIONS,
+  EVERY_MEASURE,
+  type Measure,
+  TALLY_MEASURES,
+  TOKEN_MEASURES,
+} from './measures.ts';
+import type { Caveats } from './names.ts';
+import { GRAINS_MS, groupEntries } from './rollups.ts';
+import { sourcesOf, unionOf } from './sources.ts';
+import { type Timeline, timelineOf } from './timeline.ts';
 
 const MAX_TALLIES = 50;
-const MAX_BUCKETS = 90;
-const BUCKETS_MS = [1, 5, 15, 60, 300, 1200, 3600, 10_800, 43_200, 86_400, 604_800].map((seconds) => 1000 * seconds);
 
 export interface Tally {
   readonly name: string;
   readonly requests: number;
   readonly denied: number;
+  /** These were allowed, and then rejected by the origin or never sent. */
+  readonly failed: number;
   readonly lastAt: string;
 }
 
@@ -20,106 +33,96 @@ export interface TokenTally {
   readonly outputTokens: number;
 }
 
-export interface Summary {
-  readonly totals: Record<
-    | 'requests'
-    | 'allowed'
-    | 'denied'
-    | 'writes'
-    | 'findings'
-    | 'unseen'
-    | 'bytesSent'
-    | 'bytesReceived'
-    | 'inputTokens'
-    | 'outputTokens',
-    number
-  >;
-  readonly bucketMs: number;
-  /** The timeline has no gaps. */
-  readonly timeline: readonly { time: string; allowed: number; denied: number }[];
-  /** Each list has the busiest first. `writes` counts only allowed requests. */
-  readonly hosts: readonly Tally[];
-  readonly secrets: readonly Tally[];
-  readonly sandboxes: readonly Tally[];
-  readonly owners: readonly Tally[];
-  readonly tenants: readonly Tally[];
-  readonly writes: readonly Tally[];
-  readonly denials: readonly Tally[];
+export type TallyList = 'hosts' | 'secrets' | 'sandboxes' | 'owners' | 'tenants' | 'writes' | 'denials';
+export type TokenList = 'tokenSandboxes' | 'tokenSubjects' | 'tokenModels';
+
+/** Each list has the busiest first. `writes` has only allowed requests, and `secrets` only those that were sent. */
+export interface Summary extends Readonly<Record<TallyList, readonly Tally[]>>, Timeline, Caveats {
+  /** `writes` may have changed something, and include `unknownWrites`. `failedWrites` changed nothing. */
+  readonly totals: Record<Exclude<Measure, 'calls' | 'first' | 'last'>, number>;
   /** Each list has the most tokens first. A sandbox's `name` is its id, as in the other lists. */
   readonly tokens: {
     readonly sandboxes: readonly (TokenTally & { readonly sandboxName: string | null })[];
     readonly subjects: readonly TokenTally[];
     readonly models: readonly TokenTally[];
   };
+  /** How many names each list has left out. */
+  readonly omitted: Record<TallyList | TokenList, number>;
 }
 
-type TallyRow = Omit<Tally, 'lastAt'> & { last: number };
-
-const ALLOWED = "total(verdict = 'allow')";
-const DENIED = "total(verdict = 'deny')";
+type Extent = Record<'calls', number> & Record<'first' | 'last', number | null>;
 
 export function summarise(db: IndexDb, filter: AuditFilter): Summary {
-  const { sql, values } = whereOf(filter);
-  const select = <Row>(columns: string, rest = ''): Row[] =>
-    rowsOf<Row>(db, `select ${columns} from entries where ${sql} ${rest}`, values);
-  const tally = (name: string, only: string, limit = MAX_TALLIES): Tally[] =>
-    select<TallyRow>(
-      `${name} name, count(*) requests, ${DENIED} denied, max(time) last`,
-      `and ${only} group by 1 order by 2 desc, 1 limit ${limit}`,
-    ).map(tallyOf);
-  const tokens = <Row = TokenTally>(name: string, more = ''): Row[] =>
-    select<Row>(
-      `${name} name, count(*) calls, total(input_tokens) inputTokens, total(output_tokens) outputTokens ${more}`,
-      `and coalesce(input_tokens, output_tokens) is not null and ${name} is not null
-        group by 1 order by inputTokens + outputTokens desc, 1 limit ${MAX_TALLIES}`,
-    );
-  const sandboxName = 'select name from sandboxes where sandboxes.id = sandbox and sandboxes.tenant = entries.tenant';
+  const sources = sourcesOf(filter, GRAINS_MS);
+  groupEntries(db, sources.entries);
+  /** Gives a query with one row for each tenant and name. */
+  const by = (dimension: Dimension): Clause => {
+    const { measures } = DIMENSIONS[dimension];
+    const own = `select by_tenant tenant, time, ${dimension} name, ${measures.join()} from groups where name is not null`;
+    const { sql, values } = unionOf([{ sql: own, values: [] }, ...sources.rollups(dimension)]);
+    return { sql: `(select tenant, name, ${combined(measures)} from (${sql}) group by 1, 2)`, values };
+  };
+  const omitted = {} as Summary['omitted'];
+  const top = <Row>(
+    list: TallyList | TokenList,
+    { sql, values }: Clause,
+    order: string,
+    limit = MAX_TALLIES,
+  ): Row[] => {
+    const query = `select *, count(*) over () names from (${sql}) order by ${order} desc, name limit ${limit}`;
+    const rows = rowsOf<Row & { names: number }>(db, query, values);
+    omitted[list] = (rows[0]?.names ?? 0) - rows.length;
+    return rows.map(({ names: _names, ...row }) => row as Row);
+  };
+  const tally = (list: TallyList, { sql, values }: Clause, name = 'name', limit?: number): Tally[] => {
+    const named = `select ${name} name, ${combined(TALLY_MEASURES)} from ${sql} group by 1`;
+    const rows = top<Omit<Tally, 'lastAt'> & { last: number }>(list, { sql: named, values }, 'requests', limit);
+    return rows.map(({ last, ...row }) => ({ ...row, lastAt: new Date(last).toISOString() }));
+  };
+  const tokens = <Row>(list: TokenList, { sql, values }: Clause, name = 'name', more = ''): Row[] => {
+    const named = `select ${name} name, ${combined(TOKEN_MEASURES)} ${more} from ${sql} where calls > 0 group by 1`;
+    return top<Row>(list, { sql: named, values }, 'inputTokens + outputTokens');
+  };
   // Two tenants may each have a secret of one name.
   const qualified = (column: string): string =>
     filter.tenant === EVERY_TENANT ? `iif(tenant = '${DEFAULT_TENANT}', '', tenant || '/') || ${column}` : column;
-  // Counting by sandbox first spares a lookup for each entry.
-  const byOwner = `select ${qualified('owner')} name, sum(requests) requests, total(denied) denied, max(last) last
-    from (select tenant, sandbox id, count(*) requests, ${DENIED} denied, max(time) last from entries where ${sql}
-      group by +tenant, +sandbox) join sandboxes using (id, tenant)
-    where owner is not null group by 1 order by 2 desc, 1 limit ${MAX_TALLIES}`;
 
-  type Extent = Summary['totals'] & { first: number | null; last: number | null };
-  const [{ first, last, ...totals }] = select<Extent>(`count(*) requests, ${ALLOWED} allowed, ${DENIED} denied,
-    total(is_write = 1 and verdict = 'allow') writes, total(is_finding) findings, total(is_unseen) unseen,
-    total(sent) bytesSent, total(received) bytesReceived, total(input_tokens) inputTokens,
-    total(output_tokens) outputTokens, min(time) first, max(time) last`) as [Extent];
-  const from = filter.since ?? first ?? Date.now();
-  const to = filter.until ?? (filter.since === undefined ? (last ?? from) : Math.max(Date.now(), last ?? 0));
-  const bucketMs = BUCKETS_MS.find((size) => (to - from) / size < MAX_BUCKETS) ?? Math.ceil((to - from) / MAX_BUCKETS);
-  const buckets = select<{ bucket: number; allowed: number; denied: number }>(
-    `time / ${bucketMs} bucket, ${ALLOWED} allowed, ${DENIED} denied`,
-    'group by 1',
-  );
-  const start = Math.floor(from / bucketMs);
-  const timeline = Array.from({ length: Math.floor(to / bucketMs) - start + 1 }, (_, index) => {
-    const { allowed = 0, denied = 0 } = buckets.find(({ bucket }) => bucket === start + index) ?? {};
-    return { time: new Date((start + index) * bucketMs).toISOString(), allowed, denied };
-  });
+  const tenants = by('by_tenant');
+  const [{ first, last, calls: _calls, ...totals }] = rowsOf<Summary['totals'] & Extent>(
+    db,
+    `select ${combined(EVERY_MEASURE)} from ${tenants.sql}`,
+    tenants.values,
+  ) as [Summary['totals'] & Extent];
+  const sandboxes = withSandboxFacts(db, by('by_sandbox'));
+  const owned = { sql: `${sandboxes.sql} where owner is not null`, values: [] };
   return {
     totals,
-    bucketMs,
-    timeline,
-    hosts: tally('host', 'host is not null'),
+    ...timelineOf(db, filter, first, last),
+    hosts: tally('hosts', by('by_host')),
     // Secrets are listed without a limit, since this list also gives each secret's last use.
-    secrets: tally(qualified('secret'), 'secret is not null', -1),
-    sandboxes: tally(qualified('sandbox'), 'sandbox is not null'),
-    owners: rowsOf<TallyRow>(db, byOwner, values).map(tallyOf),
-    tenants: tally('+tenant', 'true'),
-    writes: tally('what', "is_write = 1 and verdict = 'allow' and what is not null"),
-    denials: tally("coalesce(error || ': ', '') || coalesce(what, host)", "verdict = 'deny'"),
+    secrets: tally('secrets', by('by_secret'), qualified('name'), -1),
+    sandboxes: tally('sandboxes', sandboxes, qualified('name')),
+    owners: tally('owners', owned, qualified('owner')),
+    tenants: tally('tenants', tenants),
+    writes: tally('writes', by('by_write')),
+    denials: tally('denials', by('by_denial')),
     tokens: {
-      sandboxes: tokens(qualified('sandbox'), `, (${sandboxName}) sandboxName`),
-      subjects: tokens(qualified('subject')),
-      models: tokens("coalesce(model, 'unknown')"),
+      sandboxes: tokens('tokenSandboxes', sandboxes, qualified('name'), ', sandboxName'),
+      subjects: tokens('tokenSubjects', by('by_subject'), qualified('name')),
+      models: tokens('tokenModels', by('by_model')),
     },
+    omitted,
   };
 }
 
-function tallyOf({ last, ...row }: TallyRow): Tally {
-  return { ...row, lastAt: new Date(last).toISOString() };
+/** Three lists come from the sandboxes' counts, so those are added up once, with each one's owner and name. */
+function withSandboxFacts(db: IndexDb, { sql, values }: Clause): Clause {
+  const { measures } = DIMENSIONS.by_sandbox;
+  db.exec(`create temp table if not exists tasks (tenant, name, ${measures.join()}, owner, sandboxName);
+    delete from tasks`);
+  db.prepare(
+    `insert into tasks select counted.*, owner, sandboxes.name from ${sql} counted
+      left join sandboxes on sandboxes.id = counted.name and sandboxes.tenant = counted.tenant`,
+  ).run([...values]);
+  return { sql: 'tasks', values: [] };
 }

@@ -4,7 +4,15 @@ import { type AuditEntry, KINDS } from '../../../broker/audit/query/entry.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { parametersOf } from '../../sdk/audit.ts';
-import { chosenTenant, type FilterFlags, filterOf, pagesOf, withAuditSource, withFilterFlags } from '../audit-query.ts';
+import {
+  chosenTenant,
+  type FilterFlags,
+  filterOf,
+  pagesOf,
+  requireKnownNames,
+  withAuditSource,
+  withFilterFlags,
+} from '../audit-query.ts';
 import { withAuditChains } from '../local-store.ts';
 import { jsonLine, printAll, progress } from '../output.ts';
 import { remoteDaemon, requireLocal } from '../remote.ts';
@@ -33,6 +41,7 @@ async function exportAs({ format, ...flags }: FilterFlags & { format: (typeof FO
   const lineOf = { jsonl: jsonLine, csv: csvRow, ocsf: (entry: AuditEntry) => jsonLine(toOcsf(entry)) }[format];
   const filter = { ...filterOf({ kind: [...KINDS], ...flags }), hidesQuiet: false };
   await withAuditSource(async (source) => {
+    await requireKnownNames(source, filter);
     const header = format === 'csv' ? [CSV_HEADER] : [];
     for await (const entries of pagesOf(source, filter)) await printAll([...header.splice(0), ...entries.map(lineOf)]);
   });

@@ -1,47 +1,64 @@
 // `outkey audit summary` as text.
-import type { Summary, Tally, TokenTally } from '../../../broker/audit/query/summary.ts';
+import type { Summary, Tally, TallyList, TokenTally } from '../../../broker/audit/query/summary.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printLine, printTable } from '../output.ts';
 
 const TOP = 10;
 
 export function printSummary(summary: Summary): void {
-  const { requests, allowed, denied, writes, findings, unseen, bytesSent, bytesReceived } = summary.totals;
-  printLine(`${requests} entries: ${allowed} allowed (${writes} may have changed something) and ${denied} denied.`);
-  printLine(
-    `${findings} with findings, and ${unseen} not inspected. ${bytesSent} bytes sent, ${bytesReceived} received.`,
-  );
-  const { inputTokens, outputTokens } = summary.totals;
-  if (inputTokens + outputTokens > 0) printLine(`${inputTokens} input tokens and ${outputTokens} output tokens.`);
-
-  const { sandboxes: SANDBOX, hosts: HOST, secrets: SECRET, writes: WRITE, denials: DENIAL } = summary;
+  printTotals(summary.totals);
   // An older daemon sends none of these.
-  const { owners: OWNER = [], tenants = [], tokens } = summary as Partial<Summary>;
-  if (tenants.some(({ name }) => name !== DEFAULT_TENANT)) printTallies('TENANT', tenants);
-  for (const [title, tallies] of Object.entries({ OWNER, SANDBOX, HOST, SECRET, WRITE, DENIAL }))
-    printTallies(title, tallies);
+  const { owners = [], tenants = [], tokens, omitted } = summary as Partial<Summary>;
+  const tallies = (title: string, list: TallyList, all: readonly Tally[] = summary[list]): void => {
+    const rows = all.map(({ requests, denied, failed = '-', lastAt, name }) => [
+      requests,
+      denied,
+      failed,
+      lastAt,
+      name,
+    ]);
+    printSection(['COUNT', 'DENIED', 'FAILED', 'LAST', title], rows, omitted?.[list]);
+  };
+  if (tenants.some(({ name }) => name !== DEFAULT_TENANT)) tallies('TENANT', 'tenants');
+  tallies('OWNER', 'owners', owners);
+  tallies('SANDBOX', 'sandboxes');
+  tallies('HOST', 'hosts');
+  tallies('SECRET', 'secrets');
+  tallies('WRITE', 'writes');
+  tallies('DENIAL', 'denials');
   if (!tokens) return;
-  const TASK = tokens.sandboxes.map((each) => ({
+  const tasks = tokens.sandboxes.map((each) => ({
     ...each,
     name: each.sandboxName ? `${each.name} (${each.sandboxName})` : each.name,
   }));
-  for (const [title, tallies] of Object.entries({ TASK, SUBJECT: tokens.subjects, MODEL: tokens.models }))
-    printTokens(title, tallies);
+  printTokens('TASK', tasks, omitted?.tokenSandboxes);
+  printTokens('SUBJECT', tokens.subjects, omitted?.tokenSubjects);
+  printTokens('MODEL', tokens.models, omitted?.tokenModels);
 }
 
-function printTallies(title: string, tallies: readonly Tally[]): void {
-  const rows = tallies.map((each) => [`${each.requests}`, `${each.denied}`, each.lastAt, each.name]);
-  printSection(['COUNT', 'DENIED', 'LAST', title], rows);
+function printTotals(totals: Summary['totals']): void {
+  const { requests, allowed, denied, writes, unknownWrites, failedWrites, findings, unseen } = totals;
+  const { bytesSent, bytesReceived, inputTokens, outputTokens } = totals;
+  printLine(`${requests} in all: ${allowed} allowed (${writes} may have changed something) and ${denied} denied.`);
+  if (unknownWrites + failedWrites > 0)
+    printLine(`Writes: ${writes - unknownWrites} succeeded, ${failedWrites} failed, ${unknownWrites} unknown.`);
+  printLine(
+    `${findings} with findings, and ${unseen} not inspected. ${bytesSent} bytes sent, ${bytesReceived} received.`,
+  );
+  if (inputTokens + outputTokens > 0) printLine(`${inputTokens} input tokens and ${outputTokens} output tokens.`);
 }
 
-function printTokens(title: string, tallies: readonly TokenTally[]): void {
-  const rows = tallies.map((each) => [`${each.calls}`, `${each.inputTokens}`, `${each.outputTokens}`, each.name]);
-  printSection(['CALLS', 'INPUT TOKENS', 'OUTPUT TOKENS', title], rows);
+function printTokens(title: string, tallies: readonly TokenTally[], omitted: number | undefined): void {
+  const rows = tallies.map(({ calls, inputTokens, outputTokens, name }) => [calls, inputTokens, outputTokens, name]);
+  printSection(['CALLS', 'INPUT TOKENS', 'OUTPUT TOKENS', title], rows, omitted);
 }
 
-function printSection(header: readonly string[], rows: readonly string[][]): void {
+function printSection(header: readonly string[], rows: readonly (string | number)[][], omitted = 0): void {
   if (rows.length === 0) return;
   printLine('');
-  printTable(header, rows.slice(0, TOP));
-  if (rows.length > TOP) printLine('… and more.');
+  printTable(
+    header,
+    rows.slice(0, TOP).map((row) => row.map(String)),
+  );
+  if (rows.length > TOP) printLine(`… and ${rows.length - TOP + omitted} more.`);
 }

@@ -109,11 +109,24 @@ function toRow(entry: AuditEntry): string[] {
   } = entry;
   const what = describeEntry({ ...entry, fields: undefined });
   const whose = tenant === DEFAULT_TENANT ? '' : `${tenant}/`;
+  // An allowed request must not pass for one that worked.
+  const result = verdict === 'allow' && entry.result !== 'succeeded' && entry.result;
   const people = [approval?.by && `answered by ${approval.by}`, actor && `by ${actor}`];
-  const why = new Set([...findings, error, rule, ...people, ...(entry.taints ?? []).map((taint) => `taints ${taint}`)]);
+  const why = new Set([
+    result,
+    ...findings,
+    error,
+    rule,
+    ...people,
+    ...(entry.taints ?? []).map((taint) => `taints ${taint}`),
+  ]);
   return [
     ...[time, requestId.slice(0, 8), whose + (sandbox ?? '-'), entry.owner ?? '-'],
-    ...[verdict ?? kind, String(status ?? '-'), secret ?? '-'],
+    ...[
+      verdict ?? kind,
+      String(status ?? '-'),
+      secret ?? (entry.withheldSecret ? `${entry.withheldSecret} (withheld)` : '-'),
+    ],
     // A long path must not push the recorded fields out of sight.
     `${shorten(what, MAX_REQUEST_WIDTH)} ${shorten(describeFields(entry.fields), MAX_REQUEST_WIDTH)}`.trimEnd(),
     [...why].filter(Boolean).join(', '),

@@ -4,6 +4,7 @@ import { exportTenant } from '../../../broker/audit/export/tenant-export.ts';
 import { KINDS } from '../../../broker/audit/query/entry.ts';
 import { type AuditFilter, CURSOR, EVERY_TENANT } from '../../../broker/audit/query/filter.ts';
 import type { AuditReader } from '../../../broker/audit/query/reader.ts';
+import { RESULTS } from '../../../broker/audit/query/result.ts';
 import type { AuditService } from '../../../broker/audit/service.ts';
 import { pemOf } from '../../../broker/audit/sign/signed-head.ts';
 import { type Actor, spansTenants } from '../../../core/actor.ts';
@@ -18,6 +19,7 @@ const MAX_EXPORTS = 4;
 const EXPORT_DEADLINE_MS = 3_600_000;
 
 const text = z.string().min(1).max(256);
+const list = text.transform((items) => items.split(','));
 const time = z.iso.datetime({ offset: true }).transform(Date.parse);
 
 const filterQuery = z
@@ -28,15 +30,17 @@ const filterQuery = z
     subject,
     owner: text,
     secret: text,
+    shared: z.stringbool(),
     host: text,
     verdict: z.enum(['allow', 'deny']),
+    results: list.pipe(z.array(z.enum(RESULTS))),
     writes: z.stringbool(),
     findings: z.stringbool(),
     unseen: z.stringbool(),
     quiet: z.stringbool(),
     since: time,
     until: time,
-    kinds: text.transform((kinds) => kinds.split(',')).pipe(z.array(z.enum(KINDS))),
+    kinds: list.pipe(z.array(z.enum(KINDS))),
   })
   .partial();
 

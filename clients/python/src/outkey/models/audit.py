@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 AuditKind = Literal["request", "connection", "suppressed", "dns", "lifecycle", "admin"]
+AuditResult = Literal["succeeded", "rejected", "unsent", "unknown", "pending"]
 
 
 class AuditFilter(TypedDict, total=False):
@@ -17,8 +18,10 @@ class AuditFilter(TypedDict, total=False):
     subject: str | None
     owner: str | None
     secret: str | None
+    shared: bool | None
     host: str | None
     verdict: Literal["allow", "deny"] | None
+    results: Sequence[AuditResult] | None
     writes: bool | None
     findings: bool | None
     unseen: bool | None
@@ -62,6 +65,9 @@ class AuditEntry:
     quiet: bool
     secret: str | None
     secret_version: int | None
+    withheld_secret: str | None
+    subject_secret: str | None
+    result: AuditResult | None
     status: int | None
     bytes_sent: int | None
     bytes_received: int | None
@@ -107,6 +113,7 @@ class AuditPage:
     entries: list[AuditEntry]
     next: str | None
     unknown: UnknownName | None
+    is_incomplete: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +121,10 @@ class AuditTotals:
     requests: int
     allowed: int
     denied: int
+    failed: int
     writes: int
+    unknown_writes: int
+    failed_writes: int
     findings: int
     unseen: int
     bytes_sent: int
@@ -135,6 +145,7 @@ class Tally:
     name: str
     requests: int
     denied: int
+    failed: int
     last_at: datetime
 
 
@@ -164,7 +175,7 @@ class TokenTallies:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSummary:
-    """Each list of tallies has the busiest first."""
+    """Each list of tallies has the busiest first. `omitted` says how many names each has left out."""
 
     totals: AuditTotals
     bucket_ms: int
@@ -177,6 +188,9 @@ class AuditSummary:
     writes: list[Tally]
     denials: list[Tally]
     tokens: TokenTallies
+    omitted: dict[str, int]
+    unknown: UnknownName | None
+    is_incomplete: bool
 
 
 @dataclass(frozen=True, kw_only=True)
