@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { printJson, printTable, progress } from '../../clients/cli/output.ts';
 import { agent, repository } from './agents.ts';
 import { audit } from './audit.ts';
+import { auditPages } from './audit-pages.ts';
 import { auditTenants } from './audit-tenants.ts';
 import { churn } from './churn.ts';
 import { cli, guest } from './commands.ts';
@@ -42,6 +43,7 @@ const BENCHMARKS = {
   release,
   setup,
   audit,
+  auditPages,
   auditTenants,
   usageTenants,
   subjects,

@@ -1,5 +1,6 @@
-import type { ReactNode } from 'react';
-import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
+import { type ReactNode, useState } from 'react';
+import { type AuditEntry, describeFields, isUnderWay } from '../../../broker/audit/query/entry.ts';
+import { COMMAND_ACTION } from '../../../broker/audit/record.ts';
 import { route } from '../lib/api.ts';
 import { formatBytes, formatCount } from '../lib/format.ts';
 import { useQuery } from '../lib/hooks.ts';
@@ -9,10 +10,15 @@ import { Loaded } from '../ui/states.tsx';
 import { Block, Code } from '../ui/text.tsx';
 import { Decision } from './decision.tsx';
 import { auditLink, taskLink } from './filters.ts';
-import { FINDINGS, headline, OUTCOMES } from './wording.ts';
+import { FINDINGS, headline, OUTCOMES, RESULTS } from './wording.ts';
+
+const REFRESH_MS = 2000;
 
 export function EntryDrawer({ id, onClose }: { id: string; onClose: () => void }): ReactNode {
-  const query = useQuery<AuditEntry>(route`/v1/audit/entries/${id}`);
+  const [endedId, setEndedId] = useState<string>();
+  const everyMs = endedId === id ? undefined : REFRESH_MS;
+  const query = useQuery<AuditEntry>(route`/v1/audit/entries/${id}`, { everyMs });
+  if (everyMs && query.data && !mayChange(query.data)) setEndedId(id);
   return (
     <Drawer title="Audit entry" onClose={onClose}>
       <Loaded query={query}>{(entry) => <Detail entry={entry} />}</Loaded>
@@ -20,14 +26,24 @@ export function EntryDrawer({ id, onClose }: { id: string; onClose: () => void }
   );
 }
 
+function mayChange(entry: AuditEntry): boolean {
+  return isUnderWay(entry) || (entry.action === COMMAND_ACTION && entry.exitCode === undefined && !entry.error);
+}
+
 function Detail({ entry }: { entry: AuditEntry }): ReactNode {
-  const { sandbox, secret, secretVersion, findings = [], counts, details } = entry;
+  const { sandbox, secretVersion, result, findings = [], counts, details } = entry;
+  const secret = entry.secret ?? entry.withheldSecret;
   const { verb, subject } = headline(entry);
   return (
     <>
       <p className="request-line">
         <Code>{`${verb} ${subject}`}</Code>
       </p>
+      {entry.verdict === 'allow' && result && result !== 'succeeded' && (
+        <p className="notice warn" role="status">
+          {RESULTS[result].meaning}
+        </p>
+      )}
       {findings.map((finding) => (
         <p key={finding} className="notice warn">
           {FINDINGS[finding]}
@@ -53,14 +69,23 @@ function Detail({ entry }: { entry: AuditEntry }): ReactNode {
           ),
           Secret: secret && (
             <>
-              <Link href={auditLink({ secret, range: 'all' })}>
+              <Link href={auditLink({ secret: `${entry.tenant}/${secret}`, range: 'all' })}>
                 <Code>{secret}</Code>
               </Link>
-              , version {secretVersion}
+              {entry.secret && `, version ${secretVersion}`}
+              {result === 'unsent' && ', not sent'}
             </>
           ),
           Operations: entry.operations?.join(', '),
+          Fields: describeFields(entry.fields),
+          Effect: entry.effect,
+          Taints: entry.taints?.join(', '),
+          Database: entry.database,
+          Role: entry.role,
+          Model: entry.model,
+          Tokens: tokensOf(entry),
           Status: entry.status,
+          'Exit code': entry.exitCode,
           Sent: optional(entry.bytesSent, formatBytes),
           Received: optional(entry.bytesReceived, formatBytes),
           'First byte': optional(entry.firstByteMs, formatMs),
@@ -77,6 +102,11 @@ function Detail({ entry }: { entry: AuditEntry }): ReactNode {
       </details>
     </>
   );
+}
+
+function tokensOf({ inputTokens, outputTokens = 0, tokensEstimated }: AuditEntry): string | undefined {
+  if (inputTokens === undefined) return undefined;
+  return `${formatCount(inputTokens)} in, ${formatCount(outputTokens)} out${tokensEstimated ? ' (estimated)' : ''}`;
 }
 
 function optional(value: number | null | undefined, format: (value: number) => string): string | undefined {

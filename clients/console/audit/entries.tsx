@@ -1,51 +1,26 @@
 import type { ReactNode } from 'react';
-import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import type { Page as EntryPage } from '../../../broker/audit/query/log.ts';
-import { printable } from '../../../core/text.ts';
-import { formatShortTime } from '../lib/format.ts';
-import { Badge, Link, moveBetweenRows, VerdictBadge } from '../ui/parts.tsx';
+import type { Caveats, UnknownName } from '../../../broker/audit/query/names.ts';
 import { withParams, type Params } from '../lib/place.ts';
+import { Link } from '../ui/parts.tsx';
 import { Empty } from '../ui/states.tsx';
-import { Code, Text } from '../ui/text.tsx';
+import { Prose } from '../ui/text.tsx';
+import { EntryTable } from './entry-table.tsx';
 import { auditLink, isFiltered } from './filters.ts';
-import { headline, OUTCOMES, whose } from './wording.ts';
 
-export function Entries({ page: { entries, next }, params }: { page: EntryPage; params: Params }): ReactNode {
-  if (entries.length === 0) {
-    return (
-      <section className="card">
-        {isFiltered(params) ? (
-          <Empty title="Nothing matches">No entry fits these filters. Try a longer period, or clear them.</Empty>
-        ) : (
-          <Empty title="No traffic in this period">A request appears here as soon as a sandbox makes it.</Empty>
-        )}
-      </section>
-    );
-  }
-  const areActs = entries.every(({ action }) => action);
+/** One page of the Audit page's entries. */
+export function Entries({ page, params }: { page: EntryPage; params: Params }): ReactNode {
+  const { entries, next, unknown } = page;
   return (
-    <section className="card scrolls">
-      <table className={areActs ? 'entries acts' : 'entries'} aria-label="Entries" onKeyDown={moveBetweenRows}>
-        <thead>
-          <tr>
-            <th className="time">Time</th>
-            <th className="verdict">{areActs ? 'Kind' : 'Verdict'}</th>
-            <th>{areActs ? 'Act' : 'Request'}</th>
-            <th className="secret">{areActs ? 'Actor' : 'Secret'}</th>
-            <th className="sandbox">Sandbox</th>
-            <th className="status end">{!areActs && 'Status'}</th>
-          </tr>
-        </thead>
-        <tbody>
-          {entries.map((entry) => (
-            <Row
-              key={entry.requestId}
-              entry={entry}
-              href={withParams('/audit', { ...params, entry: entry.requestId })}
-            />
-          ))}
-        </tbody>
-      </table>
+    <section className="card">
+      {entries.length > 0 ? (
+        <EntryTable
+          entries={entries}
+          linkTo={({ requestId }) => withParams('/audit', { ...params, entry: requestId })}
+        />
+      ) : (
+        <NoEntries unknown={unknown} params={params} />
+      )}
       {(next ?? params.before) && (
         <footer className="row wide end">
           {params.before && <Link href={auditLink(params)}>Newest</Link>}
@@ -56,49 +31,26 @@ export function Entries({ page: { entries, next }, params }: { page: EntryPage; 
   );
 }
 
-function Row({ entry, href }: { entry: AuditEntry; href: string }): ReactNode {
-  const { time, kind, verdict, secret, actor, status, findings = [], operations = [], reason } = entry;
-  const { verb, subject } = headline(entry);
-  const remark = reason ?? operations.join(', ');
+/** Stands above whatever is drawn from a page of entries or a summary. */
+export function Incomplete({ of }: { of: Caveats | undefined }): ReactNode {
+  if (!of?.isIncomplete) return null;
   return (
-    <tr>
-      <td className="muted">
-        <time dateTime={time}>{formatShortTime(time)}</time>
-      </td>
-      <td>{verdict ? <VerdictBadge verdict={verdict} /> : <Badge tone="plain">{kind}</Badge>}</td>
-      <td>
-        <div className="row">
-          <Link data-row className="whole-row" href={href}>
-            <b>
-              <Code>{verb}</Code>
-            </b>{' '}
-            <Code>{subject}</Code>
-          </Link>
-          {entry.outcome && <Badge tone="warn">{OUTCOMES[entry.outcome]}</Badge>}
-          {findings.map((finding) => (
-            <Badge key={finding} tone="warn">
-              {finding.replaceAll('_', ' ')}
-            </Badge>
-          ))}
-        </div>
-        {remark && (
-          <small>
-            <Text>{remark}</Text>
-          </small>
-        )}
-      </td>
-      <td>
-        <Text>{secret ?? actor ?? ''}</Text>
-      </td>
-      <td className="muted">
-        <Code>{whose(entry)}</Code>
-        {entry.subject && (
-          <small title={printable(entry.subject)}>
-            for <Text>{entry.subject}</Text>
-          </small>
-        )}
-      </td>
-      <td className="muted end">{status}</td>
-    </tr>
+    <div className="notice warn" role="alert">
+      <p>
+        <strong>The lists and counts are incomplete.</strong>{' '}
+        <Prose>Part of the log could not be read. The host's owner can find it with `outkey audit verify`.</Prose>
+      </p>
+    </div>
   );
+}
+
+function NoEntries({ unknown, params }: { unknown: UnknownName | undefined; params: Params }): ReactNode {
+  if (unknown) {
+    const hint = unknown.nearest === undefined ? 'Check its spelling.' : `The nearest is "${unknown.nearest}".`;
+    return <Empty title={`No such ${unknown.kind} in the log`}>{`It never mentions "${unknown.name}". ${hint}`}</Empty>;
+  }
+  if (params.before) return <Empty title="No older entries">The rest have left this period.</Empty>;
+  if (isFiltered(params))
+    return <Empty title="Nothing matches">No entry fits these filters. Try a longer period, or clear them.</Empty>;
+  return <Empty title="No traffic in this period">A request appears here as soon as a sandbox makes it.</Empty>;
 }

@@ -15,7 +15,7 @@ interface Props {
 
 export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNode {
   const change = (changes: Params): void => navigate(auditLink(params, changes));
-  const { sandbox, subject, host, secret, since, until, descendants, verdict = '' } = params;
+  const { sandbox, subject, host, secret, since, until, descendants, shared = '', verdict = '' } = params;
   const range = rangeOf(params);
   return (
     <div className="filters" role="search" aria-label="Filters">
@@ -25,7 +25,7 @@ export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNod
         onChange={({ target }) => change({ range: target.value, since: '', until: '' })}
       >
         {!range && (
-          <option value="">{`${since ? formatTime(since) : 'The start'} to ${until ? formatTime(until) : 'now'}`}</option>
+          <option value="">{`${since ? inUtc(since) : 'The start'} to ${until ? inUtc(until) : 'now'}`}</option>
         )}
         {Object.entries(RANGES).map(([name, { label }]) => (
           <option key={name} value={name}>
@@ -51,8 +51,24 @@ export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNod
       )}
       <NameFilter label="Subject" value={subject} apply={(id) => change({ subject: id })} />
       <NameFilter label="Host" value={host} known={summary?.hosts} apply={(name) => change({ host: name })} />
-      <NameFilter label="Secret" value={secret} known={summary?.secrets} apply={(name) => change({ secret: name })} />
-      <select aria-label="Verdict" value={verdict} onChange={({ target }) => change({ verdict: target.value })}>
+      <NameFilter
+        label="Secret"
+        value={secret}
+        known={summary?.secrets}
+        apply={(name) => change({ secret: name, shared: '' })}
+      />
+      {secret && (
+        <select aria-label="Whose secret" value={shared} onChange={({ target }) => change({ shared: target.value })}>
+          <option value="">Shared or a subject's</option>
+          <option value="true">Shared</option>
+          <option value="false">A subject's own</option>
+        </select>
+      )}
+      <select
+        aria-label="Verdict"
+        value={verdict}
+        onChange={({ target }) => change({ verdict: target.value, results: '' })}
+      >
         <option value="">Any verdict</option>
         <option value="allow">Allowed</option>
         <option value="deny">Denied</option>
@@ -64,4 +80,9 @@ export function FilterBar({ params, summary, isLive, setLive }: Props): ReactNod
       </label>
     </div>
   );
+}
+
+/** An address may have a time in any zone, or one that the daemon will refuse. */
+function inUtc(time: string): string {
+  return Number.isNaN(Date.parse(time)) ? time : formatTime(new Date(time).toISOString());
 }

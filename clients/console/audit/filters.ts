@@ -1,4 +1,5 @@
 // The audit page's filters. They use the API's names, except `range`, which is relative to now.
+import { FAILED, NOT_FAILED } from '../../../broker/audit/query/result.ts';
 import { withParams, type Params } from '../lib/place.ts';
 
 const HOUR_MS = 3_600_000;
@@ -12,15 +13,16 @@ export const RANGES: Readonly<Record<string, { label: string; ms?: number }>> = 
   all: { label: 'All time' },
 };
 
-export const CHANGES: Params = { writes: 'true', verdict: 'allow' };
+export const CHANGES: Params = { writes: 'true', verdict: 'allow', results: NOT_FAILED.join() };
 
 /** A question button sets these filters, and keeps the sandbox, subject, host, secret and period. */
-const ASKED = ['verdict', 'writes', 'findings', 'unseen', 'kinds'];
-const SCOPE = ['sandbox', 'descendants', 'subject', 'secret', 'host', 'since', 'until'];
+const ASKED = ['verdict', 'results', 'writes', 'findings', 'unseen', 'kinds'];
+const SCOPE = ['sandbox', 'descendants', 'subject', 'secret', 'shared', 'host', 'since', 'until'];
 
 export const QUESTIONS: Readonly<Record<string, Params>> = {
   'All traffic': {},
   'What changed?': CHANGES,
+  'What failed?': { verdict: 'allow', results: FAILED.join() },
   'What was refused?': { verdict: 'deny' },
   'What was not inspected?': { unseen: 'true' },
   'What was flagged?': { findings: 'true' },

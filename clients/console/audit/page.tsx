@@ -1,14 +1,15 @@
-import { useState, type ReactNode } from 'react';
+import { useEffect, useRef, useState, type ReactNode, type RefObject } from 'react';
 import type { Page as EntryPage } from '../../../broker/audit/query/log.ts';
 import type { Summary } from '../../../broker/audit/query/summary.ts';
 import { mayCall } from '../lib/access.ts';
-import { navigate, withParams, type Params } from '../lib/place.ts';
+import { formatTime } from '../lib/format.ts';
+import { replacePlace, withParams, type Params } from '../lib/place.ts';
 import { useQuery, type Query } from '../lib/hooks.ts';
 import { Link, PageHeader } from '../ui/parts.tsx';
 import { Loaded, Problem } from '../ui/states.tsx';
 import { Breakdowns } from './breakdowns.tsx';
 import { EntryDrawer } from './detail.tsx';
-import { Entries } from './entries.tsx';
+import { Entries, Incomplete } from './entries.tsx';
 import { FilterBar } from './filter-bar.tsx';
 import { apiFilters, isAsked, questionLink, QUESTIONS } from './filters.ts';
 import { Traffic } from './traffic.tsx';
@@ -18,8 +19,8 @@ const PAGE_SIZE = '50';
 
 export function AuditPage({ params }: { params: Params }): ReactNode {
   const [isLive, setLive] = useState(true);
-  // Older pages do not change, and the list must hold still behind an open entry.
-  const follows = isLive && !params.before && !params.entry;
+  // The list must hold still behind an open entry.
+  const follows = isLive && !params.entry;
   const entries = useFiltered<EntryPage>(
     '/v1/audit',
     params,
@@ -29,6 +30,8 @@ export function AuditPage({ params }: { params: Params }): ReactNode {
   const summary = useFiltered<Summary>('/v1/audit/summary', params, {}, follows ? 5000 : undefined);
   // The totals count requests, so they do not apply to DNS, lifecycle or admin entries.
   const isTraffic = !params.kinds && summary.data?.totals.requests !== 0;
+  const summaryClass = summary.failure ? 'stale' : undefined;
+  const list = useTopOfEachPage(params.before, entries.data !== undefined);
 
   return (
     <>
@@ -46,19 +49,36 @@ export function AuditPage({ params }: { params: Params }): ReactNode {
         ))}
       </nav>
       <FilterBar params={params} summary={summary.data} isLive={isLive} setLive={setLive} />
+      {!isLive && entries.askedAt && (
+        <p className="muted" role="status">
+          Not live: this is as of {formatTime(entries.askedAt)} UTC.
+        </p>
+      )}
+      <Incomplete of={entries.data} />
       {isTraffic && !entries.failure && <Problem failure={summary.failure} retry={summary.reload} />}
       <div className={isTraffic ? 'split with-rail' : 'split'}>
         <div className="stack">
-          {isTraffic && <Traffic summary={summary.data} params={params} />}
-          <Loaded query={entries}>{(page) => <Entries page={page} params={params} />}</Loaded>
+          {isTraffic && (
+            <div className={summaryClass}>
+              <Traffic summary={summary.data} params={params} />
+            </div>
+          )}
+          <div ref={list} className="stack entry-list" tabIndex={-1}>
+            <Loaded query={entries}>{(page) => <Entries page={page} params={params} />}</Loaded>
+          </div>
         </div>
-        {isTraffic && summary.data && <Breakdowns summary={summary.data} params={params} />}
+        {isTraffic && summary.data && (
+          <div className={summaryClass}>
+            <Breakdowns summary={summary.data} params={params} />
+          </div>
+        )}
       </div>
       {params.entry && (
         <EntryDrawer
           key={params.entry}
           id={params.entry}
-          onClose={() => navigate(withParams('/audit', { ...params, entry: undefined }))}
+          // A step in the history would have Back open the entry again.
+          onClose={() => replacePlace(withParams('/audit', { ...params, entry: undefined }))}
         />
       )}
     </>
@@ -68,4 +88,18 @@ export function AuditPage({ params }: { params: Params }): ReactNode {
 function useFiltered<Data>(path: string, params: Params, more: Params, everyMs: number | undefined): Query<Data> {
   const at = (nowMs: number): string => withParams(path, { ...apiFilters(params, nowMs), ...more });
   return useQuery(at(0), { everyMs, resolve: () => at(Date.now()) });
+}
+
+/** Turning the page removes the link that had the focus, so the list takes it, and is read from its top. */
+function useTopOfEachPage(cursor: string | undefined, isLoaded: boolean): RefObject<HTMLDivElement | null> {
+  const list = useRef<HTMLDivElement>(null);
+  const shown = useRef(cursor);
+  useEffect(() => {
+    if (!isLoaded || shown.current === cursor) return;
+    shown.current = cursor;
+    if (document.activeElement !== document.body) return;
+    list.current?.focus({ preventScroll: true });
+    list.current?.scrollIntoView();
+  }, [cursor, isLoaded]);
+  return list;
 }

@@ -1,10 +1,11 @@
 // Describes audit entries for display.
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
+import { refusalsIn, type Result } from '../../../broker/audit/query/result.ts';
 import type { Finding } from '../../../broker/audit/record.ts';
 import { plural } from '../lib/format.ts';
 import { shownTenant } from '../lib/tenant.ts';
 
-const DEFAULT_PORTS: Readonly<Record<string, number>> = { http: 80, https: 443 };
+const DEFAULT_PORTS: Readonly<Record<string, number>> = { http: 80, https: 443, postgres: 5432 };
 
 export const FINDINGS: Readonly<Record<Finding, string>> = {
   foreign_key: "The request carried a key that is not the policy's.",
@@ -16,6 +17,13 @@ export const FINDINGS: Readonly<Record<Finding, string>> = {
 
 export const OUTCOMES = { failed: 'failed', unknown: 'outcome unknown' } as const;
 
+export const RESULTS: Readonly<Record<Exclude<Result, 'succeeded'>, { badge: string; meaning: string }>> = {
+  rejected: { badge: 'rejected', meaning: 'It was sent, and the origin rejected it.' },
+  unsent: { badge: 'not sent', meaning: 'Nothing was sent.' },
+  unknown: { badge: 'unsure', meaning: 'It failed, but the origin may have acted on it.' },
+  pending: { badge: 'no end yet', meaning: 'It is under way, or its worker stopped before it ended.' },
+};
+
 /** Returns the entry's sandbox, prefixed with its tenant unless that is the one which the other pages show. */
 export function whose({ tenant, sandbox }: AuditEntry): string {
   return tenant === shownTenant() ? (sandbox ?? '') : `${tenant}/${sandbox ?? '-'}`;
@@ -26,15 +34,16 @@ export function headline(entry: AuditEntry): { verb: string; subject: string } {
   const { kind, action, target, method, scheme, counts = {} } = entry;
   if (action) return { verb: action, subject: target ?? '' };
   if (kind === 'suppressed') {
-    const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
-    return { verb: 'MANY', subject: `${plural(total, 'record')}, counted only` };
+    const refusals = refusalsIn(counts).reduce((sum, [, count]) => sum + count, 0);
+    const parts = [refusals && plural(refusals, 'refusal'), counts.dns_query && plural(counts.dns_query, 'lookup')];
+    return { verb: 'MANY', subject: `${parts.filter(Boolean).join(' and ')}, counted only` };
   }
   const verb = method ?? (kind === 'dns' ? kind : (scheme ?? 'tcp')).toUpperCase();
   return { verb, subject: placeOf(entry) || 'an unknown host' };
 }
 
 /** Host, port and path, as far as they are known. */
-export function placeOf({ scheme, host, port, path }: AuditEntry): string {
+export function placeOf({ scheme, host, port, path, database }: AuditEntry): string {
   const shownPort = host && port && port !== DEFAULT_PORTS[scheme ?? ''] ? `:${port}` : '';
-  return `${host ?? ''}${shownPort}${path ?? ''}`;
+  return `${host ?? ''}${shownPort}${path ?? (database ? `/${database}` : '')}`;
 }

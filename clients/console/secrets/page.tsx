@@ -1,16 +1,15 @@
 import type { ReactNode } from 'react';
-import type { Page as EntryPage } from '../../../broker/audit/query/log.ts';
 import type { SecretPage, SecretView } from '../../../broker/admin/views.ts';
 import { auditLink } from '../audit/filters.ts';
 import { useQuery } from '../lib/hooks.ts';
 import { navigate, type Params, withParams } from '../lib/place.ts';
-import { shownTenant } from '../lib/tenant.ts';
 import { NameFilter } from '../ui/name-filter.tsx';
 import { Badge, Link, moveBetweenRows, PageHeader } from '../ui/parts.tsx';
 import { Empty, Loaded } from '../ui/states.tsx';
 import { Age, Code, Text } from '../ui/text.tsx';
+import { entriesOf, LastUse } from './last-use.tsx';
 
-const REFRESH_MS = 30_000;
+const REFRESH_MS = 3000;
 /** Each row asks the log for its last use, so a page is short. */
 const PAGE_SIZE = '25';
 
@@ -45,7 +44,7 @@ export function SecretsPage({ params: { subject, lapsed, after } }: { params: Pa
                 {isFiltered ? 'None fits these filters.' : 'Store one with `outkey secret set NAME`.'}
               </Empty>
             ) : (
-              <table aria-label="Secrets" onKeyDown={moveBetweenRows}>
+              <table className="secrets" aria-label="Secrets" onKeyDown={moveBetweenRows}>
                 <thead>
                   <tr>
                     {['Name', 'Subject', 'Account', 'Version', 'Allowed hosts', 'Source', 'Last used'].map((title) => (
@@ -56,7 +55,7 @@ export function SecretsPage({ params: { subject, lapsed, after } }: { params: Pa
                 </thead>
                 <tbody>
                   {secrets.map((secret) => (
-                    <Row key={`${secret.name} ${secret.subject ?? ''}`} {...secret} />
+                    <Row key={`${secret.name} ${secret.subject ?? ''}`} secret={secret} />
                   ))}
                 </tbody>
               </table>
@@ -74,14 +73,14 @@ export function SecretsPage({ params: { subject, lapsed, after } }: { params: Pa
   );
 }
 
-function Row({ name, subject, account, lapsedAt, version, hosts, source, updatedAt }: SecretView): ReactNode {
-  const uses = { secret: `${shownTenant()}/${name}`, subject: subject ?? undefined };
+function Row({ secret }: { secret: SecretView }): ReactNode {
+  const { name, subject, account, lapsedAt, version, hosts, source, updatedAt } = secret;
   return (
     <tr>
       <th scope="row">
         <Code>{name}</Code>
       </th>
-      <td className="subject">
+      <td className="subject" data-label="Subject">
         {subject === null ? (
           <span className="muted">Shared</span>
         ) : (
@@ -90,7 +89,7 @@ function Row({ name, subject, account, lapsedAt, version, hosts, source, updated
           </Link>
         )}
       </td>
-      <td className="subject">
+      <td className="subject" data-label="Account">
         {account && <Text>{account}</Text>}
         {lapsedAt && (
           <div className="muted">
@@ -98,42 +97,26 @@ function Row({ name, subject, account, lapsedAt, version, hosts, source, updated
           </div>
         )}
       </td>
-      <td>
+      <td data-label="Version">
         {version}{' '}
         <span className="muted">
           · set <Age time={updatedAt} />
         </span>
       </td>
-      <td>
+      <td data-label="Allowed hosts">
         {hosts.length > 0 ? <Text>{hosts.join(', ')}</Text> : <span className="muted">Any host in a policy</span>}
       </td>
-      <td>
+      <td data-label="Source">
         <Text>{source ?? 'Outkey'}</Text>
       </td>
-      <td>
-        <LastUse uses={uses} />
+      <td data-label="Last used">
+        <LastUse secret={secret} />
       </td>
       <td className="end">
-        <Link data-row href={auditLink({ ...uses, range: 'all' })}>
+        <Link data-row href={auditLink({ ...entriesOf(secret), range: 'all' })}>
           Where it was used
         </Link>
       </td>
     </tr>
-  );
-}
-
-function LastUse({ uses }: { uses: Params }): ReactNode {
-  const path = withParams('/v1/audit', { ...uses, verdict: 'allow', limit: '1' });
-  const { data, failure } = useQuery<EntryPage>(path, { everyMs: REFRESH_MS });
-  if (!data) return <span className="muted">{failure ? 'The log cannot be read' : '…'}</span>;
-  const [last] = data.entries;
-  if (!last) return <span className="muted">Not in the log</span>;
-  return (
-    <>
-      <Age time={last.time} />{' '}
-      <span className="muted">
-        · <Text>{last.host ?? ''}</Text>
-      </span>
-    </>
   );
 }
