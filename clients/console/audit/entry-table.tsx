@@ -98,7 +98,8 @@ function ResultBadge({ entry: { kind, verdict, result } }: { entry: AuditEntry }
   return <Badge tone={result === 'pending' ? 'plain' : 'warn'}>{RESULTS[result].badge}</Badge>;
 }
 
-function remarkOn({ reason, operations, fields, role, model, inputTokens, outputTokens }: AuditEntry): string {
+function remarkOn({ counts, reason, operations, fields, role, model, inputTokens, outputTokens }: AuditEntry): string {
+  if (counts) return 'Too many to list, so only counted';
   const tokens = inputTokens !== undefined && `${formatCount(inputTokens + (outputTokens ?? 0))} tokens`;
   const parts = [describeFields(fields), reason ?? operations?.join(', '), role && `as ${role}`, model, tokens];
   return parts.filter(Boolean).join(' · ');

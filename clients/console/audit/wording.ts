@@ -36,7 +36,7 @@ export function headline(entry: AuditEntry): { verb: string; subject: string } {
   if (kind === 'suppressed') {
     const refusals = refusalsIn(counts).reduce((sum, [, count]) => sum + count, 0);
     const parts = [refusals && plural(refusals, 'refusal'), counts.dns_query && plural(counts.dns_query, 'lookup')];
-    return { verb: 'MANY', subject: `${parts.filter(Boolean).join(' and ')}, counted only` };
+    return { verb: 'MANY', subject: parts.filter(Boolean).join(' and ') };
   }
   const verb = method ?? (kind === 'dns' ? kind : (scheme ?? 'tcp')).toUpperCase();
   return { verb, subject: placeOf(entry) || 'an unknown host' };
