@@ -3,7 +3,6 @@ import { randomUUID } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { fileOf } from '../../broker/audit/files.ts';
 import { launchBrowser } from '../support/browser.ts';
-import { linkFor } from '../support/console-tab.ts';
 import { Service } from '../support/service.ts';
 import { interleave, time } from './measure.ts';
 
@@ -34,7 +33,7 @@ export async function* auditPages() {
     for (const [size, service] of Object.entries(services)) {
       await fill(await service.open(), SIZES[size]);
       pages[size] = await browser.newPage();
-      await pages[size].goto(await linkFor(service));
+      await pages[size].goto((await service.api.call('POST', '/v1/console/links')).url);
       await pages[size].getByRole('button', { name: 'Sign out' }).waitFor();
     }
     const view = (path, isShown) => async (size) => {
