@@ -8,9 +8,12 @@ import { openKms } from '../core/kms/open.ts';
 import { Secret } from '../core/secret.ts';
 import { Approvals } from './access/approvals.ts';
 import { Compiler } from './access/compiler/compiler.ts';
+import { pruneUsage } from './access/counters.ts';
 import { OverrideStore } from './access/overrides.ts';
 import { Policies } from './access/policies.ts';
-import { type LimitExceeded, type Share, pruneUsage, reserve } from './access/rate-limits.ts';
+import { type LimitExceeded, type Share, reserve } from './access/rate-limits.ts';
+import { pruneWorkloadTaints, WorkloadTaints } from './access/taint-store.ts';
+import { TokenBudgets } from './access/token-budgets.ts';
 import { PendingConsents } from './access/pending-consents.ts';
 import { AuditArchive } from './audit/archive/audit-archive.ts';
 import { AuditService } from './audit/service.ts';
@@ -36,6 +39,7 @@ import { signingKey } from './secrets/signing-keys.ts';
 import { Sources } from './secrets/sources/sources.ts';
 import { Subjects } from './secrets/subjects.ts';
 import { takeLock } from './store/locks.ts';
+import { requireUpgradedNodes } from './store/node-levels.ts';
 import { type BrokerStore, openBrokerStore } from './store/tables.ts';
 import { Tenants } from './store/tenants.ts';
 
@@ -51,6 +55,7 @@ export class Authority {
   readonly pendingConsents: PendingConsents;
   readonly overrides: OverrideStore;
   readonly approvals: Approvals;
+  readonly tokenBudgets: TokenBudgets;
   readonly tenants: Tenants;
   readonly auditService: AuditService;
   readonly outbound: Outbound;
@@ -90,6 +95,7 @@ export class Authority {
     this.overrides = new OverrideStore(store, this.compiler);
     this.tenants = new Tenants(store);
     this.approvals = new Approvals(store, config.approvals);
+    this.tokenBudgets = new TokenBudgets(store);
     this.auditService = new AuditService(
       new Chains(store, home.audit, () => this.signingKey(DEFAULT_TENANT, 'audit'), archive),
       config.audit.rotateMiB,
@@ -176,10 +182,21 @@ export class Authority {
     return reserve(this.#store, tenant, limits, { wanted });
   }
 
-  /** Deletes the earlier values of secrets whose time is up, expired consents, and the counters whose period is over. */
+  /** Throws unless every running node of a fleet knows of `novelty`, which this release has added. */
+  requireUpgradedNodes(novelty: string): Promise<void> {
+    return requireUpgradedNodes(this.#store as Database, novelty);
+  }
+
+  workloadTaints(tenant: string, workload: { id: string; expiresAt: number }): WorkloadTaints {
+    return new WorkloadTaints(this.#store, tenant, workload);
+  }
+
+  /** Deletes what has expired: earlier values of secrets, consents, approvals, workloads' taints and counters. */
   async prune(): Promise<void> {
     await this.secrets.retired.prune();
     await this.pendingConsents.prune();
+    await this.approvals.prune();
+    await pruneWorkloadTaints(this.#store);
     await pruneUsage(this.#store);
   }
 

@@ -4,7 +4,7 @@ import type { Config, WebhookConfig } from '../core/config.ts';
 import { OutkeyError } from '../core/errors.ts';
 import { DEFAULT_TENANT } from '../core/home.ts';
 import type { Secret } from '../core/secret.ts';
-import type { Approval } from './access/approvals.ts';
+import type { Approval } from './access/approval.ts';
 import { approvalEvent, lapseEvent, sendEvent, type WebhookEvent } from './access/webhooks.ts';
 import { isShipped, type Report, Shipper } from './audit/export/otlp.ts';
 import type { AuditService } from './audit/service.ts';

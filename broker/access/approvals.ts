@@ -1,162 +1,187 @@
 // Requests that wait for a person's approval. They are in the store, so that any process can answer one.
+import type { Updateable } from 'kysely';
 import { exclusively } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
+import { DAY_MS } from '../../core/units.ts';
 import type { BrokerStore, Row } from '../store/tables.ts';
+import { type Approval, type ApprovalRequest, type ApprovalStatus, describeStatus } from './approval.ts';
 
 const MAX_PENDING_PER_SANDBOX = 32;
+/** A question can be answered for this long, and its answer then waits as long for the request to come again. */
+const LIFETIME_MS = DAY_MS;
+/** After its end, a question is kept this long, so that whoever looks for it learns what became of it. */
+const KEPT_MS = 3_600_000;
 
-/** What the approver is shown. Every field but `rule`, `reason` and `secret` comes from the guest, and is untrusted. */
-export interface ApprovalRequest {
-  readonly method: string;
-  /** The URL, with its query. */
-  readonly url: string;
-  readonly operations: readonly string[];
-  readonly headers: readonly (readonly [name: string, value: string])[];
-  /** The body, or only its start if `isBodyCut`. */
-  readonly body: string;
-  readonly isBodyCut: boolean;
-  readonly rule: string;
-  readonly reason: string | null;
-  readonly secret: string | null;
-}
+/** The first release emptied a question that was used. */
+const FORGOTTEN = { method: '', url: '', operations: [], headers: [], body: '', isBodyCut: false, rule: '', reason: null, secret: null };
 
-export interface Approval extends ApprovalRequest {
-  readonly id: string;
+interface Asker {
+  readonly tenant: string;
   readonly sandbox: string;
-  readonly createdAt: string;
-  readonly expiresAt: string;
 }
 
-export type ApprovalDecision =
-  | { readonly state: 'pending' | 'expired' | 'used' }
-  | { readonly state: 'approved' | 'denied'; readonly by: string; readonly note: string | null };
+type ApprovalId = Asker & { readonly id: string };
+type Changes = Updateable<Row<'approvals'>>;
+
+export interface Answer {
+  readonly state: 'approved' | 'denied';
+  readonly actor: string;
+  readonly note?: string | undefined;
+}
 
 export class Approvals {
+  /** How long a request is held on its connection. */
+  readonly holdMs: number;
   readonly #store: BrokerStore;
-  readonly #settings: { readonly timeoutSeconds: number };
 
-  constructor(store: BrokerStore, settings: { readonly timeoutSeconds: number }) {
+  constructor(store: BrokerStore, { timeoutSeconds }: { readonly timeoutSeconds: number }) {
     this.#store = store;
-    this.#settings = settings;
+    this.holdMs = 1000 * timeoutSeconds;
   }
 
   /**
-   * Opens an approval. A client that gave up and tries again joins its earlier approval, and can use the answer to it.
+   * Opens an approval. A client that sends a request again joins its earlier approval, and gets the answer to it.
    * Returns undefined if the sandbox has too many waiting.
    */
   open(
-    asker: { tenant: string; sandbox: string },
+    asker: Asker,
     fingerprint: string,
     question: ApprovalRequest,
   ): Promise<{ approval: Approval; isNew: boolean } | undefined> {
     return exclusively(this.#store, [`approvals ${asker.tenant}`], async (tx) => {
-      await tx
-        .deleteFrom('approvals')
-        .where('tenant', '=', asker.tenant)
-        .where('expires_at', '<', new Date(Date.now() - 1000 * this.#settings.timeoutSeconds).toISOString())
-        .execute();
       const live = await tx
         .selectFrom('approvals')
-        .selectAll()
-        .where((where) => where.and(asker))
-        .where('state', 'in', ['pending', 'approved'])
-        .where('expires_at', '>', new Date().toISOString())
+        .select(['id', 'fingerprint', 'state'])
+        .where((where) => where.and({ ...asker, is_delivered: 0 }))
+        .where('state', 'in', ['pending', 'approved', 'denied'])
+        .where('expires_at', '>', timeIn(0))
         .execute();
       const same = live.find((row) => row.fingerprint === fingerprint);
-      if (same) return { approval: approvalOf(same), isNew: false };
-      if (live.length >= MAX_PENDING_PER_SANDBOX) return undefined;
-      const times = { created_at: new Date().toISOString(), expires_at: this.#deadline() };
-      const row = {
-        ...asker,
-        ...times,
-        id: newId('ask'),
-        fingerprint,
+      if (!same && live.filter(({ state }) => state === 'pending').length >= MAX_PENDING_PER_SANDBOX) return undefined;
+      const held = { held_until: timeIn(this.holdMs) };
+      const fresh = {
+        ...{ ...asker, ...held, id: newId('ask'), fingerprint, state: 'pending' as const, actor: null, note: null },
         question: JSON.stringify(question),
-        state: 'pending' as const,
-        actor: null,
-        note: null,
+        is_held_write: Number(question.isHeldWrite ?? false),
+        is_delivered: 0,
+        created_at: timeIn(0),
+        expires_at: timeIn(LIFETIME_MS),
       };
-      await tx.insertInto('approvals').values(row).execute();
-      return { approval: approvalOf(row), isNew: true };
+      const query = same ? tx.updateTable('approvals').set(held).where('id', '=', same.id).returningAll() : tx.insertInto('approvals').values(fresh).returningAll();
+      return { approval: approvalOf(await query.executeTakeFirstOrThrow()), isNew: !same };
     });
   }
 
-  /**
-   * Reads an approval's state, and spends it if it is approved. Only one caller gets "approved"; the others get "used".
-   */
-  async claim(id: { tenant: string; sandbox: string; id: string }): Promise<ApprovalDecision> {
-    const row = await this.#store
-      .selectFrom('approvals')
-      .selectAll()
-      .where((where) => where.and(id))
-      .executeTakeFirst();
-    if (row?.state === 'denied') return { state: 'denied', by: row.actor ?? '', note: row.note };
-    if (!row || Date.parse(row.expires_at) <= Date.now()) return { state: 'expired' };
-    if (row.state !== 'approved') return { state: row.state };
-    const query = this.#store.updateTable('approvals').set({ state: 'used', question: '{}' });
-    const { numUpdatedRows } = await query
-      .where((where) => where.and({ ...id, state: 'approved' }))
-      .executeTakeFirstOrThrow();
-    return numUpdatedRows === 1n ? { state: 'approved', by: row.actor ?? '', note: row.note } : { state: 'used' };
+  /** Gives a request the answer, if there is one. An approval is spent by that: only one caller gets "approved". */
+  async claim(id: ApprovalId): Promise<ApprovalStatus | undefined> {
+    const row = await this.#row(id);
+    if (!row) return undefined;
+    const status = statusOf(row);
+    const delivered = { is_delivered: 1, held_until: null, question: summaryOf(row) };
+    if (status.state === 'denied') await this.#update({ ...id, is_delivered: 0 }, delivered);
+    if (status.state !== 'approved') return status;
+    const [spent] = await this.#update({ ...id, state: 'approved' }, { ...delivered, state: 'used' });
+    return spent ? status : { ...status, state: 'used' };
   }
 
   /** Takes back a claim whose request was refused before it was sent. The approval keeps its deadline. */
-  async release(id: { tenant: string; sandbox: string; id: string }): Promise<void> {
-    await this.#store
-      .updateTable('approvals')
-      .set({ state: 'approved' })
-      .where((where) => where.and({ ...id, state: 'used' }))
-      .execute();
+  async release(id: ApprovalId): Promise<void> {
+    await this.#update({ ...id, state: 'used' }, { state: 'approved', is_delivered: 0 });
+  }
+
+  /** Notes that no client waits on its connection any more. */
+  async leave(id: ApprovalId): Promise<void> {
+    await this.#update(id, { held_until: null });
+  }
+
+  /** Closes one of a sandbox's questions, or all of them, since no answer could let the request pass. */
+  async withdraw(which: Asker & { id?: string }, note: string): Promise<void> {
+    const closed = { state: 'withdrawn', note, held_until: null, expires_at: timeIn(0) } as const;
+    for (const row of await this.#update({ ...which, state: 'pending' }, closed))
+      await this.#update({ id: row.id }, { question: summaryOf(row) });
+  }
+
+  /** Approves the questions that only a hold on the sandbox's writes raised, and returns how many they were. */
+  async approveHeldWrites(asker: Asker, actor: string): Promise<number> {
+    const answer = { state: 'approved', actor, note: 'Its sandbox was promoted.', expires_at: timeIn(LIFETIME_MS) } as const;
+    return (await this.#update({ ...asker, state: 'pending', is_held_write: 1 }, answer)).length;
   }
 
   /** The ids of a sandbox's approvals that still wait, so that one query serves all of its held requests. */
-  async unanswered(asker: { tenant: string; sandbox: string }): Promise<string[]> {
-    const rows = await this.#store
-      .selectFrom('approvals')
-      .select('id')
-      .where((where) => where.and({ ...asker, state: 'pending' }))
-      .where('expires_at', '>', new Date().toISOString())
-      .execute();
-    return rows.map(({ id }) => id);
+  async unanswered(asker: Asker): Promise<string[]> {
+    const query = this.#store.selectFrom('approvals').select('id');
+    const pending = query.where((where) => where.and({ ...asker, state: 'pending' }));
+    return (await pending.where('expires_at', '>', timeIn(0)).execute()).map(({ id }) => id);
   }
 
-  async pending(tenant: string): Promise<Approval[]> {
-    const query = this.#store
-      .selectFrom('approvals')
-      .selectAll()
-      .where((where) => where.and({ tenant, state: 'pending' }));
-    return (await query.where('expires_at', '>', new Date().toISOString()).orderBy('created_at').execute()).map(
-      approvalOf,
-    );
+  async status(id: ApprovalId): Promise<ApprovalStatus | undefined> {
+    const query = this.#store.selectFrom('approvals').select(['state', 'actor', 'note', 'expires_at']);
+    const row = await query.where((where) => where.and(id)).executeTakeFirst();
+    return row && statusOf(row);
   }
 
-  /** Records a person's answer. The deadline starts again, so that the request has time to claim it. */
-  async answer(
-    tenant: string,
-    id: string,
-    given: { state: 'approved' | 'denied'; actor: string; note?: string | undefined },
-  ): Promise<Approval> {
-    const row = await this.#store
-      .updateTable('approvals')
-      .set({ ...given, expires_at: this.#deadline() })
-      .where((where) => where.and({ tenant, id, state: 'pending' }))
-      .where('expires_at', '>', new Date().toISOString())
-      .returningAll()
-      .executeTakeFirst();
+  /** Lists a tenant's pending questions, or one sandbox's. The oldest comes first. */
+  async pending(whose: Asker | Pick<Asker, 'tenant'>): Promise<Approval[]> {
+    const query = this.#store.selectFrom('approvals').selectAll();
+    const pending = query.where((where) => where.and({ ...whose, state: 'pending' }));
+    return (await pending.where('expires_at', '>', timeIn(0)).orderBy('created_at').execute()).map(approvalOf);
+  }
+
+  async get(tenant: string, id: string): Promise<Approval> {
+    const row = await this.#row({ tenant, id });
     if (row) return approvalOf(row);
-    throw new OutkeyError(
-      'not_found',
-      `No request is waiting as ${id}: it may have been answered, or timed out.`,
-      'See `outkey approvals`.',
-    );
+    throw new OutkeyError('not_found', `No request is waiting as ${id}.`, 'See `outkey approvals`.');
   }
 
-  #deadline(): string {
-    return new Date(Date.now() + 1000 * this.#settings.timeoutSeconds).toISOString();
+  /** Records a person's answer. The deadline starts again, so that the agent has time to send its request again. */
+  async answer(tenant: string, id: string, answer: Answer): Promise<Approval> {
+    const [row] = await this.#update({ tenant, id, state: 'pending' }, { ...answer, expires_at: timeIn(LIFETIME_MS) });
+    if (row) return approvalOf(row);
+    const message = `No request is waiting as ${id}: it ${describeStatus(await this.get(tenant, id))}.`;
+    throw new OutkeyError('not_found', message, 'See `outkey approvals`.');
+  }
+
+  async prune(): Promise<void> {
+    await this.#store.deleteFrom('approvals').where('expires_at', '<', timeIn(-KEPT_MS)).execute();
+  }
+
+  #row(match: Partial<ApprovalId>): Promise<Row<'approvals'> | undefined> {
+    const query = this.#store.selectFrom('approvals').selectAll();
+    return query.where((where) => where.and(match)).executeTakeFirst();
+  }
+
+  /** A question that has expired cannot be answered, withdrawn or used. */
+  #update(match: Partial<Row<'approvals'>>, changes: Changes): Promise<Row<'approvals'>[]> {
+    const query = this.#store.updateTable('approvals').set(changes).where((where) => where.and(match));
+    return (changes.state ? query.where('expires_at', '>', timeIn(0)) : query).returningAll().execute();
   }
 }
 
-function approvalOf({ id, sandbox, question, created_at, expires_at }: Row<'approvals'>): Approval {
-  return { id, sandbox, createdAt: created_at, expiresAt: expires_at, ...(JSON.parse(question) as ApprovalRequest) };
+function timeIn(ms: number): string {
+  return new Date(Date.now() + ms).toISOString();
+}
+
+function statusOf(row: Pick<Row<'approvals'>, 'state' | 'actor' | 'note' | 'expires_at'>): ApprovalStatus {
+  const isOver = (row.state === 'pending' || row.state === 'approved') && row.expires_at <= timeIn(0);
+  return { state: isOver ? 'expired' : row.state, by: row.actor, note: row.note, expiresAt: row.expires_at };
+}
+
+function questionOf({ question }: Row<'approvals'>): ApprovalRequest {
+  return { ...FORGOTTEN, ...(JSON.parse(question) as Partial<ApprovalRequest>) };
+}
+
+/** What a guest sent is kept only for as long as a person may need to read it. */
+function summaryOf(row: Row<'approvals'>): string {
+  const question = questionOf(row);
+  return JSON.stringify({ ...question, url: question.url.replace(/\?.*/s, ''), headers: [], body: '', isBodyCut: false });
+}
+
+function approvalOf(row: Row<'approvals'>): Approval {
+  return {
+    ...{ id: row.id, sandbox: row.sandbox, createdAt: row.created_at, ...statusOf(row) },
+    isClientWaiting: (row.held_until ?? '') > timeIn(0),
+    isDelivered: row.is_delivered === 1,
+    ...questionOf(row),
+  };
 }

@@ -29,7 +29,7 @@ export function everySandboxOf(subject: string): string {
 }
 
 /** The facts about a sandbox that decide which overrides apply to it. */
-export interface PolicyScope {
+export interface PolicyScope extends Pick<PolicyOverrides, 'taints' | 'holdsWrites'> {
   /** The ids of the sandbox's ancestors, followed by its own. */
   readonly lineage: readonly string[];
   readonly narrowing: readonly PolicyLayer[];
@@ -69,7 +69,7 @@ export class OverrideStore {
       const fresh = await this.#read(row);
       if (isNewer()) this.#cache.set(row.tenant, fresh);
     }
-    return ({ lineage, narrowing, subject }) => {
+    return ({ lineage, narrowing, subject, taints, holdsWrites }) => {
       const covering = [EVERY_SANDBOX, ...(subject === undefined ? [] : [everySandboxOf(subject)]), ...lineage];
       const { grants = [], revoked } = this.#cache.get(tenant) ?? {};
       const guardrails = holders.flatMap(
@@ -81,6 +81,8 @@ export class OverrideStore {
           ({ sandbox, expiresAt }) => lineage.includes(sandbox) && Date.parse(expiresAt) > Date.now(),
         ),
         revoked: covering.map((id) => revoked?.get(id)).find((reason) => reason !== undefined),
+        taints,
+        holdsWrites,
       };
     };
   }

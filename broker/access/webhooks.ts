@@ -5,7 +5,7 @@ import type { Secret } from '../../core/secret.ts';
 import type { LapsedSecret } from '../mint/lapses.ts';
 import type { Post } from '../net/dial.ts';
 import { targetOf } from '../policy/pattern.ts';
-import type { Approval } from './approvals.ts';
+import type { Approval } from './approval.ts';
 
 export interface WebhookEvent {
   /** Every try at one event has the same id, by which its receiver can drop repeats. */

@@ -4,7 +4,7 @@ import { type Actor, inTenant, requireHostOwner, type Role, spansTenants } from 
 import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { checkTenantName } from '../../core/tenant.ts';
-import type { Approval } from '../access/approvals.ts';
+import type { Approval } from '../access/approval.ts';
 import { HOST_GUARDRAILS, ownGuardrails } from '../access/overrides.ts';
 import type { PolicyInfo } from '../access/policies.ts';
 import { type ActionResult, type AdminAction, intentOf, perform } from '../audit/write/intent.ts';
@@ -158,14 +158,14 @@ export class AdminService {
   async explainPolicy(
     actor: Actor,
     name: string,
-    { method, url, headers, body }: { method: string; url: string } & Pick<Example, 'headers' | 'body'>,
+    { method, url, ...contents }: { method: string; url: string } & Pick<Example, 'headers' | 'body' | 'whenTainted'>,
   ): Promise<Explanation> {
     requireRole(actor, 'read a policy', 'auditor');
     const { compiler, overrides, policies } = this.#deps;
     const policy = await policies.get(actor.tenant, name);
     const overridesFor = await overrides.load(actor.tenant);
     const effective = applyOverrides(policy, overridesFor({ lineage: [], narrowing: [] }));
-    return compiler.ask(actor.tenant, 'explain', effective, { text: `${method} ${url}`, headers, body });
+    return compiler.ask(actor.tenant, 'explain', effective, { text: `${method} ${url}`, ...contents });
   }
 
   /** Only the host's owner may name another tenant. */
@@ -200,8 +200,14 @@ export class AdminService {
 
   async listApprovals(actor: Actor): Promise<{ approvals: Approval[] } & PartialListing> {
     requireRole(actor, 'list approvals', 'approver');
-    const approvals = await this.#deps.approvals.pending(actor.tenant);
+    const approvals = await this.#deps.approvals.pending({ tenant: actor.tenant });
     return { approvals, ...(await this.otherTenants(actor, 'approvals')) };
+  }
+
+  /** An approval is shown for an hour past its end, whatever became of it. */
+  async showApproval(actor: Actor, id: string): Promise<Approval> {
+    requireRole(actor, 'read an approval', 'approver');
+    return this.#deps.approvals.get(actor.tenant, id);
   }
 
   async answerApproval(
@@ -210,7 +216,7 @@ export class AdminService {
   ): Promise<Approval> {
     requireRole(actor, 'approve or deny a request', 'approver');
     const { approvals } = this.#deps;
-    const sandbox = (await approvals.pending(actor.tenant)).find((each) => each.id === id)?.sandbox;
+    const { sandbox } = await approvals.get(actor.tenant, id);
     return this.#audited(actor, { action: `approval.${state}`, sandbox, target: id, details: { note } }, () =>
       approvals.answer(actor.tenant, id, { state, actor: actor.name, note }),
     );

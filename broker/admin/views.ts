@@ -63,7 +63,7 @@ export interface GuardrailsView extends PartialListing {
 }
 
 /** All that a sandbox's policy in force is made of, beside the guardrails. */
-export interface PolicySources extends Pick<Policy, 'name' | 'text' | 'revoked'> {
+export interface PolicySources extends Pick<Policy, 'name' | 'text' | 'revoked' | 'taints' | 'holdsWrites'> {
   narrowings: string[];
   grants: readonly Grant[];
 }

@@ -51,7 +51,10 @@ export interface RequestFacts {
   effect?: Effect | undefined;
   /** The values that the rules' `record` names, as the guest sent them. */
   fields?: Record<string, string> | undefined;
-  /** The taints that the request gave its sandbox. */
+  /** The rules allow the request, and it had to wait because its sandbox holds its writes. */
+  heldWrite?: true | undefined;
+  /** The taints that the sandbox had when the request was judged, and those that the request added. */
+  tainted?: readonly string[] | undefined;
   taints?: readonly string[] | undefined;
   /** These two describe a PostgreSQL session. */
   database?: string | undefined;
@@ -82,7 +85,7 @@ export interface Outcome {
   model?: string | undefined;
   inputTokens?: number | undefined;
   outputTokens?: number | undefined;
-  /** The reply was cut or reported no usage, so the counts are what was reserved. */
+  /** The reply was cut or reported no usage, so the counts are a budget's estimate, or else incomplete. */
   tokensEstimated?: true | undefined;
 }
 

@@ -20,6 +20,8 @@ const STATUS_BY_ERROR = {
   request_too_large: 431,
   body_too_large: 413,
   rate_limited: 429,
+  token_budget: 429,
+  tokens_reserved: 429,
   too_many_approvals: 429,
   audit_budget: 429,
   inspection_budget: 429,

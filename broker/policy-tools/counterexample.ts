@@ -1,12 +1,14 @@
 // Looks for requests that show what difference a rule makes. `decide` confirms each, under both policies.
 import { OutkeyError } from '../../core/errors.ts';
 import { pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
-import { candidatesAmong } from '../policy/candidates.ts';
+import { candidatesAmong, restricts } from '../policy/candidates.ts';
 import { ruleHolds } from '../policy/conditions.ts';
 import { contentsOf } from '../policy/contents.ts';
-import { decide, type Decision } from '../policy/decide.ts';
+import { decide } from '../policy/decide.ts';
+import type { Decision } from '../policy/decision.ts';
 import { requestsOf } from '../policy/examples.ts';
 import type { Request } from '../policy/model.ts';
+import { withTaints } from '../policy/taint.ts';
 import type { NormalizedRule } from './normalized-rules.ts';
 import { differences, outcomeOf, type PolicyOutcome } from './outcome.ts';
 import type { RuleSet } from './rule-set.ts';
@@ -28,6 +30,8 @@ export function counterexamplesOf(rule: NormalizedRule, own: RuleSet, other: Rul
   const neighbours = [other, own]
     .flatMap((set) => set.overlapping(rule, MAX_NEIGHBOURS))
     .filter(({ key }) => key !== rule.key);
+  const { whenTainted } = rule;
+  const [ours, theirs] = [withTaints(own.policy, whenTainted), withTaints(other.policy, whenTainted)];
   const search = (samples: Iterable<Sample>): Counterexample[] => {
     const found = new Map<string, Counterexample>();
     const tried = new Set<string>();
@@ -38,12 +42,12 @@ export function counterexamplesOf(rule: NormalizedRule, own: RuleSet, other: Rul
       if (tried.has(spelling)) continue;
       tried.add(spelling);
       const request = requestFor(example);
-      const decision = request && decide(own.policy, request);
+      const decision = request && decide(ours, request);
       if (!decision || !hadPartIn(decision, rule, request)) continue;
-      const outcomes = { own: outcomeOf(decision), other: outcomeOf(decide(other.policy, request)) };
+      const outcomes = { own: outcomeOf(decision), other: outcomeOf(decide(theirs, request)) };
       const key = JSON.stringify(outcomes);
       if (!found.has(key) && differences(outcomes.own, outcomes.other).length > 0)
-        found.set(key, { example, ...outcomes });
+        found.set(key, { example: whenTainted.length > 0 ? { ...example, whenTainted } : example, ...outcomes });
     }
     return [...found.values()];
   };
@@ -63,7 +67,7 @@ function hadPartIn(decision: Decision, rule: NormalizedRule, request: Request): 
   if (request.isWebSocket && !candidatesAmong([rule], request, pathVariantsOf(request.path)?.map(segmentsOf) ?? [])[0])
     return false;
   const contents = contentsOf(request);
-  const how = rule.verdict === 'allow' && rule.limits.length === 0 ? 'strict' : 'loose';
+  const how = restricts(rule) ? 'loose' : 'strict';
   return [undefined, ...decision.operations].some((operation) => ruleHolds(rule, contents, operation, how));
 }
 

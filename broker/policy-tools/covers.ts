@@ -2,14 +2,17 @@
 import { globMatches } from '../../core/glob.ts';
 import { fold } from '../http/path-variants.ts';
 import { hostMatches } from '../net/host.ts';
+import { restricts } from '../policy/candidates.ts';
 import { foldText } from '../policy/fold-text.ts';
 import { hasWildcard, pathMatches } from '../policy/match.ts';
 import type { Condition, Matcher, PathPattern, Rule } from '../policy/model.ts';
+import { holdsUnder } from '../policy/taint.ts';
 import { canonical } from './canonical.ts';
 
 export function covers(wide: Rule, narrow: Rule): boolean {
   return (
     (wide.expiresAt ?? Infinity) >= (narrow.expiresAt ?? Infinity) &&
+    holdsUnder(wide, narrow.whenTainted) &&
     coversUrl(wide, narrow) &&
     coversOperations(wide, narrow) &&
     wide.conditions.every((wanted) => narrow.conditions.some((given) => implies(given, wanted)))
@@ -28,7 +31,7 @@ export function coversUrl(wide: Rule, narrow: Rule): boolean {
     within(outer.pathVariants, path) ||
     (!path.segments.some(hasWildcard) &&
       within(outer.folded, { subtree: path.subtree, segments: fold(path.segments) }));
-  const isExact = narrow.verdict === 'allow' && narrow.limits.length === 0;
+  const isExact = !restricts(narrow);
   return inner.pathVariants.every(isCaught) && (isExact || inner.folded.every((path) => within(outer.folded, path)));
 }
 

@@ -12,9 +12,12 @@ const HEADINGS: Readonly<Record<ChangeKind, string>> = {
   opened: 'Becomes reachable',
   unread_opened: 'Becomes reachable, unread',
   no_longer_asks: 'No longer needs approval',
+  taint_dropped: 'No longer taints',
   unconfirmed: 'May matter: no example was found, and no proof that there is none',
   permits: 'Permits change',
   limits: 'Limits change',
+  logging: 'What the audit log says changes',
+  taint_added: 'Now taints',
   now_asks: 'Now needs approval',
   closed: 'Stops being reachable',
   unread_closed: 'No longer passes unread',
@@ -74,12 +77,14 @@ function summaryOf(group: readonly [Change, ...Change[]]): string[] {
     const methods = new Set(each.map(({ method }) => method));
     return `${[...methods].sort().join()} ${commonStart(each.map(({ url }) => url))}`;
   });
+  const tainted = new Set(group.flatMap(({ example }) => example?.whenTainted?.join(', ') ?? []));
   const outcomes = (side: 'before' | 'after'): string[] => [
     ...new Set(group.flatMap((change) => (change[side] ? describe(change[side]) : []))),
   ];
   return [
     `${sign} ${causes.length} rules from ${presetOf(group[0])}  # --full lists them`,
     ...factLines('concerns', concerns),
+    ...factLines('tainted', [...tainted]),
     ...factLines('before', outcomes('before')),
     ...factLines('after', outcomes('after')),
   ];
@@ -115,6 +120,7 @@ function linesOf({ causes, example, before, after }: Change): string[] {
     ...causes.map(causeLine),
     ...factLines('concerns', shown),
     ...factLines('example', [example?.websocket ? `${text} (WebSocket)` : text]),
+    ...factLines('tainted', [example?.whenTainted?.join(', ')]),
     ...factLines('headers', 'headers' in contents ? [toYamlLine(contents.headers)] : []),
     ...factLines('body', [example?.body?.trimEnd()]),
     ...factLines('before', [before && describe(before)]),
@@ -127,7 +133,8 @@ function causeLine({ side, written, line, from }: Cause): string {
   return `${side === 'old' ? '-' : '+'} ${toYamlLine(written)}${where}`;
 }
 
-function describe({ verdict, sends, mintedAt, isAnswered, permits, limits = [] }: PolicyOutcome): string {
+function describe(outcome: PolicyOutcome): string {
+  const { verdict, sends, mintedAt, isAnswered, permits, limits = [], taints, effect, record } = outcome;
   const parts = [
     verdict,
     isAnswered && 'answered by the broker',
@@ -135,6 +142,9 @@ function describe({ verdict, sends, mintedAt, isAnswered, permits, limits = [] }
     mintedAt && `whose secret goes to ${mintedAt}`,
     permits && `permitting ${permits.join(' and ')}`,
     ...limits,
+    taints && `tainting ${taints.join(' and ')}`,
+    effect && `as a ${effect}`,
+    record && `recording ${record.join(' and ')}`,
   ];
   return parts.filter(Boolean).join(', ');
 }

@@ -1,7 +1,7 @@
 // Proofs that a rule which only one of two policies has makes no difference between them.
 // Each also holds with any of the other proved rules added, so together they make the policies alike.
 import { fold } from '../http/path-variants.ts';
-import { hostMatches } from '../net/host.ts';
+import { hostMatches, hostsOverlap } from '../net/host.ts';
 import { hasWildcard, pathsOverlap } from '../policy/match.ts';
 import type { PathPattern, Rule } from '../policy/model.ts';
 import { canonical } from './canonical.ts';
@@ -11,18 +11,20 @@ import type { RuleSet } from './rule-set.ts';
 export function isIrrelevant(rule: NormalizedRule, own: RuleSet, other: RuleSet): boolean {
   if (!isGuardedAlike(rule, other)) return false;
   if (other.covering(rule).some((wide) => absorbs(wide, rule))) return true;
-  if (rule.verdict === 'deny') return deniesNothing(rule, other);
+  // A rule that waits for a taint also keeps its hosts from passing unread.
+  if (rule.verdict === 'deny') return deniesNothing(rule, other) && !closesUnread(rule, other);
   return own.covering(rule).some((wide) => wide.verdict === 'deny' && absorbs(wide, rule));
 }
 
-/** Whether `narrow`, which `wide` covers, adds no approval, credential, permit, limit or WebSocket to it. */
+/** Whether `narrow`, which `wide` covers, adds no approval, credential, permit, limit, taint, effect, field or WebSocket. */
 export function addsNothing(wide: NormalizedRule, narrow: NormalizedRule): boolean {
   if (wide.verdict === 'deny') return true;
   return (
     (narrow.verdict === 'allow' || narrow.verdict === wide.verdict) &&
     (narrow.credentialKey === undefined || narrow.credentialKey === wide.credentialKey) &&
     narrow.permits.every((permit) => wide.permits.includes(permit)) &&
-    narrow.limits.length === 0 &&
+    narrow.limits.length + narrow.taints.length + narrow.record.length === 0 &&
+    (narrow.effect === undefined || (narrow.effect === 'read' && wide.effect === 'read')) &&
     (wide.websocket || !narrow.websocket) &&
     !narrow.answers
   );
@@ -48,6 +50,10 @@ function isGuardedAlike({ credential, pattern }: NormalizedRule, { policy }: Rul
     (each) =>
       each.hosts.some((host) => hostMatches(host, pattern.host)) && injectionKeyOf(each) === injectionKeyOf(credential),
   );
+}
+
+function closesUnread({ whenTainted, pattern }: NormalizedRule, { policy }: RuleSet): boolean {
+  return whenTainted.length > 0 && policy.passthroughRules.some(({ host }) => hostsOverlap(pattern.host, host));
 }
 
 /** Allow rules must match every variant of a path. An ask rule needs only one, so it could apply to any path. */

@@ -2,10 +2,9 @@
 import { z } from 'zod';
 import { editorHints, isMapping, mapping } from '../../core/yaml-schema.ts';
 import { DECIMAL_TEXT } from '../policy/condition-schema.ts';
-import { inheritedKeys } from '../policy/credential-schema.ts';
 import { NAME } from '../policy/names.ts';
 import { builtInPresets, findPreset } from '../policy/presets/library.ts';
-import { writtenArgument } from '../policy/presets/parameters.ts';
+import { commonKeys, writtenArgument } from '../policy/presets/parameters.ts';
 import { policySchema, useKeys } from '../policy/schema.ts';
 
 type JsonSchema = z.core.JSONSchema.BaseSchema;
@@ -17,7 +16,7 @@ const PUBLISHED_PATTERNS = [NAME.source, DECIMAL_TEXT.source];
 
 export function policyJsonSchema(): object {
   const { definitions, ...policy } = toJson(policySchema);
-  const use = { ...toJson(z.looseObject({ ...useKeys, ...inheritedKeys })), allOf: builtInPresets().map(presetUse) };
+  const use = { ...toJson(z.looseObject({ ...useKeys, ...commonKeys })), allOf: builtInPresets().map(presetUse) };
   return {
     $schema: 'http://json-schema.org/draft-07/schema#',
     title: 'An Outkey policy',
@@ -31,7 +30,7 @@ function presetUse(id: string): JsonSchema {
   const parameters = Object.entries(findPreset(id).parameters).map(([key, spec]) => [key, writtenArgument(spec)]);
   const namesIt = { properties: { preset: { enum: [...new Set([id, id.replace(/@1$/, '')])] } } };
   return {
-    anyOf: [{ not: namesIt }, toJson(mapping({ ...useKeys, ...inheritedKeys, ...Object.fromEntries(parameters) }))],
+    anyOf: [{ not: namesIt }, toJson(mapping({ ...useKeys, ...commonKeys, ...Object.fromEntries(parameters) }))],
   };
 }
 

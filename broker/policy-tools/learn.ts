@@ -6,6 +6,7 @@ import { hostsOverlap, urlOf } from '../net/host.ts';
 import { writtenCredential } from '../policy/describe.ts';
 import type { Policy, Rule } from '../policy/model.ts';
 import { parsePolicy } from '../policy/parse.ts';
+import { holdsUnder } from '../policy/taint.ts';
 import { writtenRules } from './effective.ts';
 import { generalise } from './generalise.ts';
 import { type Logged, loggedOf } from './logged.ts';
@@ -37,8 +38,8 @@ export function learn(entries: Iterable<AuditEntry>, base: Policy | undefined): 
       notes.add(`The secret ${entry.secret} went to ${target.host}. To keep that, give learn the run's policy file.`);
     return found ?? [];
   };
-  // A wildcard could lead round an ask rule, of which the draft keeps only what the run met.
-  const asks = base?.rules.filter(({ verdict }) => verdict === 'ask') ?? [];
+  // A wildcard could lead round an ask rule or a taint, of which the draft keeps only what the run met.
+  const asks = base?.rules.filter(({ verdict, taints }) => verdict === 'ask' || taints.length > 0) ?? [];
   const isOpen = ({ url }: ObservedRequest): boolean =>
     !asks.some(({ pattern }) => hostsOverlap(pattern.host, hostOf(url)));
   const draft = (wasRefused: boolean): Rule['written'][] => {
@@ -49,7 +50,10 @@ export function learn(entries: Iterable<AuditEntry>, base: Policy | undefined): 
     return merge(kept.observedRequests);
   };
   const [passed, refused] = [draft(false), draft(true)];
-  const denials = writtenRules(base?.rules ?? []).filter((rule) => 'deny' in rule);
+  const taints = [...passed, ...refused].flatMap(({ taint }) => (taint ?? []) as string | string[]);
+  const denials = writtenRules(
+    base?.rules.filter((rule) => (rule.verdict === 'deny' || rule.whenTainted.length > 0) && holdsUnder(rule, taints)) ?? [],
+  ).map(({ credential: _repeated, ...rule }) => rule);
   const used = base?.credentials.filter(({ name }) => passed.some(({ credential }) => credential === name)) ?? [];
   const hosts = (kind: string): string[] =>
     unread.filter((each) => each.unread === kind).map(({ target }) => `${target.host}:${target.port}`);

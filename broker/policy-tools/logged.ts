@@ -31,7 +31,7 @@ export function loggedOf(entry: AuditEntry, knows: KnownLayers = {}): Logged | u
   const isRefused = POLICY_REFUSALS.includes(error ?? '');
   const isDecided = (!layer || knows[layer]) && (isRefused || rule);
   if (!host || !port || host === SELF_SERVICE_HOST || !isDecided) return undefined;
-  const passed = approval || error === 'too_many_approvals' ? 'ask' : 'allow';
+  const passed = (approval || error === 'too_many_approvals') && !entry.heldWrite ? 'ask' : 'allow';
   const known = { entry, verdict: isRefused ? 'deny' : passed, operations: operationsOf(entry) } as const;
   if (scheme === 'tls' || scheme === 'tcp')
     return { ...known, unread: scheme, target: { method: '', scheme: 'https', host, port, path: '' } };

@@ -29,11 +29,12 @@ export function normalizeRules({ rules, credentials }: Policy): NormalizedRule[]
     [...counters].map(([key, users]) => [key, hash('sha256', canonical(users.map(({ scope }) => scope)))]),
   );
   return pieces.map((piece) => {
-    const { verdict, permits, expiresAt, websocket } = piece;
+    const { verdict, permits, expiresAt, websocket, taints, record, effect } = piece;
     const credentialKey = piece.credential && keys.get(piece.credential.name);
     const answers = piece.answers && keys.get(piece.answers.name);
     const limits = piece.limits.map((limit) => `${limit.kind} ${writtenLimit(limit)} ${sharers.get(limit.key)}`);
-    const key = scopeOf(piece) + canonical({ verdict, credentialKey, answers, permits, limits, expiresAt, websocket });
+    const acts = { verdict, credentialKey, answers, permits, limits, expiresAt, websocket, taints, record, effect };
+    const key = scopeOf(piece) + canonical(acts);
     return { ...piece, key, credentialKey };
   });
 }
@@ -71,9 +72,10 @@ function split(rule: Rule): Omit<NormalizedRule, 'key' | 'credentialKey'>[] {
   );
 }
 
-function scopeOf({ pattern, operations, conditions }: Rule): string {
+function scopeOf({ pattern, operations, conditions, whenTainted }: Rule): string {
   const { methods, path } = pattern;
-  return canonical({ methods, place: urlPatternOf(pattern), ignoresCase: path.ignoresCase, operations, conditions });
+  const place = urlPatternOf(pattern);
+  return canonical({ methods, place, ignoresCase: path.ignoresCase, operations, conditions, whenTainted });
 }
 
 /**

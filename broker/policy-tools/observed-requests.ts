@@ -4,7 +4,7 @@ import { globMatches } from '../../core/glob.ts';
 import type { Target } from '../http/message.ts';
 import { pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
 import { canonicalHost, urlOf } from '../net/host.ts';
-import { candidatesAmong } from '../policy/candidates.ts';
+import { candidatesAmong, restricts } from '../policy/candidates.ts';
 import { namesOperation } from '../policy/conditions.ts';
 import { matchesAllButPath, pathMatches } from '../policy/match.ts';
 import type { Policy, Rule } from '../policy/model.ts';
@@ -28,7 +28,7 @@ export interface ObservedRequest {
   /** The query with its "?", from a rule that had one in its URL. */
   readonly query: string;
   readonly operation: { readonly key: string; readonly item: string } | undefined;
-  /** The credential, conditions, permits and limits of the rule that it narrows. */
+  /** The credential, conditions, permits, limits and taints of the rule that it narrows. */
   readonly keeps: Rule['written'];
 }
 
@@ -44,7 +44,9 @@ export function observedRequestsOf(logged: Logged, base: Policy | undefined): Ob
   const observedRequests = (operations.length > 0 ? operations : [undefined]).flatMap((operation) => {
     const baseRules = candidates.filter(
       (rule) =>
+        rule.whenTainted.length === 0 &&
         (rule.verdict === 'ask' ||
+          rule.taints.length > 0 ||
           (rule.verdict === 'allow' && pathMatches(rule.pattern.path, pathVariants[0] ?? []))) &&
         namesOperation(rule, operation, rule.verdict === 'ask' ? 'loose' : 'strict'),
     );
@@ -71,8 +73,8 @@ export function writtenOf(
 }
 
 /** A bare rule adds nothing to a rule that has the credential. */
-function isBare({ verdict, credential, limits, permits }: Rule): boolean {
-  return verdict === 'allow' && !credential && limits.length + permits.length === 0;
+function isBare(rule: Rule): boolean {
+  return !restricts(rule) && !rule.credential && rule.permits.length === 0 && !rule.effect;
 }
 
 function isPlain({ method, host, path }: Target): boolean {
@@ -86,6 +88,7 @@ function narrow(logged: Logged, operation?: Operation, baseRule?: Rule, base?: P
   const written = baseRule ? verdictOf(baseRule.written) : { verdict: logged.verdict, text: '' };
   const isOutright = baseRule && isHandshake && isProtocolSetup(baseRule);
   const { credential, query, headers, body, arguments: given, permit, rate, budget } = baseRule?.written ?? {};
+  const { taint, record, effect, exposes } = baseRule?.written ?? {};
   const isShown = baseRule?.credential !== undefined && baseRule.credential.secret === entry.secret;
   const keeps = {
     credential: isShown ? credential : undefined,
@@ -93,7 +96,9 @@ function narrow(logged: Logged, operation?: Operation, baseRule?: Rule, base?: P
     headers,
     permit,
     websocket: target.isWebSocket || undefined,
-    ...(!isOutright && { body, arguments: given, rate, budget }),
+    taint,
+    exposes,
+    ...(!isOutright && { body, arguments: given, rate, budget, record, effect }),
   };
   const plain: ObservedRequest = {
     verdict: written.verdict === 'ask' && !isOutright ? 'ask' : 'allow',

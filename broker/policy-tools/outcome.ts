@@ -1,6 +1,7 @@
 // What becomes of a request, in terms that mean the same in any policy.
-import type { Decision } from '../policy/decide.ts';
+import type { Decision } from '../policy/decision.ts';
 import { writtenCredential, writtenLimit } from '../policy/describe.ts';
+import type { Effect } from '../policy/effect.ts';
 import { issuerUrlOf } from '../policy/mint-kinds.ts';
 import type { Credential, Permit, Verdict } from '../policy/model.ts';
 import { canonical } from './canonical.ts';
@@ -15,6 +16,10 @@ export interface PolicyOutcome {
   readonly isAnswered?: true;
   readonly permits?: readonly Permit[];
   readonly limits?: readonly string[];
+  readonly taints?: readonly string[];
+  readonly effect?: Effect;
+  /** The names of the fields that the audit entry keeps. */
+  readonly record?: readonly string[];
 }
 
 /** Each test compares the outcomes before and after. What most needs a reviewer's eye comes first. */
@@ -22,8 +27,11 @@ const TESTS = {
   secret_sent: (old, next) => next.sends !== undefined && !isSame(old.sends, next.sends),
   opened: (old, next) => next.verdict !== 'deny' && (old.verdict === 'deny' || (!!old.isAnswered && !next.isAnswered)),
   no_longer_asks: (old, next) => old.verdict === 'ask' && next.verdict === 'allow',
+  taint_dropped: (old, next) => bothPass(old, next) && hasMore(old.taints, next.taints),
   permits: (old, next) => bothPass(old, next) && !isSame(old.permits, next.permits),
   limits: (old, next) => bothPass(old, next) && !isSame(old.limits, next.limits),
+  logging: (old, next) => bothPass(old, next) && (old.effect !== next.effect || !isSame(old.record, next.record)),
+  taint_added: (old, next) => bothPass(old, next) && hasMore(next.taints, old.taints),
   now_asks: (old, next) => old.verdict === 'allow' && next.verdict === 'ask',
   closed: (old, next) => old.verdict !== 'deny' && (next.verdict === 'deny' || (!old.isAnswered && !!next.isAnswered)),
   secret_withheld: (old, next) => old.sends !== undefined && !isSame(old.sends, next.sends),
@@ -37,7 +45,7 @@ export function differences(old: PolicyOutcome, next: PolicyOutcome): Difference
 
 export function outcomeOf(decision: Decision): PolicyOutcome {
   if (decision.verdict === 'deny') return { verdict: 'deny' };
-  const { verdict, credential, permits, limits, rule } = decision;
+  const { verdict, credential, permits, limits, rule, taints, effect, record } = decision;
   if (rule.answers) return { verdict, isAnswered: true };
   return {
     verdict,
@@ -45,7 +53,14 @@ export function outcomeOf(decision: Decision): PolicyOutcome {
     ...(credential?.mint && { mintedAt: issuerUrlOf(credential.mint) }),
     ...(permits.length > 0 && { permits: [...new Set(permits)].sort() }),
     ...(limits.length > 0 && { limits: limits.map((limit) => `${limit.kind} ${writtenLimit(limit)}`).sort() }),
+    ...(taints.length > 0 && { taints: taints.toSorted() }),
+    ...(effect && { effect }),
+    ...(record.length > 0 && { record: record.toSorted() }),
   };
+}
+
+function hasMore(own: readonly string[] = [], other: readonly string[] = []): boolean {
+  return own.some((item) => !other.includes(item));
 }
 
 function sendsOf(credential: Credential): Record<string, unknown> {

@@ -2,12 +2,14 @@
 import type { AuditEntry } from '../audit/query/entry.ts';
 import { hostMatches, urlOf } from '../net/host.ts';
 import type { Contents } from '../policy/contents.ts';
-import { candidateRulesFor, decideOn, type Decision } from '../policy/decide.ts';
+import { candidateRulesFor, decideOn } from '../policy/decide.ts';
+import type { Decision } from '../policy/decision.ts';
 import { NOTHING } from '../policy/fields.ts';
 import { grantedRules } from '../policy/grants.ts';
 import type { Policy, Rule, Verdict } from '../policy/model.ts';
 import { passthroughFor } from '../policy/passthrough.ts';
 import { type KnownLayers, type Logged, loggedOf } from './logged.ts';
+import { ReplayedTaints } from './replayed-taints.ts';
 
 interface Ruling {
   readonly verdict: Verdict;
@@ -35,12 +37,21 @@ export interface Replay {
 
 /** The replay keeps only what it reports, so the log may be of any length. */
 export function replay(policy: Policy, entries: Iterable<AuditEntry>, knows?: KnownLayers): Replay {
-  const optimisticPolicies = [optimistic(policy, 'conditions'), optimistic(policy, 'everything')];
+  // Only the rules are replayed, and a held write is one that they allow.
+  const own = withoutRecords({ ...policy, holdsWrites: false });
+  const policies = [own, optimistic(own, 'conditions'), optimistic(own, 'everything')];
+  const setsTaints = [own, ...own.layers].some(({ rules }) => rules.some((rule) => rule.taints.length > 0));
   const results = new Map<string, Replayed>();
   let [unchanged, skipped] = [0, 0];
+  const taints = new ReplayedTaints();
   for (const entry of entries) {
+    if (entry.action === 'sandbox.branch') taints.noteBranch(entry);
+    if (entry.action) continue;
     const logged = loggedOf(entry, knows);
-    const change = logged && changeOf(policy, optimisticPolicies, logged);
+    const had = logged ? taints.before(entry) : new Set<string>();
+    const [exact, ...hopeful] = policies.map((each): Policy => ({ ...each, taints: [...had] })) as [Policy];
+    const change = logged && changeOf(exact, hopeful, logged);
+    if (logged && setsTaints) for (const taint of taintsOf([exact, ...hopeful], logged)) had.add(taint);
     if (change) {
       const key = JSON.stringify(change);
       results.set(key, { ...change, count: (results.get(key)?.count ?? 0) + 1 });
@@ -48,6 +59,16 @@ export function replay(policy: Policy, entries: Iterable<AuditEntry>, knows?: Kn
     else skipped += 1;
   }
   return { results: [...results.values()], unchanged, skipped };
+}
+
+/** Where the log cannot tell whether a rule held, its taint is assumed, so that no later refusal is overlooked. */
+function taintsOf(policies: readonly Policy[], logged: Logged): readonly string[] {
+  if (logged.unread) return [];
+  const attempts = policies.map((each) => attempt(each, logged));
+  const decision = attempts.find(({ lacks }) => lacks.length === 0)?.decision;
+  // A request that a person did not approve was not sent.
+  const wasNotApproved = decision?.verdict === 'ask' && logged.entry.approval && logged.entry.verdict === 'deny';
+  return !decision || decision.verdict === 'deny' || wasNotApproved ? [] : decision.taints;
 }
 
 function changeOf(
@@ -62,7 +83,7 @@ function changeOf(
   const isSecretKnown = was.secret !== null || entry.error === undefined;
   const isSame =
     typeof now === 'string'
-      ? entry.policyHash === policy.hash && !mayBeOverridden(policy, logged)
+      ? entry.policyHash === policy.hash && hasSameTaints(policy, entry) && !mayBeOverridden(policy, logged)
       : now.verdict === verdict && (now.secret === was.secret || !isSecretKnown);
   if (isSame) return undefined;
   const request = unread
@@ -70,6 +91,10 @@ function changeOf(
     : `${target.method} ${urlOf(target)}${target.isWebSocket ? ' (WebSocket)' : ''}`;
   const outcome = typeof now === 'string' ? { now: null, lacks: now } : { now };
   return { request, operations: entry.operations ?? [], was, ...outcome };
+}
+
+function hasSameTaints({ taints = [] }: Policy, { tainted = [] }: AuditEntry): boolean {
+  return taints.length === tainted.length && taints.every((taint) => tainted.includes(taint));
 }
 
 /** The log does not say which layers and grants held at the time, so any that could bear on a request may be new. */
@@ -105,6 +130,7 @@ function ruleOnUnread(policy: Policy, { target: { host, port } }: Logged, kind: 
 /** The decision counts only if it asked for nothing that the log lacks. */
 function attempt(policy: Policy, { target, operations }: Logged): { decision: Decision; lacks: string[] } {
   const lacks = new Set<string>();
+  const request = { ...target, query: undefined, headers: [] };
   const contents: Contents = {
     find({ part, name }, operation) {
       // The opening of a git exchange gets its operation from this very field.
@@ -119,7 +145,7 @@ function attempt(policy: Policy, { target, operations }: Logged): { decision: De
       return found;
     },
   };
-  return { decision: decideOn(candidateRulesFor(policy, target), target, contents), lacks: [...lacks] };
+  return { decision: decideOn(candidateRulesFor(policy, target), request, contents), lacks: [...lacks] };
 }
 
 /** The policy as it acts if all that is unknown turns out in a request's favour. */
@@ -129,11 +155,20 @@ function optimistic(policy: Policy, unknown: 'conditions' | 'everything'): Polic
     if (rule.verdict !== 'deny') return { ...rule, conditions: [], operations };
     return rule.conditions.length === 0 && operations === rule.operations ? rule : [];
   };
+  return mapRules(policy, relax);
+}
+
+/** A recorded field decides nothing, so the log does not lack it. */
+function withoutRecords(policy: Policy): Policy {
+  return mapRules(policy, (rule) => ({ ...rule, record: [] }));
+}
+
+function mapRules(policy: Policy, change: (rule: Rule) => Rule | []): Policy {
   return {
     ...policy,
-    rules: [...policy.rules, ...grantedRules(policy)].flatMap(relax),
+    rules: [...policy.rules, ...grantedRules(policy)].flatMap(change),
     grants: [],
-    layers: policy.layers.map((layer) => ({ ...layer, rules: layer.rules.flatMap(relax) })),
+    layers: policy.layers.map((layer) => ({ ...layer, rules: layer.rules.flatMap(change) })),
   };
 }
 

@@ -10,7 +10,7 @@ export type PathVariants = readonly (readonly string[])[];
 
 interface Index {
   readonly plain: RuleTree;
-  /** This tree has only the rules that restrict: deny rules, ask rules and rules with limits. */
+  /** This tree has only the rules that restrict. */
   readonly folded: RuleTree;
   readonly order: ReadonlyMap<Rule, number>;
 }
@@ -45,9 +45,9 @@ function restrictsAsWrite({ verdict, pattern }: Rule, target: Target): boolean {
   );
 }
 
-/** No other spelling of a path gets round a deny rule, an ask rule or a limit. */
-function restricts({ verdict, limits }: Rule): boolean {
-  return verdict !== 'allow' || limits.length > 0;
+/** No other spelling of a request gets round a rule that denies, asks, counts, taints or tells the log of it. */
+export function restricts({ verdict, limits, taints, record, effect }: Rule): boolean {
+  return verdict !== 'allow' || limits.length > 0 || taints.length > 0 || record.length > 0 || effect === 'write';
 }
 
 function indexOf(rules: readonly Rule[]): Index {

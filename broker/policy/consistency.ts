@@ -1,6 +1,9 @@
 // What must hold between the parts of a policy.
+import { suggest } from '../../core/yaml-issues.ts';
 import { hostsOverlap } from '../net/host.ts';
 import { conditionsExclude } from './conditions.ts';
+import { patternsOverlap } from './match.ts';
+import { isModelHost, MODEL_HOSTS } from './model-calls.ts';
 import type { Credential, Rule } from './model.ts';
 import { guestAddressOf } from './passthrough.ts';
 import type { PolicyFile } from './schema.ts';
@@ -21,9 +24,22 @@ export function checkConsistency(
   fail: Fail,
 ): void {
   checkCredentials(credentials, fail);
+  checkTokenBudgets(credentials, fail);
   checkIds(file, fail);
   checkConflicts(rules, fail);
+  checkTaintedCredentials(rules, fail);
   checkPassthrough(file, rules, fail);
+}
+
+/** A rule that waits for a misspelt taint would never hold. */
+export function checkTaintsAreSet(rules: readonly Located<Rule>[], fail: Fail): void {
+  const set = new Set(rules.flatMap(({ item }) => item.taints));
+  for (const { item, at } of rules) {
+    const unset = item.whenTainted.find((taint) => !set.has(taint));
+    if (unset === undefined) continue;
+    const fix = set.size > 0 ? suggest(unset, [...set]) : `Add "taint: ${unset}" to the rule or preset that reads it.`;
+    fail([...at, 'whenTainted'], `No rule sets the taint "${unset}", so this rule would never hold.`, fix);
+  }
 }
 
 export function isRival(a: Rule, b: Rule): boolean {
@@ -54,6 +70,28 @@ function checkCredentials(credentials: readonly Located<Credential>[], fail: Fai
   }
 }
 
+function checkTokenBudgets(credentials: readonly Located<Credential>[], fail: Fail): void {
+  for (const { item, at } of credentials) {
+    const unread = item.limits.some(({ kind }) => kind === 'tokens') && item.hosts.find((host) => !isModelHost(host));
+    if (!unread) continue;
+    const fix = `Use "budget", which counts requests. Tokens are counted at ${MODEL_HOSTS.join(' and ')}.`;
+    fail([...at, 'tokens'], `Outkey cannot read the usage of ${unread}, so it cannot count its tokens.`, fix);
+  }
+}
+
+/** People copy a rule to make it ask. The copy may repeat a credential, and cannot be the one that adds it. */
+function checkTaintedCredentials(rules: readonly Located<Rule>[], fail: Fail): void {
+  const copies = rules.filter(({ item }) => item.whenTainted.length > 0 && item.credential);
+  if (copies.length === 0) return;
+  const plain = new RuleTree();
+  for (const { item } of rules) if (item.whenTainted.length === 0 && item.credential) plain.add(item);
+  for (const { item, at } of copies) {
+    if (plain.findOverlap(item.pattern, ({ pattern }) => patternsOverlap(pattern, item.pattern))) continue;
+    const fix = 'Write an allow rule with that credential too.';
+    fail([...at, 'credential'], 'A rule with "whenTainted" only takes away, so it adds no credential.', fix);
+  }
+}
+
 function checkIds({ rules }: PolicyFile, fail: Fail): void {
   const seen = new Set<string>();
   for (const [index, { id }] of rules.entries()) {
@@ -81,7 +119,9 @@ function checkConflicts(rules: readonly Located<Rule>[], fail: Fail): void {
 function checkPassthrough({ passthrough, tcp }: PolicyFile, rules: readonly Located<Rule>[], fail: Fail): void {
   for (const { host, port, label } of [...passthrough, ...tcp]) {
     const found = rules.find(
-      ({ item: { pattern, credential } }) => (pattern.port === port || credential) && hostsOverlap(pattern.host, host),
+      ({ item: { pattern, credential, whenTainted } }) =>
+        // A rule that waits for a taint ends the passing once it holds.
+        ((pattern.port === port && whenTainted.length === 0) || credential) && hostsOverlap(pattern.host, host),
     );
     if (!found) continue;
     const what = found.item.credential ? 'A credential cannot be sent to' : 'A rule cannot be enforced on';

@@ -41,7 +41,7 @@ const FINDERS: Record<Exclude<Field['part'], 'arguments'>, Finder> = {
   headers({ headers }, name) {
     const found = headers.filter((header) => header.name.replaceAll('_', '-') === name.replaceAll('_', '-'));
     return {
-      values: found.map(({ value }) => textOf(value)),
+      values: found.map(({ value }) => headerText(value)),
       isComplete: found.some((header) => header.name === name),
     };
   },
@@ -54,7 +54,7 @@ const FINDERS: Record<Exclude<Field['part'], 'arguments'>, Finder> = {
 };
 
 /** Most clients send a header in UTF-8, and Python's in Latin-1. */
-function textOf(value: string): string {
+export function headerText(value: string): string {
   const bytes = Buffer.from(value, 'latin1');
   return isUtf8(bytes) ? bytes.toString() : value;
 }

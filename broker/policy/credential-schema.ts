@@ -15,7 +15,7 @@ import {
 import { isReservedHeader } from '../http/message.ts';
 import { stsUrlFor } from '../inject/aws-hosts.ts';
 import type { Injection } from '../inject/kinds.ts';
-import { limitKeys } from './limit-schema.ts';
+import { limitKeys, tokensKey } from './limit-schema.ts';
 import type { Mint } from './mint-kinds.ts';
 import { consentSchema, mintSchema, type WrittenMint } from './mint-schema.ts';
 import type { Credential } from './model.ts';
@@ -120,6 +120,7 @@ const replyField = z
 /** A preset's `use` takes these too, and gives them to each of its credentials. */
 export const inheritedKeys = {
   ...limitKeys,
+  ...tokensKey,
   perSubject: described("Sends the secret of the sandbox's subject, and counts for each subject.", flag.optional()),
 };
 

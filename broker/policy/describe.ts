@@ -11,11 +11,13 @@ const UNITS = { week: 604_800_000, day: 86_400_000, hour: 3_600_000, minute: 60_
  * parameters.
  */
 export function describePolicy(policy: Policy): object {
-  const { name, hash, revoked, credentials, layers } = policy;
+  const { name, hash, revoked, taints = [], holdsWrites, credentials, layers } = policy;
   return {
     name,
     hash,
     ...(revoked !== undefined && { revoked }),
+    ...(taints.length > 0 && { taints }),
+    ...(holdsWrites && { holdsWrites }),
     credentials: Object.fromEntries(credentials.map((each) => [each.name, describeCredential(each)])),
     ...describeReach({ rules: [...policy.rules, ...grantedRules(policy)], passthroughRules: policy.passthroughRules }),
     layers: layers.map((layer) => ({

@@ -1,5 +1,5 @@
 // Evaluates one set of rules for a request. Each of the request's operations must pass, in each variant of its path.
-import { matchesAny, type PathVariants } from './candidates.ts';
+import { matchesAny, type PathVariants, restricts } from './candidates.ts';
 import { namesOperation, ruleHolds, unmetCondition } from './conditions.ts';
 import type { Contents } from './contents.ts';
 import { pathMatches } from './match.ts';
@@ -19,6 +19,8 @@ export interface Passed {
   readonly rule: Rule;
   readonly credential: Credential | undefined;
   readonly permits: readonly Permit[];
+  /** Rules say that each operation, in each variant of the path, changes nothing. */
+  readonly isRead: boolean;
 }
 
 export interface EvaluationInput {
@@ -61,7 +63,12 @@ export function evaluate(input: EvaluationInput): Evaluation {
     rule: matches.reduce((best, rule) => (precedenceOf(rule) > precedenceOf(best) ? rule : best)),
     credential,
     permits,
+    isRead: matchesByOperation.every((byVariant) => byVariant.every((rules) => rules.some(saysRead))),
   };
+}
+
+function saysRead({ effect }: Rule): boolean {
+  return effect === 'read';
 }
 
 /** Of several rules that let a request pass, the one with the highest precedence is reported. */
@@ -71,23 +78,23 @@ function precedenceOf({ answers, verdict, credential }: Rule): number {
   return credential ? 1 : 0;
 }
 
-/** The deny rules, ask rules and limited rules that hold for any part of the request. */
+/** The restricting rules that hold for any part of the request. */
 export function restrictingRules({ candidates, contents, operations }: EvaluationInput): Rule[] {
   return candidates.filter(
     (rule) =>
-      (rule.verdict !== 'allow' || rule.limits.length > 0) &&
+      restricts(rule) &&
       operations.some((operation) => ruleHolds(rule, contents, operation, 'loose')),
   );
 }
 
 /**
  * Returns the rules that let an operation pass, for each variant of the path. An ask rule covers every variant, since
- * the approver sees the path.
+ * the approver sees the path. One that waits for a taint lets nothing pass, or a guest could taint itself to get further.
  */
 function matchingRules(input: EvaluationInput, operation: Operation | undefined): Rule[][] {
   const { pathVariants, contents } = input;
   const candidates = input.isWebSocket ? input.candidates.filter(({ websocket }) => websocket) : input.candidates;
-  const asks = candidates.filter((rule) => rule.verdict === 'ask' && ruleHolds(rule, contents, operation, 'loose'));
+  const asks = candidates.filter((rule) => rule.verdict === 'ask' && rule.whenTainted.length === 0 && ruleHolds(rule, contents, operation, 'loose'));
   const allows = candidates.filter(
     (rule) => rule.verdict === 'allow' && ruleHolds(rule, contents, operation, 'strict'),
   );

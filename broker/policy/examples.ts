@@ -7,7 +7,7 @@ import type { PolicyTest, Request } from './model.ts';
 import { fullRef, packet } from './operations/git.ts';
 import { parseTargets } from './pattern.ts';
 import { verdictOf, withVerdict } from './rule-schema.ts';
-import { flag, name, sentence } from './schema-parts.ts';
+import { flag, name, sentence, taintNames } from './schema-parts.ts';
 
 export interface Example {
   /** `METHOD,… URL`, or with `git` a repository's URL. */
@@ -19,6 +19,8 @@ export interface Example {
   readonly git?: string | undefined;
   /** An `Upgrade: websocket` header has the same effect. */
   readonly websocket?: boolean | undefined;
+  /** The taints that the sandbox has beforehand. */
+  readonly whenTainted?: readonly string[] | undefined;
 }
 
 export const testSchema = withVerdict({
@@ -27,6 +29,11 @@ export const testSchema = withVerdict({
   body: described('Text is sent as it is, and anything else as JSON.', z.unknown().optional()),
   git: described('fetch, "push REF" or "delete REF".', sentence.optional()),
   websocket: described('The GET asks for a WebSocket.', flag.optional()),
+  whenTainted: described('The taints that the sandbox has beforehand.', taintNames.optional()),
+  taint: described(
+    'The taints that the request must give, or [] for none.',
+    taintNames.or(z.array(name).max(0)).optional(),
+  ),
 }).transform(
   parsedBy((spec): Omit<PolicyTest, 'line'> => {
     const { verdict, text } = verdictOf(spec);
@@ -34,6 +41,8 @@ export const testSchema = withVerdict({
       verdict,
       text: spec.git ? `git ${spec.git} at ${text}` : text,
       credential: spec.credential,
+      whenTainted: spec.whenTainted ?? [],
+      taints: spec.taint,
       requests: requestsOf({ ...spec, text }),
     };
   }),

@@ -33,6 +33,16 @@ const foldedNames = new WeakMap<object, Map<string, string>>();
 
 export const NOTHING: Found = { values: [], isComplete: false };
 
+/** Gives undefined where `read` meets something unreadable, or nested too deeply. */
+export function ifReadable<Result>(read: () => Result): Result | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof Unreadable || error instanceof RangeError) return undefined;
+    throw error;
+  }
+}
+
 export function findInForm(text: string | undefined, name: string): Found {
   if (!text) return NOTHING;
   if (text.split(/[&;]/, MAX_FORM_FIELDS + 1).length > MAX_FORM_FIELDS)

@@ -1,6 +1,6 @@
 // The policy that is in force for one sandbox: its own, under guardrails and narrowing, with its grants.
 import { invalidPolicy } from '../../core/errors.ts';
-import type { Grant, Policy, PolicyLayer } from './model.ts';
+import type { Grant, Policy, PolicyLayer, Rule } from './model.ts';
 import { parsePolicy } from './parse.ts';
 
 export type { Grant };
@@ -9,10 +9,12 @@ export interface PolicyOverrides {
   readonly layers: readonly PolicyLayer[];
   readonly grants: readonly Grant[];
   readonly revoked: string | undefined;
+  readonly taints?: readonly string[] | undefined;
+  readonly holdsWrites?: boolean | undefined;
 }
 
 export function parseLayer(kind: PolicyLayer['kind'], text: string, fileName: string): PolicyLayer {
-  return layerOf(kind, parsePolicy(text, fileName), fileName);
+  return layerOf(kind, parsePolicy(text, fileName, kind), fileName);
 }
 
 /** A layer is written as a policy is. A layer that uses presets names their secrets, and sends none. */
@@ -23,11 +25,8 @@ export function layerOf(kind: PolicyLayer['kind'], policy: Policy, fileName: str
     const message = `${fileName}:${giving.line}: A rule of the ${kind} can only take away.`;
     throw invalidPolicy(message, 'Remove its "credential" and "permit".');
   }
-  const hiding = kind === 'narrowing' && rules.find(({ quiet }) => quiet);
-  if (hiding) {
-    const message = `${fileName}:${hiding.line}: A narrowing cannot hide refusals from an auditor.`;
-    throw invalidPolicy(message, 'Remove "quiet".');
-  }
+  const isNarrowing = kind === 'narrowing';
+  if (isNarrowing) requireNoAuditKeys(rules, fileName);
   const counted = new Set(rules.flatMap(({ credential }) => credential?.limits.map(({ key }) => key) ?? []));
   const idle = credentials.flatMap(({ limits }) => limits).find(({ key }) => !counted.has(key));
   if (idle) {
@@ -41,6 +40,7 @@ export function layerOf(kind: PolicyLayer['kind'], policy: Policy, fileName: str
       limits: [...rule.limits, ...(rule.credential?.limits ?? [])],
       credential: undefined,
       permits: [],
+      ...(isNarrowing && { effect: undefined, record: [] }),
     }));
   return {
     kind,
@@ -52,6 +52,16 @@ export function layerOf(kind: PolicyLayer['kind'], policy: Policy, fileName: str
   };
 }
 
-export function applyOverrides(policy: Policy, { layers, grants, revoked }: PolicyOverrides): Policy {
-  return { ...policy, layers, grants, revoked };
+/** An operator writes a narrowing, and must not choose what an auditor sees. A preset's keys are left out instead. */
+function requireNoAuditKeys(rules: readonly Rule[], fileName: string): void {
+  for (const { quiet, effect, record, from, line } of rules) {
+    if (quiet) throw invalidPolicy(`${fileName}:${line}: A narrowing cannot hide refusals from an auditor.`, 'Remove "quiet".');
+    const key = effect ? 'effect' : record.length > 0 && 'record';
+    if (key && from === undefined)
+      throw invalidPolicy(`${fileName}:${line}: A narrowing cannot change what an auditor sees.`, `Remove "${key}".`);
+  }
+}
+
+export function applyOverrides(policy: Policy, { layers, grants, revoked, taints, holdsWrites }: PolicyOverrides): Policy {
+  return { ...policy, layers, grants, revoked, taints, holdsWrites };
 }

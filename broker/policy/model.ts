@@ -2,6 +2,7 @@
 import type { RequestHead, Scheme, Target } from '../http/message.ts';
 import type { Injection } from '../inject/kinds.ts';
 import type { SigningScope } from '../inject/aws-hosts.ts';
+import type { Effect } from './effect.ts';
 import type { ConsentSettings, Mint } from './mint-kinds.ts';
 
 /** The protocols within HTTP whose operations a rule can name. */
@@ -10,6 +11,10 @@ export type Protocol = 'git' | 'graphql' | 'mcp' | 'aws' | 's3';
 /** Guards on a host that has a credential, which an allow rule can lift. */
 export const PERMITS = ['cookies', 'foreign-keys', 'ranges'] as const;
 export type Permit = (typeof PERMITS)[number];
+
+/** What a rule can expose an agent to: private data, text that an attacker wrote, and a way to send data to others. */
+export const EXPOSURES = ['private', 'untrusted', 'egress'] as const;
+export type Exposure = (typeof EXPOSURES)[number];
 
 export interface Policy {
   readonly name: string;
@@ -27,6 +32,10 @@ export interface Policy {
   readonly grants?: readonly Grant[] | undefined;
   /** If set, every request is refused, for this reason. */
   readonly revoked?: string | undefined;
+  /** The taints that the sandbox has. */
+  readonly taints?: readonly string[] | undefined;
+  /** Every write waits for approval, until the sandbox is promoted. */
+  readonly holdsWrites?: boolean | undefined;
 }
 
 /** A temporary allow rule for one sandbox. */
@@ -89,6 +98,15 @@ export interface Rule {
   readonly websocket: boolean;
   /** The rule's refusals are expected, so audit listings leave them out. */
   readonly quiet?: boolean | undefined;
+  /** The taints that a matching request gives its sandbox. */
+  readonly taints: readonly string[];
+  /** The rule holds only once the sandbox has all of these. Such a rule can only take away. */
+  readonly whenTainted: readonly string[];
+  /** The fields of the body or the query that the audit entry keeps. */
+  readonly record: readonly string[];
+  readonly effect?: Effect | undefined;
+  /** Only `policy check` reads this. Undefined if the author did not say. */
+  readonly exposes?: readonly Exposure[] | undefined;
   /** Globs for the text of an `Operation`. */
   readonly operations?: { readonly protocol: Protocol; readonly globs: readonly string[] } | undefined;
   readonly limits: readonly Limit[];
@@ -122,9 +140,9 @@ export interface Matcher {
   readonly not?: Matcher | undefined;
 }
 
-/** A rate refills evenly. A budget comes back whole, one period after its first use. */
+/** A rate refills evenly. A budget, of requests or of tokens, comes back whole, one period after its first use. */
 export interface Limit {
-  readonly kind: 'rate' | 'budget';
+  readonly kind: 'rate' | 'budget' | 'tokens';
   readonly count: number;
   readonly periodMs: number;
   /** Names the limit's counter within the policy. */
@@ -180,4 +198,8 @@ export interface PolicyTest {
   readonly requests: readonly Request[];
   /** The credential to expect: null for none, undefined for any. */
   readonly credential: string | null | undefined;
+  /** The taints that the sandbox has beforehand. */
+  readonly whenTainted: readonly string[];
+  /** The taints that the request must give. Undefined takes any. */
+  readonly taints: readonly string[] | undefined;
 }

@@ -4,8 +4,8 @@ import { isMapping } from '../../core/yaml-schema.ts';
 import { YamlSource } from '../../core/yaml.ts';
 import { attachedPresets, isPresetPath } from './file.ts';
 
-const RULE_KEYS = ['websocket', 'quiet', 'ignoreCase'];
-const CREDENTIAL_KEYS = ['redact', 'perSubject', 'consent'];
+const RULE_KEYS = ['websocket', 'quiet', 'ignoreCase', 'taint', 'whenTainted', 'record', 'effect', 'exposes'];
+const CREDENTIAL_KEYS = ['redact', 'perSubject', 'consent', 'tokens'];
 const MINT_KEYS = ['registry', 'mcp'];
 /** The built-in presets of the first release, which has version 1 of each. */
 const FIRST_PRESET = /^(anthropic|apt|brave|gemini|github|gmail|notion|npm|openai|pip|s3|slack|stripe|tavily)(@1)?$/i;
@@ -31,7 +31,7 @@ export function newKeysOf(text: string): string[] {
       ...[rules, cases].flat().flatMap(newKeysOfRule),
       ...specs.flatMap((spec) => [...among(CREDENTIAL_KEYS, spec), ...among(MINT_KEYS, isMapping(spec) && spec.mint)]),
       ...specs.flatMap((spec) => among(['json'], isMapping(spec) && isMapping(spec.mint) && spec.mint.oauth2)),
-      ...[use].flat().flatMap((item) => among(['perSubject'], item)),
+      ...[use].flat().flatMap((item) => among(['perSubject', 'taint', 'tokens'], item)),
       ...presets.filter(isNewPreset).map((name) => `preset: ${name}`),
       ...wildcardsIn([passthrough].flat()),
       ...(each.includes(':escaped}') ? ['${NAME:escaped}'] : []),

@@ -13,6 +13,8 @@ const SLICE_MS = 5;
 const LIGHT_BYTES = 32 * 1024;
 const LIGHT_GRANTS = 8;
 
+const NO_OVERRIDES = { layers: [], grants: [], revoked: undefined, taints: undefined, holdsWrites: undefined };
+
 type Part = Policy | PolicyLayer;
 
 /** A policy without its text, tests and overrides, or else a layer. */
@@ -23,7 +25,7 @@ export interface PackedPart {
   readonly rawBytes: number;
 }
 
-export interface PackedPolicy extends Pick<Policy, 'grants' | 'revoked'> {
+export interface PackedPolicy extends Pick<Policy, 'grants' | 'revoked' | 'taints' | 'holdsWrites'> {
   readonly own: PackedPart;
   /** One layer's rules can serve under several names. */
   readonly layers: readonly (PackedPart & Pick<PolicyLayer, 'name'>)[];
@@ -36,24 +38,24 @@ let lastTurn: Promise<unknown> = Promise.resolve();
 
 /** A change of one large policy is sent for each of its sandboxes, so those messages take turns with other work. */
 export async function packPolicy(policy: Policy): Promise<PackedPolicy> {
-  const { grants = [], revoked } = policy;
+  const { grants = [], revoked, taints, holdsWrites } = policy;
   const own = packPart(policy);
   const layers = policy.layers.map((layer) => ({ ...packPart(layer), name: layer.name }));
   const size = layers.reduce((sum, { bytes }) => sum + bytes.length, own.bytes.length);
   if (size > LIGHT_BYTES || grants.length > LIGHT_GRANTS) await (lastTurn = lastTurn.then(() => nextTurn()));
-  return { own, layers, grants, revoked };
+  return { own, layers, grants, revoked, taints, holdsWrites };
 }
 
 /** The sandboxes of one policy share its rules, and so the index of them. */
-export function unpackPolicy({ own, layers, grants, revoked }: PackedPolicy): Policy {
+export function unpackPolicy({ own, layers, ...overrides }: PackedPolicy): Policy {
   const named = layers.map(({ name, ...part }) => ({ ...(unpackPart(part) as PolicyLayer), name }));
-  return { ...(unpackPart(own) as Policy), layers: named, grants, revoked };
+  return { ...(unpackPart(own) as Policy), layers: named, ...overrides };
 }
 
 export function packPart(part: Part): PackedPart {
   const known = packed.get(part.rules);
   if (known) return known;
-  const head = 'kind' in part ? part : { ...part, text: '', tests: [], layers: [], grants: [], revoked: undefined };
+  const head = 'kind' in part ? part : { ...part, text: '', tests: [], ...NO_OVERRIDES };
   // The values of one stream share their objects, so a rule's credential is still the policy's own.
   const stream = new Serializer();
   stream.writeHeader();

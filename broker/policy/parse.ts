@@ -3,11 +3,11 @@ import { parse as parsePath } from 'node:path';
 import { suggest } from '../../core/yaml-issues.ts';
 import { YamlSource } from '../../core/yaml.ts';
 import { sortRules } from './candidates.ts';
-import { checkConsistency, type Fail, type Located } from './consistency.ts';
+import { checkConsistency, checkTaintsAreSet, type Fail, type Located } from './consistency.ts';
 import { markedPerSubject } from './credentials.ts';
 import { limitsOf } from './limit-schema.ts';
 import { answeredUrlsOf } from './mint-kinds.ts';
-import type { Credential, Policy, Rule } from './model.ts';
+import type { Credential, Policy, PolicyLayer, Rule } from './model.ts';
 import { NAME, NAME_FIX } from './names.ts';
 import { parsePattern } from './pattern.ts';
 import { usePresets } from './presets/use.ts';
@@ -17,8 +17,8 @@ const MAX_CREDENTIALS = 256;
 
 type Path = readonly PropertyKey[];
 
-/** Throws `invalid_policy` with the file, the line and the likely fix. */
-export function parsePolicy(text: string, fileName: string): Policy {
+/** Throws `invalid_policy` with the file, the line and the likely fix. `kind` says what the text will serve as. */
+export function parsePolicy(text: string, fileName: string, kind: 'policy' | PolicyLayer['kind'] = 'policy'): Policy {
   const source = new YamlSource(text, fileName, 'invalid_policy');
   const fail: Fail = (path, message, fix) => {
     throw source.error({ path, message, fix });
@@ -52,6 +52,8 @@ export function parsePolicy(text: string, fileName: string): Policy {
     }),
   );
   checkConsistency(file, credentials, rules, fail);
+  // A layer lies over many policies, whose rules may set the taints that it waits for.
+  if (kind === 'policy') checkTaintsAreSet(rules, fail);
   const endpoints = credentials.flatMap(({ item, at }) => tokenEndpoints(item, source.lineOf(at)));
   return {
     name,
@@ -80,7 +82,7 @@ function compileCredentials(sections: readonly Section[], fail: Fail): Located<C
   );
   if (entries.length > MAX_CREDENTIALS)
     fail(['credentials'], `There are more than ${MAX_CREDENTIALS} credentials.`, 'Split the policy.');
-  return entries.map(({ name, spec: { rate, budget, ...spec }, preset, at }) => {
+  return entries.map(({ name, spec: { rate, budget, tokens, ...spec }, preset, at }) => {
     const hosts = drafts.flatMap(({ credential, parts }) =>
       credential === name ? parts.map(({ pattern }) => pattern.host) : [],
     );
@@ -89,7 +91,7 @@ function compileCredentials(sections: readonly Section[], fail: Fail): Located<C
     const owner = preset ? `preset ${preset.name}` : `credential ${name}`;
     const { perSubject } = spec;
     const counted = markedPerSubject(owner, perSubject);
-    const limits = limitsOf({ rate, budget }, { key: counted, label: `the ${counted}` }).map((limit) => ({
+    const limits = limitsOf({ rate, budget, tokens }, { key: counted, label: `the ${counted}` }).map((limit) => ({
       ...limit,
       ...(perSubject && { perSubject }),
     }));
@@ -117,5 +119,8 @@ function tokenEndpoints(credential: Credential, line: number): Rule[] {
     websocket: false,
     limits: [],
     permits: [],
+    taints: [],
+    whenTainted: [],
+    record: [],
   }));
 }

@@ -3,6 +3,7 @@ import { hash } from 'node:crypto';
 import { invalidPolicy } from '../../core/errors.ts';
 import { addressOf, canonicalHostPattern, hostMatches, parseAuthority } from '../net/host.ts';
 import type { PassthroughRule, Policy, PolicyLayer, Rule } from './model.ts';
+import { holdsUnder } from './taint.ts';
 
 const HTTPS_PORT = 443;
 /** 198.18.1.0 to 198.19.254.255: RFC 2544's range, less the blocks of the common address and of the guest's link. */
@@ -25,7 +26,10 @@ export function parseRawTcp(text: string): PassthroughRule {
   throw invalidPolicy(`"${text}" is not one host and a port.`, 'Write it like db.example.com:5432.');
 }
 
-/** A layer that would have to read the traffic, or does not list the host, keeps it from passing unread. */
+/**
+ * Nothing passes unread that a rule would have to read, that a ceiling does not list, or that may be a write which must
+ * be held.
+ */
 export function passthroughFor(
   policy: Policy,
   kind: PassthroughRule['kind'],
@@ -34,9 +38,14 @@ export function passthroughFor(
 ): PassthroughRule | undefined {
   const isListed = (each: PassthroughRule): boolean =>
     each.kind === kind && each.port === port && hostMatches(each.host, host);
-  const restricts = ({ pattern, verdict }: Rule): boolean => verdict !== 'allow' && hostMatches(pattern.host, host);
+  const restricts = (rule: Rule): boolean =>
+    (rule.verdict !== 'allow' || rule.taints.length > 0) &&
+    hostMatches(rule.pattern.host, host) &&
+    holdsUnder(rule, policy.taints);
   const found = policy.passthroughRules.find(isListed);
-  if (!found || policy.revoked !== undefined) return undefined;
+  if (!found || policy.revoked !== undefined || policy.holdsWrites) return undefined;
+  if (policy.taints?.length && policy.rules.some((rule) => rule.whenTainted.length > 0 && restricts(rule)))
+    return undefined;
   const objects = (layer: PolicyLayer): boolean =>
     layer.rules.some(restricts) || (layer.isCeiling && !layer.passthroughRules.some(isListed));
   return policy.layers.some(objects) ? undefined : found;

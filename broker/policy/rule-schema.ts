@@ -4,14 +4,16 @@ import { invalidPolicy } from '../../core/errors.ts';
 import { chosenBy, described, hinted, list, mapping, oneOrMore, parsedBy } from '../../core/yaml-schema.ts';
 import { conditionsOn } from './condition-schema.ts';
 import { counterKeyOf } from './counter-key.ts';
+import { EFFECTS } from './effect.ts';
 import { limitKeys, limitsOf } from './limit-schema.ts';
-import { type Condition, PERMITS, type Rule, type Verdict } from './model.ts';
+import { type Condition, EXPOSURES, PERMITS, type Rule, type Verdict } from './model.ts';
 import { MCP_METHOD, TOOL_CALL } from './operations/mcp.ts';
 import { type RuleScope, SCOPERS } from './operations/scopes.ts';
 import { ignoringCase, parsePattern } from './pattern.ts';
-import { flag, name, sentence } from './schema-parts.ts';
+import { flag, name, sentence, taintNames } from './schema-parts.ts';
 
 const MAX_OPERATIONS = 1000;
+const MAX_RECORDED_FIELDS = 8;
 const VERDICTS = ['allow', 'ask', 'deny'] as const;
 
 /** A rule that still knows its credential only by name. */
@@ -37,6 +39,14 @@ export function withVerdict<Shape extends z.ZodRawShape>(
 // An empty list is refused, so that it cannot be read as "no condition".
 const operations = oneOrMore(sentence, MAX_OPERATIONS, 'List at least one.');
 
+const field = z.string().regex(/^[\w$@-]+(\.[\w$@-]+)*$/, 'Give the name of a field, such as channel or message.to.');
+const fields = oneOrMore(field.max(256), MAX_RECORDED_FIELDS, 'List at least one field.');
+
+/** A preset's `use` takes this too, and gives it to each of its rules that lets a request pass. */
+export const taintKey = {
+  taint: described('Marks the sandbox before the request is sent. See whenTainted.', taintNames.optional()),
+};
+
 const shape = withVerdict({
   id: described('Names the rule in refusals and in the audit log.', sentence.optional()),
   credential: described('The credential that is added.', name.optional()),
@@ -45,6 +55,14 @@ const shape = withVerdict({
   websocket: described('Allows a WebSocket, which a rule that names methods does not otherwise.', flag.optional()),
   ignoreCase: described('Matches the path in any letter case. Deny and ask rules always do.', flag.optional()),
   quiet: described('Leaves these expected refusals out of audit listings. They are still recorded.', flag.optional()),
+  ...taintKey,
+  whenTainted: described('A deny or ask rule holds only once the sandbox has all of these.', taintNames.optional()),
+  record: described('Fields of the body or the query that the audit entry keeps.', fields.optional()),
+  effect: described('Whether the request changes anything, if its method misleads.', z.enum(EFFECTS).optional()),
+  exposes: described(
+    'Tells `policy check` of private data, untrusted input or a way out.',
+    list(z.enum(EXPOSURES), EXPOSURES.length).optional(),
+  ),
   query: described('Tests of query parameters.', conditionsOn('query')),
   headers: described('Tests of headers.', conditionsOn('headers')),
   body: described('Tests of the fields of a JSON or form body. Dots lead into a mapping.', conditionsOn('body')),
@@ -88,15 +106,23 @@ function draft(spec: Spec, written: Rule['written']): Draft {
   }
   if (spec.quiet && verdict !== 'deny')
     throw invalidPolicy('Only a deny rule can be quiet, so that listings show all that was sent.', 'Remove "quiet".');
+  checkTaintKeys(spec, verdict);
   if (credential) checkCredentialUse(scopes, permits);
   const websocket = allowsWebSocket(spec, verdict, scopes);
-  const parts = scopes.map(({ isProtocolSetup, conditions: own = [], ...scope }) => ({
+  // A rule that waits for a taint opens nothing, not even the start of a git or MCP exchange.
+  const kept = spec.whenTainted ? scopes.filter(({ isProtocolSetup }) => !isProtocolSetup) : scopes;
+  const parts = kept.map(({ isProtocolSetup, conditions: own = [], ...scope }) => ({
     label,
     written,
     permits,
     reason,
     websocket,
     quiet: spec.quiet,
+    taints: spec.taint ?? [],
+    whenTainted: spec.whenTainted ?? [],
+    record: isProtocolSetup ? [] : (spec.record ?? []),
+    effect: isProtocolSetup ? undefined : spec.effect,
+    exposes: 'exposes' in written ? spec.exposes : undefined,
     ...scope,
     ...(isProtocolSetup
       ? {
@@ -107,6 +133,21 @@ function draft(spec: Spec, written: Rule['written']): Draft {
       : { verdict, conditions: [...conditions, ...own, ...spec.arguments], limits }),
   }));
   return { id, credential, parts };
+}
+
+function checkTaintKeys({ taint, whenTainted, effect, permit }: Spec, verdict: Verdict): void {
+  if (verdict === 'deny' && (taint ?? effect)) {
+    const fix = taint ? 'To deny once the sandbox is tainted, write "whenTainted".' : 'Remove "effect".';
+    throw invalidPolicy(`A denied request is not sent, so it has no ${taint ? 'taint' : 'effect'}.`, fix);
+  }
+  if (whenTainted && verdict === 'allow') {
+    const fix = 'Put "whenTainted" on a deny or ask rule. To mark the sandbox, write "taint".';
+    throw invalidPolicy('A taint only takes away, so no allow rule can wait for one.', fix);
+  }
+  if (whenTainted && (permit.length > 0 || effect === 'read')) {
+    const fix = `Move "${permit.length > 0 ? 'permit' : 'effect'}" to the rule that allows the request.`;
+    throw invalidPolicy('A rule with "whenTainted" only takes away.', fix);
+  }
 }
 
 function scopesOf(spec: Spec, url: string, verdict: Verdict): RuleScope[] {

@@ -10,12 +10,14 @@ import { Refusal } from '../net/refusal.ts';
 import type { LeafCertificates, Trust } from '../pki/leaves.ts';
 import type { ApprovalGate } from './admit/approval-gate.ts';
 import type { Leases } from './admit/leases.ts';
+import type { Shares } from './admit/shares.ts';
+import type { TaintGate } from './admit/taint-gate.ts';
+import type { TokenShares } from './admit/token-shares.ts';
 import type { Destination } from './downstream.ts';
 import type { PolicyInForce } from './policy-in-force.ts';
 import type { FairScheduler } from './request/fair-scheduler.ts';
 import type { BodyBuffers } from './request/inspect.ts';
 import type { Upstream } from './upstream/upstream.ts';
-import type { Shares } from './admit/shares.ts';
 
 export interface SandboxContext {
   readonly trust: Trust;
@@ -25,6 +27,8 @@ export interface SandboxContext {
   readonly leases: Leases;
   readonly approvalGate: ApprovalGate;
   readonly shares: Shares;
+  readonly tokenShares: TokenShares;
+  readonly taintGate: TaintGate;
   /** Requests that are not over, and connections that pass unread. A sandbox that has any is not idle. */
   readonly inFlight: { count: number };
   readonly bodyBuffers: BodyBuffers;
@@ -51,6 +55,7 @@ export function newFacts({ inForce: { current: policy } }: SandboxContext, known
     rule: null,
     secret: null,
     secretVersion: null,
+    tainted: policy.taints?.length ? policy.taints : undefined,
   };
 }
 

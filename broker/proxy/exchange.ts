@@ -7,8 +7,9 @@ import { minterFor } from '../mint/minters.ts';
 import { CancelToken } from '../net/cancel-token.ts';
 import { SELF_SERVICE_HOST } from '../net/host.ts';
 import { Refusal, type RefusalCode } from '../net/refusal.ts';
-import type { Allowed } from '../policy/decide.ts';
+import type { Allowed } from '../policy/decision.ts';
 import { toolFilter } from '../policy/listed-tools.ts';
+import { isModelCall } from '../policy/model-calls.ts';
 import type { Credential, Policy, Request } from '../policy/model.ts';
 import { TOOL_LIST } from '../policy/operations/mcp.ts';
 import { admit, type Admitted, returnApproval } from './admit/admit.ts';
@@ -17,6 +18,7 @@ import { requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } 
 import type { Incoming } from './downstream.ts';
 import { replyFor } from './reply/error-formats.ts';
 import { askForScannable, guardReply } from './reply/guard.ts';
+import type { ModelUsage } from './reply/model-usage.ts';
 import { jsonReply, sendWhole } from './reply/refusal-reply.ts';
 import { relay } from './reply/relay.ts';
 import { describeForApproval } from './request/approval-request.ts';
@@ -24,10 +26,11 @@ import { RequestAudit } from './request/audit.ts';
 import { canonicalise, type CanonicalRequest } from './request/canonicalise.ts';
 import { cancelWhenDisallowed, decideRequest } from './request/decide.ts';
 import { inject } from './request/inject.ts';
-import { misplacedPlaceholder } from './request/observe.ts';
+import { misplacedPlaceholder } from './request/misplaced-placeholder.ts';
+import { modelUsageOf } from './request/model-call.ts';
 import { RequestBody } from './request/request-body.ts';
 import { screen, type ScreenedRequest } from './request/screen.ts';
-import { selfService } from './request/self-service.ts';
+import { type LocalReply, selfService } from './request/self-service.ts';
 
 /** These are failures to connect, so the origin has not seen the request. */
 const NOT_SENT: readonly RefusalCode[] = ['address_refused', 'upstream_unreachable', 'upstream_certificate'];
@@ -41,6 +44,7 @@ interface AdmittedRequest {
   readonly decision: Allowed;
   readonly screened: ScreenedRequest;
   readonly admitted: Admitted;
+  readonly usage: ModelUsage | undefined;
 }
 
 /** Answers one request, and leaves exactly one audit entry for it. */
@@ -67,7 +71,9 @@ export async function exchange(sandbox: SandboxContext, parsed: Incoming): Promi
 async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: RequestAudit): Promise<void> {
   const { cancelToken } = incoming;
   let unwatchPolicy: (() => void) | undefined;
+  let unfollowTaints: (() => void) | undefined;
   let admitted: Admitted | undefined;
+  let usage: ModelUsage | undefined;
   try {
     const canonical = canonicalise(incoming.request, incoming.route, incoming.reply.switchProtocols !== undefined);
     // `Object.assign` is used because a spread that is followed by more keys costs V8 a microsecond.
@@ -77,25 +83,31 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
     if (request.host === SELF_SERVICE_HOST) {
       requireAuditBudget(sandbox);
       audit.noteSelfService();
-      return await answerLocally(sandbox, incoming, audit, selfService(sandbox, request));
+      return await answerLocally(sandbox, incoming, audit, await selfService(sandbox, request, cancelToken));
     }
     audit.noteFindings(await cancelToken.race(misplacedPlaceholder(sandbox, request)));
 
+    const following = sandbox.taintGate.follow((error) => cancelToken.cancel(toRefusal(sandbox, error)));
+    if (following) unfollowTaints = await following;
     const policy = sandbox.inForce.current;
     const decision = await decideRequest(policy, request, body);
     audit.noteDecision(policy, decision);
     if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
-    unwatchPolicy = sandbox.inForce.watch(policy, cancelWhenDisallowed(decision, request, body, cancelToken));
+    const judged = { policy, decision, request, body };
+    unwatchPolicy = cancelWhenDisallowed(sandbox.inForce, judged, cancelToken, (later, denial) => audit.noteDecision(later, denial));
     requireAuditBudget(sandbox);
     const { answers } = decision.rule;
     if (answers) return await answerLocally(sandbox, incoming, audit, await placeholderToken(sandbox, answers));
-    const screened = await screen(sandbox.leases, { policy, decision, request, body }, cancelToken);
+    if (isModelCall(request)) usage = await modelUsageOf(request, decision, body);
+    audit.noteUsage(usage);
+    const screened = await screen(sandbox.leases, judged, cancelToken);
 
     const admission = await admit(sandbox, {
       decision,
       host: request.host,
       hostCredentials: screened.hostCredentials,
       credential: screened.credential,
+      estimatedTokens: usage?.estimate && usage.estimate.inputTokens + usage.estimate.outputTokens,
       describe: () => describeForApproval(body.attachTo(request), decision),
       cancelToken,
     });
@@ -103,15 +115,19 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
     if (!admission.isAdmitted) throw admission.error;
     admitted = admission;
 
-    await send(sandbox, incoming, audit, { canonical, request, body, policy, decision, screened, admitted });
+    await send(sandbox, incoming, audit, { canonical, request, body, policy, decision, screened, admitted, usage });
   } catch (error) {
     const refusal = toRefusal(sandbox, error);
-    // The approval goes back before the refusal is sent, so that the client's next try finds it.
-    if (admitted && (!audit.isStarted || NOT_SENT.includes(refusal.error)))
+    if (admitted && (!audit.isStarted || NOT_SENT.includes(refusal.error))) {
+      usage?.unsent();
+      // The approval goes back before the refusal is sent, so that the client's next try finds it.
       await returnApproval(sandbox, admitted.approval);
+    }
     await refuse(incoming, audit, refusal);
   } finally {
     unwatchPolicy?.();
+    unfollowTaints?.();
+    admitted?.settleTokens?.(usage?.total ?? 0);
   }
 }
 
@@ -120,7 +136,7 @@ async function send(
   sandbox: SandboxContext,
   { request: sent, reply, cancelToken }: Incoming,
   audit: RequestAudit,
-  { canonical, request, body, policy, decision, screened, admitted }: AdmittedRequest,
+  { canonical, request, body, policy, decision, screened, admitted, usage }: AdmittedRequest,
 ): Promise<void> {
   const { target, wantsHttp2 } = canonical;
   const { sending } = admitted.leased;
@@ -137,6 +153,8 @@ async function send(
   const scannable = guard ? askForScannable(screened.head, guard) : screened.head;
   const outgoing = withBodyStream(sending ? await inject(scannable, screened, sending) : scannable, stream);
 
+  cancelToken.throwIfCancelled();
+  usage?.sending();
   const received = await sandbox.upstream.send({
     target,
     head: outgoing.head,
@@ -150,7 +168,7 @@ async function send(
   if (received.status === 401 && sending?.credential.mint)
     sandbox.leases.invalidateToken(sending.credential.source).catch(sandbox.report);
 
-  await relay(received, { reply, method: target.method, guard, isListed, cancelToken, meter });
+  await relay(received, { reply, method: target.method, guard, isListed, cancelToken, meter, usage });
   audit.end({ status: reply.status ?? null });
 }
 
@@ -169,7 +187,7 @@ async function answerLocally(
   sandbox: SandboxContext,
   { reply, cancelToken }: Incoming,
   audit: RequestAudit,
-  { status, json }: { status: number; json: object },
+  { status, json }: LocalReply,
 ): Promise<void> {
   cancelToken.throwIfCancelled();
   requireNodeLease(sandbox);
@@ -182,7 +200,7 @@ async function answerLocally(
 async function placeholderToken(
   { leases }: SandboxContext,
   credential: Credential,
-): Promise<{ status: number; json: object }> {
+): Promise<LocalReply> {
   const { mint, secret } = credential;
   const placeholder = (await leases.placeholders())[secret];
   const answer = mint && placeholder !== undefined ? minterFor(mint).answer?.(placeholder) : undefined;

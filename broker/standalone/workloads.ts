@@ -71,8 +71,9 @@ export class Workloads {
     if (this.#clients.size >= MAX_WORKLOADS) {
       throw new OutkeyError('unavailable', `${MAX_WORKLOADS} tokens are in use.`, 'Issue them with a shorter --ttl.');
     }
-    const { tenant, root } = this.#options;
-    const attached = this.#pool.attach({ sandbox: id, tenant, subject, root, vmm: null, policy, proxyToken });
+    const { authority, tenant, root } = this.#options;
+    const taints = authority.workloadTaints(tenant, { id, expiresAt });
+    const attached = this.#pool.attach({ sandbox: id, tenant, subject, root, vmm: null, policy, proxyToken, taints });
     const client = { attached, policy: policy.name, hash: policy.hash, expiresAt };
     this.#clients.set(id, client);
     attached.catch(() => this.#clients.delete(id));

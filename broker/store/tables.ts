@@ -91,6 +91,8 @@ export interface Tables {
   overlays: { tenant: string; revision: number; guardrails: string | null };
   grants: { tenant: string; id: string; body: string; expires_at: string };
   revocations: { tenant: string; sandbox: string; reason: string };
+  /** Both times are in milliseconds since 1970. A row lasts as long as its workload's token. */
+  workload_taints: { tenant: string; workload: string; name: string; since: number; expires_at: number };
   usage: { tenant: string; key: string; used: number; since: number };
   approvals: {
     id: string;
@@ -98,7 +100,12 @@ export interface Tables {
     sandbox: string;
     fingerprint: string;
     question: string;
-    state: 'pending' | 'approved' | 'denied' | 'used';
+    state: 'pending' | 'approved' | 'denied' | 'used' | 'withdrawn';
+    /** A client waits on its connection until this time. */
+    held_until: string | null;
+    /** These two are 0 or 1. See `Approval`. */
+    is_held_write: number;
+    is_delivered: number;
     actor: string | null;
     note: string | null;
     created_at: string;
@@ -289,6 +296,20 @@ const MIGRATIONS: readonly Migration[] = [
     `create index pending_consents_subject on pending_consents (tenant, subject, expires_at)`,
     `create index pending_consents_expiry on pending_consents (expires_at)`,
   ),
+  statements(
+    `alter table approvals add column held_until text`,
+    `alter table approvals add column is_held_write integer not null default 0`,
+    `alter table approvals add column is_delivered integer not null default 0`,
+    `create index approvals_asker on approvals (tenant, state, sandbox)`,
+    `create table workload_taints (
+      tenant text not null,
+      workload text not null,
+      name text not null,
+      since double precision not null,
+      expires_at double precision not null,
+      primary key (tenant, workload, name))`,
+  ),
+  countChanges('workload_taints'),
 ];
 
 export function openBrokerStore(database: Database): Promise<BrokerStore> {

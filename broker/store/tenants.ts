@@ -17,7 +17,7 @@ const EVIDENCE = ['tenant_keys', 'policies', 'api_tokens', 'sandboxes', 'templat
 /** A tenant's revocations stay, since they keep it suspended. Its keys go last, and are not among these. */
 const BELONGINGS = [
   ...(['secrets', 'retired_secrets', 'tokens', 'policies', 'grants', 'approvals', 'usage'] as const),
-  ...(['certificate_authorities', 'signing_keys', 'decoy_keys', 'pending_consents'] as const),
+  ...(['certificate_authorities', 'signing_keys', 'decoy_keys', 'pending_consents', 'workload_taints'] as const),
 ];
 
 export interface Tenant extends TenantSettings {

@@ -3,6 +3,7 @@ import { closeSync } from 'node:fs';
 import type { Server } from 'node:net';
 import { Queue } from '../../core/queue.ts';
 import type { PolicyScope } from '../access/overrides.ts';
+import { ProcessTaints, type TaintStore } from '../access/taint-store.ts';
 import type { Attribution } from '../audit/record.ts';
 import type { Trust } from '../pki/leaves.ts';
 import { applyOverrides, type PolicyOverrides } from '../policy/layers.ts';
@@ -19,6 +20,8 @@ export interface AttachOptions extends Attribution, Trust {
   readonly policy: Policy;
   /** Without a scope, the sandbox has no ancestors and is not narrowed. */
   readonly scope?: PolicyScope;
+  /** Without this, taints last as long as the attachment. */
+  readonly taints?: TaintStore;
   /** The pool takes the sockets over, and keeps them open until the sandbox is detached. */
   readonly openSockets?: () => Promise<{ tcp: Server; dns?: DatagramSocket }>;
   /** The machine that the sockets belong to. It outlives the pool, which then drains them and leaves them to the next. */
@@ -47,6 +50,7 @@ export class Attachment {
   #delivery: Promise<void> = Promise.resolve();
   readonly #overridesFor: (scope: PolicyScope) => PolicyOverrides;
   readonly #options: AttachOptions;
+  readonly #taints: TaintStore;
   #holder: WorkerProcess | undefined;
   /**
    * The sockets are held here too, so that the kernel queues connections and queries while a dead worker is replaced.
@@ -68,11 +72,13 @@ export class Attachment {
     this.root = options.root;
     this.attribution = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm, subject: options.subject };
     this.attachWorkload = options.attachWorkload;
-    this.#overridesFor = overridesFor;
+    this.#taints = options.taints ?? new ProcessTaints();
+    // The taints are read at the last moment, so that a scope which was made earlier cannot take one away.
+    this.#overridesFor = (scope) => overridesFor({ ...scope, taints: this.#taints.names });
     this.#base = options.policy;
     this.#scope = options.scope ?? { lineage: [options.sandbox], narrowing: [], subject: options.subject };
-    this.policy = applyOverrides(this.#base, overridesFor(this.#scope));
-    this.#signature = signatureOf(this.#base, overridesFor(this.#scope));
+    this.policy = applyOverrides(this.#base, this.#overridesFor(this.#scope));
+    this.#signature = signatureOf(this.#base, this.#overridesFor(this.#scope));
     this.#options = options;
   }
 
@@ -94,7 +100,8 @@ export class Attachment {
       const policy = await packPolicy(this.policy);
       this.#holder = worker;
       try {
-        await worker.call('attach', { sandbox, tenant, subject, root, vmm, proxyToken, policy }, this.#sockets);
+        const assignment = { sandbox, tenant, subject, root, vmm, proxyToken, policy };
+        await worker.call('attach', { ...assignment, sharesTaints: this.#taints.isShared }, this.#sockets);
       } catch (error) {
         await this.#withdraw();
         throw error;
@@ -115,6 +122,12 @@ export class Attachment {
     // The next update then tries again.
     this.#delivery.catch(() => (this.#signature = ''));
     return this.#delivery;
+  }
+
+  /** Resolves once the taints are stored, and the worker has ended the requests that they stop. */
+  async taint(taints: readonly string[], rule: string): Promise<void> {
+    await this.#taints.add(taints, rule);
+    await this.update();
   }
 
   #deliver(policy: Policy): Promise<void> {
@@ -174,6 +187,6 @@ export class Attachment {
   }
 }
 
-function signatureOf(base: Policy, { layers, grants, revoked }: PolicyOverrides): string {
-  return JSON.stringify([base.hash, layers.map(({ hash }) => hash), grants.map(({ id }) => id), revoked]);
+function signatureOf(base: Policy, { layers, grants, ...rest }: PolicyOverrides): string {
+  return JSON.stringify([base.hash, layers.map(({ hash }) => hash), grants.map(({ id }) => id), rest]);
 }

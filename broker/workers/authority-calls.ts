@@ -9,9 +9,11 @@ import type { TokenOrder } from '../mint/tokens.ts';
 import type { Connect } from '../net/connect.ts';
 import { Refusal } from '../net/refusal.ts';
 import { certificateSourceOf } from '../policy/credentials.ts';
-import { limitFor, resolveLimits } from '../policy/limits.ts';
+import { type LimitClaim, limitFor, resolveLimits } from '../policy/limits.ts';
+import type { Limit } from '../policy/model.ts';
 import { secretIdOf } from '../secrets/policy-secrets.ts';
 import type { SecretId } from '../secrets/secret-id.ts';
+import { approvalCalls } from './approval-calls.ts';
 import type { Attachment } from './attachment.ts';
 import { takeDescriptor } from './descriptors.ts';
 import type { AuthorityHandlers } from './process.ts';
@@ -67,11 +69,7 @@ export function authorityCalls(
     },
     attachWorkload: ({ sandbox, token }) => own(sandbox).attachWorkload?.(token) ?? notEntitled(),
     async reserve({ sandbox, limits, wanted }) {
-      const { tenant, attribution, policy } = own(sandbox);
-      const counted = (resolveLimits(policy, limits) ?? notEntitled()).map((each) =>
-        limitFor(attribution.subject, each),
-      );
-      const outcome = await authority.reserve(tenant, counted, wanted);
+      const outcome = await authority.reserve(own(sandbox).tenant, limitsOf(own(sandbox), limits), wanted);
       if ('label' in outcome) return outcome;
       const { requests, validMs } = outcome;
       if (requests > 1) shares.set(lastShare + 1, outcome);
@@ -83,20 +81,18 @@ export function authorityCalls(
       shares.delete(id);
       await share?.giveBack(Math.min(unused, share.requests - 1));
     },
-    async ask({ sandbox, fingerprint, question }) {
-      const { tenant } = own(sandbox);
-      const opened = await authority.approvals.open({ tenant, sandbox }, fingerprint, question);
-      if (opened?.isNew) {
-        authority.outbound
-          .announceApproval(tenant, opened.approval)
-          .catch((error: unknown) => log.error({ err: error }, 'the approval webhook failed'));
-      }
-      return opened?.approval.id;
-    },
-    claim: ({ sandbox, id }) => authority.approvals.claim({ tenant: own(sandbox).tenant, sandbox, id }),
-    release: ({ sandbox, id }) => authority.approvals.release({ tenant: own(sandbox).tenant, sandbox, id }),
-    unanswered: (sandbox) => authority.approvals.unanswered({ tenant: own(sandbox).tenant, sandbox }),
+    reserveTokens: ({ sandbox, limits, ...amounts }) =>
+      authority.tokenBudgets.reserve(own(sandbox).tenant, limitsOf(own(sandbox), limits), amounts),
+    settleTokens: ({ id, used }) => authority.tokenBudgets.settle(id, used),
+    taint: ({ sandbox, taints, rule }) => own(sandbox).taint(taints, rule),
+    ...approvalCalls(authority, own, log),
   };
+}
+
+function limitsOf({ attribution, policy }: Attachment, claims: readonly LimitClaim[]): Limit[] {
+  const limits = resolveLimits(policy, claims);
+  if (!limits?.length) notEntitled();
+  return limits.map((each) => limitFor(attribution.subject, each));
 }
 
 /** Throws unless the sandbox's policy names this source and the sandbox is not revoked. A worker has no say in the subject. */

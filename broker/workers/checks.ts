@@ -3,6 +3,7 @@ import { z } from 'zod';
 import type { Schemas } from '../../core/ipc-channel.ts';
 import { FINDINGS } from '../audit/record.ts';
 import { Refusal, type RefusalCode } from '../net/refusal.ts';
+import { NAME } from '../policy/names.ts';
 import type { ParentCalls, WorkerCalls } from './protocol.ts';
 
 const MAX_ITEMS = 65_536;
@@ -34,6 +35,9 @@ function isOutcome(label: string): boolean {
   return label === 'ok' || status === null || typeof status === 'number';
 }
 
+const limits = listOf(z.object({ key: text, count: z.number(), cost: count.optional() }), MAX_ITEMS);
+const approval = z.object({ sandbox, id: name });
+
 const question = z.object({
   method: text,
   url: text,
@@ -41,6 +45,8 @@ const question = z.object({
   headers: listOf(z.tuple([text, text]), MAX_ITEMS),
   body: text,
   isBodyCut: z.boolean(),
+  hasPack: z.boolean().optional(),
+  isHeldWrite: z.boolean().optional(),
   rule: text,
   reason: text.nullable(),
   secret: name.nullable(),
@@ -51,15 +57,18 @@ export const WORKER_SCHEMAS: Schemas<WorkerCalls, ParentCalls> = {
     lease: z.object({ sandbox, source: text, purpose: z.enum(['send', 'scrub']) }),
     invalidateToken: z.object({ sandbox, source: text }),
     attachWorkload: z.object({ sandbox, token: text }),
-    reserve: z.object({
-      sandbox,
-      limits: listOf(z.object({ key: text, count: z.number(), cost: count.optional() }), MAX_ITEMS),
-      wanted: z.int().positive(),
-    }),
+    reserve: z.object({ sandbox, limits, wanted: z.int().positive() }),
     giveBack: z.object({ id: count, unused: z.int().positive() }),
+    reserveTokens: z.object({ sandbox, limits, needed: count, wanted: count }),
+    settleTokens: z.object({ id: name, used: count }),
+    taint: z.object({ sandbox, taints: listOf(z.string().regex(NAME), MAX_LABELS), rule: z.string().max(2048) }),
     ask: z.object({ sandbox, fingerprint: z.hash('sha256'), question }),
-    claim: z.object({ sandbox, id: name }),
-    release: z.object({ sandbox, id: name }),
+    claim: approval,
+    release: approval,
+    leave: approval,
+    withdraw: approval.extend({ reason: text }),
+    approvalStatus: approval,
+    pendingApprovals: sandbox,
     unanswered: sandbox,
     placeholders: sandbox,
     issuer: z.object({ tenant: name, root: name.optional() }),

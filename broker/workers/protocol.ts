@@ -1,8 +1,9 @@
 // What the pool and its workers ask of each other.
 import type { BrokerLimits, UpstreamConfig } from '../../core/config.ts';
 import type { Descriptor } from '../../core/ipc-channel.ts';
-import type { ApprovalDecision, ApprovalRequest } from '../access/approvals.ts';
+import type { Approval, ApprovalRequest, ApprovalStatus } from '../access/approval.ts';
 import type { LimitExceeded } from '../access/rate-limits.ts';
+import type { TokenShare, TokensExceeded } from '../access/token-budgets.ts';
 import type { Attribution } from '../audit/record.ts';
 import type { Counts } from '../audit/write/counters.ts';
 import type { ChainHead, WriterFiles, WriterStatus } from '../audit/write/writer.ts';
@@ -27,6 +28,8 @@ export interface Assignment extends Attribution, Trust {
   readonly policy: PackedPolicy;
   readonly sandbox: string;
   readonly proxyToken: string | undefined;
+  /** Other processes can taint this client too. */
+  readonly sharesTaints: boolean;
 }
 
 /** The descriptors of a sandbox's listener and DNS socket, as far as it has them. */
@@ -69,9 +72,17 @@ export type ParentCalls = {
   attachWorkload(shown: { sandbox: string; token: string }): string;
   reserve(request: { sandbox: string; limits: readonly LimitClaim[]; wanted: number }): LimitExceeded | GrantedShare;
   giveBack(share: { id: number; unused: number }): void;
-  ask(request: { sandbox: string; fingerprint: string; question: ApprovalRequest }): string | undefined;
-  claim(approval: { sandbox: string; id: string }): ApprovalDecision;
+  reserveTokens(request: { sandbox: string; limits: readonly LimitClaim[]; needed: number; wanted: number }): TokenShare | TokensExceeded;
+  settleTokens(share: { id: string; used: number }): void;
+  /** Returns once the taints are stored, and the worker has a policy that holds them. */
+  taint(request: { sandbox: string; taints: readonly string[]; rule: string }): void;
+  ask(request: { sandbox: string; fingerprint: string; question: ApprovalRequest }): { id: string; holdMs: number } | undefined;
+  claim(approval: { sandbox: string; id: string }): ApprovalStatus | undefined;
   release(approval: { sandbox: string; id: string }): void;
+  leave(approval: { sandbox: string; id: string }): void;
+  withdraw(approval: { sandbox: string; id: string; reason: string }): void;
+  approvalStatus(approval: { sandbox: string; id: string }): ApprovalStatus | undefined;
+  pendingApprovals(sandbox: string): Approval[];
   unanswered(sandbox: string): string[];
   placeholders(sandbox: string): Record<string, string>;
   issuer(trust: Trust): Identity;

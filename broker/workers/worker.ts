@@ -1,9 +1,8 @@
 import { createSocket, type Socket as DatagramSocket } from 'node:dgram';
 import { createServer, Socket } from 'node:net';
-import { OutkeyError } from '../../core/errors.ts';
+import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { FencingDeadline } from '../../core/fencing-deadline.ts';
 import { type Channel, Descriptor } from '../../core/ipc-channel.ts';
-import { Secret } from '../../core/secret.ts';
 import { TokenBucket } from '../../core/token-bucket.ts';
 import { Counters } from '../audit/write/counters.ts';
 import { SandboxAuditLogger } from '../audit/write/sandbox-logger.ts';
@@ -13,17 +12,16 @@ import { createDialer, type Dialer } from '../net/dial.ts';
 import { Refusal } from '../net/refusal.ts';
 import { LeafCertificates } from '../pki/leaves.ts';
 import { type PackedPolicy, unpackPolicy } from '../policy/pack.ts';
-import { ApprovalGate } from '../proxy/admit/approval-gate.ts';
-import { Leases } from '../proxy/admit/leases.ts';
 import { Acceptor } from '../proxy/connection/accept.ts';
 import type { SandboxContext } from '../proxy/context.ts';
 import { serveDns } from '../proxy/dns/serve.ts';
 import { PolicyInForce } from '../proxy/policy-in-force.ts';
 import { FairScheduler } from '../proxy/request/fair-scheduler.ts';
 import { BodyBuffers } from '../proxy/request/inspect.ts';
+import { reviewQuestions } from '../proxy/request/review-questions.ts';
 import { Upstream } from '../proxy/upstream/upstream.ts';
+import { admitStagesOf } from './admit-stages.ts';
 import type { Assignment, Cut, ParentCalls, SandboxSockets, WorkerCalls, WorkerSettings } from './protocol.ts';
-import { Shares } from '../proxy/admit/shares.ts';
 
 interface Served {
   readonly context: SandboxContext;
@@ -61,12 +59,13 @@ export class Worker {
     this.#leaves = new LeafCertificates((trust) => parent.call('issuer', trust));
   }
 
-  attach({ policy, proxyToken, root, ...attribution }: Assignment, sockets: SandboxSockets | undefined): void {
+  attach({ policy, proxyToken, root, sharesTaints, ...attribution }: Assignment, sockets: SandboxSockets | undefined): void {
     const limits = this.#limits;
     const { sandbox } = attribution;
+    const inForce = new PolicyInForce(unpackPolicy(policy));
     const context: SandboxContext = {
       trust: { tenant: attribution.tenant, root },
-      inForce: new PolicyInForce(unpackPolicy(policy)),
+      inForce,
       fencing: this.fencing,
       auditLogger: new SandboxAuditLogger(
         { writer: this.audit, counters: this.counters },
@@ -74,22 +73,7 @@ export class Worker {
         limits.auditKiBPerMinute * 1024,
         this.#report,
       ),
-      leases: this.#leasesFor(sandbox),
-      approvalGate: new ApprovalGate({
-        ask: (fingerprint, question) => this.#parent.call('ask', { sandbox, fingerprint, question }),
-        claim: (id) => this.#parent.call('claim', { sandbox, id }),
-        release: (id) => this.#parent.call('release', { sandbox, id }),
-        unanswered: () => this.#parent.call('unanswered', sandbox),
-      }),
-      shares: new Shares({
-        reserve: (counted, wanted) =>
-          this.#parent.call('reserve', {
-            sandbox,
-            limits: counted.map(({ key, count, cost }) => ({ key, count, cost })),
-            wanted,
-          }),
-        giveBack: (id, unused) => void this.#parent.call('giveBack', { id, unused }).catch(this.#report),
-      }),
+      ...admitStagesOf(this.#parent, { sandbox, inForce, sharesTaints, report: this.#report }),
       inFlight: { count: 0 },
       bodyBuffers: new BodyBuffers(),
       leaves: this.#leaves,
@@ -106,10 +90,12 @@ export class Worker {
     if (dns) serveDns(dns, context);
     const acceptor = new Acceptor(context, listener, { maxConnections: limits.connections, proxyToken, holderOf });
     this.#sandboxes.set(sandbox, { context, acceptor, dns });
+    this.#reviewQuestions(sandbox);
   }
 
   setPolicy(sandbox: string, policy: PackedPolicy): void {
     this.#served(sandbox).context.inForce.replace(unpackPolicy(policy));
+    this.#reviewQuestions(sandbox);
   }
 
   isBusy(sandbox: string): boolean {
@@ -134,6 +120,7 @@ export class Worker {
     served.dns?.close();
     await served.acceptor.close();
     await served.context.upstream.destroy();
+    await served.context.tokenShares.close();
     served.context.auditLogger.flush();
   }
 
@@ -141,6 +128,14 @@ export class Worker {
     return (this.#closed ??= Promise.all([...this.#sandboxes.keys()].map((sandbox) => this.detach(sandbox))).then(() =>
       this.audit.close(),
     ));
+  }
+
+  /** A question that is left open lets nothing pass, since its request is judged anew. So nothing waits for this. */
+  #reviewQuestions(sandbox: string): void {
+    reviewQuestions(this.#served(sandbox).context).catch((error: unknown) => {
+      // A sandbox that is being detached is reviewed when it is next attached.
+      if (codeOf(error) !== 'unavailable') this.#report(error);
+    });
   }
 
   #dialerFor(sandbox: string): Dialer {
@@ -153,23 +148,6 @@ export class Worker {
       },
       this.#clientContexts,
     );
-  }
-
-  #leasesFor(sandbox: string): Leases {
-    return new Leases({
-      placeholders: () => this.#parent.call('placeholders', sandbox),
-      invalidateToken: (source) => this.#parent.call('invalidateToken', { sandbox, source }),
-      lease: async (source, purpose) => {
-        const lease = await this.#parent.call('lease', { sandbox, source, purpose });
-        return (
-          lease && {
-            ...lease,
-            value: new Secret(lease.value),
-            retired: lease.retired.map((value) => new Secret(value)),
-          }
-        );
-      },
-    });
   }
 
   #served(sandbox: string): Served {

@@ -14,14 +14,14 @@ export function sourcesOf(daemon: Transport, sandbox: string): Promise<PolicySou
 
 /**
  * A file alone is judged as it is, and an applied policy under the guardrails. With a sandbox, that sandbox's grants,
- * narrowings and revocation hold too, and `reference` stands in for its own policy.
+ * narrowings, taints and revocation hold too, and `reference` stands in for its own policy.
  */
 export async function policyInForce(reference: string | undefined, sandbox?: PolicySources): Promise<Policy> {
   const policy = await ownPolicy(reference, sandbox);
   if (!sandbox && isPolicyFile(reference ?? '')) return policy;
-  const { narrowings = [], grants = [], revoked } = sandbox ?? {};
+  const { narrowings = [], grants = [], revoked, taints, holdsWrites } = sandbox ?? {};
   const layers = [...(await guardrails()), ...narrowings.map((text) => parseLayer('narrowing', text, 'narrowing'))];
-  return applyOverrides(policy, { layers, grants, revoked });
+  return applyOverrides(policy, { layers, grants, revoked, taints, holdsWrites });
 }
 
 async function ownPolicy(reference: string | undefined, sandbox: PolicySources | undefined): Promise<Policy> {

@@ -117,8 +117,9 @@ export function createMcpServer(workspace: Workspace): McpServer {
     { description: 'Go back to a checkpoint. What was sent over the network is not undone.' },
     { checkpoint: z.string().max(64), sandbox },
     async (input) => {
-      await (await workspace.get(input.sandbox)).rollback(input.checkpoint);
-      return 'Rolled back.';
+      const { writes } = await (await workspace.get(input.sandbox)).rollback(input.checkpoint);
+      const listed = writes?.map(({ request }) => request) ?? [];
+      return listed.length > 0 ? ['Rolled back. These writes are not undone:', ...listed].join('\n') : 'Rolled back.';
     },
   );
   tool(

@@ -1,5 +1,6 @@
 import type { PolicySources } from '../../broker/admin/views.ts';
 import type { Grant } from '../../broker/policy/model.ts';
+import type { Taint } from '../../orchestrator/sandbox/taints.ts';
 import type { Cancellable, Connection } from './connection.ts';
 import { route } from './transport.ts';
 
@@ -25,6 +26,15 @@ export class Access {
   /** This cannot be undone. */
   async narrow(text: string, options?: Cancellable): Promise<void> {
     await this.#connection.send('POST', `${this.#path}/narrow`, { text, file: 'narrowing' }, options);
+  }
+
+  async taints(options?: Cancellable): Promise<Taint[]> {
+    return (await this.#connection.get<{ taints: Taint[] }>(`${this.#path}/taints`, options)).taints;
+  }
+
+  /** Only an admin may lift a taint. */
+  async untaint(taint: string, reason: string, options?: Cancellable): Promise<void> {
+    await this.#connection.send('POST', `${this.#path}/untaint`, { taint, reason }, options);
   }
 
   /** `rule` is an allow rule, as in a policy. */

@@ -1,5 +1,5 @@
 // What a tenant's admins manage: secrets, policies, guardrails, approvals and tokens.
-import type { Approval } from '../../broker/access/approvals.ts';
+import type { Approval } from '../../broker/access/approval.ts';
 import type { PolicyInfo } from '../../broker/access/policies.ts';
 import type { GuardrailsView, PolicyView, SecretPage, SecretView, Warned } from '../../broker/admin/views.ts';
 import type { Explanation } from '../../broker/policy/explain.ts';
@@ -93,6 +93,11 @@ export class Guardrails extends Resource {
 export class Approvals extends Resource {
   async list(options?: Cancellable): Promise<Approval[]> {
     return (await this.connection.get<{ approvals: Approval[] }>('/v1/approvals', options)).approvals;
+  }
+
+  /** Shows a question, whatever became of it. */
+  get(id: string, options?: Cancellable): Promise<Approval> {
+    return this.connection.get(route`/v1/approvals/${id}`, options);
   }
 
   approve(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<Approval> {

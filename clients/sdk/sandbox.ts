@@ -1,6 +1,7 @@
 import { addAbortListener } from 'node:events';
 import { codeOf } from '../../core/errors.ts';
 import type { OpenPort } from '../../orchestrator/frontends/ports/ports.ts';
+import type { RollbackView } from '../../orchestrator/frontends/rest/checkpoints.ts';
 import type { CheckpointView, SandboxView, StartResult } from '../../orchestrator/frontends/rest/schemas.ts';
 import type { ProcessInfo } from '../../orchestrator/runtime/guest/agent.ts';
 import { Access } from './access.ts';
@@ -27,6 +28,13 @@ export interface CommandOptions extends Cancellable {
 export interface ExecOptions extends CommandOptions {
   stdin?: string | Uint8Array | undefined;
   onOutput?: ((output: Output) => void) | undefined;
+}
+
+export interface BranchOptions extends Cancellable {
+  /** There is one name for each branch. */
+  names?: readonly string[] | undefined;
+  /** Each write of the branches waits for approval, until `promote` frees one of them. */
+  holdWrites?: boolean | undefined;
 }
 
 export interface PortOptions extends Cancellable {
@@ -172,14 +180,26 @@ export class Sandbox implements AsyncDisposable {
     this.info = await this.#connection.post(`${this.#path}/resume`, {}, options);
   }
 
-  /** Starts copies of the sandbox, with its current memory, processes and disk. `names` has one for each. */
-  async branch(count = 1, { names, ...options }: Cancellable & { names?: readonly string[] } = {}): Promise<Sandbox[]> {
+  /** Starts copies of the sandbox, with its current memory, processes and disk. */
+  async branch(count = 1, { names, holdWrites, ...options }: BranchOptions = {}): Promise<Sandbox[]> {
     const { sandboxes } = await this.#connection.post<{ sandboxes: SandboxView[] }>(
       `${this.#path}/branch`,
-      { count, names },
+      { count, names, holdWrites },
       options,
     );
     return sandboxes.map((info) => new Sandbox(this.#connection, info));
+  }
+
+  /** Ends the hold on this branch's writes, and gives the number of waiting ones that this approves. */
+  async promote(options?: Cancellable): Promise<number> {
+    const { approved } = await this.#connection.send<{ approved: number }>(
+      'POST',
+      `${this.#path}/promote`,
+      {},
+      options,
+    );
+    this.info = { ...this.info, holdsWrites: false };
+    return approved;
   }
 
   checkpoint(name?: string, options?: Cancellable): Promise<CheckpointView> {
@@ -195,9 +215,12 @@ export class Sandbox implements AsyncDisposable {
     return this.#connection.send('DELETE', this.#path + route`/checkpoints/${checkpoint}`, undefined, options);
   }
 
-  /** Restores a checkpoint, given by name or id. */
-  async rollback(checkpoint: string, options?: Cancellable): Promise<void> {
-    this.info = await this.#connection.post(`${this.#path}/rollback`, { checkpoint }, options);
+  /** Restores a checkpoint, given by name or id, and lists the writes since, which it cannot undo. */
+  async rollback(checkpoint: string, options?: Cancellable): Promise<Pick<RollbackView, 'writes' | 'hasMoreWrites'>> {
+    const path = `${this.#path}/rollback`;
+    const { writes, hasMoreWrites, ...info } = await this.#connection.post<RollbackView>(path, { checkpoint }, options);
+    this.info = info;
+    return { writes, hasMoreWrites };
   }
 
   async refresh(options?: Cancellable): Promise<SandboxView> {

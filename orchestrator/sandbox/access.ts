@@ -1,4 +1,5 @@
-// What a sandbox may reach: its narrowings, grants and revocation. Each change is in force before it is acknowledged.
+// What a sandbox may reach: its narrowings, grants, revocation, taints and held writes. Each change is in force before it is acknowledged.
+import type { Approvals } from '../../broker/access/approvals.ts';
 import { everySandboxOf, type OverrideStore } from '../../broker/access/overrides.ts';
 import type { PolicySources } from '../../broker/admin/views.ts';
 import type { AdminAction, ActionResult } from '../../broker/audit/write/intent.ts';
@@ -13,6 +14,7 @@ import type { Needs } from './deps.ts';
 import type { SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
 import { type Narrowing, narrowingsIn, type PolicyText, withNarrowing, withoutNarrowingsOf } from './policies.ts';
+import { removeTaint, type Taint, taintsOf } from './taints.ts';
 
 /** No grant's rule is longer, but the intent of one that is then refused may be. */
 const MAX_LOGGED_RULE = 4096;
@@ -20,6 +22,7 @@ const MAX_LOGGED_RULE = 4096;
 type Deps = Needs<'audit' | 'network' | 'policies' | 'registry'> & {
   overrides: OverrideStore;
   subjects: Subjects;
+  approvals: Approvals;
   directory: Pick<Directory, 'broadcastChange'>;
 };
 
@@ -85,6 +88,33 @@ export class SandboxAccess {
     });
     await network.reloadPolicy(sandbox);
     await this.#propagate(actor.tenant);
+  }
+
+  async taints(actor: Actor, id: string): Promise<Taint[]> {
+    return taintsOf((await this.#lookup.find(actor, id)).record);
+  }
+
+  /** Lifts a taint from this sandbox alone. Its branches and checkpoints keep theirs. */
+  async untaint(actor: Actor, id: string, { taint, reason }: { taint: string; reason: string }): Promise<void> {
+    requireRole(actor, ADMINS);
+    const { audit, network, registry } = this.#deps;
+    const sandbox = registry.use(actor, id);
+    await audit.performAdmin(actor, { action: 'taint.lift', sandbox: id, target: taint, details: { reason } }, () =>
+      sandbox.changeTaints((stored) => removeTaint(stored, taint)),
+    );
+    await network.reloadPolicy(sandbox);
+  }
+
+  /** Ends the hold on a branch's writes, and gives the number of waiting ones that this approves. */
+  async promote(actor: Actor, id: string): Promise<number> {
+    const { approvals, audit, network, registry } = this.#deps;
+    const sandbox = registry.use(actor, id);
+    const free = (): Promise<void> =>
+      audit.perform(sandbox, actor, { action: 'sandbox.promote' }, () => sandbox.amend({ holdsWrites: 0 }));
+    // A repeat does the rest again, which a crash may have cut short.
+    await sandbox.withLock(async () => (sandbox.record.holdsWrites ? free() : undefined));
+    await network.reloadPolicy(sandbox);
+    return approvals.approveHeldWrites({ tenant: sandbox.record.tenant, sandbox: id }, actor.name);
   }
 
   async grants(actor: Actor, id: string): Promise<readonly Grant[]> {

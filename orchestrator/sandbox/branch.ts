@@ -16,6 +16,7 @@ import {
 import { isVisible } from './registry.ts';
 import { lineageOf, type Sandbox } from './sandbox.ts';
 import { type CreateOptions, settingsOf, withOptions } from './settings.ts';
+import { addTaints, taintsOf } from './taints.ts';
 
 export type BranchDeps = BringUpDeps & CheckpointDeps & Needs<'policies'>;
 
@@ -25,6 +26,8 @@ export interface BranchOptions extends Pick<CreateOptions, 'narrow' | 'hasOwnEnd
   names?: readonly (string | undefined)[] | undefined;
   /** Paused branches get no machine, and so cost only a record each. */
   paused?: boolean | undefined;
+  /** Every write of the branches waits for approval, until one is promoted. */
+  holdWrites?: boolean | undefined;
 }
 
 interface Descent extends Pick<BranchOptions, 'count' | 'names' | 'paused' | 'hasOwnEnd'>, Pick<CreateOptions, 'env'> {
@@ -39,13 +42,13 @@ export async function branch(
   deps: BranchDeps,
   actor: Actor,
   parent: Sandbox,
-  { narrow, ...options }: BranchOptions,
+  { narrow, holdWrites, ...options }: BranchOptions,
 ): Promise<Sandbox[]> {
   await deps.policies.checkNarrowing(actor.tenant, narrow);
   return descend(deps, actor, {
     ...options,
     parent,
-    change: (inherited) => withOptions(inherited, { narrow }),
+    change: (inherited) => ({ ...withOptions(inherited, { narrow }), ...(holdWrites && { holdsWrites: 1 }) }),
     pickSnapshot: () => snapshotNow(deps, parent),
   });
 }
@@ -91,6 +94,7 @@ export async function createFromCheckpoint(
     change: (inherited) => ({
       ...withOptions({ ...inherited, ...policy }, options),
       ephemeral: Number(options.ephemeral ?? 0),
+      taints: addTaints(inherited.taints, taintsOf(found)),
     }),
     // The checkpoint may have been removed while this waited for the lock.
     pickSnapshot: async () => (await findCheckpoint(deps, parent.id, id)).snapshot,
@@ -107,7 +111,11 @@ async function descend(deps: BranchDeps, actor: Actor, descent: Descent): Promis
     : await startChildren(deps, actor, descent);
   await deps.snapshots.collect();
   for (const child of children)
-    await deps.audit.record(child, actor, 'sandbox.branch', { parent: parent.id, policy: child.record.policyName });
+    await deps.audit.record(child, actor, 'sandbox.branch', {
+      parent: parent.id,
+      policy: child.record.policyName,
+      ...(child.record.holdsWrites === 1 && { holdsWrites: true }),
+    });
   return children;
 }
 
@@ -132,8 +140,11 @@ function insertChildren(
   insert: Insert,
 ): Promise<{ children: Sandbox[]; snapshot: string }> {
   return parent.withLock(async () => {
-    const settings = change(settingsOf(parent.record));
+    // Settings that are refused must cost no snapshot.
+    change(settingsOf(parent.record));
     const snapshot = await pickSnapshot();
+    // A taint is stored before its reply is delivered, so whatever the snapshot holds has its taint by now.
+    const settings = change(settingsOf(parent.record));
     const { uploaded } = await snapshots.storage.persist({ tenant: parent.record.tenant, id: snapshot });
     const ancestors = JSON.stringify(lineageOf(parent.record));
     const children = await insert({ ...settings, names, hasOwnEnd, parent: parent.id, ancestors, snapshot, uploaded });

@@ -21,6 +21,7 @@ export function newCheckpoint(
     kind,
     name: name ?? null,
     isPrunable: 0,
+    taints: record.taints,
     createdAt: new Date().toISOString(),
   };
 }

@@ -7,6 +7,7 @@ import type { CrashDeps } from './crash.ts';
 import type { Needs } from './deps.ts';
 import { giveUpMemory, resumeFrom, type ResumeOptions } from './resume.ts';
 import type { Sandbox } from './sandbox.ts';
+import { addTaints, taintsOf } from './taints.ts';
 
 const MAX_CHECKPOINTS = 1000;
 
@@ -55,7 +56,9 @@ export async function checkpoint(
     throw new OutkeyError('conflict', message, 'Remove some with `outkey checkpoints --rm`.');
   }
   await deps.tenancy.requireStorage(sandbox.record.tenant);
-  const record = newCheckpoint(sandbox, await snapshotNow(deps, sandbox), kind, name);
+  // The guest runs on while its capture is stored, and a rollback lists its writes from this time on.
+  const createdAt = new Date().toISOString();
+  const record = { ...newCheckpoint(sandbox, await snapshotNow(deps, sandbox), kind, name), createdAt };
   await deps.store.addCheckpoint(record);
   await pruneCheckpoints(deps, sandbox);
   return record;
@@ -76,10 +79,11 @@ export async function rollBack(
   sandbox: Sandbox,
   reference: string,
   { fromDisk }: ResumeOptions = {},
-): Promise<void> {
+): Promise<CheckpointRecord> {
   const { snapshots, vms } = deps;
   const { machine, record } = sandbox;
-  const { snapshot } = await findCheckpoint(deps, sandbox.id, reference);
+  const target = await findCheckpoint(deps, sandbox.id, reference);
+  const { snapshot } = target;
   try {
     await snapshots.withUnpacked(sandbox, { id: snapshot, diskOnly: fromDisk }, async (unpacked) => {
       const reason = new OutkeyError(
@@ -87,6 +91,7 @@ export async function rollBack(
         `Sandbox ${sandbox.id} was rolled back meanwhile.`,
         'Start the command again.',
       );
+      await sandbox.changeTaints((stored) => addTaints(stored, taintsOf(target)));
       await sandbox.advance('set snapshot', { snapshot, machine: null, notice: null });
       sandbox.endTimeline(reason);
       await vms.disconnect(sandbox, reason);
@@ -99,4 +104,5 @@ export async function rollBack(
   }
   await snapshots.makeDurable(sandbox);
   await snapshots.collect();
+  return target;
 }

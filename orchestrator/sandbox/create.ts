@@ -10,6 +10,7 @@ import type { Needs } from './deps.ts';
 import { bringUp, type BringUpDeps, setVariables } from './new-sandboxes.ts';
 import type { Sandbox } from './sandbox.ts';
 import { type CreateOptions, resourcesOf, withOptions } from './settings.ts';
+import { NO_TAINTS } from './taints.ts';
 import type { BuiltIn } from '../../guest-image/roots.ts';
 import { sizeFor } from '../templates/built-in.ts';
 
@@ -23,6 +24,8 @@ interface TemplateSource {
   /** The audit log gives the template this name, unless it is the base. */
   name?: string | undefined;
   resources: Resources;
+  /** A built template has those of its builder. */
+  taints?: string | undefined;
   /** This runs once the policy has loaded and the host is known to have capacity. */
   template: () => Promise<Template>;
   launch: (template: Template) => Promise<Machine>;
@@ -63,7 +66,7 @@ async function createFromBuiltIn(
 
 async function createFromNamed(deps: CreateDeps, actor: Actor, name: string, options: CreateOptions): Promise<Sandbox> {
   const { templates, namedTemplates, vms } = deps;
-  const { id } = namedTemplates.getFor(actor, name);
+  const { id, taints } = namedTemplates.getFor(actor, name);
   return namedTemplates.holding([id], async () => {
     const template = await templates.get(id);
     const resources = resourcesOf(options, template.resources);
@@ -73,6 +76,7 @@ async function createFromNamed(deps: CreateDeps, actor: Actor, name: string, opt
       options.fromDisk ? vms.launch(template, { from: 'template disk' }) : vms.pool.take(template);
     return createFromTemplate(deps, actor, options, {
       name: template.name,
+      taints,
       resources,
       template: async () => template,
       launch,
@@ -104,6 +108,8 @@ export async function createFromTemplate(
       labels: '{}',
       subject: options.subject ?? null,
       repository: null,
+      taints: source.taints ?? NO_TAINTS,
+      holdsWrites: 0,
     };
     const { name, hasOwnEnd } = options;
     const ephemeral = Number(options.ephemeral ?? 0);

@@ -56,6 +56,7 @@ export class LocalSandboxes implements SandboxService {
   readonly templates: TemplateBuilds;
   readonly node: NodeSandboxes;
   readonly #deps: LifecycleDeps;
+  readonly #authority: Authority;
   readonly #directory: Directory;
   readonly #lookup: SandboxLookup;
   readonly #sessions: GuestSessions;
@@ -68,10 +69,15 @@ export class LocalSandboxes implements SandboxService {
     this.commands = new SandboxCommands(deps, this.#sessions);
     this.files = new SandboxFiles({ ...deps, authority }, this.#sessions);
     this.repositories = new SandboxRepositories(deps, this.commands);
-    const { overrides, subjects } = authority;
-    this.access = new SandboxAccess({ ...deps, directory, overrides, subjects }, this.#lookup);
+    const { approvals, overrides, subjects } = authority;
+    this.access = new SandboxAccess({ ...deps, directory, approvals, overrides, subjects }, this.#lookup);
     this.templates = new TemplateBuilds({ ...deps, scratch, upstream }, this.commands, this.files);
     this.node = nodeSandboxes(deps, this.#sessions);
+    this.#authority = authority;
+    deps.registry.on('unregistered', ({ id, record: { tenant }, isRemoved }) => {
+      const report = (error: unknown): void => deps.log.warn({ err: error, sandbox: id }, 'its questions stay listed');
+      if (isRemoved) approvals.withdraw({ tenant, sandbox: id }, 'Its sandbox was removed.').catch(report);
+    });
   }
 
   async create(actor: Actor, options: CreateOptions, call: CallContext = {}): Promise<SandboxInfo> {
@@ -96,6 +102,8 @@ export class LocalSandboxes implements SandboxService {
   async branch(actor: Actor, id: string, options: BranchOptions, call: CallContext = {}): Promise<SandboxInfo[]> {
     const parent = this.#deps.registry.use(actor, id);
     await this.#lookup.requireFreeNames(actor, options.names);
+    // An older node would send the writes.
+    if (options.holdWrites) await this.#authority.requireUpgradedNodes('held writes');
     return this.#deliver(actor, await branch(this.#deps, actor, parent, options), call);
   }
 

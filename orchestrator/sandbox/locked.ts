@@ -65,9 +65,10 @@ export class LockedSandbox {
     );
   }
 
-  async rollBack(reference: string, options?: ResumeOptions): Promise<void> {
-    await rollBack(this.#deps, this.#sandbox, reference, options);
+  async rollBack(reference: string, options?: ResumeOptions): Promise<CheckpointRecord> {
+    const target = await rollBack(this.#deps, this.#sandbox, reference, options);
     await this.#record('sandbox.rollback', { checkpoint: reference });
+    return target;
   }
 
   remove(): Promise<void> {

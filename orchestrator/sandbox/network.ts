@@ -1,4 +1,5 @@
 // Hands each running sandbox's sockets to the broker, and keeps the broker's copy of its policy current.
+import type { TaintStore } from '../../broker/access/taint-store.ts';
 import type { BrokerPool } from '../../broker/workers/pool.ts';
 import { Queue } from '../../core/queue.ts';
 import { stepDone } from '../../core/step.ts';
@@ -6,6 +7,7 @@ import type { Machine } from '../runtime/machine.ts';
 import { Moved } from '../store/states.ts';
 import type { SandboxPolicies } from './policies.ts';
 import type { Sandbox } from './sandbox.ts';
+import { addTaints, taintNamesOf } from './taints.ts';
 
 interface Attachment {
   readonly reloads: Queue;
@@ -55,6 +57,7 @@ export class SandboxNetwork {
       vmm: this.#runtime,
       policy,
       scope,
+      taints: taintStoreOf(sandbox),
       machine: machine.id,
       openSockets,
     });
@@ -116,4 +119,23 @@ export class SandboxNetwork {
   isBusy({ id }: Sandbox): Promise<boolean> {
     return this.#broker.isBusy(id);
   }
+}
+
+/** Only the node that owns a sandbox serves it, so its record is never behind the store's. */
+function taintStoreOf(sandbox: Sandbox): TaintStore {
+  return {
+    isShared: false,
+    get names() {
+      return taintNamesOf(sandbox.record);
+    },
+    add(names, rule) {
+      const origin = { since: new Date().toISOString(), rule, source: sandbox.id };
+      return sandbox.changeTaints((stored) =>
+        addTaints(
+          stored,
+          [...new Set(names)].map((name) => ({ name, ...origin })),
+        ),
+      );
+    },
+  };
 }

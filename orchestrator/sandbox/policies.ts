@@ -12,6 +12,7 @@ import { placeKeyFiles } from '../runtime/guest/key-files.ts';
 import { TRUST_ENVIRONMENT } from '../runtime/guest/trust.ts';
 import type { Settings } from '../store/schema.ts';
 import { type HasRecord, lineageOf } from './sandbox.ts';
+import { taintNamesOf } from './taints.ts';
 
 const MAX_NARROWINGS = 16;
 /** Each branch copies its parent's narrowings into its own record. */
@@ -92,7 +93,13 @@ export class SandboxPolicies {
     const layers = (JSON.parse(record.narrowing) as string[]).map((text) =>
       this.#authority.compiler.layer(record.tenant, 'narrowing', { text, file: 'narrowing' }, 'none'),
     );
-    return { lineage: lineageOf(record), narrowing: await Promise.all(layers), subject: record.subject ?? undefined };
+    return {
+      lineage: lineageOf(record),
+      narrowing: await Promise.all(layers),
+      subject: record.subject ?? undefined,
+      taints: taintNamesOf(record),
+      holdsWrites: record.holdsWrites === 1,
+    };
   }
 
   async overrides(sandbox: HasRecord): Promise<PolicyOverrides> {
@@ -107,8 +114,19 @@ export class SandboxPolicies {
   }
 
   async sources(sandbox: HasRecord): Promise<PolicySources> {
-    const [{ name, text }, { grants, revoked }] = await Promise.all([this.own(sandbox), this.overrides(sandbox)]);
-    return { name, text, narrowings: JSON.parse(sandbox.record.narrowing) as string[], grants, revoked };
+    const [{ name, text }, { grants, revoked, taints, holdsWrites }] = await Promise.all([
+      this.own(sandbox),
+      this.overrides(sandbox),
+    ]);
+    return {
+      name,
+      text,
+      narrowings: JSON.parse(sandbox.record.narrowing) as string[],
+      grants,
+      revoked,
+      taints,
+      holdsWrites,
+    };
   }
 
   /** Gives the variables that every command finds: placeholders, and the paths of the CA. */

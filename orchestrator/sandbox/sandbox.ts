@@ -32,7 +32,16 @@ export interface HasRecord {
 type Amendment = Partial<
   Pick<
     SandboxRecord,
-    'narrowing' | 'uploaded' | 'state' | 'node' | 'epoch' | 'template' | 'notice' | 'repository' | 'expiresAt'
+    | 'narrowing'
+    | 'uploaded'
+    | 'state'
+    | 'node'
+    | 'epoch'
+    | 'template'
+    | 'notice'
+    | 'repository'
+    | 'expiresAt'
+    | 'holdsWrites'
   >
 >;
 
@@ -52,6 +61,7 @@ export class Sandbox extends EventEmitter<Events> {
   trouble: string | undefined;
   readonly #store: Pick<Store, 'updateSandboxes'>;
   readonly #lock = new Queue();
+  readonly #taintChanges = new Queue();
   #record: SandboxRecord;
   #machine: Machine | undefined;
   #timeline: Timeline = {};
@@ -157,6 +167,16 @@ export class Sandbox extends EventEmitter<Events> {
   async amend(changes: Amendment): Promise<void> {
     await this.#store.updateSandboxes([{ ...this.#record, changes }]);
     this.#apply(changes);
+  }
+
+  /** This takes no lock, since a request must not wait behind a slow operation. */
+  changeTaints(change: (stored: string) => string): Promise<void> {
+    return this.#taintChanges.run(async () => {
+      const changes = { taints: change(this.#record.taints) };
+      if (changes.taints === this.#record.taints) return;
+      await this.#store.updateSandboxes([{ ...this.#record, changes }]);
+      this.#apply(changes);
+    });
   }
 
   setMachine(machine: Machine | undefined): void {

@@ -18,6 +18,8 @@ const SETTINGS = [
   'labels',
   'subject',
   'repository',
+  'taints',
+  'holdsWrites',
 ] as const;
 
 const MAX_LABELS = 32;

@@ -128,7 +128,7 @@ export class TemplateBuilds {
           env: {},
           setup: [],
           template,
-          parentId: built?.id,
+          parent: built,
           owner: callerKeyOf(actor),
         };
         const signal = AbortSignal.any([progress.signal, changed]);
@@ -234,7 +234,18 @@ export class TemplateBuilds {
     const isShared = Number(this.#replacesShared(actor, name));
     if (isShared) requireSharer(actor);
     await this.#deps.store.usage.setTemplateBytes(template, await folderBytes(template.directory));
-    const record = { tenant: actor.tenant, name, id: template.id, image, imageDigest, ...made, isShared, owner };
+    const { taints } = sandbox.record;
+    const record = {
+      tenant: actor.tenant,
+      name,
+      id: template.id,
+      image,
+      imageDigest,
+      ...made,
+      isShared,
+      owner,
+      taints,
+    };
     const details = { sandbox: sandbox.id, image: image ?? undefined, imageDigest: imageDigest ?? undefined };
     await audit.performAdmin(actor, { action: 'template.build', target: name, details }, () =>
       namedTemplates.put(record),

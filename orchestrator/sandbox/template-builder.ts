@@ -82,6 +82,7 @@ export async function startBuilder(
     { policy: copy, ephemeral: true, hasOwnEnd: true },
     {
       name: order.name,
+      taints: order.parent?.taints,
       resources,
       template: boot,
       launch: (template) => vms.launch(template, { from: 'template' }),
@@ -120,8 +121,8 @@ async function parentOf(
   order: Order,
   progress: Progress,
 ): Promise<Template | undefined> {
-  if (order.parentId === undefined) return undefined;
-  const parent = await templates.get(order.parentId);
+  if (!order.parent) return undefined;
+  const parent = await templates.get(order.parent.id);
   const { name, resources } = parent;
   requireUsable(parent, resources, vms.runtime);
   // Some of E2B's SDKs always send a size, so another size is no error.

@@ -37,6 +37,6 @@ export interface PrivateRecipe extends Omit<
 
 /** A build of either kind. A private one has an owner. */
 export interface Order extends Recipe, Pick<PrivateRecipe, 'login'>, Pick<TemplateRecord, 'owner'> {
-  /** The build starts from this built template's folder. */
-  parentId?: string | undefined;
+  /** The build starts from this built template. */
+  parent?: Pick<TemplateRecord, 'id' | 'taints'> | undefined;
 }

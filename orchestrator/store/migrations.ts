@@ -181,4 +181,10 @@ export const MIGRATIONS: Migration[] = [
     `create index template_builds_owner on template_builds (tenant, owner)`,
   ),
   countChanges('template_builds'),
+  statements(
+    `alter table sandboxes add column taints text not null default '[]'`,
+    `alter table sandboxes add column holds_writes integer not null default 0`,
+    `alter table checkpoints add column taints text not null default '[]'`,
+    `alter table templates add column taints text not null default '[]'`,
+  ),
 ];

@@ -136,12 +136,12 @@ function reassign(db: Kysely<Tables>, { id, epoch }: Claim, node: string): Promi
 }
 
 async function keepNewerFiles(tx: Kysely<Tables>, record: SandboxRecord, node: string): Promise<void> {
-  const { id: sandbox, tenant, machine, snapshot, uploaded } = record;
+  const { id: sandbox, tenant, machine, snapshot, uploaded, taints } = record;
   if (machine !== null) return release(tx, [machine], { node, sandbox });
   if (snapshot === null || snapshot === uploaded) return;
   const origin = { id: newId('cp'), tenant, sandbox, snapshot, createdAt: new Date().toISOString() };
   await tx
     .insertInto('checkpoints')
-    .values({ ...origin, kind: 'rescue', name: null, isPrunable: 0 })
+    .values({ ...origin, kind: 'rescue', name: null, isPrunable: 0, taints })
     .execute();
 }

@@ -22,6 +22,10 @@ export interface Settings {
   subject: string | null;
   /** This is a `RepositoryState` as JSON, once a repository has been sent into the guest. */
   repository: string | null;
+  /** A JSON list of `Taint`. */
+  taints: string;
+  /** This is 1 for a branch whose writes wait for approval, until it is promoted. */
+  holdsWrites: number;
 }
 
 export interface SandboxRecord extends Settings {
@@ -106,6 +110,8 @@ export interface CheckpointRecord {
    * This is 1 for a rescue that the sandbox has newer files than. Any other rescue may be the only copy of newer files.
    */
   isPrunable: number;
+  /** The sandbox had these taints then. They come back with the checkpoint, even if they were lifted since. */
+  taints: string;
   createdAt: string;
 }
 
@@ -191,6 +197,8 @@ export interface TemplateRecord {
   isShared: number;
   /** A private template has the key of the caller that built it. No other operator sees it. */
   owner: string | null;
+  /** Every sandbox of the template starts with its builder's taints. */
+  taints: string;
 }
 
 /** A build that was started through E2B's API. */

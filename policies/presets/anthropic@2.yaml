@@ -21,6 +21,11 @@ rules:
   - allow: POST https://api.anthropic.com/v1/${each}
     each: [messages, messages/count_tokens]
     credential: default
+    # A tool of an MCP server may change anything.
+    effect: { unless: hostedTools=mcp, then: read }
+    exposes:
+      - { if: hostedTools=web_search | hostedTools=web_fetch | hostedTools=mcp | urlInputs, then: untrusted }
+      - { if: hostedTools=web_fetch | hostedTools=mcp | urlInputs, then: egress }
     body:
       model: { if: models, glob: '${models}' }
       fallbacks: { if: models, present: false }

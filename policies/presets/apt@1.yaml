@@ -14,6 +14,7 @@ rules:
   - allow: GET,HEAD ${url}/${each}/**
     each: [dists, pool]
     credential: default
+    exposes: untrusted
 
 tests:
   - with: { url: ['http://apt.example.com/debian', 'http://apt.example.com/debian-security/'] }

@@ -17,6 +17,7 @@ rules:
   - allow: GET https://api.search.brave.com/res/v1/${each}
     each: [web/search, news/search, images/search, videos/search, llm/context]
     credential: default
+    exposes: untrusted
     # A goggle may be the URL of a file of ranking rules.
     query: { goggles: { present: false }, goggles_id: { present: false } }
 

@@ -18,9 +18,12 @@ rules:
   - allow: GET,HEAD ${url}/${each}
     each: [config.json, 1/*, 2/*, '*/*/*']
     credential: default
+    exposes: untrusted
   - allow: GET,HEAD ${privateFiles}/**
     credential: default
+    exposes: untrusted
   - allow: GET,HEAD ${files}/**
+    exposes: untrusted
   # No folder of an index has three letters.
   - deny: ${url}/api/*/*
     reason: This is the registry's API, which the cargo preset never allows.

@@ -41,6 +41,11 @@ rules:
       - v1/models/${models}:batchEmbedContents
       - { unless: models, then: [v1beta/models/*, v1/models/*] }
     credential: default
+    # A tool of an MCP server may change anything.
+    effect: { unless: hostedTools=mcp, then: read }
+    exposes:
+      - { if: hostedTools=google_search | hostedTools=url_context | hostedTools=mcp | urlInputs, then: untrusted }
+      - { if: hostedTools=url_context | hostedTools=mcp | urlInputs, then: egress }
     # With these, Google takes the method, a header or a key from the query.
     query: &plain { $httpMethod: &none { present: false }, $httpHeaders: *none, $ct: *none, $key: *none }
     body:

@@ -35,9 +35,11 @@ rules:
   - allow: https://github.com/${repos}
     git: [fetch, 'push ${push}']
     credential: git
+    exposes: [private, egress]
 
   - allow: GET,HEAD https://api.github.com/repos/${repos}
     credential: default
+    exposes: private
   - allow: GET,HEAD https://api.github.com/repos/${repos}/${each}/**
     each:
       &readable [
@@ -67,20 +69,27 @@ rules:
         zipball,
       ]
     credential: default
+    exposes: [private, untrusted]
   - allow: GET,HEAD https://api.github.com/repositories/${repoIds}/${each}/**
     each: *readable
     credential: default
+    exposes: [private, untrusted]
   # The API's links to these hosts carry a short-lived token of their own.
   - allow: GET,HEAD https://${each}/${repos}/**
     each: [codeload.github.com, raw.githubusercontent.com]
+    exposes: private
 
   - allow: POST https://api.github.com/repos/${repos}/pulls
     if: pullRequests
     credential: default
+    record: [head, base, title]
+    exposes: egress
   - allow: POST https://api.github.com/repos/${repos}/${each}
     if: issues
     each: [issues, issues/*/comments]
     credential: default
+    record: title
+    exposes: egress
 
   # GraphQL names a repository by an opaque id, or reaches it from another, so no rule can keep it to `repos`.
   - allow: POST https://api.github.com/graphql
@@ -91,6 +100,7 @@ rules:
       - { if: issues, then: [mutation createIssue, mutation addComment] }
     body: { query: { not: { glob: '*tempCloneToken*' } } }
     credential: default
+    exposes: [private, untrusted, egress]
 
   - deny: https://${each}
     each:

@@ -63,10 +63,12 @@ rules:
     ignoreCase: true
     git: [fetch, 'push ${push}']
     credential: git
+    exposes: [private, egress]
   - allow: GET,HEAD https://github.com/${repos}/${each}/**
     ignoreCase: true
     each: [archive, raw, { if: downloads, then: releases/download }, { if: downloads, then: releases/latest/download }]
     credential: git
+    exposes: private
 
   - allow: GET,HEAD https://api.github.com/${each}
     if: account
@@ -75,6 +77,7 @@ rules:
   - allow: GET,HEAD https://api.github.com/repos/${repos}
     ignoreCase: true
     credential: default
+    exposes: private
   - allow: GET,HEAD https://api.github.com/repos/${repos}/${each}/**
     ignoreCase: true
     each:
@@ -106,29 +109,38 @@ rules:
         zipball,
       ]
     credential: default
+    exposes: [private, untrusted]
   - allow: GET,HEAD https://api.github.com/repositories/${repoIds}/${each}/**
     each: *readable
     credential: default
+    exposes: [private, untrusted]
   # This host answers 404 to a token that it does not know, even for a public file.
   - allow: GET,HEAD https://raw.githubusercontent.com/${repos}/**
     ignoreCase: true
     credential: default
+    exposes: private
   # GitHub's links to these hosts carry a short-lived token of their own.
   - allow: GET,HEAD https://codeload.github.com/${repos}/**
     ignoreCase: true
+    exposes: private
   - allow: GET,HEAD https://${each}.githubusercontent.com/**
     if: downloads
     each: [objects, release-assets]
+    exposes: untrusted
 
   - allow: POST https://api.github.com/repos/${repos}/pulls
     ignoreCase: true
     if: pullRequests
     credential: default
+    record: [head, base, title]
+    exposes: egress
   - allow: POST https://api.github.com/repos/${repos}/${each}
     ignoreCase: true
     if: issues
     each: [issues, issues/*/comments]
     credential: default
+    record: title
+    exposes: egress
 
   # GraphQL names a repository by an opaque id, or reaches it from another, so no rule can keep it to `repos`.
   - allow: POST https://api.github.com/graphql
@@ -139,6 +151,7 @@ rules:
       - { if: issues, then: [mutation createIssue, mutation addComment] }
     body: { query: { not: { glob: '*tempCloneToken*' } } }
     credential: default
+    exposes: [private, untrusted, egress]
 
   - deny: https://${each}/**
     each:

@@ -34,6 +34,7 @@ rules:
     git: [fetch, 'push ${push}']
     ignoreCase: true
     credential: git
+    exposes: [private, egress]
 
   - allow: GET ${url}/api/v4/user
     if: account
@@ -54,7 +55,8 @@ rules:
       - /repository/**
     ignoreCase: true
     credential: default
-  - { allow: 'GET,HEAD ${url}/api/v4/projects/${projectIds}${each}', each: *readable, credential: default }
+    exposes: [private, untrusted]
+  - { allow: 'GET,HEAD ${url}/api/v4/projects/${projectIds}${each}', each: *readable, credential: default, exposes: [private, untrusted] }
 
   - allow: POST ${url}/api/v4/projects/${projects:escaped}/${each}
     each: &writable
@@ -66,12 +68,13 @@ rules:
       body: *prose
     ignoreCase: true
     credential: default
+    record: [source_branch, target_branch, title]
+    exposes: egress
   - {
       allow: 'POST ${url}/api/v4/projects/${projectIds}/${each}',
       each: *writable,
       body: *noActions,
-      credential: default,
-    }
+      credential: default, record: [source_branch, target_branch, title], exposes: egress }
 
   - deny: ${url}/${each}/**
     each:

@@ -64,6 +64,7 @@ rules:
         drafts/*,
       ]
     credential: default
+    exposes: [private, untrusted]
     # With these, Google takes the method, a header or a key from the query.
     query: &plain { $httpMethod: &none { present: false }, $httpHeaders: *none, $ct: *none, $key: *none }
   - allow: POST https://gmail.googleapis.com/${each}/v1/users/me/drafts

@@ -22,10 +22,12 @@ rules:
       - sumdb/*/lookup/${modules}@*
       - sumdb/*/lookup/${modules}/**
     credential: default
+    exposes: [untrusted, { unless: modules, then: egress }]
   # A lookup has the database fetch the module, so it is held to the same list.
   - allow: GET ${checksums}/${each}
     each: [latest, tile/**, { unless: modules, then: lookup/** }, 'lookup/${modules}@*', 'lookup/${modules}/**']
   - allow: GET,HEAD ${files}/**
+    exposes: untrusted
 
 tests:
   - with: { url: 'https://go.example.com', checksums: 'https://sums.example.com' }

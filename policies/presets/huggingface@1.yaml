@@ -24,17 +24,21 @@ rules:
       - api/resolve-cache/datasets/${datasets}
     ignoreCase: true
     credential: default
+    exposes: untrusted
     permit: ranges
   - allow: GET ${url}/api/models/${models}${each}
     each: &facts ['', /revision/**, /tree/**, /refs, /commits/**]
     ignoreCase: true
     credential: default
-  - { allow: 'GET ${url}/api/datasets/${datasets}${each}', each: *facts, ignoreCase: true, credential: default }
+    exposes: untrusted
+  - { allow: 'GET ${url}/api/datasets/${datasets}${each}', each: *facts, ignoreCase: true, credential: default, exposes: untrusted }
   - allow: POST ${url}/api/${each}/paths-info/*
     each: ['models/${models}', 'datasets/${datasets}']
     ignoreCase: true
     credential: default
+    effect: read
   - allow: GET,HEAD ${files}/**
+    exposes: untrusted
 
   - deny: ${url}/api/*/*/*/xet-*-token/**
     reason: This would hand out a token for Xet storage. Set HF_HUB_DISABLE_XET=1, and files come over plain HTTPS.

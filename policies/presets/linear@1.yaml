@@ -41,6 +41,7 @@ rules:
     # A team leads to its webhooks, and so to their signing secrets.
     body: { query: { not: { glob: '*webhooks*' } } }
     credential: default
+    exposes: [private, untrusted, egress]
 
   - deny: https://api.linear.app/oauth/**
     reason: This could hand out a credential, which the linear preset never allows.

@@ -14,7 +14,9 @@ credentials:
 rules:
   - allow: GET,HEAD ${url}/**
     credential: default
+    exposes: untrusted
   - allow: GET,HEAD ${files}/**
+    exposes: untrusted
 
 tests:
   - with: { url: 'https://maven.example.com/maven2', files: 'https://files.example.com' }

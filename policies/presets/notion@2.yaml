@@ -44,18 +44,21 @@ rules:
   - allow: GET https://api.notion.com/v1/${each}
     each: [pages/**, blocks/**, databases/*, data_sources/*, comments, comments/*, users, users/*]
     credential: default
+    exposes: [private, untrusted]
   - allow: POST https://api.notion.com/v1/${each}
-    each:
-      - search
-      - databases/*/query
-      - data_sources/*/query
-      - { if: write, then: pages }
-      - { if: comment, then: comments }
+    each: [search, databases/*/query, data_sources/*/query]
     credential: default
+    effect: read
+    exposes: [private, untrusted]
+  - allow: POST https://api.notion.com/v1/${each}
+    each: [{ if: write, then: pages }, { if: comment, then: comments }]
+    credential: default
+    exposes: egress
   - allow: PATCH https://api.notion.com/v1/${each}
     if: write
     each: [pages/*, pages/*/markdown, blocks/*, blocks/*/children]
     credential: default
+    exposes: egress
   - allow: DELETE https://api.notion.com/v1/blocks/*
     if: write
     credential: default

@@ -15,8 +15,10 @@ rules:
   - allow: GET,HEAD ${url}/${each}
     each: ['*', '*/*', '*/*/*', '*/-/**', '*/*/-/**']
     credential: default
+    exposes: untrusted
   - allow: POST ${url}/-/npm/v1/security/advisories/bulk
     credential: default
+    effect: read
 
   - deny: ${url}/-/${each}/**
     each: [npm/v1/tokens, npm/v1/oidc, user, v1/login, v1/done]

@@ -16,12 +16,16 @@ rules:
   - allow: GET,HEAD ${url}/${each}
     each: ['*', '*/*', '*/*/*', '*/-/**', '*/*/-/**']
     credential: default
+    exposes: untrusted
   # GitHub Packages has a path of its own for tarballs, which redirects to another host.
   - allow: GET,HEAD ${url}/download/@*/*/*/*
     credential: default
+    exposes: untrusted
   - allow: GET,HEAD ${files}/**
+    exposes: untrusted
   - allow: POST ${url}/-/npm/v1/security/advisories/bulk
     credential: default
+    effect: read
 
   - deny: ${url}/-/${each}/**
     each: [npm/v1/tokens, npm/v1/oidc, user, v1/login, v1/done]

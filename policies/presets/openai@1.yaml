@@ -20,6 +20,10 @@ credentials:
 rules:
   - allow: POST https://api.openai.com/v1/chat/completions
     credential: default
+    effect: read
+    exposes:
+      - { if: hostedTools=web_search | urlInputs, then: untrusted }
+      - { if: urlInputs, then: egress }
     body:
       model: &model
         glob: ['${models}', { unless: models, then: '*' }]
@@ -32,6 +36,11 @@ rules:
   - allow: POST https://api.openai.com/v1/${each}
     each: [responses, responses/input_tokens, responses/compact]
     credential: default
+    # A tool of an MCP server may change anything.
+    effect: { unless: hostedTools=mcp, then: read }
+    exposes:
+      - { if: hostedTools=web_search | hostedTools=mcp | urlInputs, then: untrusted }
+      - { if: hostedTools=web_search | hostedTools=mcp | urlInputs, then: egress }
     body:
       model: *model
       # A stored prompt brings tools that no rule can see.
@@ -61,6 +70,7 @@ rules:
       input.output.frames.image_url: *inline
   - allow: POST https://api.openai.com/v1/embeddings
     credential: default
+    effect: read
     body: { if: models, model: { glob: '${models}' } }
   - allow: GET https://api.openai.com/v1/${each}
     each: [models, models/*]

@@ -17,7 +17,9 @@ rules:
   - allow: GET,HEAD ${each}/**
     each: ['${url}', '${privateFiles}']
     credential: default
+    exposes: untrusted
   - allow: GET,HEAD ${files}/**
+    exposes: untrusted
 
 tests:
   - with: { url: 'https://pip.example.com/simple/', files: 'https://files.example.com/packages' }

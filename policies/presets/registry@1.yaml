@@ -24,7 +24,9 @@ rules:
   - allow: GET,HEAD ${url}/${each}
     each: [v2/, 'v2/${repos}/manifests/*', 'v2/${repos}/blobs/*', 'v2/${repos}/referrers/*', 'v2/${repos}/tags/list']
     credential: default
+    exposes: untrusted
   - allow: GET,HEAD ${blobs}/**
+    exposes: untrusted
 
   # Without a password, the guest asks for its own token, which opens only what is public.
   - allow: GET ${tokenUrl}

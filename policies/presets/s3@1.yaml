@@ -35,15 +35,18 @@ rules:
       - { if: write, then: [s3:PutObject, s3:AbortMultipartUpload, s3:ListMultipartUploadParts] }
       - { if: delete, then: s3:DeleteObject }
     credential: default
+    exposes: [private, egress]
   - allow: ${each}/${prefix}/**
     each: *buckets
     aws: *objects
     credential: default
+    exposes: [private, egress]
   - allow: GET,HEAD ${each}/**
     each: *buckets
     aws: s3:ListBucket
     query: { if: prefix, prefix: { glob: ['${prefix}/*'] } }
     credential: default
+    exposes: private
   - allow: GET ${each}/**
     each: *buckets
     aws: s3:GetBucketLocation

@@ -20,20 +20,31 @@ credentials:
 rules:
   # Any method takes its arguments from the body or from the query, by GET or POST.
   - allow: POST https://slack.com/api/${each}
-    each: &methods
-      - if: read
-        then: [conversations.history, conversations.replies, conversations.info, conversations.members]
-      - { if: post, then: [chat.postMessage, reactions.add] }
-    body: { channel: '${channels}' }
-    credential: default
+    if: read
+    each: &reading [conversations.history, conversations.replies, conversations.info, conversations.members]
+    body: &inBody { channel: '${channels}' }
+    <<: &reads { credential: default, effect: read, record: channel, exposes: [private, untrusted] }
   - allow: GET,POST https://slack.com/api/${each}
-    each: *methods
-    query: { channel: '${channels}' }
-    body: { channel: { optional: true, oneOf: '${channels}' } }
-    credential: default
+    if: read
+    each: *reading
+    query: *inBody
+    body: &orInQuery { channel: { optional: true, oneOf: '${channels}' } }
+    <<: *reads
+  - allow: POST https://slack.com/api/${each}
+    if: post
+    each: &posting [chat.postMessage, reactions.add]
+    body: *inBody
+    <<: &posts { credential: default, effect: write, record: channel, exposes: egress }
+  - allow: GET,POST https://slack.com/api/${each}
+    if: post
+    each: *posting
+    query: *inBody
+    body: *orInQuery
+    <<: *posts
   - allow: GET,POST https://slack.com/api/auth.test
     if: read
     credential: default
+    effect: read
 
   - deny: https://slack.com/api/${each}
     each:

@@ -43,28 +43,45 @@ credentials:
 
 rules:
   # Any method takes its arguments from the body or from the query, by GET or POST. Older Python clients call www.
-  - allow: POST https://slack.com/api/${each}
-    each: &methods
-      - if: read
-        then: [conversations.history, conversations.replies, conversations.info, conversations.members]
-      - { if: post, then: [chat.postMessage, reactions.add] }
+  - allow: POST https://${each}
+    if: read
+    each: &reading
+      - slack.com/api/conversations.history
+      - slack.com/api/conversations.replies
+      - slack.com/api/conversations.info
+      - slack.com/api/conversations.members
+      - www.slack.com/api/conversations.history
+      - www.slack.com/api/conversations.replies
+      - www.slack.com/api/conversations.info
+      - www.slack.com/api/conversations.members
     body: &inBody { channel: '${channels}' }
-    credential: default
-  - allow: GET,POST https://slack.com/api/${each}
-    each: *methods
+    <<: &reads { credential: default, effect: read, record: channel, exposes: [private, untrusted] }
+  - allow: GET,POST https://${each}
+    if: read
+    each: *reading
     query: *inBody
     body: &orInQuery { channel: { optional: true, oneOf: '${channels}' } }
-    credential: default
-  - { allow: 'POST https://www.slack.com/api/${each}', each: *methods, body: *inBody, credential: default }
-  - allow: GET,POST https://www.slack.com/api/${each}
-    each: *methods
+    <<: *reads
+  - allow: POST https://${each}
+    if: post
+    each: &posting
+      - slack.com/api/chat.postMessage
+      - slack.com/api/reactions.add
+      - www.slack.com/api/chat.postMessage
+      - www.slack.com/api/reactions.add
+    body: *inBody
+    <<: &posts { credential: default, effect: write, record: channel, exposes: egress }
+  - allow: GET,POST https://${each}
+    if: post
+    each: *posting
     query: *inBody
     body: *orInQuery
-    credential: default
+    <<: *posts
   - allow: GET,POST https://${each}/api/auth.test
     if: account
     each: [slack.com, www.slack.com]
     credential: default
+    effect: read
 
   - deny: https://slack.com/api/${each}
     each: &minting

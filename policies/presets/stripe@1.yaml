@@ -45,6 +45,7 @@ credentials:
 rules:
   - allow: GET,HEAD https://api.stripe.com/v1/${read}/**
     credential: default
+    exposes: private
     headers: &own
       stripe-account: &account
         present: { unless: accounts, then: false }
@@ -64,11 +65,13 @@ rules:
             - { unless: read=setup_intents, then: '*setup_intent*' }
   - allow: POST https://api.stripe.com/v1/${write}/**
     credential: default
+    exposes: egress
     headers: *own
     body: *unexpanded
   - allow: POST https://api.stripe.com/v1/refunds
     if: refundsUpTo
     credential: default
+    record: [amount, charge, payment_intent]
     headers: *own
     # Without an amount, all of the charge is refunded.
     body: { <<: *unexpanded, amount: { min: 1, max: '${refundsUpTo}' } }

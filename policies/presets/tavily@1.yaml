@@ -14,6 +14,8 @@ rules:
   - allow: POST https://api.tavily.com/${each}
     each: [search, { if: fetch, then: [extract, crawl, map] }]
     credential: default
+    effect: read
+    exposes: [untrusted, { if: fetch, then: egress }]
     # A key in a body that is labelled as something else would not be seen.
     headers: { content-type: { glob: [application/json, application/json;*] } }
 

@@ -20,6 +20,7 @@ const ARGUMENTS: Record<string, string[]> = {
   agent: ['claude'],
   cp: [policy, `${ID}:`],
   narrow: [ID, policy],
+  untaint: [ID, 'private', '--reason', 'why'],
   grant: [ID, 'GET https://a.test/', '--for', '1m', '--reason', 'why'],
   extend: [ID, '--lifetime', '1h'],
   completion: ['bash'],

@@ -222,3 +222,28 @@ test("a subject's consent, rotated token and removal hold on every node", async 
   expect(await onB.subjects.remove('ada')).toEqual({ secrets: ['mail'], sandboxes: [here, there] });
   expect([await statusOn(a, here), await statusOn(b, there)]).toEqual([403, 403]);
 });
+
+test('a taint and a hold on writes follow a sandbox to another node', async () => {
+  origin.handler = (_, response) => response.end('ok');
+  const rules = [
+    { allow: `GET ${API}/mail`, taint: 'private' },
+    { allow: `${API}/out/*` },
+    { deny: `GET ${API}/out/*`, whenTainted: 'private' },
+  ];
+  await ownerOf(a).policies.apply(stringify({ version: 1, name: 'mailer', rules }));
+  const parent = await a.create({ policy: 'mailer' });
+  await a.fetchAs(parent, `${API}/mail`);
+  const { sandboxes } = await b.post(parent, 'branch', { holdWrites: true });
+  const [{ id }] = sandboxes;
+  await a.remove(parent);
+  for await (const _ of b.api.lines('POST', '/v1/nodes/a/drain', { json: {} }));
+  expect(await a.get(id)).toMatchObject({ node: 'b', taints: ['private'], holdsWrites: true });
+  expect((await b.fetchAs(id, `${API}/out/1`)).status).toBe(403);
+
+  const write = b.fetchAs(id, `${API}/out/2`, { method: 'POST' });
+  await expect.poll(() => ownerOf(a).approvals.list(), PATIENTLY).toMatchObject([{ isClientWaiting: true }]);
+  expect(await a.post(id, 'promote')).toEqual({ approved: 1 });
+  expect(await write).toMatchObject({ status: 200 });
+  await a.post(id, 'untaint', { taint: 'private', reason: 'checked' });
+  expect((await b.fetchAs(id, `${API}/out/1`)).status).toBe(200);
+});

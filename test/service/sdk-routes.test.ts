@@ -51,6 +51,7 @@ async function administer({ secrets, policies, guardrails, approvals, tokens, te
   expect(await guardrails.get()).toMatchObject({ host: null });
   expect(await approvals.list()).toEqual([]);
   await refused(approvals.approve('ask-1'), 'not_found');
+  await refused(approvals.get('ask-1'), 'not_found');
 
   const { id } = await tokens.create({ name: 'ci', role: 'auditor' });
   await tokens.confirm(id);
@@ -97,6 +98,8 @@ async function drive(outkey) {
   await access.narrow('version: 1');
   expect([await access.grants(), await access.revoke('a')]).toEqual([[], [sandbox.id]]);
   await access.restore();
+  expect([await access.taints(), await sandbox.promote()]).toEqual([[], 0]);
+  await refused(access.untaint('private', 'a'), 'not_found');
   expect([await access.policy(), await access.sources()]).toMatchObject([
     { name: 'agent' },
     { narrowings: ['version: 1'] },

@@ -81,6 +81,7 @@ function callFor({ method, path }, of, variant) {
     narrow: { text: 'version: 1' },
     explain: { method: 'GET', url: 'https://api.example.test/' },
     revoke: path.includes('tokens') ? { stop: true } : { reason: 'a' },
+    untaint: { taint: 'private', reason: 'a' },
     grants: { rule: { allow: 'https://a.test/' }, seconds: 1, reason: 'a' },
     tokens: { name: 'a', role: 'admin', tenant: mark },
   };

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { isWrite } from '../../broker/policy/effect.ts';
 import { SandboxAuditLogger } from '../../broker/audit/write/sandbox-logger.ts';
 import { Counters } from '../../broker/audit/write/counters.ts';
-import { MAX_OBSERVED_BYTES, observedOperations } from '../../broker/proxy/request/observe.ts';
+import { MAX_OBSERVED_BYTES, observedOperations, recordedOperations } from '../../broker/policy/observed.ts';
 
 function countsAsWrite(line, body, headers = {}) {
   const [method, path, query] = line.split(/[ ?]/);
@@ -13,7 +13,7 @@ function countsAsWrite(line, body, headers = {}) {
     headers: all.map(([name, value]) => ({ name, value })),
     body: typeof body === 'object' ? JSON.stringify(body) : body,
   });
-  return isWrite({ method, operations });
+  return isWrite({ method, operations: recordedOperations(operations) });
 }
 
 const fields = Array.from({ length: 20 }, (_, index) => `field${index}`).join(' ');

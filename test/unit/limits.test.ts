@@ -1,7 +1,8 @@
 // Whose counter a limit is, and how many of them are counted and pruned.
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { openBrokerStore } from '../../broker/store/tables.ts';
-import { pruneUsage, reserve } from '../../broker/access/rate-limits.ts';
+import { pruneUsage } from '../../broker/access/counters.ts';
+import { reserve } from '../../broker/access/rate-limits.ts';
 import { decide } from '../../broker/policy/decide.ts';
 import { applyOverrides, parseLayer } from '../../broker/policy/layers.ts';
 import { resolveLimits } from '../../broker/policy/limits.ts';

@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { decide, describeOperation } from '../../broker/policy/decide.ts';
+import { decide } from '../../broker/policy/decide.ts';
+import { describeOperation } from '../../broker/policy/operations/operation.ts';
 import { requestsOf } from '../../broker/policy/examples.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { learn } from '../../broker/policy-tools/learn.ts';

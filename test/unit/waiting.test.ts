@@ -23,22 +23,31 @@ test('held requests share one poll, and each claims its answer once', async () =
   const asker = { tenant: 't', sandbox: 'sb-1' };
   const calls = { claim: 0, unanswered: 0 };
   const room = new ApprovalGate({
-    ask: async (...question) => (await approvals.open(asker, ...question)).approval.id,
+    ask: async (...question) => ({
+      id: (await approvals.open(asker, ...question)).approval.id,
+      holdMs: approvals.holdMs,
+    }),
     claim: (id) => (calls.claim++, approvals.claim({ ...asker, id })),
     unanswered: () => (calls.unanswered++, approvals.unanswered(asker)),
   });
   const policy = compile([{ ask: 'https://a.test/**' }]);
+  const approved = [];
   const held = Array.from({ length: 20 }, (_, number) => {
     const request = targetOf('POST', `https://a.test/${number}`);
-    return room.hold(describeForApproval(request, decide(policy, request)), new CancelToken(), () => {});
+    return room.hold(
+      describeForApproval(request, decide(policy, request)),
+      new CancelToken(),
+      ({ id, by }) => by && approved.push(id),
+    );
   });
-  await expect.poll(() => approvals.pending('t'), PATIENTLY).toHaveLength(20);
+  await expect.poll(() => approvals.pending(asker), PATIENTLY).toHaveLength(20);
   await expect.poll(() => calls.claim + calls.unanswered, PATIENTLY).toBeGreaterThan(23);
   expect(calls.claim).toBe(20);
 
-  const waiting = await approvals.pending('t');
+  const waiting = await approvals.pending(asker);
   for (const { id } of waiting) await approvals.answer('t', id, { state: 'approved', actor: 'me' });
-  expect((await Promise.all(held)).toSorted()).toEqual(waiting.map(({ id }) => id).toSorted());
+  await Promise.all(held);
+  expect(approved.toSorted()).toEqual(waiting.map(({ id }) => id).toSorted());
 });
 
 test('a lock lasts as long as its holder, and is not renewed after its release', async () => {

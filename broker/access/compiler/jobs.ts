@@ -10,6 +10,7 @@ import type { Grant, Policy, PolicyLayer } from '../../policy/model.ts';
 import { newKeysOf } from '../../policy/new-keys.ts';
 import { packPart } from '../../policy/pack.ts';
 import { parsePolicy } from '../../policy/parse.ts';
+import { withTaints } from '../../policy/taint.ts';
 
 const MAX_COMPILED_MIB = { policy: 128, guardrails: 128, narrowing: 8 };
 const MAX_NARROWING_LIMITS = 100;
@@ -24,7 +25,7 @@ export interface Compilation {
 }
 
 export function compile({ kind, text, file, check }: Compilation): { part: Policy | PolicyLayer; newKeys: string[] } {
-  const policy = parsePolicy(text, file);
+  const policy = parsePolicy(text, file, kind);
   const part = kind === 'policy' ? policy : layerOf(kind, policy, file);
   if (check === 'none') return { part, newKeys: [] };
   checkCaps(kind, part, file);
@@ -41,7 +42,7 @@ export const QUERIES = {
 
   explain(policy: Policy, example: Example): Explanation {
     const [request, ...more] = requestsOf(example);
-    if (request && more.length === 0) return explain(policy, request);
+    if (request && more.length === 0) return explain(withTaints(policy, example.whenTainted ?? []), request);
     throw new OutkeyError('invalid_input', 'That is not one request.', 'Give one method and one URL.');
   },
 

@@ -1,6 +1,8 @@
 import type { Document } from '../body.ts';
 import type { Protocol, Request } from '../model.ts';
 
+const MAX_QUOTED_CHARACTERS = 200;
+
 /** One thing that a request does. A request may do several. */
 export interface Operation {
   readonly protocol: Protocol;
@@ -21,4 +23,8 @@ export interface Reader {
   needs(request: Request): BodyRequirement;
   /** Throws `Unreadable`. */
   read(request: Request, document: () => Document): Omit<Operation, 'protocol'>[];
+}
+
+export function describeOperation({ protocol, text }: Operation): string {
+  return `${protocol} ${text.slice(0, MAX_QUOTED_CHARACTERS)}`;
 }

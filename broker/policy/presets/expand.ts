@@ -8,8 +8,16 @@ import { MAX_RULES, type Section } from '../schema.ts';
 import { fillCredential, fillRule, type Values } from './fill.ts';
 import type { Preset } from './preset.ts';
 
-/** The credential `default` takes `name`, and any other has `name` before its own. Each gets the `inherited` keys. */
-export function expand(preset: Preset, name: string, values: Values, inherited: Values): Section {
+/** The keys of a `use` that are not its preset's parameters. */
+interface Common {
+  /** Each credential gets these keys. */
+  readonly inherited: Values;
+  /** Each rule that lets a request pass gets this, beside its own. */
+  readonly taint?: unknown;
+}
+
+/** The credential `default` takes `name`, and any other has `name` before its own. */
+export function expand(preset: Preset, name: string, values: Values, { inherited, taint }: Common): Section {
   const rename = (key: string): string => (key === 'default' ? name : `${name}-${key}`);
   const credentials: Section['credentials'] = {};
   for (const [key, written] of Object.entries(preset.credentials)) {
@@ -28,10 +36,14 @@ export function expand(preset: Preset, name: string, values: Values, inherited: 
     // A preset may do without its credential, as for a public registry.
     return Object.hasOwn(credentials, rename(key)) ? { ...rule, credential: rename(key) } : rule;
   };
+  const withTaint = (rule: Values): Values =>
+    taint === undefined || 'deny' in rule || 'whenTainted' in rule
+      ? rule
+      : { ...rule, taint: [...new Set([rule.taint ?? [], taint].flat())] };
   const rules: Section['rules'] = [];
   for (const [index, written] of preset.rules.entries()) {
     preset.source.at(['rules', index], () => {
-      for (const rule of fillRule(written, values)) rules.push(checked(ruleSchema, withCredential(rule)));
+      for (const rule of fillRule(written, values)) rules.push(checked(ruleSchema, withTaint(withCredential(rule))));
     });
     if (rules.length > MAX_RULES) throw invalidPolicy(`There are more than ${MAX_RULES} rules.`, 'Split the policy.');
   }

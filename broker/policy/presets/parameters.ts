@@ -6,8 +6,12 @@ import { urlOf } from '../../net/host.ts';
 import { inheritedKeys } from '../credential-schema.ts';
 import { repo } from '../mint-schema.ts';
 import { targetOf } from '../pattern.ts';
+import { taintKey } from '../rule-schema.ts';
 import { flagSchema, name, sentence, variable, word } from '../schema-parts.ts';
 import type { Values } from './fill.ts';
+
+/** Every `use` takes these, beside its preset's parameters. */
+export const commonKeys = { ...inheritedKeys, ...taintKey };
 
 const MAX_ITEMS = 1000;
 const SEGMENT = String.raw`(?!\.\.?(/|$))[\w.@~+=:-]+`;
@@ -64,8 +68,8 @@ export function argumentsSchema(parameters: Readonly<Record<string, Parameter>>)
   const shape = Object.fromEntries(specs.map(([key, spec]) => [key, argumentSchema(key, spec)]));
   // Zod passes over a key that is not there, and so would apply no default.
   const unset = Object.fromEntries(specs.map(([key]) => [key, undefined]));
-  // A stored preset may have a parameter named perSubject, which then keeps its meaning.
-  const keys = z.preprocess((given: Values) => ({ ...unset, ...given }), mapping({ ...inheritedKeys, ...shape }));
+  // A stored preset may have a parameter named perSubject, taint or tokens, which then keeps its meaning.
+  const keys = z.preprocess((given: Values) => ({ ...unset, ...given }), mapping({ ...commonKeys, ...shape }));
   return keys.transform((given: Values, context) => {
     const values = Object.fromEntries(specs.map(([key]) => [key, given[key]]));
     for (const [key, { needs }] of specs) {

@@ -1,10 +1,9 @@
 import { describeIssues } from '../../../core/yaml-issues.ts';
 import type { YamlSource } from '../../../core/yaml.ts';
-import { inheritedKeys } from '../credential-schema.ts';
 import { MAX_RULES, type PolicyFile, type Section } from '../schema.ts';
 import { expand } from './expand.ts';
 import { findPreset } from './library.ts';
-import { argumentsSchema } from './parameters.ts';
+import { argumentsSchema, commonKeys } from './parameters.ts';
 
 /** Expands each item of a policy's `use`. */
 export function usePresets(source: YamlSource, uses: PolicyFile['use'], policyText: string): Section[] {
@@ -18,9 +17,9 @@ export function usePresets(source: YamlSource, uses: PolicyFile['use'], policyTe
       throw source.error({ ...problem, path: [...at, ...problem.path] });
     }
     const name = as ?? preset.preset;
-    const isInherited = (key: string): boolean => key in inheritedKeys && !Object.hasOwn(preset.parameters, key);
-    const inherited = Object.fromEntries(Object.entries(given).filter(([key]) => isInherited(key)));
-    const section = source.at(at, () => expand(preset, name, values.data, inherited));
+    const isCommon = (key: string): boolean => key in commonKeys && !Object.hasOwn(preset.parameters, key);
+    const { taint, ...inherited } = Object.fromEntries(Object.entries(given).filter(([key]) => isCommon(key)));
+    const section = source.at(at, () => expand(preset, name, values.data, { inherited, taint }));
     if ((rules += section.rules.length) > MAX_RULES)
       throw source.error({
         path: ['use'],

@@ -1,18 +1,25 @@
-// Holds a request until a person has answered for it.
+// Holds a request until a person has answered for it, or for as long as a client can be expected to wait.
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ApprovalDecision, ApprovalRequest } from '../../access/approvals.ts';
+import type { Approval, ApprovalRequest, ApprovalStatus } from '../../access/approval.ts';
 import type { CancelToken } from '../../net/cancel-token.ts';
+import { SELF_SERVICE_HOST } from '../../net/host.ts';
 import { Refusal } from '../../net/refusal.ts';
+import { HELD_WRITE } from '../../policy/decision.ts';
 
 const POLL_MS = 200;
 const MAX_HELD = 64;
 
 export interface ApprovalSource {
-  /** Returns the approval's id, or undefined if too many are waiting. */
-  ask(fingerprint: string, question: ApprovalRequest): Promise<string | undefined>;
-  claim(id: string): Promise<ApprovalDecision>;
+  /** Returns the approval's id and how long to hold its request, or undefined if too many are waiting. */
+  ask(fingerprint: string, question: ApprovalRequest): Promise<{ id: string; holdMs: number } | undefined>;
+  claim(id: string): Promise<ApprovalStatus | undefined>;
   /** Takes back a claim whose request was not sent. */
   release(id: string): Promise<void>;
+  /** These two never reject. */
+  leave(id: string): Promise<void>;
+  withdraw(id: string, reason: string): Promise<void>;
+  status(id: string): Promise<ApprovalStatus | undefined>;
+  pending(): Promise<readonly Approval[]>;
   /** The ids of the approvals that still wait. */
   unanswered(): Promise<readonly string[]>;
 }
@@ -31,58 +38,86 @@ export interface ApprovalNote {
 
 /** Holds one sandbox's requests while they wait for approval. */
 export class ApprovalGate {
-  readonly #source: ApprovalSource;
-  #held = 0;
+  readonly source: ApprovalSource;
+  /** Each request that is held has its approval's id here, once it knows it. */
+  readonly #held = new Set<{ id?: string }>();
   #poll: Promise<readonly string[]> | undefined;
 
   constructor(source: ApprovalSource) {
-    this.#source = source;
+    this.source = source;
   }
 
-  /**
-   * Returns the approval's id once it is approved, and throws otherwise. `note` is told what is known of it, for the
-   * audit log.
-   */
-  async hold(
-    { question, fingerprint }: HeldRequest,
-    cancelToken: CancelToken,
-    note: (verdict: ApprovalNote) => void,
-  ): Promise<string> {
-    if (this.#held >= MAX_HELD) throw tooMany();
-    this.#held += 1;
+  /** Returns once the request is approved, and throws otherwise. `note` is told what is known of it, for the audit log. */
+  async hold({ question, fingerprint }: HeldRequest, cancelToken: CancelToken, note: (known: ApprovalNote) => void): Promise<void> {
+    if (this.#held.size >= MAX_HELD) throwTooMany();
+    const held: { id?: string } = {};
+    this.#held.add(held);
     try {
-      for (let id: string | undefined; ;) {
+      for (let until: number | undefined; ; ) {
         cancelToken.throwIfCancelled();
-        id ??= await this.#source.ask(fingerprint, question);
-        if (id === undefined) throw tooMany();
-        const answer = await this.#source.claim(id);
-        note({ id, ...('by' in answer && { by: answer.by }) });
-        if (answer.state === 'approved') return id;
-        if (answer.state === 'denied')
-          throw new Refusal('approval_denied', `A person denied this request${answer.note ? `: ${answer.note}` : '.'}`);
-        if (answer.state === 'expired')
-          throw new Refusal('approval_timeout', 'This request needs approval, and nobody gave it in time.');
+        const { id, holdMs } = (await this.source.ask(fingerprint, question)) ?? throwTooMany();
+        held.id = id;
+        note({ id });
+        until ??= performance.now() + holdMs;
+        const status = await this.#claimOnceAnswered(id, until, cancelToken);
         // An identical request has spent the approval.
-        if (answer.state === 'used') id = undefined;
-        else while ((await this.#nextPoll()).includes(id)) cancelToken.throwIfCancelled();
+        if (status?.state === 'used') continue;
+        if (status?.by) note({ id, by: status.by });
+        if (status?.state === 'approved') return;
+        throw refusalOf(id, status, question);
       }
+    } catch (error) {
+      this.#held.delete(held);
+      if (held.id !== undefined) await this.#abandon(held.id, cancelToken.reason);
+      throw error;
     } finally {
-      this.#held -= 1;
+      this.#held.delete(held);
     }
   }
 
-  release(id: string): Promise<void> {
-    return this.#source.release(id);
+  isHeld(id: string): boolean {
+    return [...this.#held].some((held) => held.id === id);
+  }
+
+  /** Returns once the approval is no longer pending, or at `until` by `performance.now()`. */
+  async waitFor(id: string, until: number, cancelToken: CancelToken): Promise<void> {
+    while (performance.now() < until && (await cancelToken.race(this.#nextPoll())).includes(id));
+  }
+
+  async #claimOnceAnswered(id: string, until: number, cancelToken: CancelToken): Promise<ApprovalStatus | undefined> {
+    for (;;) {
+      cancelToken.throwIfCancelled();
+      const status = await this.source.claim(id);
+      if (status?.state !== 'pending' || performance.now() >= until) return status;
+      await this.waitFor(id, until, cancelToken);
+    }
+  }
+
+  /** A question outlasts its client, but not a policy under which no answer would help. */
+  async #abandon(id: string, cause: Refusal | undefined): Promise<void> {
+    if (cause?.isDenial) await this.source.withdraw(id, cause.message);
+    else if (!this.isHeld(id)) await this.source.leave(id);
   }
 
   /** All held requests share one query. */
   #nextPoll(): Promise<readonly string[]> {
     return (this.#poll ??= sleep(POLL_MS)
-      .then(() => this.#source.unanswered())
+      .then(() => this.source.unanswered())
       .finally(() => (this.#poll = undefined)));
   }
 }
 
-function tooMany(): Refusal {
-  return new Refusal('too_many_approvals', 'Too many requests wait for approval. Wait for their answers.');
+function refusalOf(id: string, status: ApprovalStatus | undefined, { isHeldWrite }: ApprovalRequest): Refusal {
+  if (status?.state === 'denied')
+    return new Refusal('approval_denied', `A person denied this request${status.note ? `: ${status.note}` : '.'}`);
+  if (status?.state === 'withdrawn') return new Refusal('policy_changed', `The question was withdrawn. ${status.note}`);
+  if (status?.state !== 'pending')
+    return new Refusal('approval_timeout', 'This request needs approval, and its question has expired. Send it again.');
+  const cause = isHeldWrite ? HELD_WRITE : 'This request needs approval.';
+  const wait = `GET https://${SELF_SERVICE_HOST}/approvals/${id} waits for the answer.`;
+  return new Refusal('approval_timeout', `${cause} It is still pending. ${wait} Once it is approved, send the same request again.`);
+}
+
+function throwTooMany(): never {
+  throw new Refusal('too_many_approvals', 'Too many requests wait for approval. Wait for their answers.');
 }

@@ -1,5 +1,6 @@
 // A busy sandbox has its requests counted ahead, so that most of them wait for no store.
-import { EXACT_REQUESTS, type LimitExceeded, SHARE_MS } from '../../access/rate-limits.ts';
+import { SHARE_MS } from '../../access/counters.ts';
+import { EXACT_REQUESTS, type LimitExceeded } from '../../access/rate-limits.ts';
 import type { Limit } from '../../policy/model.ts';
 
 export interface GrantedShare {

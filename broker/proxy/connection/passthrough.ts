@@ -68,13 +68,17 @@ export async function passThrough(
     if (!passthroughFor(policy, kind, host, port))
       ended.cancel(new Refusal('policy_changed', 'The policy no longer allows this connection.'));
   });
+  let unfollowTaints: (() => void) | undefined;
   try {
+    unfollowTaints = await sandbox.taintGate.follow((error) => ended.cancel(toRefusal(sandbox, error)));
+    ended.throwIfCancelled();
     await splice(socket, await dialWhileOpen(sandbox, socket, host, port), { cancelToken: ended, meter });
   } catch (error) {
     refusal = toRefusal(sandbox, error);
     socket.destroy();
   }
   unwatch();
+  unfollowTaints?.();
   sandbox.inFlight.count -= 1;
   sandbox.auditLogger.end(facts.requestId, {
     status: null,

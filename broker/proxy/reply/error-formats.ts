@@ -18,27 +18,40 @@ interface Context {
   /** The request, with as much of its body as was read. */
   readonly request: RequestHead;
   readonly usual: WholeReply;
-  readonly fields: AuditReference & { readonly error: string; readonly reason: string };
+  readonly fields: Omit<AuditReference, 'approval'> & { readonly error: string; readonly reason: string };
   /** The whole refusal in one line. */
   readonly line: string;
 }
 
-const FORMATS = [grpc, gitPush, git, aws, jsonRpc, graphql, responsesSocket, sdk, page];
+const FORMATS = [modelVendor, grpc, gitPush, git, aws, jsonRpc, graphql, responsesSocket, sdk, page];
 
 export function replyFor(
   request: RequestHead | undefined,
   refusal: Refusal,
-  { rule, requestId }: AuditReference,
+  reference: AuditReference,
 ): WholeReply {
-  const usual = refusalReply(refusal, { rule, requestId });
+  const { rule, requestId, approval } = reference;
+  const usual = refusalReply(refusal, reference);
   if (!request) return usual;
-  const fields = { error: refusal.error, reason: refusal.message, rule, requestId };
+  const fields = { error: refusal.error, reason: refusal.message, rule, requestId, approval: approval?.id };
   const line = lineOf(refusal, requestId);
   for (const format of FORMATS) {
     const reply = format({ request, usual, fields, line });
     if (reply) return reply;
   }
   return usual;
+}
+
+/** Both vendors' SDKs obey x-should-retry. OpenAI's other clients give up at the code insufficient_quota. */
+function modelVendor({ request, usual, fields, line }: Context): WholeReply | undefined {
+  const isSpent = fields.error === 'token_budget';
+  if (!isSpent && fields.error !== 'tokens_reserved') return undefined;
+  const code = isSpent ? 'insufficient_quota' : 'rate_limit_exceeded';
+  const json = request.path.startsWith('/v1/messages')
+    ? { type: 'error', error: { type: 'rate_limit_error', message: line } }
+    : { error: { message: line, type: code, param: null, code } };
+  const reply = retyped(usual, 'application/json', jsonReply(usual.status, { ...fields, ...json }).body);
+  return isSpent ? { ...reply, headers: { ...reply.headers, 'x-should-retry': 'false' } } : reply;
 }
 
 function grpc({ request, usual, line }: Context): WholeReply | undefined {

@@ -10,6 +10,7 @@ import { LINGER_MS } from '../bounds.ts';
 export interface AuditReference {
   readonly rule: string | null;
   readonly requestId: string;
+  readonly approval?: { readonly id: string } | undefined;
 }
 
 /** A reply that the broker makes itself, and sends at once. */
@@ -36,11 +37,11 @@ export function lineOf({ error, message }: Refusal, requestId: string): string {
   return printable(`Outkey: ${message} (${error}, request ${requestId})`);
 }
 
-export function refusalReply(refusal: Refusal, { rule, requestId }: AuditReference): WholeReply & { body: string } {
+export function refusalReply(refusal: Refusal, { rule, requestId, approval }: AuditReference): WholeReply & { body: string } {
   const { error, message: reason } = refusal;
   // `message` is the field that most clients show, GitHub's and GitLab's among them.
   const message = lineOf(refusal, requestId);
-  const reply = jsonReply(refusal.status ?? 500, { error, reason, rule, requestId, message });
+  const reply = jsonReply(refusal.status ?? 500, { error, reason, rule, requestId, approval: approval?.id, message });
   const headers = {
     ...reply.headers,
     ...(reply.status === 407 && { 'proxy-authenticate': 'Basic realm="outkey"', connection: 'close' }),

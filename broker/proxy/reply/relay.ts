@@ -10,6 +10,7 @@ import type { Reply } from '../upstream/forward.ts';
 import { searchCompressed } from './compressed.ts';
 import { filterTools } from './filter-tools.ts';
 import type { ReplyGuard } from './guard.ts';
+import type { ModelUsage } from './model-usage.ts';
 import { mayBeJson, Redactor } from './redact.ts';
 import { decodeReply, requireScannable } from './scannable.ts';
 import { MESSAGE_STREAM, MessageScrubber } from './scrub-messages.ts';
@@ -24,6 +25,7 @@ interface Recipient {
   readonly isListed: ((tool: string) => boolean) | undefined;
   readonly cancelToken: CancelToken;
   readonly meter: Meter;
+  readonly usage: ModelUsage | undefined;
 }
 
 /** Streams a reply to the guest. The origin's status text is not passed on. */
@@ -43,7 +45,9 @@ export async function relay(received: Reply, to: Recipient): Promise<void> {
   }
 }
 
-async function relayMessage(received: Reply, { reply, method, guard, cancelToken, meter }: Recipient): Promise<void> {
+async function relayMessage(received: Reply, to: Recipient): Promise<void> {
+  const { reply, method, guard, cancelToken, meter, usage } = to;
+  usage?.begin(received.status, received.headers);
   if (tokensOf(received.headers, 'transfer-encoding').some((coding) => coding !== 'chunked')) {
     throw new Refusal('upstream_failed', 'The reply has a Transfer-Encoding other than chunked.');
   }
@@ -60,10 +64,15 @@ async function relayMessage(received: Reply, { reply, method, guard, cancelToken
   reply.begin(received.status, fields);
   for await (const chunk of body) {
     meter.received(chunk);
-    const drained = reply.write(scrubber ? scrubber.push(chunk) : chunk);
+    const passed = scrubber ? scrubber.push(chunk) : chunk;
+    const drained = reply.write(passed);
+    usage?.push(passed);
     if (drained) await cancelToken.race(drained);
   }
-  reply.end(scrubber?.end(), fieldsFor(without(received.trailers(), 'content-length'), guard));
+  const rest = scrubber?.end();
+  reply.end(rest, fieldsFor(without(received.trailers(), 'content-length'), guard));
+  if (rest) usage?.push(rest);
+  usage?.end();
 }
 
 /** A reply's head and body, and what the body must still pass through. */

@@ -3,15 +3,17 @@ import type { Finding, Outcome, RequestFacts } from '../../audit/record.ts';
 import { withBody } from '../../http/message.ts';
 import { SELF_SERVICE_HOST } from '../../net/host.ts';
 import type { Refusal } from '../../net/refusal.ts';
-import type { Decision } from '../../policy/decide.ts';
+import type { Decision } from '../../policy/decision.ts';
 import type { Policy, Request } from '../../policy/model.ts';
+import { MAX_OBSERVED_BYTES, observedOperations, protocolOf, recordedOperations } from '../../policy/observed.ts';
+import { newTaints } from '../../policy/taint.ts';
 import type { CredentialLease } from '../../secrets/secrets.ts';
 import { newFacts, type SandboxContext } from '../context.ts';
 import type { Incoming } from '../downstream.ts';
 import { Meter } from '../meter.ts';
 import type { ReplyGuard } from '../reply/guard.ts';
+import type { ModelUsage } from '../reply/model-usage.ts';
 import type { AuditReference } from '../reply/refusal-reply.ts';
-import { MAX_OBSERVED_BYTES, observedOperations, protocolOf, recordedOperations } from './observe.ts';
 import type { RequestBody } from './request-body.ts';
 
 /** HTTP/2 would carry a method of any length into the log. */
@@ -26,6 +28,9 @@ export class RequestAudit {
   /** Set once the `start` record is written. */
   #meter: Meter | undefined;
   #guard: ReplyGuard | undefined;
+  #usage: ModelUsage | undefined;
+  /** The taints that the request adds, if it is sent. */
+  #taints: readonly string[] | undefined;
   /** True if no rule named the request's operations, so that the `end` record must. */
   #observesOperations = false;
 
@@ -67,15 +72,27 @@ export class RequestAudit {
     this.#facts.findings = findings;
   }
 
-  noteDecision(policy: Policy, { verdict, rule, layer, operations }: Decision): void {
+  noteDecision(policy: Policy, decision: Decision): void {
+    const { verdict, rule, layer, operations, fields } = decision;
     const facts = this.#facts;
     facts.policy = policy.name;
     facts.policyHash = policy.hash;
     facts.verdict = verdict === 'deny' ? 'deny' : 'allow';
     facts.rule = rule?.label ?? null;
     facts.layer = layer?.kind;
-    if (rule?.quiet) facts.quiet = true;
+    facts.quiet = rule?.quiet || undefined;
     facts.operations = recordedOperations(operations);
+    facts.fields = fields;
+    facts.tainted = policy.taints?.length ? policy.taints : undefined;
+    if (decision.verdict === 'deny') return;
+    facts.effect = decision.effect;
+    facts.heldWrite = decision.isHeldWrite;
+    const added = newTaints(policy, decision.taints);
+    if (added.length > 0) this.#taints = added;
+  }
+
+  noteUsage(usage: ModelUsage | undefined): void {
+    this.#usage = usage;
   }
 
   noteApproval(approval: RequestFacts['approval']): void {
@@ -84,6 +101,7 @@ export class RequestAudit {
 
   /** Writes the record that must precede sending, or throws. The caller feeds the meter that the `end` record reads. */
   async start(secret: CredentialLease | undefined, guard: ReplyGuard | undefined): Promise<Meter> {
+    this.#facts.taints = this.#taints;
     await this.#logger.start({ ...this.#facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
     this.#guard = guard;
     this.#observesOperations = !this.#facts.operations && !!this.#request && protocolOf(this.#request) !== undefined;
@@ -100,6 +118,7 @@ export class RequestAudit {
       // Any other failure may come after the origin has seen the request.
       verdict: error === 'address_refused' ? 'deny' : undefined,
       ...this.#meter?.figures,
+      ...this.#usage?.figures,
       scrubbed,
       findings: scrubbed ? ['echoed_secret'] : undefined,
       // The operations are read from the body as the guest sent it, which holds no secret.
@@ -122,6 +141,6 @@ export class RequestAudit {
 
   #operationsIn(body: string | undefined): string[] | undefined {
     const request = this.knownRequest;
-    return request && observedOperations(withBody(request, body));
+    return request && recordedOperations(observedOperations(withBody(request, body)));
   }
 }

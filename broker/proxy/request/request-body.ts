@@ -1,4 +1,6 @@
 import { type RequestHead, valuesOf, withBody } from '../../http/message.ts';
+import { type Contents, contentsOf } from '../../policy/contents.ts';
+import type { Request } from '../../policy/model.ts';
 import type { Incoming } from '../downstream.ts';
 import type { CanonicalRequest } from './canonicalise.ts';
 import { decompress } from './decompress.ts';
@@ -13,6 +15,7 @@ export class RequestBody {
   /** The body's first bytes, which the stream will give again. */
   #start: string | undefined;
   #hasContinued = false;
+  #parsed: { readonly text: string | undefined; readonly contents: Contents } | undefined;
   readonly #bodyBuffers: BodyBuffers;
   readonly #incoming: Incoming;
   readonly #request: CanonicalRequest;
@@ -41,6 +44,13 @@ export class RequestBody {
     return this.decoded === undefined ? known : { ...known, decodedBody: this.decoded };
   }
 
+  /** The body is parsed once, unless more of it has been read since. */
+  contentsFor(request: Request): Contents {
+    const text = this.decoded ?? this.known;
+    if (!this.#parsed || this.#parsed.text !== text) this.#parsed = { text, contents: contentsOf(this.attachTo(request)) };
+    return this.#parsed.contents;
+  }
+
   /** Tells a client that waits for it to send the body. */
   invite(): void {
     if (this.#request.expectsContinue && !this.#hasContinued) this.#incoming.reply.sendContinue();
@@ -56,6 +66,7 @@ export class RequestBody {
   /** Reads the whole body, and decodes it if it is compressed. */
   async readPlain(maxBytes: number): Promise<void> {
     await this.readWhole(maxBytes);
+    if (this.decoded !== undefined) return;
     const { body } = this.#incoming.request;
     const decoded = this.whole ? await decompress(this.#request.head, this.whole) : undefined;
     if (!body || decoded === undefined) return;

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Grant } from '../../../broker/policy/layers.ts';
+import type { Taint } from '../../../orchestrator/sandbox/taints.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon, runningDaemon } from '../calls.ts';
 import { administer } from '../local-store.ts';
@@ -44,6 +45,20 @@ export function registerAccessCommands(program: Command): void {
     .option('--json', 'print JSON Lines')
     .action(listGrants);
   program
+    .command('taints')
+    .description("list a sandbox's taints, and where each came from")
+    .argument('<id>')
+    .option('--json', 'print JSON Lines')
+    .action(listTaints);
+  program
+    .command('untaint')
+    .description('lift a taint from a sandbox')
+    .arguments('<id> <taint>')
+    .requiredOption('--reason <text>', 'why, for the audit log')
+    .action(async (id: string, taint: string, { reason }: { reason: string }) => {
+      await callDaemon('POST', route`/v1/sandboxes/${id}/untaint`, { taint, reason });
+    });
+  program
     .command('revoke')
     .description('revoke the network access of a sandbox and its branches, a workload or a subject; or revoke a grant')
     .argument('[id]')
@@ -82,6 +97,15 @@ async function listGrants(id: string, { json }: { json?: boolean }): Promise<voi
   printTable(
     ['ID', 'SANDBOX', 'RULE', 'UNTIL', 'BY', 'REASON'],
     grants.map((each) => [each.id, each.sandbox, JSON.stringify(each.rule), each.expiresAt, each.actor, each.reason]),
+  );
+}
+
+async function listTaints(id: string, { json }: { json?: boolean }): Promise<void> {
+  const { taints } = await callDaemon<{ taints: Taint[] }>('GET', route`/v1/sandboxes/${id}/taints`);
+  if (json) return taints.forEach(printJson);
+  printTable(
+    ['TAINT', 'SINCE', 'SOURCE', 'RULE'],
+    taints.map(({ name, since, source, rule }) => [name, since, source, rule]),
   );
 }
 

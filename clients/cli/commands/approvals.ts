@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { Approval } from '../../../broker/access/approvals.ts';
+import { type Approval, describeStatus } from '../../../broker/access/approval.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { route } from '../../sdk/transport.ts';
 import { callAdmin } from '../admin.ts';
@@ -8,13 +8,17 @@ import { printJson, printLine, printTable, progress } from '../output.ts';
 
 const MAX_NOTE_CHARACTERS = 1000;
 
+interface Flags {
+  json?: boolean;
+}
+
 export function registerApprovalCommands(program: Command): void {
   program
     .command('approvals')
     .description('list the requests that await approval, or show one in full')
     .argument('[id]')
     .option('--json', 'print JSON Lines')
-    .action(list);
+    .action((id: string | undefined, flags: Flags) => (id === undefined ? list(flags) : show(id, flags)));
   for (const [verb, state] of [
     ['approve', 'approved'],
     ['deny', 'denied'],
@@ -28,21 +32,16 @@ export function registerApprovalCommands(program: Command): void {
   }
 }
 
-async function list(id: string | undefined, { json }: { json?: boolean }): Promise<void> {
+async function list({ json }: Flags): Promise<void> {
   const { approvals, otherTenants } = await callAdmin({ method: 'GET', path: '/v1/approvals' }, (admin, actor) =>
     admin.listApprovals(actor),
   );
   mentionOtherTenants('approvals', otherTenants);
-  const chosen = id === undefined ? approvals : approvals.filter((each) => each.id === id);
-  if (id !== undefined && chosen.length === 0)
-    throw new OutkeyError('not_found', `No request is waiting as ${id}.`, 'See `outkey approvals`.');
-  if (json) return chosen.forEach(printJson);
-  if (id !== undefined) return chosen.forEach(show);
-  const left = ({ expiresAt }: Approval): string => `${Math.ceil((Date.parse(expiresAt) - Date.now()) / 1000)} s`;
-  const rows = chosen.map((each) => [
+  if (json) return approvals.forEach(printJson);
+  const rows = approvals.map((each) => [
     each.id,
     each.sandbox,
-    left(each),
+    timeLeft(each),
     each.secret ?? '-',
     summary(each).slice(0, 160),
   ]);
@@ -50,8 +49,18 @@ async function list(id: string | undefined, { json }: { json?: boolean }): Promi
   if (rows.length > 0) progress('See the headers and body of one with `outkey approvals ID`.');
 }
 
-function show(approval: Approval): void {
-  const { sandbox, rule, reason, secret, headers, body, isBodyCut } = approval;
+function timeLeft({ expiresAt }: Approval): string {
+  const minutes = Math.ceil((Date.parse(expiresAt) - Date.now()) / 60_000);
+  return minutes > 120 ? `${Math.floor(minutes / 60)} h` : `${minutes} min`;
+}
+
+async function show(id: string, { json }: Flags): Promise<void> {
+  const approval = await callAdmin({ method: 'GET', path: route`/v1/approvals/${id}` }, (admin, actor) =>
+    admin.showApproval(actor, id),
+  );
+  if (json) return printJson(approval);
+  const { sandbox, state, rule, reason, secret, headers, body, isBodyCut, hasPack } = approval;
+  if (state !== 'pending') return printLine(`${id} ${describeStatus(approval)}: ${summary(approval)}`);
   printLine(
     `${sandbox} asks, under the rule "${rule}"${secret ? `, with the secret ${secret}` : ''}. ${reason ?? ''}`.trim(),
   );
@@ -59,6 +68,7 @@ function show(approval: Approval): void {
   const lines = [summary(approval), ...headers.map(([name, value]) => `${name}: ${value}`), '', ...body.split('\n')];
   for (const line of lines) printLine(`| ${line}`);
   if (isBodyCut) printLine('Only the start of the body is shown, and an approval covers all of it.');
+  if (hasPack) printLine('A pack with the commits of these refs follows. It is not shown.');
 }
 
 async function answer(id: string, state: 'approved' | 'denied', note: string | undefined): Promise<void> {
@@ -70,6 +80,8 @@ async function answer(id: string, state: 'approved' | 'denied', note: string | u
     admin.answerApproval(actor, { id, state, note }),
   );
   progress(`${state === 'approved' ? 'Approved' : 'Denied'}: ${summary(approval).replaceAll('\n', ' ')}`);
+  if (!approval.isClientWaiting)
+    progress('The client has stopped waiting. It gets this answer if it sends the request again within a day.');
 }
 
 function summary({ method, url, operations }: Approval): string {

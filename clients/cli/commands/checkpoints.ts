@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
+import type { RollbackView } from '../../../orchestrator/frontends/rest/checkpoints.ts';
 import type { CheckpointView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon } from '../calls.ts';
-import { printJson, printLine, printTable } from '../output.ts';
+import { printJson, printLine, printTable, progress } from '../output.ts';
 
 export function registerCheckpointCommands(program: Command): void {
   program
@@ -20,9 +21,10 @@ export function registerCheckpointCommands(program: Command): void {
     .action(list);
   program
     .command('rollback')
-    .description('restore a sandbox to a checkpoint, discarding its current state')
+    .description('restore a sandbox to a checkpoint, and list the writes since, which cannot be undone')
     .arguments('<id> <checkpoint>')
     .option('--from-disk', "boot from the checkpoint's disk, without its memory and processes")
+    .option('--json', 'print the sandbox, with those writes')
     .action(rollBack);
 }
 
@@ -46,6 +48,22 @@ async function list(id: string, flags: { rm?: string[]; json?: boolean }): Promi
   );
 }
 
-async function rollBack(id: string, checkpoint: string, flags: { fromDisk?: boolean }): Promise<void> {
-  await callDaemon('POST', route`/v1/sandboxes/${id}/rollback`, { checkpoint, ...flags });
+async function rollBack(
+  id: string,
+  checkpoint: string,
+  { json, ...flags }: { fromDisk?: boolean; json?: boolean },
+): Promise<void> {
+  const view = await callDaemon<RollbackView>('POST', route`/v1/sandboxes/${id}/rollback`, { checkpoint, ...flags });
+  if (json) return printJson(view);
+  const { writes, hasMoreWrites } = view;
+  const query = `outkey audit query --sandbox ${view.id} --writes`;
+  if (!writes)
+    return progress(`outkey: warning: the writes since the checkpoint could not be listed. Try \`${query}\`.`);
+  if (writes.length === 0) return;
+  progress('These writes came after the checkpoint. They are not undone, and the agent may send them again.');
+  printTable(
+    ['TIME', 'STATUS', 'REQUEST'],
+    writes.map(({ time, status, error, request }) => [time, error ?? String(status ?? '-'), request]),
+  );
+  if (hasMoreWrites) progress(`There are more. See \`${query}\`.`);
 }

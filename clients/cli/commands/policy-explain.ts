@@ -13,6 +13,7 @@ interface Flags {
   git?: string;
   websocket?: boolean;
   sandbox?: string;
+  tainted?: string[];
   json?: boolean;
 }
 
@@ -22,7 +23,8 @@ export function registerExplainCommand(policy: Command): void {
     .description("show a policy's decision for one request")
     .usage('[options] [file|name] <method> <url>')
     .argument('<words...>')
-    .option('--sandbox <id>', "use this sandbox's policy, grants and narrowings")
+    .option('--sandbox <id>', "use this sandbox's policy, grants, narrowings and taints")
+    .option('--tainted <taint>', 'the sandbox has this taint; may be repeated', collect)
     .option('--body <file>', "the request's body, of up to 1 MiB")
     .option('-H, --header <header>', 'such as "stripe-account: acct_1"', collect)
     .option('--git <operation>', 'fetch, "push REF" or "delete REF", with a repository\'s URL and no method')
@@ -32,13 +34,14 @@ export function registerExplainCommand(policy: Command): void {
 }
 
 async function explainRequest(given: string[], flags: Flags): Promise<void> {
-  const { body, header = [], git, websocket, sandbox, json } = flags;
+  const { body, header = [], git, websocket, sandbox, tainted = [], json } = flags;
   // A request is a method and a URL, or a URL alone for git.
   const hasOnlyRequest = sandbox !== undefined && given.length <= (git === undefined ? 2 : 1);
   const [reference, ...words] = hasOnlyRequest ? [undefined, ...given] : given;
   const { policyInForce, sourcesOf } = await import('../policy-in-force.ts');
   const sources = sandbox === undefined ? undefined : await sourcesOf(await connectDaemon(), sandbox);
-  const policy = await policyInForce(reference, sources);
+  const { withTaints } = await import('../../../broker/policy/taint.ts');
+  const policy = withTaints(await policyInForce(reference, sources), tainted.flatMap((each) => each.split(',')));
   const { fromRawHeaders, tokensOf } = await import('../../../broker/http/message.ts');
   const { requestsOf } = await import('../../../broker/policy/examples.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');
@@ -59,12 +62,16 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
   const decodedBody = await decompress(whole, whole.body ?? '').catch(() => undefined);
   const explanation = explain(policy, { ...whole, decodedBody });
   if (json) return printJson(explanation);
-  const { reason, from, operations = [], limits = [] } = explanation;
+  const { reason, from, operations = [], limits = [], taints = [], whenTainted = [], effect, fields = {} } = explanation;
   printLine(summarise(explanation));
   if (reason) printLine(reason);
   if (from) printLine(`from: ${from}`);
   for (const operation of operations) printLine(`operation: ${operation}`);
   for (const limit of limits) printLine(`limit: ${limit}`);
+  for (const taint of taints) printLine(`taint: ${taint}`);
+  for (const later of whenTainted) printLine(`when tainted ${later.taints.join(' and ')}: ${later.verdict} by "${later.rule}"`);
+  if (effect) printLine(`effect: ${effect}`);
+  for (const [name, value] of Object.entries(fields)) printLine(`record: ${name}=${value}`);
 }
 
 function readBody(path: string): Buffer {

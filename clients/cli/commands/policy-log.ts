@@ -1,7 +1,7 @@
 // The policy commands that read the audit log: replay and learn.
 import type { Command } from 'commander';
 import type { PolicySources } from '../../../broker/admin/views.ts';
-import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
+import { type AuditEntry, TRAFFIC } from '../../../broker/audit/query/entry.ts';
 import type { AuditFilter } from '../../../broker/audit/query/filter.ts';
 import type { Replayed } from '../../../broker/policy-tools/replay.ts';
 import { OutkeyError } from '../../../core/errors.ts';
@@ -56,7 +56,7 @@ async function withEntries<Result>(
       progress(
         `outkey: note: this leaves out ${others} of other tenants' entries. Name one of their sandboxes with --sandbox.`,
       );
-    if (log.page(filter, 'newest', 1).entries.length > 0) return use(log.entries(filter));
+    if (log.page(filter, 'newest', 1).entries.length > 0) return use(log.entries(withLifecycle(filter)));
     log.requireWhole();
     throw noEntries(sandbox);
   });
@@ -65,13 +65,18 @@ async function withEntries<Result>(
 async function fetchEntries(source: AuditSource, filter: AuditFilter): Promise<AuditEntry[]> {
   await mentionBranches(source, filter);
   const entries: AuditEntry[] = [];
-  for await (const page of pagesOf(source, filter)) {
+  for await (const page of pagesOf(source, withLifecycle(filter))) {
     if (entries.push(...page) <= MAX_REMOTE_ENTRIES) continue;
     const message = `The log has more than ${MAX_REMOTE_ENTRIES} such entries.`;
     throw new OutkeyError('too_large', message, "Name a sandbox with --sandbox, or run this on the daemon's host.");
   }
-  if (entries.length === 0) throw noEntries(filter.sandbox);
+  if (entries.every(({ action }) => action)) throw noEntries(filter.sandbox);
   return entries;
+}
+
+/** A replay follows taints into branches, which only the lifecycle's records show. */
+function withLifecycle(filter: AuditFilter): AuditFilter {
+  return { ...filter, kinds: [...TRAFFIC, 'lifecycle'] };
 }
 
 function noEntries(sandbox: string | undefined): OutkeyError {

@@ -62,9 +62,10 @@ async function test(references: string[], { sandbox }: { sandbox?: string }): Pr
     const failures = policies.flatMap(failingTests);
     for (const { test: failed, found } of failures) {
       const credential = failed.credential === undefined ? '' : ` with ${failed.credential ?? 'no credential'}`;
-      printLine(
-        `${file}:${failed.line}: ${failed.text}: expected ${failed.verdict}${credential}, got ${summarise(found)}`,
-      );
+      const tainting = (taints: readonly string[] = []): string =>
+        failed.taints ? `, tainting ${taints.join(' and ') || 'nothing'}` : '';
+      const expected = `${failed.verdict}${credential}${tainting(failed.taints)}`;
+      printLine(`${file}:${failed.line}: ${failed.text}: expected ${expected}, got ${summarise(found)}${tainting(found.taints)}`);
     }
     printLine(`${file}: ${tests.length - failures.length} of ${count(tests.length, 'test')} passed.`);
     if (failures.length > 0) process.exitCode = 1;

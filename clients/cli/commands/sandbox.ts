@@ -78,7 +78,14 @@ export function registerSandboxCommands(program: Command): void {
     .option('-n, --count <n>', 'how many', wholeNumber, 1)
     .option('--name <name>', 'name them; several are NAME-1, NAME-2 and so on')
     .option('--paused', 'leave them paused, which takes no memory and no more disk')
+    .option('--hold-writes', 'make each of their writes wait for approval, until `outkey promote` frees one')
     .action(branch);
+  program
+    .command('promote')
+    .description("end the hold on a branch's writes, and let those that wait go on")
+    .argument('<id>')
+    .option('--json', 'print {"approved"}, the number of writes that were waiting')
+    .action(promote);
   program
     .command('rm')
     .description('remove sandboxes, with their checkpoints')
@@ -114,11 +121,17 @@ async function extend(id: string, { lifetime, json }: { lifetime: number; json?:
 
 async function branch(
   id: string,
-  { name, ...flags }: { count: number; name?: string; paused?: boolean },
+  { name, ...flags }: { count: number; name?: string; paused?: boolean; holdWrites?: boolean },
 ): Promise<void> {
   const json = { ...flags, names: name === undefined ? undefined : numberedNames(name, Math.min(flags.count, 1000)) };
   const { sandboxes } = await callDaemon<Listing>('POST', route`/v1/sandboxes/${id}/branch`, json);
   for (const child of sandboxes) printLine(child.id);
+}
+
+async function promote(id: string, { json }: { json?: boolean }): Promise<void> {
+  const result = await callDaemon<{ approved: number }>('POST', route`/v1/sandboxes/${id}/promote`);
+  if (json) return printJson(result);
+  progress(`The writes of ${id} are no longer held. Of those that were waiting, this approved ${result.approved}.`);
 }
 
 async function list({ label, state, subject, allTenants, ...flags }: ListFlags): Promise<void> {
@@ -134,6 +147,10 @@ async function list({ label, state, subject, allTenants, ...flags }: ListFlags):
     [where.toUpperCase()]: (sandbox) => sandbox[where],
     CREATED: ({ createdAt }) => createdAt,
     ...(sandboxes.some(({ name }) => name !== null) && { NAME: ({ name }) => name }),
+    ...(sandboxes.some(({ taints }) => taints.length > 0) && { TAINTS: ({ taints }) => taints.join() || null }),
+    ...(sandboxes.some(({ holdsWrites }) => holdsWrites) && {
+      WRITES: ({ holdsWrites }) => (holdsWrites ? 'held' : null),
+    }),
     ...(allTenants && { TENANT: ({ tenant }) => tenant }),
     OWNER: ({ owner }) => owner,
     USED: ({ lastUsedAt }) => lastUsedAt && `${formatRoughly((Date.now() - Date.parse(lastUsedAt)) / 1000)} ago`,

@@ -1,5 +1,5 @@
 import { useState, type ReactNode } from 'react';
-import type { Approval } from '../../../broker/access/approvals.ts';
+import type { Approval } from '../../../broker/access/approval.ts';
 import { moveBetweenRows, PageHeader } from '../ui/parts.tsx';
 import type { Query } from '../lib/hooks.ts';
 import { Empty, Loaded } from '../ui/states.tsx';

@@ -1,5 +1,5 @@
 import { type ReactNode, useEffect, useState } from 'react';
-import type { Approval } from '../../../broker/access/approvals.ts';
+import type { Approval } from '../../../broker/access/approval.ts';
 import { printable } from '../../../core/text.ts';
 import { taskLink } from '../audit/filters.ts';
 import { mayOpen } from '../lib/access.ts';

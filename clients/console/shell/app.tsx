@@ -1,5 +1,5 @@
 import { type ReactNode, useEffect, useRef } from 'react';
-import type { Approval } from '../../../broker/access/approvals.ts';
+import type { Approval } from '../../../broker/access/approval.ts';
 import type { Page, SessionView } from '../../../orchestrator/frontends/console/protocol.ts';
 import { ApprovalsPage } from '../approvals/page.tsx';
 import { AuditPage } from '../audit/page.tsx';

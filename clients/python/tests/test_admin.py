@@ -54,6 +54,7 @@ def test_approvals_are_answered_and_audited(outkey):
             assert (held.sandbox, held.url, held.body) == (sandbox.id, URL, "hello")
             assert answer(held.id, note="seen").id == held.id
             assert reply.result()["status"] == status
+            assert outkey.approvals.get(held.id).is_delivered
 
     mine = {"sandbox": sandbox.id, "labels": {"job": "mail"}, "since": since, "kinds": ["request", "dns"]}
     eventually(lambda: [entry.status for entry in outkey.audit.entries(**mine)] == [200, 403])
@@ -69,6 +70,22 @@ def test_approvals_are_answered_and_audited(outkey):
         assert page.entries[0].request_id.encode() in b"".join(chunks)
     assert "PUBLIC KEY" in outkey.audit.public_key()
     assert outkey.audit.verify().problems == []
+
+
+def test_taints_and_held_writes(outkey):
+    policy = sdk.PolicyText(f"version: 1\nname: tainting\nrules: [{{ allow: '{URL}', taint: private }}]")
+    with outkey.create(policy=policy) as sandbox:
+        sandbox.checkpoint("clean")
+        control("fetch", sandbox=sandbox.id, url=URL, method="POST")
+        assert [(taint.name, taint.source) for taint in sandbox.access.taints()] == [("private", sandbox.id)]
+        rollback = sandbox.rollback("clean")
+        assert (rollback.taints, [write.status for write in rollback.writes]) == (["private"], [200])
+        sandbox.access.untaint("private", reason="It was public.")
+        [branch] = sandbox.branch(hold_writes=True)
+        with branch:
+            assert (branch.info.taints, branch.info.holds_writes) == ([], True)
+            assert branch.promote() == 0
+            assert not branch.refresh().holds_writes
 
 
 def test_subjects(outkey):

@@ -1,10 +1,16 @@
-// What one sandbox may reach: its policy in force, narrowings, grants and revocation.
+// What one sandbox may reach: its policy in force, narrowings, taints, held writes, grants and revocation.
+import { z } from 'zod';
 import type { SandboxAccess } from '../../sandbox/access.ts';
 import type { Api } from '../http/api.ts';
 import { ADMINS, AUDITORS, OPERATORS, READERS } from '../../auth/roles.ts';
 import { grantBody, idParams, policyBody, revokeBody, sandboxParams as params } from './schemas.ts';
 
 const ONE = '/v1/sandboxes/:id';
+
+const untaintBody = z.strictObject({
+  taint: z.string().max(64),
+  reason: z.string().trim().min(1, 'Say why, for the audit log').max(1000),
+});
 
 export function accessRoutes(api: Api, access: SandboxAccess): void {
   api.get(
@@ -28,6 +34,30 @@ export function accessRoutes(api: Api, access: SandboxAccess): void {
       schema: { params, body: policyBody },
     },
     ({ actor, params: { id }, body }) => access.narrow(actor, id, body).then(() => ({})),
+  );
+
+  api.get(
+    `${ONE}/taints`,
+    { config: { callers: READERS, summary: "List a sandbox's taints", inConsole: true }, schema: { params } },
+    async ({ actor, params: { id } }) => ({ taints: await access.taints(actor, id) }),
+  );
+
+  api.post(
+    `${ONE}/untaint`,
+    {
+      config: { callers: ADMINS, summary: 'Lift a taint from a sandbox', onOwner: {}, inConsole: true },
+      schema: { params, body: untaintBody },
+    },
+    ({ actor, params: { id }, body }) => access.untaint(actor, id, body).then(() => ({})),
+  );
+
+  api.post(
+    `${ONE}/promote`,
+    {
+      config: { callers: OPERATORS, summary: "End the hold on a branch's writes", onOwner: {}, inConsole: true },
+      schema: { params },
+    },
+    async ({ actor, params: { id } }) => ({ approved: await access.promote(actor, id) }),
   );
 
   api.get(

@@ -21,6 +21,7 @@ const explainBody = z.strictObject({
   url: z.string().max(16_384),
   headers: z.record(z.string().max(256), z.string().max(16_384)).optional(),
   body: z.string().optional(),
+  whenTainted: z.array(z.string().max(64)).max(256).optional(),
 });
 
 const answerParams = idParams.extend({ answer: z.enum(['approve', 'deny']) });
@@ -82,6 +83,11 @@ export function approvalRoutes(api: Api, admin: AdminService): void {
     '/v1/approvals',
     { config: { ...approving, summary: 'List the requests that wait for a person' } },
     ({ actor }) => admin.listApprovals(actor),
+  );
+  api.get(
+    '/v1/approvals/:id',
+    { config: { ...approving, summary: 'Show a question, and what became of it' }, schema: { params: idParams } },
+    ({ actor, params: { id } }) => admin.showApproval(actor, id),
   );
   api.post(
     '/v1/approvals/:id/:answer',

@@ -1,8 +1,12 @@
 import { z } from 'zod';
+import { describeEntry } from '../../../broker/audit/query/entry.ts';
+import type { AuditReader } from '../../../broker/audit/query/reader.ts';
+import type { AuditService } from '../../../broker/audit/service.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
+import type { CheckpointRecord } from '../../store/schema.ts';
 import type { Api } from '../http/api.ts';
 import { OPERATORS, READERS } from '../../auth/roles.ts';
-import { changeAndShow } from './sandboxes.ts';
+import { viewOf } from './sandboxes.ts';
 import {
   checkpointBody,
   checkpointParams,
@@ -17,7 +21,29 @@ const CHECKPOINTS = '/v1/sandboxes/:id/checkpoints';
 const unsavedView = z.object({ sandbox: z.string(), problem: z.string() });
 export type Unsaved = z.output<typeof unsavedView>;
 
-export function checkpointRoutes(api: Api, sandboxes: SandboxService): void {
+const MAX_LISTED_WRITES = 100;
+
+const writeView = z.object({
+  time: z.string(),
+  requestId: z.string(),
+  /** This is the guest's text. */
+  request: z.string(),
+  status: z.int().nullable(),
+  error: z.string().nullable(),
+});
+const rollbackView = sandboxView.extend({
+  /** The first writes since the checkpoint, which no rollback can undo. It is null if the audit log cannot be read. */
+  writes: z.array(writeView).nullable(),
+  hasMoreWrites: z.boolean(),
+});
+export type RollbackView = z.output<typeof rollbackView>;
+
+interface AuditDeps {
+  auditReader: AuditReader;
+  auditService: AuditService;
+}
+
+export function checkpointRoutes(api: Api, sandboxes: SandboxService, audit: AuditDeps): void {
   api.post(
     '/v1/snapshots',
     {
@@ -64,9 +90,36 @@ export function checkpointRoutes(api: Api, sandboxes: SandboxService): void {
     '/v1/sandboxes/:id/rollback',
     {
       config: { callers: OPERATORS, summary: 'Go back to a checkpoint', onOwner: {}, idempotent: 'one node' },
-      schema: { params: sandboxParams, body: rollbackBody, response: { 200: sandboxView } },
+      schema: { params: sandboxParams, body: rollbackBody, response: { 200: rollbackView } },
     },
-    ({ actor, params, body }) =>
-      changeAndShow(sandboxes, actor, params.id, (sandbox) => sandbox.rollBack(body.checkpoint, body)),
+    async ({ actor, params: { id }, body }) => {
+      const [checkpoint, info] = await sandboxes.change(
+        actor,
+        id,
+        async (sandbox) => [await sandbox.rollBack(body.checkpoint, body), await sandboxes.get(actor, id)] as const,
+      );
+      // The rollback is done, so it must not be reported as failed.
+      const listed = await writesSince(audit, checkpoint).catch(() => ({ writes: null, hasMoreWrites: false }));
+      return { ...viewOf(info), ...listed };
+    },
   );
+}
+
+async function writesSince(
+  { auditReader, auditService }: AuditDeps,
+  { tenant, sandbox, createdAt }: CheckpointRecord,
+): Promise<Pick<RollbackView, 'writes' | 'hasMoreWrites'>> {
+  await auditService.chains.gather();
+  const filter = { tenant, sandbox, writes: true, verdict: 'allow', since: Date.parse(createdAt) } as const;
+  const { entries, next } = await auditReader.ask('page', {
+    filter,
+    order: 'oldest',
+    limit: MAX_LISTED_WRITES,
+    before: undefined,
+  });
+  const writes = entries.map((entry) => {
+    const { time, requestId, status = null, error = null } = entry;
+    return { time, requestId, request: describeEntry(entry), status, error };
+  });
+  return { writes, hasMoreWrites: next !== null };
 }

@@ -7,6 +7,7 @@ import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import { cursorOf } from '../../sandbox/registry.ts';
 import type { CallContext, SandboxService } from '../../sandbox/service.ts';
+import { taintNamesOf } from '../../sandbox/taints.ts';
 import { type Api, callerLeft, streamLines } from '../http/api.ts';
 import { OPERATORS, READERS } from '../../auth/roles.ts';
 import type { RequestRouter } from '../http/routing.ts';
@@ -164,6 +165,8 @@ export function viewOf({
 }: SandboxInfo): SandboxView {
   const derived = {
     labels: JSON.parse(record.labels) as unknown,
+    taints: taintNamesOf(record),
+    holdsWrites: record.holdsWrites === 1,
     repository: repositoryOf({ record }),
     template: templateName,
     policy: record.policyName,

@@ -119,6 +119,7 @@ export const branchBody = z
     count: within([1, 100]).default(1),
     names: z.array(sandboxName).optional(),
     paused: z.boolean().optional(),
+    holdWrites: z.boolean().optional(),
   })
   .refine(
     ({ count, names }) => !names || (names.length === count && new Set(names).size === count),
@@ -130,6 +131,8 @@ export const sandboxView = z.object({
   name: z.string().nullable(),
   labels: z.record(z.string(), z.string()),
   subject: z.string().nullable(),
+  taints: z.array(z.string()),
+  holdsWrites: z.boolean(),
   repository: repositoryState.omit({ version: true }).nullable(),
   state: z.enum(STATES),
   policy: z.string(),

@@ -98,7 +98,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   auditRoutes(api, deps.auditReader, deps.auditService);
   for (const routes of [policyRoutes, guardrailRoutes, approvalRoutes, secretRoutes]) routes(api, admin);
   sandboxRoutes(api, sandboxes, admin, router);
-  checkpointRoutes(api, sandboxes);
+  checkpointRoutes(api, sandboxes, deps);
   accessRoutes(api, sandboxes.access);
   subjectRoutes(api, deps, sandboxes.access);
   consentRoutes(api, deps.consents);

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._wire import body, decode, route
-from ..models import Grant, PolicySources
+from ..models import Grant, PolicySources, Taint
 from .connection import AsyncSandboxResource
 
 
@@ -21,6 +21,14 @@ class AsyncAccess(AsyncSandboxResource):
     async def narrow(self, text: str) -> None:
         """Permanently restricts the sandbox's policy."""
         await self._connection.once("POST", f"{self._path}/narrow", body(text=text, file="narrowing"))
+
+    async def taints(self) -> list[Taint]:
+        reply = await self._connection.get(f"{self._path}/taints")
+        return decode(list[Taint], reply["taints"])
+
+    async def untaint(self, taint: str, *, reason: str) -> None:
+        """Lifts a taint, which only an admin may."""
+        await self._connection.once("POST", f"{self._path}/untaint", body(taint=taint, reason=reason))
 
     async def grant(self, rule: Mapping[str, Any], *, seconds: int, reason: str) -> Grant:
         """Adds an allow rule, written as in a policy, for a time."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from .._capture import CellCapture
@@ -20,6 +21,7 @@ from ..models import (
     OpenPort,
     Output,
     ProcessInfo,
+    Rollback,
     SandboxInfo,
 )
 from .access import AsyncAccess
@@ -153,11 +155,23 @@ class AsyncSandbox(AsyncSandboxResource):
         await self._change("resume", from_disk=from_disk)
 
     async def branch(
-        self, count: int = 1, *, names: Sequence[str] | None = None, paused: bool | None = None
+        self,
+        count: int = 1,
+        *,
+        names: Sequence[str] | None = None,
+        paused: bool | None = None,
+        hold_writes: bool | None = None,
     ) -> list[AsyncSandbox]:
         """Starts copies of the sandbox, with its current memory, processes and disk. `names` has one for each."""
-        reply = await self._connection.post(f"{self._path}/branch", body(count=count, names=names, paused=paused))
+        json = body(count=count, names=names, paused=paused, hold_writes=hold_writes)
+        reply = await self._connection.post(f"{self._path}/branch", json)
         return [AsyncSandbox(self._connection, info) for info in decode(list[SandboxInfo], reply["sandboxes"])]
+
+    async def promote(self) -> int:
+        """Ends the hold on this branch's writes, and gives the number of waiting ones that this approves."""
+        reply = await self._connection.once("POST", f"{self._path}/promote")
+        self.info = replace(self.info, holds_writes=False)
+        return decode(int, reply["approved"])
 
     async def checkpoint(self, name: str | None = None) -> Checkpoint:
         return decode(Checkpoint, await self._connection.post(f"{self._path}/checkpoints", body(name=name)))
@@ -169,9 +183,11 @@ class AsyncSandbox(AsyncSandboxResource):
     async def remove_checkpoint(self, checkpoint: str) -> None:
         await self._connection.once("DELETE", self._path + route("/checkpoints/{}", checkpoint))
 
-    async def rollback(self, checkpoint: str, *, from_disk: bool | None = None) -> None:
-        """Restores a checkpoint, given by its name or id."""
-        await self._change("rollback", checkpoint=checkpoint, from_disk=from_disk)
+    async def rollback(self, checkpoint: str, *, from_disk: bool | None = None) -> Rollback:
+        """Restores a checkpoint, given by its name or id, and lists the writes since, which it cannot undo."""
+        json = body(checkpoint=checkpoint, from_disk=from_disk)
+        self.info = result = decode(Rollback, await self._connection.post(f"{self._path}/rollback", json))
+        return result
 
     async def remove(self, *, force: bool = False) -> None:
         """Removes the sandbox, unless it is already gone. Without `force`, work that was not pulled stops that."""

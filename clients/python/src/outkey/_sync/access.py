@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._wire import body, decode, route
-from ..models import Grant, PolicySources
+from ..models import Grant, PolicySources, Taint
 from .connection import SandboxResource
 
 
@@ -22,6 +22,14 @@ class Access(SandboxResource):
     def narrow(self, text: str) -> None:
         """Permanently restricts the sandbox's policy."""
         self._connection.once("POST", f"{self._path}/narrow", body(text=text, file="narrowing"))
+
+    def taints(self) -> list[Taint]:
+        reply = self._connection.get(f"{self._path}/taints")
+        return decode(list[Taint], reply["taints"])
+
+    def untaint(self, taint: str, *, reason: str) -> None:
+        """Lifts a taint, which only an admin may."""
+        self._connection.once("POST", f"{self._path}/untaint", body(taint=taint, reason=reason))
 
     def grant(self, rule: Mapping[str, Any], *, seconds: int, reason: str) -> Grant:
         """Adds an allow rule, written as in a policy, for a time."""

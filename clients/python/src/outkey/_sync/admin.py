@@ -86,6 +86,10 @@ class Approvals(Resource):
         reply = self._connection.get("/v1/approvals")
         return decode(list[Approval], reply["approvals"])
 
+    def get(self, approval_id: str) -> Approval:
+        """Shows a question, whatever became of it."""
+        return decode(Approval, self._connection.get(route("/v1/approvals/{}", approval_id)))
+
     def approve(self, approval_id: str, *, note: str | None = None) -> Approval:
         path = route("/v1/approvals/{}/approve", approval_id)
         return decode(Approval, self._connection.once("POST", path, body(note=note)))

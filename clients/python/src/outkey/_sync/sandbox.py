@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from .._capture import CellCapture
@@ -21,6 +22,7 @@ from ..models import (
     OpenPort,
     Output,
     ProcessInfo,
+    Rollback,
     SandboxInfo,
 )
 from .access import Access
@@ -154,11 +156,23 @@ class Sandbox(SandboxResource):
         self._change("resume", from_disk=from_disk)
 
     def branch(
-        self, count: int = 1, *, names: Sequence[str] | None = None, paused: bool | None = None
+        self,
+        count: int = 1,
+        *,
+        names: Sequence[str] | None = None,
+        paused: bool | None = None,
+        hold_writes: bool | None = None,
     ) -> list[Sandbox]:
         """Starts copies of the sandbox, with its current memory, processes and disk. `names` has one for each."""
-        reply = self._connection.post(f"{self._path}/branch", body(count=count, names=names, paused=paused))
+        json = body(count=count, names=names, paused=paused, hold_writes=hold_writes)
+        reply = self._connection.post(f"{self._path}/branch", json)
         return [Sandbox(self._connection, info) for info in decode(list[SandboxInfo], reply["sandboxes"])]
+
+    def promote(self) -> int:
+        """Ends the hold on this branch's writes, and gives the number of waiting ones that this approves."""
+        reply = self._connection.once("POST", f"{self._path}/promote")
+        self.info = replace(self.info, holds_writes=False)
+        return decode(int, reply["approved"])
 
     def checkpoint(self, name: str | None = None) -> Checkpoint:
         return decode(Checkpoint, self._connection.post(f"{self._path}/checkpoints", body(name=name)))
@@ -170,9 +184,11 @@ class Sandbox(SandboxResource):
     def remove_checkpoint(self, checkpoint: str) -> None:
         self._connection.once("DELETE", self._path + route("/checkpoints/{}", checkpoint))
 
-    def rollback(self, checkpoint: str, *, from_disk: bool | None = None) -> None:
-        """Restores a checkpoint, given by its name or id."""
-        self._change("rollback", checkpoint=checkpoint, from_disk=from_disk)
+    def rollback(self, checkpoint: str, *, from_disk: bool | None = None) -> Rollback:
+        """Restores a checkpoint, given by its name or id, and lists the writes since, which it cannot undo."""
+        json = body(checkpoint=checkpoint, from_disk=from_disk)
+        self.info = result = decode(Rollback, self._connection.post(f"{self._path}/rollback", json))
+        return result
 
     def remove(self, *, force: bool = False) -> None:
         """Removes the sandbox, unless it is already gone. Without `force`, work that was not pulled stops that."""

@@ -56,6 +56,8 @@ from .policies import (
     PolicyInfo,
     PolicySources,
     PolicyText,
+    Taint,
+    TaintedOutcome,
     Verdict,
 )
 from .sandboxes import (
@@ -70,9 +72,11 @@ from .sandboxes import (
     ProcessInfo,
     Pulled,
     RepositoryInfo,
+    Rollback,
     SandboxInfo,
     SandboxSettings,
     SandboxState,
+    Write,
 )
 from .templates import BuildProgress, BuildStep, Template
 
@@ -123,6 +127,7 @@ __all__ = [
     "RemovedSubject",
     "RepositoryInfo",
     "Role",
+    "Rollback",
     "SandboxInfo",
     "SandboxSettings",
     "SandboxState",
@@ -133,6 +138,8 @@ __all__ = [
     "StoredSecret",
     "SubjectCredential",
     "SubjectSummary",
+    "Taint",
+    "TaintedOutcome",
     "Tally",
     "Template",
     "Tenant",
@@ -147,4 +154,5 @@ __all__ = [
     "UsageRow",
     "Verdict",
     "Verification",
+    "Write",
 ]

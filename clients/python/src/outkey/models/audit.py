@@ -77,6 +77,8 @@ class AuditEntry:
     effect: Literal["read", "write"] | None
     fields: dict[str, str]
     taints: list[str]
+    tainted: list[str]
+    held_write: bool | None
     database: str | None
     role: str | None
     model: str | None

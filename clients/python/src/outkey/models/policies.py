@@ -38,6 +38,15 @@ class Policy:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TaintedOutcome:
+    """What would become of a request if its sandbox had these taints."""
+
+    taints: list[str]
+    verdict: Verdict
+    rule: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Explanation:
     """What a policy would do with a request. `from_` is the preset, grant or layer that the rule comes from."""
 
@@ -50,6 +59,10 @@ class Explanation:
     from_: str | None
     operations: list[str]
     limits: list[str]
+    taints: list[str]
+    when_tainted: list[TaintedOutcome]
+    effect: Literal["read", "write"] | None
+    fields: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +88,18 @@ class PolicySources:
     revoked: str | None
     narrowings: list[str]
     grants: list[Grant]
+    taints: list[str]
+    holds_writes: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Taint:
+    """`source` is the sandbox whose request set it, which may be an ancestor."""
+
+    name: str
+    since: datetime
+    rule: str
+    source: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +114,13 @@ class Approval:
     headers: list[tuple[str, str]]
     body: str
     is_body_cut: bool
+    has_pack: bool | None
+    is_held_write: bool | None
+    state: Literal["pending", "approved", "denied", "used", "withdrawn", "expired"]
+    by: str | None
+    note: str | None
+    is_client_waiting: bool
+    is_delivered: bool
     rule: str
     reason: str | None
     secret: str | None

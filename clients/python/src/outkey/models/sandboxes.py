@@ -50,6 +50,8 @@ class SandboxInfo:
     name: str | None
     labels: dict[str, str]
     subject: str | None
+    taints: list[str]
+    holds_writes: bool
     repository: RepositoryInfo | None
     state: SandboxState
     policy: str
@@ -162,3 +164,22 @@ class Change:
 class Pulled(Change):
     branch: str
     commit: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Write:
+    """A request that changed something. The guest wrote `request`."""
+
+    time: datetime
+    request_id: str
+    request: str
+    status: int | None
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollback(SandboxInfo):
+    """The sandbox, and the writes since the checkpoint. `writes` is None if the audit log cannot be read."""
+
+    writes: list[Write] | None
+    has_more_writes: bool
