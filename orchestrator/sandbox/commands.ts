@@ -4,15 +4,17 @@ import { posix } from 'node:path';
 import type { Actor } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
-import type { Agent, Input, OutputEvent, ProcessSpec, TerminalSize } from '../runtime/guest/agent.ts';
+import type { Agent, Input, LabelledProcess, OutputEvent, ProcessSpec, TerminalSize } from '../runtime/guest/agent.ts';
 import { addEnvironment } from '../runtime/guest/environment.ts';
 import { SandboxCode } from './code.ts';
 import type { CommandExits } from './command-exits.ts';
 import type { Needs } from './deps.ts';
 import type { GuestSessions } from './guest-session.ts';
+import { OutputBuffer } from './output-buffer.ts';
 import { isVisible } from './registry.ts';
 import { repositoryOf } from './repository-state.ts';
 import type { HasRecord } from './sandbox.ts';
+import { DeferredCalls, requireRunning, untilRunning, type Waking } from './without-waking.ts';
 
 /** `exec` returns this much of each stream. */
 const MAX_CAPTURED_BYTES = 4 * 1024 * 1024;
@@ -39,16 +41,26 @@ interface StartOptions {
   isRecorded?: boolean;
 }
 
+interface InputOptions {
+  process: string;
+  close: boolean;
+  signal: AbortSignal;
+  /** The guest skips a write unless its sequence is above the writer's last, so a caller that gives these may send it again. */
+  write?: { writer: string; sequence: number } | undefined;
+}
+
 export class SandboxCommands {
   readonly code: SandboxCode;
   readonly #deps: Deps;
   readonly #sessions: GuestSessions;
   readonly #exits: CommandExits;
+  readonly #deferred: DeferredCalls;
 
   constructor(deps: Deps, sessions: GuestSessions) {
     this.#deps = deps;
     this.#sessions = sessions;
     this.#exits = deps.exits;
+    this.#deferred = new DeferredCalls(sessions);
     this.code = new SandboxCode(deps, this);
   }
 
@@ -88,13 +100,27 @@ export class SandboxCommands {
     return sandbox && isVisible(actor, sandbox.record) ? sandbox.takePendingNotice() : undefined;
   }
 
-  list(actor: Actor, id: string): ReturnType<Agent['processes']> {
-    return this.#ask(actor, id, (agent) => agent.processes());
+  async list(actor: Actor, id: string, { wake = true }: Waking = {}): Promise<LabelledProcess[]> {
+    if (wake) return this.#ask(actor, id, (agent) => agent.processes());
+    const sandbox = this.#deps.registry.use(actor, id);
+    requireRunning(sandbox);
+    return this.#sessions.once(sandbox, (agent) => agent.processes());
   }
 
-  async signal(actor: Actor, id: string, process: string, signal: NodeJS.Signals): Promise<void> {
-    await this.#ask(actor, id, (agent) => agent.signal(process, constants.signals[signal]));
-    this.#exits.pollSoon(id);
+  /** Without `wake`, a paused guest gets the signal when it is resumed. */
+  async signal(
+    actor: Actor,
+    id: string,
+    process: string,
+    signal: NodeJS.Signals,
+    { wake = true }: Waking = {},
+  ): Promise<void> {
+    const send = async (agent: Agent): Promise<void> => {
+      await agent.signal(process, constants.signals[signal]);
+      this.#exits.pollSoon(id);
+    };
+    if (wake) await this.#ask(actor, id, send);
+    else await this.#deferred.run(this.#deps.registry.use(actor, id), `${signal} ${process}`, send);
   }
 
   /** Someone may have paused the sandbox on purpose, and a kill is no reason to undo that. */
@@ -102,17 +128,21 @@ export class SandboxCommands {
     if (this.#deps.registry.find(id)?.record.state === 'running') await this.signal(actor, id, process, 'SIGKILL');
   }
 
+  /** A paused guest learns the size when it is resumed. */
   async resize(actor: Actor, id: string, process: string, size: TerminalSize): Promise<void> {
-    await this.#ask(actor, id, (agent) => agent.resize(process, size));
+    const sandbox = this.#deps.registry.use(actor, id);
+    await this.#deferred.run(sandbox, `resize ${process}`, (agent) => agent.resize(process, size));
   }
 
   /** Gives a command's output from an offset to its exit. It waits out a pause, and goes on at the same byte. */
   async *output(
     actor: Actor,
     id: string,
-    { process, offset, signal }: { process: string; offset: number; signal: AbortSignal },
+    { process, offset, signal, wake = true }: Waking & { process: string; offset: number; signal: AbortSignal },
   ): AsyncGenerator<OutputEvent> {
-    const session = await this.#sessions.begin(this.#deps.registry.use(actor, id));
+    const sandbox = this.#deps.registry.use(actor, id);
+    if (!wake) await untilRunning(sandbox, signal);
+    const session = await this.#sessions.begin(sandbox);
     try {
       for (let next = offset; ;) {
         try {
@@ -135,13 +165,14 @@ export class SandboxCommands {
   async input(
     actor: Actor,
     id: string,
-    { process, close, signal }: { process: string; close: boolean; signal: AbortSignal },
+    { process, close, signal, write: numbered }: InputOptions,
     source: AsyncIterable<Buffer> | Iterable<Buffer>,
   ): Promise<void> {
+    const chunks = numbered ? [await oneSlice(source)] : source;
     const session = await this.#sessions.begin(this.#deps.registry.use(actor, id));
-    const writer = newId('w');
+    const writer = numbered?.writer ?? newId('w');
     let input: Input | undefined;
-    let sequence = 0;
+    let sequence = (numbered?.sequence ?? 1) - 1;
 
     async function write(data: Buffer): Promise<{ closed: boolean }> {
       for (sequence++; ;) {
@@ -156,7 +187,7 @@ export class SandboxCommands {
     }
 
     try {
-      for await (const chunk of source) {
+      for await (const chunk of chunks) {
         for (let at = 0; at < chunk.length; at += INPUT_SLICE_BYTES) {
           if ((await write(chunk.subarray(at, at + INPUT_SLICE_BYTES))).closed) return;
         }
@@ -179,7 +210,7 @@ export class SandboxCommands {
     const stop = new AbortController();
     const signal = AbortSignal.any([callerLeft, stop.signal]);
     const timer = setTimeout(() => stop.abort(), timeoutSeconds * 1000);
-    const captured = { stdout: new OutputBuffer(), stderr: new OutputBuffer() };
+    const captured = { stdout: new OutputBuffer(MAX_CAPTURED_BYTES), stderr: new OutputBuffer(MAX_CAPTURED_BYTES) };
     let exit: Pick<ExecResult, 'exitCode' | 'outOfMemory'> = { exitCode: EXIT_TIMED_OUT };
     try {
       // Whatever breaks the input also breaks the output, which reports it.
@@ -206,28 +237,20 @@ export class SandboxCommands {
   }
 }
 
+/** A numbered write must reach the guest as one frame, however its bytes arrived. */
+async function oneSlice(source: AsyncIterable<Buffer> | Iterable<Buffer>): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of source) {
+    if ((bytes += chunk.length) > INPUT_SLICE_BYTES)
+      throw new OutkeyError('too_large', `A numbered write holds at most ${INPUT_SLICE_BYTES} bytes.`, 'Split it.');
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
 /** Commands start in the copy of a repository, if there is one. Otherwise the agent starts from the user's home. */
 function folderFor(sandbox: HasRecord, cwd: string | undefined): string | undefined {
   const repository = repositoryOf(sandbox);
   return repository ? posix.resolve('/', repository.path, repository.subfolder, cwd ?? '.') : cwd;
-}
-
-class OutputBuffer {
-  truncated = false;
-  #bytes = Buffer.alloc(0);
-  #length = 0;
-
-  /** Copies into one buffer, since a guest could otherwise make us keep millions of one-byte ones. */
-  add(data: Buffer): void {
-    const wanted = Math.min(MAX_CAPTURED_BYTES, this.#length + data.length);
-    if (wanted > this.#bytes.length)
-      this.#bytes = Buffer.concat([this.#bytes], Math.min(MAX_CAPTURED_BYTES, wanted * 2));
-    const copied = data.copy(this.#bytes, this.#length);
-    this.#length += copied;
-    this.truncated ||= copied < data.length;
-  }
-
-  text(): string {
-    return this.#bytes.toString('utf8', 0, this.#length);
-  }
 }

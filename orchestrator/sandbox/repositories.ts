@@ -4,13 +4,16 @@ import { z } from 'zod';
 import type { Actor } from '../../core/actor.ts';
 import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
 import { scaledTimeout } from '../../core/time-scale.ts';
-import { COMMIT, EXPORT, IMPORT } from '../runtime/guest/git-scripts.ts';
+import { COMMIT, DIFF, EXPORT, IMPORT } from '../runtime/guest/git-scripts.ts';
 import type { SandboxCommands } from './commands.ts';
 import type { Needs } from './deps.ts';
+import { OutputBuffer } from './output-buffer.ts';
 import { objectId, repositoryOf, type RepositoryState } from './repository-state.ts';
 import type { Sandbox } from './sandbox.ts';
+import { requireRunning, type Waking } from './without-waking.ts';
 
 const MAX_REPLY_BYTES = 64 * 1024;
+const MAX_PATCH_BYTES = 1024 * 1024;
 const MAX_COMPLAINT_CHARACTERS = 500;
 const SCRIPT_DEADLINE_MS = scaledTimeout(1_800_000);
 /** A guest that hangs must not hold up its own removal for long. */
@@ -24,6 +27,10 @@ export const guestWork = z.object({
   leftOut: z.array(z.string()),
 });
 export type GuestWork = z.output<typeof guestWork>;
+
+/** The guest's word for how its copy differs from what it was sent. Nothing on the host has checked it. */
+export const guestDiff = guestWork.extend({ patch: z.string(), truncated: z.boolean() });
+export type GuestDiff = z.output<typeof guestDiff>;
 
 export interface Delivery extends Pick<RepositoryState, 'start' | 'tree' | 'subfolder'> {
   base?: string | undefined;
@@ -85,6 +92,22 @@ export class SandboxRepositories {
     const work = guestWork.safeParse({ commit, tree, leftOut }).data;
     if (work) return work;
     throw new OutkeyError('guest_failure', `${failure[0]}: its git named no commit.`, failure[1]);
+  }
+
+  /** Has the guest describe its own change, for a caller that has no git. */
+  async diff(actor: Actor, id: string, { wake = true, signal }: Waking & { signal: AbortSignal }): Promise<GuestDiff> {
+    const sandbox = this.#deps.registry.use(actor, id);
+    const { path, tree } = requireRepository(sandbox);
+    if (!wake) requireRunning(sandbox);
+    const work = await this.commit(actor, id, signal);
+    await this.#deps.audit.record(sandbox, actor, 'repository.read', { tree: work.tree });
+    const script = { text: DIFF, args: [path, tree, work.tree], cwd: '/', signal, failure: unreadable(id, path) };
+    const patch = new OutputBuffer(MAX_PATCH_BYTES);
+    for await (const chunk of this.#run(actor, id, script)) {
+      patch.add(chunk);
+      if (patch.truncated) break;
+    }
+    return { ...work, patch: patch.text(), truncated: patch.truncated };
   }
 
   /**

@@ -110,7 +110,7 @@ export class FakeGuest {
         processes.signal(request.id, request.signal);
         return connection.reply();
       case 'resize':
-        processes.find(request.id);
+        processes.find(request.id).spec.pty = request.pty;
         return connection.reply();
       default:
         return this.#answerFileCall(connection, request);

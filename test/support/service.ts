@@ -5,6 +5,7 @@ import { request } from 'node:https';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
+import { deserialize } from 'node:v8';
 import { pino } from 'pino';
 import { afterAll, afterEach, beforeAll } from 'vitest';
 import { Transport } from '../../clients/sdk/transport.ts';
@@ -94,6 +95,19 @@ export class Service extends World {
     const sent = request({ ...place, method, headers: { host, ...headers }, agent: false, rejectUnauthorized: false });
     const [reply] = await once(sent.end(body), 'response');
     return { status: reply.statusCode, body: await text(reply) };
+  }
+
+  /** Gives the terminals of a running sandbox as its guest has them, without a call that the daemon would see. */
+  async terminals(id) {
+    const { processes } = deserialize(this.host.guests.get((await this.get(id)).machine).agent.saveMemory());
+    return processes
+      .filter(({ spec }) => spec.pty)
+      .map(({ spec: { id: process, pty }, chunks, exitCode }) => ({
+        ...pty,
+        process,
+        exitCode,
+        output: chunks.map(({ data }) => data).join(''),
+      }));
   }
 
   remove(id) {

@@ -2,39 +2,7 @@
 import { relative, resolve } from 'node:path';
 import { GitFailed, nameOf } from './git.ts';
 import { type LocalRepository, MODES, type TreeChange } from './local.ts';
-
-const KINDS: Readonly<Record<string, readonly string[]>> = {
-  CI: [
-    ...['.github/workflows/', '.github/actions/', '.gitlab-ci.yml', '.gitlab/', '.circleci/', '.buildkite/'],
-    ...['.forgejo/', '.gitea/', '.woodpecker/', 'jenkinsfile', 'azure-pipelines.yml', 'bitbucket-pipelines.yml'],
-    ...['.travis.yml', '.drone.yml', 'cloudbuild.yaml', 'action.yml'],
-  ],
-  editor: [
-    '.vscode/',
-    '.idea/',
-    '.zed/',
-    '.devcontainer/',
-    '.devcontainer.json',
-    '.nvim.lua',
-    '.exrc',
-    '.dir-locals.el',
-  ],
-  hook: ['.husky/', '.githooks/', '.pre-commit-config.yaml', 'lefthook.yml', '.lefthook.yml', '.lefthook/'],
-  git: ['.gitattributes', '.gitmodules', '.lfsconfig'],
-  shell: ['.envrc', 'mise.toml', '.mise.toml', '.cargo/'],
-  'package manager': [
-    'package.json',
-    '.npmrc',
-    '.yarnrc',
-    '.yarnrc.yml',
-    '.yarn/',
-    '.pnpmfile.cjs',
-    'setup.py',
-    'node_modules/',
-    '.venv/',
-  ],
-  agent: ['.claude/', '.codex/', '.cursor/', '.gemini/', '.opencode/', 'opencode.json', '.mcp.json'],
-};
+import { runnerOf } from './runners.ts';
 
 const BY_MODE: Readonly<Record<string, string>> = {
   [MODES.link]: 'link',
@@ -69,18 +37,4 @@ async function findIgnored({ git }: LocalRepository, paths: readonly string[]): 
     const suspects = new Set(error.exitCode === 1 ? [] : paths);
     return (path) => suspects.has(path);
   }
-}
-
-/** `hooks` is the repository's own folder of hooks. */
-function runnerOf(path: string, hooks: string | undefined): string | undefined {
-  // Letter case does not count on macOS or Windows.
-  const folded = `/${path.toLowerCase()}`;
-  if (hooks && `${folded}/`.startsWith(`/${hooks.toLowerCase()}/`)) return 'hook';
-  if (folded.endsWith('.code-workspace')) return 'editor';
-  // Git takes a folder with a HEAD for a repository, and obeys its configuration.
-  if (path === 'HEAD' || path.endsWith('/HEAD')) return 'git';
-  // A link may stand in for a whole folder.
-  const fits = (name: string): boolean =>
-    name.endsWith('/') ? `${folded}/`.includes(`/${name}`) : folded.endsWith(`/${name}`);
-  return Object.keys(KINDS).find((kind) => KINDS[kind]?.some(fits));
 }

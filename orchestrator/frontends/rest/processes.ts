@@ -5,13 +5,29 @@ import { type Api, bodyBytes, callerLeft, streamLines } from '../http/api.ts';
 import { OPERATORS } from '../../auth/roles.ts';
 import { codeRoutes } from './code.ts';
 import { digestOfCall } from './idempotency.ts';
-import { execBody, execResult, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';
+import { execBody, execResult, flag, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';
 import { signalBody, startBody, startResult, terminalSize, type OutputLine } from './schemas.ts';
 
 const PROCESSES = '/v1/sandboxes/:id/processes';
 
 const inGuest = { callers: OPERATORS, onOwner: { wakes: true } };
 const followUp = { callers: OPERATORS, onOwner: { wakes: true, isFollowUp: true }, inConsole: true };
+
+export const wakeQuery = z.object({ wake: flag.default(true) });
+const numberedInputQuery = inputQuery
+  .extend({
+    writer: z
+      .string()
+      .regex(/^[\w-]{1,64}$/, 'Use up to 64 letters, digits, hyphens and underscores')
+      .optional(),
+    sequence: z.coerce
+      .number()
+      .int()
+      .min(1)
+      .max(2 ** 31)
+      .optional(),
+  })
+  .refine(({ writer, sequence }) => !writer === !sequence, 'Give both a writer and a sequence, or neither');
 
 export function processRoutes(api: Api, commands: SandboxCommands): void {
   codeRoutes(api, commands.code);
@@ -42,10 +58,14 @@ export function processRoutes(api: Api, commands: SandboxCommands): void {
   api.get(
     PROCESSES,
     {
-      config: { ...inGuest, summary: 'List commands' },
-      schema: { params: sandboxParams, response: { 200: z.object({ processes: z.array(processSchema) }) } },
+      config: { ...inGuest, summary: 'List commands', inConsole: true },
+      schema: {
+        params: sandboxParams,
+        querystring: wakeQuery,
+        response: { 200: z.object({ processes: z.array(processSchema) }) },
+      },
     },
-    async ({ actor, params }) => ({ processes: await commands.list(actor, params.id) }),
+    async ({ actor, params, query }) => ({ processes: await commands.list(actor, params.id, query) }),
   );
 
   api.get(
@@ -56,11 +76,11 @@ export function processRoutes(api: Api, commands: SandboxCommands): void {
         summary: "Follow a command's output, as JSON Lines",
         onOwner: { ...followUp.onOwner, isStream: true },
       },
-      schema: { params: processParams, querystring: outputQuery },
+      schema: { params: processParams, querystring: outputQuery.extend(wakeQuery.shape) },
     },
-    ({ actor, params: { id, process }, query: { offset } }, reply) =>
+    ({ actor, params: { id, process }, query }, reply) =>
       streamLines(reply, async function* (signal): AsyncGenerator<OutputLine> {
-        for await (const event of commands.output(actor, id, { process, offset, signal }))
+        for await (const event of commands.output(actor, id, { process, ...query, signal }))
           yield 'data' in event ? { ...event, data: event.data.toString('base64') } : event;
       }),
   );
@@ -69,24 +89,28 @@ export function processRoutes(api: Api, commands: SandboxCommands): void {
     `${PROCESSES}/:process/input`,
     {
       config: { ...followUp, summary: "Send bytes to a command's input", takesBytes: true },
-      schema: { params: processParams, querystring: inputQuery },
+      schema: { params: processParams, querystring: numberedInputQuery },
     },
     async (request, reply) => {
       const {
         actor,
         params: { id, process },
-        query,
+        query: { close, writer, sequence },
       } = request;
-      await commands.input(actor, id, { process, ...query, signal: callerLeft(reply) }, bodyBytes(request, reply));
+      const write = writer && sequence ? { writer, sequence } : undefined;
+      await commands.input(actor, id, { process, close, write, signal: callerLeft(reply) }, bodyBytes(request, reply));
       return reply.code(204).send();
     },
   );
 
   api.post(
     `${PROCESSES}/:process/signal`,
-    { config: { ...followUp, summary: 'Signal a command' }, schema: { params: processParams, body: signalBody } },
-    async ({ actor, params, body }, reply) => {
-      await commands.signal(actor, params.id, params.process, body.signal);
+    {
+      config: { ...followUp, summary: 'Signal a command' },
+      schema: { params: processParams, querystring: wakeQuery, body: signalBody },
+    },
+    async ({ actor, params, query, body }, reply) => {
+      await commands.signal(actor, params.id, params.process, body.signal, query);
       return reply.code(204).send();
     },
   );
@@ -94,7 +118,7 @@ export function processRoutes(api: Api, commands: SandboxCommands): void {
   api.post(
     `${PROCESSES}/:process/resize`,
     {
-      config: { ...followUp, summary: "Resize a command's terminal" },
+      config: { ...followUp, summary: "Resize a command's terminal", onOwner: { isFollowUp: true } },
       schema: { params: processParams, body: terminalSize },
     },
     async ({ actor, params, body }, reply) => {

@@ -1,10 +1,11 @@
 // A sandbox's copy of a git repository: a bundle goes in, and the guest's work comes back as another.
 import { z } from 'zod';
-import { guestWork } from '../../sandbox/repositories.ts';
+import { guestDiff, guestWork } from '../../sandbox/repositories.ts';
 import { objectId } from '../../sandbox/repository-state.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import { type Api, bodyBytes, callerLeft, streamBytes } from '../http/api.ts';
 import { OPERATORS } from '../../auth/roles.ts';
+import { wakeQuery } from './processes.ts';
 import { sandboxParams as params } from './schemas.ts';
 
 const REPOSITORY = '/v1/sandboxes/:id/repository';
@@ -53,6 +54,15 @@ export function repositoryRoutes(
       schema: { params, response: { 200: guestWork } },
     },
     ({ actor, params: { id } }, reply) => repositories.commit(actor, id, callerLeft(reply)),
+  );
+
+  api.post(
+    `${REPOSITORY}/diff`,
+    {
+      config: { ...inGuest, summary: 'Have the guest describe its change, as a patch', inConsole: true },
+      schema: { params, querystring: wakeQuery, response: { 200: guestDiff } },
+    },
+    ({ actor, params: { id }, query }, reply) => repositories.diff(actor, id, { ...query, signal: callerLeft(reply) }),
   );
 
   api.get(

@@ -38,7 +38,7 @@ import { type FleetLock, rememberReplies } from './idempotency.ts';
 import { nodeRoutes } from './nodes.ts';
 import { describeRoutes } from './openapi.ts';
 import { portRoutes } from './ports.ts';
-import { processRoutes } from './processes.ts';
+import { processRoutes, wakeQuery } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
 import { sandboxParams, sandboxReference } from './schemas.ts';
 import { consentRoutes, subjectRoutes } from './subjects.ts';
@@ -152,11 +152,14 @@ function resolveSandboxes(api: Api, sandboxes: Pick<SandboxService, 'resolve'>):
 /** Lets any node answer for any sandbox. */
 function routeToOwners(api: Api, router: RequestRouter): void {
   router.fleet.peers.serve('api', api.routing);
-  api.addHook('onRequest', async ({ actor, params, routeOptions }, reply) => {
+  api.addHook('onRequest', async ({ actor, params, query, routeOptions }, reply) => {
     const { onOwner } = routeOptions.config;
     // The route itself refuses an id that is malformed.
     const id = onOwner && sandboxParams.safeParse(params).data?.id;
-    if (id) await router.toOwner(reply, { ...onOwner, actor, id });
+    if (!id) return;
+    // A sandbox that stays paused needs no room on any node.
+    const wakes = onOwner.wakes && wakeQuery.safeParse(query).data?.wake;
+    await router.toOwner(reply, { ...onOwner, wakes, actor, id });
   });
 }
 

@@ -97,3 +97,9 @@ if [ \${#work} = 40 ]; then echo '# v2 git bundle'; else printf '# v3 git bundle
 [ -z "$base" ] || echo "-$base"
 printf '%s refs/outkey/work\\n%s refs/outkey/start\\n\\n' "$work" "$start"
 printf '%s\\n' "$work" "$start" \${base:+"^$base"} | git pack-objects -q --revs --stdout --delta-base-offset`;
+
+/** Prints the patch between two trees. Without renames, each file's header names one path twice. */
+export const DIFF = `${GIT}
+path=$1 before=$2 after=$3
+cd "$path"
+git -c core.quotePath=false diff-tree -r -p --no-renames --no-ext-diff --no-textconv "$before" "$after"`;

@@ -1,8 +1,10 @@
 // A fake guest's processes. Each is plain data, so that it can be saved with the memory and go on after a restore.
+import { spawnSync } from 'node:child_process';
 import { EventEmitter } from 'node:events';
 import { constants } from 'node:os';
 import { posix } from 'node:path';
 import type { ProcessSpec } from '../../../orchestrator/runtime/guest/agent.ts';
+import { COMMIT, DIFF } from '../../../orchestrator/runtime/guest/git-scripts.ts';
 import { answerCodeRequest } from './cells.ts';
 import { type Connection, Failure } from './connection.ts';
 import { type Account, type Files, findAccount } from './files.ts';
@@ -181,10 +183,19 @@ export class Processes {
         if (args[2] !== 'outkey-code') break;
         process.request = [];
         return;
-      // A script may be one of the commands above, in plain words.
       case 'sh':
       case 'bash':
+        // These two run for real, in the test's own checkout that the sandbox's record names.
+        if ([COMMIT, DIFF].includes(args[1])) {
+          const { stdout, status } = spawnSync('sh', args, { env: { PATH: DEFAULT_PATH }, maxBuffer: Infinity });
+          return finish(stdout, status);
+        }
+        // Another script may be one of the commands above, in plain words.
         if (args.length > 1) return this.#run(process, args.at(-1)!.trim().split(/\s+/), account, cwd);
+        if (!process.spec.pty) break;
+        // A shell in a terminal prompts, and echoes what is typed.
+        process.copiesTo = [];
+        return this.#print(process, Buffer.from('$ '));
     }
     this.#print(process, Buffer.from(`${program}: command not found\n`), '2');
     this.#exit(process, EXIT_NOT_FOUND);
