@@ -1,28 +1,74 @@
-import { groupBy } from './group.ts';
+// Orders sandboxes under their ancestors, also where an ancestor itself is not listed.
 
-/** One segment of the tree's lines, to the left of a row. */
-export type Guide = 'none' | 'pass' | 'fork' | 'last';
+/** These are the segments of the tree's lines, to the left of a row. */
+export const GUIDES = ['none', 'pass', 'fork', 'last'] as const;
+export type Guide = (typeof GUIDES)[number];
 
 export interface TreeRow<Item> {
   id: string;
-  /** The item is missing for a parent that has been removed. */
+  /** The item is missing for an ancestor that is not listed. */
   item: Item | undefined;
+  /** This is the item, or else the first one below it. */
+  first: Item;
   guides: Guide[];
+  /** Counts the items below this row, at any depth. */
+  branches: number;
+  isFolded: boolean;
 }
 
-/** Orders items under their parents. */
-export function treeRows<Item extends { id: string; parent: string | null }>(items: readonly Item[]): TreeRow<Item>[] {
-  const byId = new Map(items.map((item) => [item.id, item]));
-  const children = groupBy(items, ({ parent }) => parent);
-  const roots = new Set(items.flatMap(({ id, parent }) => (parent && byId.has(parent) ? [] : (parent ?? id))));
+interface Node<Item> extends Pick<TreeRow<Item>, 'id' | 'item' | 'first' | 'branches'> {
+  children: Node<Item>[];
+}
 
-  function rows(id: string, guides: Guide[], inherited: Guide[]): TreeRow<Item>[] {
-    const below = (children.get(id) ?? []).flatMap(({ id: child }, at, { length }) =>
-      at === length - 1
-        ? rows(child, [...inherited, 'last'], [...inherited, 'none'])
-        : rows(child, [...inherited, 'fork'], [...inherited, 'pass']),
-    );
-    return [{ id, item: byId.get(id), guides }, ...below];
+interface TreeOptions<Item> {
+  /** Gives the ids of an item's ancestors, the oldest first, and then its own. */
+  lineageOf(item: Item): readonly string[];
+  isFolded(id: string): boolean;
+  /** Puts the last root first. Branches keep their order. */
+  isReversed: boolean;
+}
+
+export function treeRows<Item>(items: readonly Item[], options: TreeOptions<Item>): TreeRow<Item>[] {
+  const roots = rootsOf(items, options).map(withoutStem);
+  const rows: TreeRow<Item>[] = [];
+  const pending = (options.isReversed ? roots : roots.toReversed()).map((node) => ({ node, guides: [] as Guide[] }));
+  for (let next = pending.pop(); next; next = pending.pop()) {
+    const {
+      node: { children, ...row },
+      guides,
+    } = next;
+    const isFolded = children.length > 0 && options.isFolded(row.id);
+    rows.push({ ...row, guides, isFolded });
+    if (isFolded) continue;
+    const inherited = guides.map((guide): Guide => (guide === 'fork' || guide === 'pass' ? 'pass' : 'none'));
+    for (const [at, node] of children.toReversed().entries())
+      pending.push({ node, guides: [...inherited, at ? 'fork' : 'last'] });
   }
-  return [...roots].flatMap((id) => rows(id, [], []));
+  return rows;
+}
+
+function rootsOf<Item>(items: readonly Item[], { lineageOf }: TreeOptions<Item>): Node<Item>[] {
+  const nodes = new Map<string, Node<Item>>();
+  const roots: Node<Item>[] = [];
+  for (const item of items) {
+    let above: Node<Item> | undefined;
+    for (const id of lineageOf(item)) {
+      const node = nodes.get(id) ?? { id, item: undefined, first: item, branches: 0, children: [] };
+      if (!nodes.has(id)) (above?.children ?? roots).push(node);
+      nodes.set(id, node);
+      if (above) above.branches++;
+      above = node;
+    }
+    if (above) above.item = item;
+  }
+  return roots;
+}
+
+/** A long line of unlisted ancestors relates no two items, so only the last of them stays. */
+function withoutStem<Item>(root: Node<Item>): Node<Item> {
+  for (let node = root; ;) {
+    const [child, second] = node.children;
+    if (node.item || !child || second || child.item) return node;
+    node = child;
+  }
 }

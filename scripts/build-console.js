@@ -2,26 +2,23 @@
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 
 const SOURCE = 'clients/console';
-/** Outside its folder, the page imports only types and these. */
-const SHARED = [
-  'core/group.ts',
-  'core/lineage.ts',
-  'core/tenant.ts',
-  'core/text.ts',
-  'orchestrator/frontends/console/protocol.ts',
-  'package-lock.json',
-];
 const CACHE = 'node_modules/.cache/outkey-console';
 const VITE = 'node_modules/.bin/vite';
 
+const LOCAL_IMPORT = /^(?:import|export) (?!type )[^;]*?from '(\.[^']+)';/gm;
+
+/** The inputs are the page's own folder, and all that it imports from elsewhere in the checkout, but for types. */
 function hashOfInputs() {
-  const own = readdirSync(SOURCE, { recursive: true }).map((name) => `${SOURCE}/${name}`);
+  const own = readdirSync(SOURCE, { recursive: true }).map((name) => join(SOURCE, name));
+  const inputs = new Set(['package-lock.json', ...own.sort().filter((path) => statSync(path).isFile())]);
   const hash = createHash('sha256');
-  for (const path of [...own.sort(), ...SHARED]) {
-    if (statSync(path).isFile()) hash.update(`${path}\0`).update(readFileSync(path));
+  for (const path of inputs) {
+    const bytes = readFileSync(path);
+    hash.update(`${path}\0`).update(bytes);
+    for (const [, imported] of String(bytes).matchAll(LOCAL_IMPORT)) inputs.add(join(dirname(path), imported));
   }
   return hash.digest('hex');
 }

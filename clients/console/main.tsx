@@ -5,6 +5,8 @@ import './styles/controls.css';
 import './styles/layout.css';
 import './styles/audit.css';
 import './styles/pages.css';
+import './styles/sandboxes.css';
+import './styles/tasks.css';
 import { createRoot } from 'react-dom/client';
 import { acceptCallback, acceptLink } from './lib/sign-in.ts';
 import { App } from './shell/app.tsx';

@@ -6,6 +6,7 @@ export type {
   TemplateView as Template,
 } from '../../orchestrator/frontends/rest/schemas.ts';
 export type { LeftoversView as Leftovers, TokenView as Token } from '../../orchestrator/frontends/rest/tokens.ts';
+export type { TreeView as SandboxTree } from '../../orchestrator/frontends/rest/tree.ts';
 export type { TenantChanges, TenantInfo as Tenant } from '../../orchestrator/teams/tenants.ts';
 export type { UsageReport, UsageRow } from '../../orchestrator/teams/usage.ts';
 export type { FileEvent, FileInfo } from '../../orchestrator/runtime/guest/files.ts';

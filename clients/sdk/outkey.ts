@@ -1,4 +1,5 @@
 import type { CreateRequest, SandboxView } from '../../orchestrator/frontends/rest/schemas.ts';
+import type { TreeView } from '../../orchestrator/frontends/rest/tree.ts';
 import { Approvals, Guardrails, Policies, Secrets, Tokens } from './admin.ts';
 import { Audit } from './audit.ts';
 import { type Cancellable, Connection, type ConnectOptions } from './connection.ts';
@@ -6,7 +7,7 @@ import { Host, Nodes, Tenants } from './host.ts';
 import { Sandbox } from './sandbox.ts';
 import { Consents, Subjects } from './subjects.ts';
 import { Templates } from './templates.ts';
-import { ConnectionLost, route } from './transport.ts';
+import { ConnectionLost, queryOf, route } from './transport.ts';
 import { Usage } from './usage.ts';
 import { printable } from '../../core/text.ts';
 
@@ -96,6 +97,11 @@ export class Outkey {
     type Page = { sandboxes: SandboxView[]; next: string | null };
     for await (const page of this.#connection.pages<Page>('/v1/sandboxes', { ...selection, label: labels }, { signal }))
       yield* page.sandboxes.map((info) => new Sandbox(this.#connection, info));
+  }
+
+  /** Lists sandboxes under their ancestors, as `outkey ls --tree` does. */
+  tree({ signal, labels, ...selection }: ListOptions & { search?: string; family?: string } = {}): Promise<TreeView> {
+    return this.#connection.get(`/v1/sandbox-tree?${queryOf({ ...selection, label: labels })}`, { signal });
   }
 }
 

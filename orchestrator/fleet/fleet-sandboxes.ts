@@ -51,6 +51,7 @@ export class FleetSandboxes implements SandboxService {
   readonly explainAbsence: SandboxService['explainAbsence'] = (...call) => this.#local.explainAbsence(...call);
   readonly get: SandboxService['get'] = (...call) => this.#local.get(...call);
   readonly list: SandboxService['list'] = (...call) => this.#local.list(...call);
+  readonly tree: SandboxService['tree'] = (...call) => this.#local.tree(...call);
   readonly checkpoints: SandboxService['checkpoints'] = (...call) => this.#local.checkpoints(...call);
 
   routeToOwner<Result>(call: RoutedCall, there: (node: Node) => Promise<Result>): Promise<Routed<Result>> {

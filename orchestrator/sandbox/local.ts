@@ -22,7 +22,7 @@ import { type ListOptions, type SandboxInfo, SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
 import type { RecoveryDeps } from './recovery.ts';
 import { lockAndRemove, remove } from './remove.ts';
-import type { HasRecord, Sandbox } from './sandbox.ts';
+import type { Sandbox } from './sandbox.ts';
 import type {
   CallContext,
   GuestConnection,
@@ -35,6 +35,7 @@ import type {
 import type { CreateOptions } from './settings.ts';
 import { TemplateBuilds } from './template-build.ts';
 import { schedule } from './timers.ts';
+import { type TreeOptions, type TreePage, treePage } from './tree.ts';
 import { SandboxRepositories } from './repositories.ts';
 import { OPERATORS, requireRole } from '../auth/roles.ts';
 
@@ -64,7 +65,7 @@ export class LocalSandboxes implements SandboxService {
   constructor(deps: LifecycleDeps, { authority, directory, scratch, upstream }: HostDeps) {
     this.#deps = deps;
     this.#directory = directory;
-    this.#lookup = new SandboxLookup({ ...deps, directory });
+    this.#lookup = new SandboxLookup({ ...deps, directory, overrides: authority.overrides });
     this.#sessions = new GuestSessions(deps);
     this.commands = new SandboxCommands(deps, this.#sessions);
     this.files = new SandboxFiles({ ...deps, authority }, this.#sessions);
@@ -134,7 +135,11 @@ export class LocalSandboxes implements SandboxService {
   }
 
   async list(actor: Actor, options?: ListOptions): Promise<SandboxInfo[]> {
-    return this.#describeAll(await this.#lookup.search(actor, options));
+    return this.#lookup.describeAll(await this.#lookup.search(actor, options));
+  }
+
+  tree(actor: Actor, options: TreeOptions): Promise<TreePage> {
+    return treePage(this.#lookup, actor, options);
   }
 
   async checkpoints(actor: Actor, id: string): Promise<CheckpointRecord[]> {
@@ -179,11 +184,7 @@ export class LocalSandboxes implements SandboxService {
   /** Removes new sandboxes again if their caller has left, since nobody would ever learn their ids. */
   async #deliver(actor: Actor, made: readonly Sandbox[], { callerLeft }: CallContext): Promise<SandboxInfo[]> {
     if (callerLeft?.aborted) await Promise.all(made.map((sandbox) => lockAndRemove(this.#deps, sandbox, actor)));
-    return this.#describeAll(made);
-  }
-
-  #describeAll(sandboxes: readonly HasRecord[]): Promise<SandboxInfo[]> {
-    return Promise.all(sandboxes.map((sandbox) => this.#lookup.describe(sandbox)));
+    return this.#lookup.describeAll(made);
   }
 }
 

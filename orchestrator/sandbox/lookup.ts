@@ -1,4 +1,5 @@
 // Finds and describes sandboxes for a caller, whichever node owns them. Nothing here needs the owner to answer.
+import type { OverrideStore } from '../../broker/access/overrides.ts';
 import type { OutkeyError } from '../../core/errors.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { SandboxRecord } from '../store/schema.ts';
@@ -7,7 +8,7 @@ import { BASE_TEMPLATE } from '../templates/template.ts';
 import type { Needs } from './deps.ts';
 import type { Directory, NodeInfo } from './ownership.ts';
 import { isVisible, type Viewer } from './registry.ts';
-import type { HasRecord } from './sandbox.ts';
+import { type HasRecord, lineageOf } from './sandbox.ts';
 import { idPrefixOf, isSandboxId } from '../../core/sandbox-names.ts';
 import type { Selection } from '../store/store.ts';
 import { type Actor, requireHostOwner } from '../../core/actor.ts';
@@ -20,6 +21,8 @@ export interface SandboxInfo extends HasRecord, Omit<NodeInfo, 'name'> {
   readonly templateName: string | undefined;
   readonly notice: string | null;
   readonly lastUsedAt: string | null;
+  /** Gives the reason, while it is cut off by a revocation of its own, an ancestor's, its subject's or its tenant's. */
+  readonly revoked: string | null;
   /** Whether it has a snapshot, and that would outlast its node. */
   readonly isDurable: boolean;
   /** This is null outside a fleet. */
@@ -36,7 +39,10 @@ export interface ListOptions extends Omit<Selection, 'name'> {
   allTenants?: boolean | undefined;
 }
 
-type Deps = Needs<'registry' | 'snapshots' | 'store' | 'templates' | 'vms'> & { directory: Directory };
+type Deps = Needs<'registry' | 'snapshots' | 'store' | 'templates' | 'vms'> & {
+  directory: Directory;
+  overrides: OverrideStore;
+};
 
 export class SandboxLookup {
   readonly #deps: Deps;
@@ -98,7 +104,25 @@ export class SandboxLookup {
     return records.map((record) => this.#ownOr(record));
   }
 
-  async describe({ record }: HasRecord): Promise<SandboxInfo> {
+  async describe(sandbox: HasRecord): Promise<SandboxInfo> {
+    return (await this.describeAll([sandbox]))[0] as SandboxInfo;
+  }
+
+  /** This reads each tenant's revocations once. */
+  async describeAll(sandboxes: readonly HasRecord[]): Promise<SandboxInfo[]> {
+    const tenants = [...new Set(sandboxes.map(({ record }) => record.tenant))];
+    const loaded = new Map(
+      await Promise.all(tenants.map(async (tenant) => [tenant, await this.#deps.overrides.load(tenant)] as const)),
+    );
+    return Promise.all(
+      sandboxes.map(async ({ record }) => {
+        const scope = { lineage: lineageOf(record), narrowing: [], subject: record.subject ?? undefined };
+        return { ...(await this.#facts(record)), revoked: loaded.get(record.tenant)?.(scope).revoked ?? null };
+      }),
+    );
+  }
+
+  async #facts(record: Readonly<SandboxRecord>): Promise<Omit<SandboxInfo, 'revoked'>> {
     const { directory, registry, snapshots, templates, vms } = this.#deps;
     const node = await directory.describeNode(record.node);
     // A damaged template must not hide the sandbox from whoever would remove it.

@@ -12,6 +12,7 @@ import type { ListOptions, SandboxInfo } from './lookup.ts';
 import type { CreateOptions } from './settings.ts';
 import type { TemplateBuilds } from './template-build.ts';
 import type { Task } from './timers.ts';
+import type { TreeOptions, TreePage } from './tree.ts';
 import type { SandboxRepositories } from './repositories.ts';
 
 /** What a front end knows about the call that it serves. */
@@ -75,6 +76,7 @@ export interface SandboxService {
   resolve(actor: Actor, reference: string): Promise<string>;
   get(actor: Actor, id: string): Promise<SandboxInfo>;
   list(actor: Actor, options?: ListOptions): Promise<SandboxInfo[]>;
+  tree(actor: Actor, options: TreeOptions): Promise<TreePage>;
   checkpoints(actor: Actor, id: string): Promise<CheckpointRecord[]>;
 
   /** Runs a change to the forwarding of a port. The port listens on this node, whichever owns the sandbox. */

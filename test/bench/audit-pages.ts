@@ -6,7 +6,7 @@ import { launchBrowser } from '../support/browser.ts';
 import { Service } from '../support/service.ts';
 import { interleave, time } from './measure.ts';
 
-const SIZES = { large: { entries: 1_000_000, sandboxes: 2000 }, small: { entries: 1000, sandboxes: 10 } };
+export const SIZES = { large: { entries: 1_000_000, sandboxes: 2000 }, small: { entries: 1000, sandboxes: 10 } };
 const CHAIN_ENTRIES = 50_000;
 /** The page's 24 hours begin within the log, so a summary has to cut it. */
 const SPAN_MS = 30 * 3_600_000;
@@ -68,7 +68,7 @@ export async function* auditPages() {
 const idOf = (index) => `sb-${String(index).padStart(12, '0')}`;
 
 /** The lines are written directly, since a writer would date them all now. The first query then indexes them. */
-async function fill(service, { entries, sandboxes }) {
+export async function fill(service, { entries, sandboxes }, sandboxOf = idOf) {
   for (const name of SECRETS)
     await service.api.call('PUT', `/v1/secrets/${name}`, { json: { value: `made-up-${randomUUID()}` } });
   const atOnce = Math.min(sandboxes, MOST_AT_ONCE);
@@ -80,7 +80,7 @@ async function fill(service, { entries, sandboxes }) {
       const task = Math.floor(index / waveEntries) * atOnce + (index % atOnce);
       const step = Math.floor((index % waveEntries) / atOnce);
       const when = new Date(start + (SPAN_MS * index) / entries).toISOString();
-      const common = { v: 1, time: when, tenant: 'default', sandbox: idOf(task), subject: `user-${task % 200}` };
+      const common = { v: 1, time: when, tenant: 'default', sandbox: sandboxOf(task), subject: `user-${task % 200}` };
       const creation = { type: 'act', kind: 'lifecycle', action: 'sandbox.create', actor: `token:job-${task % 20}:1` };
       if (step === 0) lines.push(JSON.stringify({ ...common, requestId: randomUUID(), ...creation }));
       const requestId = randomUUID();

@@ -19,6 +19,7 @@ import { neighbours } from './neighbours.ts';
 import { proxy } from './proxy/rows.ts';
 import { release, setup } from './release.ts';
 import { restart } from './restart.ts';
+import { sandboxPages } from './sandbox-pages.ts';
 import { start } from './start.ts';
 import { subjects } from './subjects.ts';
 import { usageTenants } from './usage-tenants.ts';
@@ -44,6 +45,7 @@ const BENCHMARKS = {
   setup,
   audit,
   auditPages,
+  sandboxPages,
   auditTenants,
   usageTenants,
   subjects,

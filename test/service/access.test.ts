@@ -40,10 +40,10 @@ afterAll(() => service.close());
 /** Written apart from the daemon's own table. */
 const MAY = {
   operator:
-    /^(?!POST \S+\/grants|\S+ \S+\/sources|\S+ \S+\/(revoke|untaint))\S+ \/v1\/(sandboxes|runs|scans|consents)|^GET \/v1\/templates|\/credentials$/,
+    /^(?!POST \S+\/grants|\S+ \S+\/sources|\S+ \S+\/(revoke|untaint))\S+ \/v1\/(sandboxes|sandbox-tree|runs|scans|consents)|^GET \/v1\/templates|\/credentials$/,
   approver: /\/v1\/approvals/,
   auditor:
-    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|usage|subjects|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants|\/taints)?)?$)|\/explain$/,
+    /^GET \/v1\/(audit(?!\/verify)|policies|guardrails|secrets|tokens|templates|usage|subjects|sandbox-tree|sandboxes(\/\{id\}(\/checkpoints|\/policy(\/sources)?|\/grants|\/taints)?)?$)|\/explain$/,
   admin: /^\S+ \/v1\/(?!shutdown|snapshots|console|config|nodes|tenants|templates\S+\/shared|audit\/verify)/,
 };
 const PUBLIC = ['GET /openapi.json', 'GET /healthz'];

@@ -130,10 +130,17 @@ describe('signing in', () => {
 
 describe('a session', () => {
   /** Written apart from the daemon's own table. */
-  const OPERATE = /^GET \/v1\/sandboxes$|^POST \S+:id\/(pause|resume|branch|processes)$|\/processes\/\S+\/\w+$/;
+  const READ = /^GET \/v1\/(sandbox-tree|sandboxes(\/:id(\/checkpoints|\/taints)?)?)$/;
+  const OPERATE =
+    /^POST \S+:id\/(pause|resume|branch|promote|checkpoints|rollback|repository\/diff)$|\/processes|^DELETE \/v1\/sandboxes\/:id$/;
   const APPROVE = /\/v1\/approvals/;
-  const AUDIT = /^GET \/v1\/(sandboxes|secrets|policies\S*|audit(\/summary|\/entries\S+)?)$|\/policies\S+\/explain$/;
-  const MAY = { operator: [OPERATE], approver: [APPROVE], auditor: [AUDIT], admin: [OPERATE, APPROVE, AUDIT] };
+  const AUDIT = /^GET \/v1\/(secrets|policies\S*|audit(\/summary|\/entries\S+)?)$|\/policies\S+\/explain$/;
+  const MAY = {
+    operator: [READ, OPERATE],
+    approver: [APPROVE],
+    auditor: [READ, AUDIT],
+    admin: [READ, OPERATE, APPROVE, AUDIT, /\/untaint$/],
+  };
 
   test.each(Object.keys(MAY))('of an %s reaches just its own routes, and is told which', async (role) => {
     const { token, routes } = await site.signIn(`ada.${role}`);
@@ -283,11 +290,14 @@ describe('in a browser', () => {
 
   test('an operator has the controls of its sandboxes, and no way to the log', async () => {
     await enter('olga.operator');
-    await lists([ids.plain, ids.odd]);
+    await lists([ids.odd, ids.plain]);
     expect(await navigation().allInnerTexts()).toEqual(['Sandboxes']);
-    expect(await page.getByRole('link', { name: 'What it did' }).count()).toBe(0);
     await button('Pause', rowOf(ids.plain)).click();
     await shows('paused', rowOf(ids.plain));
+    await page.getByRole('link', { name: ids.plain }).click();
+    await shows('It has none.');
+    const views = page.getByRole('navigation', { name: 'Views' }).getByRole('link');
+    expect(await views.allInnerTexts()).toEqual(['Branches', 'Checkpoints', 'Diff', 'Terminals']);
   });
 
   test('an auditor returns to the page that they asked for, and selects by subject', async () => {
@@ -340,12 +350,15 @@ describe('in a browser', () => {
 
   test("the host's owner comes by link, acts on every tenant's sandboxes, and switches tenant", async () => {
     await visit((await service.api.call('POST', '/v1/console/links', { json: {} })).url);
-    await lists([ids.plain, ids.odd, ids.careful, ids.data]);
+    await lists([ids.data, ids.careful, ids.odd, ids.plain]);
     await shows('data', rowOf(ids.data));
     await button('Pause', rowOf(ids.data)).click();
     await shows('paused', rowOf(ids.data));
+    await page.getByRole('link', { name: ids.data }).click();
+    await shows('sandbox.pause', page.getByRole('table', { name: 'Requests and acts' }));
+    await page.goBack();
     await page.getByLabel('All tenants').click();
-    await lists([ids.plain, ids.odd, ids.careful]);
+    await lists([ids.careful, ids.odd, ids.plain]);
     await page.getByLabel('Tenant', { exact: true }).selectOption('data');
     await lists([ids.data]);
     await navigation().getByText('Secrets').click();

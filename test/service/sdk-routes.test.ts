@@ -112,6 +112,7 @@ async function drive(outkey) {
   await sandbox.resume();
   await (await sandbox.branch())[0].remove();
   await drain(outkey.list());
+  expect((await outkey.tree({ family: sandbox.id })).total).toBe(1);
   expect(await outkey.run({ policy: 'agent' }, async (own) => (await own.exec(['echo', 'a'])).stdout)).toBe('a\n');
 }
 

@@ -80,7 +80,7 @@ test('the tree follows the daemon, and pauses, resumes and branches', async () =
 
 test('the terminal runs a shell, can be left by keyboard, and hangs up when it is closed', async () => {
   await button('Terminal', rowOf(child)).click();
-  const terminal = page.getByRole('region', { name: 'Terminal' });
+  const terminal = page.getByRole('region', { name: 'Terminal 1' });
   await shows('$', terminal.locator('.xterm-rows'));
   await page.keyboard.type(`echo $$ >shell.pid; printf '\\e[38;2;9;200;9m%s\\n' "${MARKUP}é$((6*7))"\n`);
   await shows(`${MARKUP}é42`, terminal);
@@ -122,7 +122,9 @@ test('the audit view is live, answers questions in a click, and keeps its filter
   const refund = 'POST api.example.test/v1/refunds';
   const dispute = `GET api.example.test/v1/disputes/${MARKUP}`;
   await visit('Sandboxes');
-  await follow('What it did', rowOf(parent));
+  await follow(parent, rowOf(parent));
+  await shows('/v1/refunds', page.getByRole('table', { name: 'Writes' }));
+  await page.goto(new URL(`/audit?sandbox=${parent}&descendants=true&range=all`, link).href);
   await lists([refund, refund]);
   await world.sh(parent, `curl -s ${API}/v1/me '${API}/v1/disputes/${MARKUP}'`);
   await lists([dispute, 'GET api.example.test/v1/me', refund, refund]);

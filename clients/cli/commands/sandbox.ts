@@ -1,9 +1,10 @@
 import { type Command, Option } from 'commander';
 import type { OtherTenants } from '../../../broker/store/tenants.ts';
 import { formatRoughly } from '../../../core/duration.ts';
-import { type Guide, treeRows } from '../../../core/lineage.ts';
+import type { Guide } from '../../../core/lineage.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
+import type { TreeRowView, TreeView } from '../../../orchestrator/frontends/rest/tree.ts';
 import type { OpenPort } from '../../../orchestrator/frontends/ports/ports.ts';
 import { queryOf, route } from '../../sdk/transport.ts';
 import { callDaemon, callEach, connectDaemon } from '../calls.ts';
@@ -28,6 +29,8 @@ interface Listing {
   sandboxes: SandboxView[];
   otherTenants?: OtherTenants;
 }
+
+type Row = Pick<TreeRowView, 'id' | 'guides' | 'matches' | 'sandbox'>;
 
 interface ListFlags extends Pick<CreateFlags, 'label' | 'subject'> {
   state?: string;
@@ -136,10 +139,12 @@ async function promote(id: string, { json }: { json?: boolean }): Promise<void> 
 
 async function list({ label, state, subject, allTenants, ...flags }: ListFlags): Promise<void> {
   const query = queryOf({ label, state, subject, allTenants });
-  const { sandboxes, otherTenants } = await callDaemon<Listing>('GET', `/v1/sandboxes?${query}`);
+  const { rows, otherTenants } = await (flags.tree && !flags.json
+    ? callDaemon<TreeView>('GET', `/v1/sandbox-tree?${query}`)
+    : flatRows(query));
+  const sandboxes = rows.flatMap(({ sandbox, matches }) => (matches && sandbox) || []);
   mentionOtherTenants('sandboxes', otherTenants);
   if (flags.json) return sandboxes.forEach((sandbox) => printJson(sandbox));
-  const lines = flags.tree ? treeRows(sandboxes) : sandboxes.map((item) => ({ id: item.id, item, guides: [] }));
   const where = sandboxes.some(({ node }) => node !== null) ? 'node' : 'vmm';
   const columns: Record<string, (sandbox: SandboxView) => string | null> = {
     STATE: stateOf,
@@ -156,16 +161,24 @@ async function list({ label, state, subject, allTenants, ...flags }: ListFlags):
     USED: ({ lastUsedAt }) => lastUsedAt && `${formatRoughly((Date.now() - Date.parse(lastUsedAt)) / 1000)} ago`,
     EXPIRES: ({ expiresAt }) => expiresAt && `in ${formatRoughly((Date.parse(expiresAt) - Date.now()) / 1000)}`,
   };
-  const rows = lines.map(({ id, item, guides }) => [
-    guides.map((guide) => GUIDES[guide]).join('') + id,
-    ...(item ? Object.values(columns).map((cellOf) => cellOf(item) ?? '-') : ['removed']),
-  ]);
-  printTable(['ID', ...Object.keys(columns)], rows);
+  const cellsOf = ({ sandbox, matches }: Row): string[] => {
+    if (!sandbox) return ['removed'];
+    return matches ? Object.values(columns).map((cellOf) => cellOf(sandbox) ?? '-') : ['not selected'];
+  };
+  const lines = rows.map((row) => [row.guides.map((guide) => GUIDES[guide]).join('') + row.id, ...cellsOf(row)]);
+  printTable(['ID', ...Object.keys(columns)], lines);
   for (const { id, notice } of sandboxes) if (notice) progress(`${id}: ${printable(notice)}`);
 }
 
-function stateOf({ state, snapshot, durable }: SandboxView): string {
-  return durable || snapshot === null ? state : `${state}, not uploaded`;
+async function flatRows(query: string): Promise<{ rows: Row[]; otherTenants: OtherTenants | undefined }> {
+  const { sandboxes, otherTenants } = await callDaemon<Listing>('GET', `/v1/sandboxes?${query}`);
+  return { rows: sandboxes.map((sandbox) => ({ id: sandbox.id, guides: [], matches: true, sandbox })), otherTenants };
+}
+
+function stateOf({ state, revoked, snapshot, durable }: SandboxView): string {
+  return [state, revoked !== null && 'revoked', !durable && snapshot !== null && 'not uploaded']
+    .filter(Boolean)
+    .join(', ');
 }
 
 async function forwardPort(

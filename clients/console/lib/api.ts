@@ -5,6 +5,8 @@ import type { ErrorBody } from '../../../orchestrator/frontends/rest/schemas.ts'
 import { dropSession, sessionToken } from './session.ts';
 import { namedTenant } from './tenant.ts';
 
+const RETRY_DELAYS_MS = [200, 600, 1500];
+
 type Method = 'GET' | 'POST' | 'DELETE';
 
 interface CallOptions extends Pick<RequestInit, 'signal' | 'keepalive'> {
@@ -57,6 +59,25 @@ export async function call<Result = void>(method: Method, path: string, options?
   } catch {
     throw noReplyTo(method);
   }
+}
+
+/** Makes a call that is safe to repeat, and repeats it for a few seconds while no reply comes. */
+export async function untilAnswered<Result>(send: () => Promise<Result>): Promise<Result> {
+  for (const delayMs of RETRY_DELAYS_MS) {
+    try {
+      return await send();
+    } catch (error) {
+      if (!(error instanceof NoReply)) throw error;
+      await new Promise((resolve) => setTimeout(resolve, delayMs));
+    }
+  }
+  return send();
+}
+
+/** Posts to a route that takes an Idempotency-Key, so that a lost reply can be asked for again. */
+export function postOnce<Result = void>(path: string, options?: CallOptions): Promise<Result> {
+  const idempotencyKey = crypto.randomUUID();
+  return untilAnswered(() => call('POST', path, { ...options, idempotencyKey }));
 }
 
 /** Streams a JSON Lines reply, reading no faster than the caller consumes it. */

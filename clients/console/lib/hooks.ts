@@ -23,11 +23,14 @@ interface QueryOptions {
   resolve?: () => string;
   /** A tenant to name instead of the chosen one. */
   tenant?: string | undefined;
+  /** Paths with one key are parts of one list, so an answer stays until the next part has come. */
+  key?: string;
 }
 
-/** Fetches a GET route, and never returns the result of an earlier path. */
-export function useQuery<Data>(path: string | undefined, { everyMs, resolve, tenant }: QueryOptions = {}): Query<Data> {
-  const [answer, setAnswer] = useState<Omit<Query<Data>, 'reload'> & { path?: string }>({});
+/** Fetches a GET route, and never returns the result of an earlier path, unless it has the same `key`. */
+export function useQuery<Data>(path: string | undefined, options: QueryOptions = {}): Query<Data> {
+  const { everyMs, resolve, tenant, key = path } = options;
+  const [answer, setAnswer] = useState<Omit<Query<Data>, 'reload'> & { key?: string | undefined }>({});
   const [round, setRound] = useState(0);
   const resolved = useEffectEvent(() => resolve?.());
 
@@ -36,7 +39,7 @@ export function useQuery<Data>(path: string | undefined, { everyMs, resolve, ten
     const over = new AbortController();
     const { signal } = over;
     const fail = (failure: Failure): void => {
-      if (!signal.aborted) setAnswer((last) => ({ ...(last.path === path && last), path, failure }));
+      if (!signal.aborted) setAnswer((last) => ({ ...(last.key === key && last), key, failure }));
     };
     const ask = async (): Promise<void> => {
       const askedAt = new Date().toISOString();
@@ -46,7 +49,7 @@ export function useQuery<Data>(path: string | undefined, { everyMs, resolve, ten
       );
       try {
         const data = await call<Data>('GET', resolved() ?? path, { signal, tenant });
-        if (!signal.aborted) setAnswer({ path, data, askedAt });
+        if (!signal.aborted) setAnswer({ key, data, askedAt });
       } catch (error) {
         fail(toFailure(error));
       } finally {
@@ -63,10 +66,10 @@ export function useQuery<Data>(path: string | undefined, { everyMs, resolve, ten
     };
     void poll();
     return () => over.abort();
-  }, [path, everyMs, tenant, round]);
+  }, [path, key, everyMs, tenant, round]);
 
   const reload = useCallback(() => setRound((last) => last + 1), []);
-  return { ...(answer.path === path && answer), reload };
+  return { ...(answer.key === key && answer), reload };
 }
 
 export interface Action {

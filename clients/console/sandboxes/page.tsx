@@ -1,110 +1,62 @@
-import { lazy, Suspense, useState, type ReactNode } from 'react';
-import { treeRows } from '../../../core/lineage.ts';
-import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
-import { mayCall, mayOpen } from '../lib/access.ts';
-import { call, route } from '../lib/api.ts';
-import { navigate, type Params, withParams } from '../lib/place.ts';
-import { shownTenant, spansTenants } from '../lib/tenant.ts';
-import { NameFilter } from '../ui/name-filter.tsx';
-import { Link, moveBetweenRows, PageHeader } from '../ui/parts.tsx';
-import { useQuery } from '../lib/hooks.ts';
-import { Empty, Loaded, Loading } from '../ui/states.tsx';
-import { type Columns, SandboxRow } from './row.tsx';
-
-const TerminalPanel = lazy(async () => ({ default: (await import('./terminal.tsx')).TerminalPanel }));
+import type { ReactNode } from 'react';
+import type { Params } from '../lib/place.ts';
+import { PageHeader } from '../ui/parts.tsx';
+import { Empty, Loaded } from '../ui/states.tsx';
+import { BatchReport, useBatch } from './batch.tsx';
+import { mayOperate } from './controls.tsx';
+import { Filters, isFiltered, listPage, showsAllTenants } from './filters.tsx';
+import { SelectionBar, useSelection } from './selection.tsx';
+import { hasOtherTenants, SandboxTable } from './table.tsx';
+import { useTree } from './use-tree.ts';
 
 export function SandboxesPage({ params }: { params: Params }): ReactNode {
-  const { subject } = params;
-  const showsAll = spansTenants() && params.allTenants !== 'false';
-  const path = withParams('/v1/sandboxes', { subject, allTenants: showsAll ? 'true' : '' });
-  const query = useQuery<{ sandboxes: SandboxView[] }>(path, { everyMs: 2000 });
-  const listed = query.data?.sandboxes ?? [];
-  const columns: Columns = {
-    Tenant: listed.some(({ tenant }) => tenant !== shownTenant()),
-    Subject: listed.some((sandbox) => sandbox.subject !== null),
-    Review: mayOpen('audit'),
-    Actions: mayCall('POST /v1/sandboxes/:id/pause'),
-  };
-  const linkWith = (changes: Params): string => withParams('/sandboxes', { ...params, ...changes });
-  // The open terminal is not in the URL, so that following a link never starts a process.
-  const [terminal, setTerminal] = useState<{ id: string; opener: HTMLElement }>();
-  const attached = listed.find(({ id }) => id === terminal?.id);
-  const closeTerminal = (): void => {
-    terminal?.opener.focus();
-    setTerminal(undefined);
-  };
+  const { search, state, label, subject, offset } = params;
+  const tree = useTree({ search, state, label, subject, allTenants: showsAllTenants(params) ? 'true' : '' }, offset);
+  const { query, wholePath } = tree;
+  const selection = useSelection(wholePath);
+  // What is not known to be done stays selected, for another try.
+  const batch = useBatch((sandbox) => selection.set([sandbox], false), query.reload);
 
   return (
     <>
-      <PageHeader title="Sandboxes" about="Branches are listed under their parent sandbox." />
-      <div className="filters" role="search" aria-label="Filters">
-        <NameFilter label="Subject" value={subject} apply={(id) => navigate(linkWith({ subject: id }))} />
-        {spansTenants() && (columns.Tenant || !showsAll) && (
-          <label className="check">
-            <input
-              type="checkbox"
-              checked={showsAll}
-              onChange={({ target }) => navigate(linkWith({ allTenants: target.checked ? '' : 'false' }))}
-            />
-            All tenants
-          </label>
-        )}
-        {subject && <Link href={linkWith({ subject: '' })}>Clear filters</Link>}
-      </div>
+      <PageHeader title="Sandboxes" about="The newest come first, and branches stand under their parent." />
+      <Filters
+        params={params}
+        counts={query.failure ? undefined : query.data?.counts}
+        hasTenants={hasOtherTenants(query.data)}
+      />
+      <div role="status">{batch.progress && <BatchReport progress={batch.progress} />}</div>
       <Loaded query={query}>
-        {({ sandboxes }) => (
-          <>
-            {sandboxes.some(({ isolation }) => isolation === 'emulation') && (
-              <p className="notice">Guests on this host run under emulation, without a hardware boundary.</p>
-            )}
-            <section className="card scrolls">
-              {sandboxes.length === 0 ? (
-                <Empty title="No sandboxes">
-                  {subject
-                    ? 'None works for this subject. An id is compared exactly, case included.'
-                    : 'Start one with `outkey create --policy FILE`, and it appears here.'}
+        {(page) =>
+          page.total === 0 ? (
+            <section className="card">
+              {isFiltered(params) ? (
+                <Empty title="Nothing matches">
+                  A search looks in names, ids, labels, subjects, owners and policies. The other filters must fit
+                  exactly.
                 </Empty>
               ) : (
-                <table className="tree" aria-label="Sandboxes" onKeyDown={moveBetweenRows}>
-                  <thead>
-                    <tr>
-                      <th>Sandbox</th>
-                      <th>State</th>
-                      {columns.Tenant && <th>Tenant</th>}
-                      {columns.Subject && <th>Subject</th>}
-                      <th>Policy</th>
-                      <th>Created</th>
-                      {columns.Review && <th>Review</th>}
-                      {columns.Actions && <th className="end">Actions</th>}
-                    </tr>
-                  </thead>
-                  <tbody>
-                    {treeRows(sandboxes).map((row) => (
-                      <SandboxRow
-                        key={row.id}
-                        row={row}
-                        columns={columns}
-                        subjectLink={(id) => linkWith({ subject: id })}
-                        act={(act) =>
-                          call('POST', route`/v1/sandboxes/${row.id}/${act}`, { tenant: row.item?.tenant }).finally(
-                            query.reload,
-                          )
-                        }
-                        openTerminal={(opener) => setTerminal({ id: row.id, opener })}
-                      />
-                    ))}
-                  </tbody>
-                </table>
+                <Empty title="No sandboxes">Start one with `outkey create --policy FILE`, and it appears here.</Empty>
               )}
             </section>
-          </>
-        )}
+          ) : (
+            <>
+              {page.rows.some(({ sandbox }) => sandbox?.isolation === 'emulation') && (
+                <p className="notice">Guests on this host run under emulation, without a hardware boundary.</p>
+              )}
+              <SandboxTable
+                page={page}
+                tree={tree}
+                filters={params}
+                selection={mayOperate() ? selection : undefined}
+                linkTo={(next) => listPage(params, { offset: next })}
+              >
+                {mayOperate() && <SelectionBar {...{ page, wholePath, selection, batch }} />}
+              </SandboxTable>
+            </>
+          )
+        }
       </Loaded>
-      {attached && (
-        <Suspense fallback={<Loading />}>
-          <TerminalPanel key={attached.id} sandbox={attached} onClose={closeTerminal} />
-        </Suspense>
-      )}
     </>
   );
 }

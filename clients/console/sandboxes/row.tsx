@@ -1,108 +1,79 @@
 import type { ReactNode } from 'react';
-import type { TreeRow } from '../../../core/lineage.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
-import { CHANGES, taskLink } from '../audit/filters.ts';
-import { formatTime } from '../lib/format.ts';
+import type { TreeRowView } from '../../../orchestrator/frontends/rest/tree.ts';
+import { formatTime, plural } from '../lib/format.ts';
 import { useAction } from '../lib/hooks.ts';
-import { Badge, Link, type Tone } from '../ui/parts.tsx';
+import type { Params } from '../lib/place.ts';
+import { Badge, Link } from '../ui/parts.tsx';
 import { Problem } from '../ui/states.tsx';
 import { Age, Code, Text } from '../ui/text.tsx';
-
-const TONES: Partial<Record<SandboxView['state'], Tone>> = { running: 'good', paused: 'plain', crashed: 'bad' };
+import { nameOf, type SandboxRef, taskPage } from './calls.ts';
+import { Controls } from './controls.tsx';
+import { listPage, withLabel } from './filters.tsx';
+import { Labels, StateBadges } from './marks.tsx';
+import type { Tree } from './use-tree.ts';
 
 /** Says which of the columns that not every list needs are shown. */
-export type Columns = Record<'Tenant' | 'Subject' | 'Review' | 'Actions', boolean>;
+export type Columns = Record<'Tenant' | 'Subject' | 'Actions', boolean>;
 
-const FIXED_COLUMNS = 4;
-
-interface Props {
-  row: TreeRow<SandboxView>;
-  columns: Columns;
-  subjectLink(subject: string): string;
-  act(act: 'pause' | 'resume' | 'branch'): Promise<unknown>;
-  openTerminal(opener: HTMLElement): void;
+export interface Selection {
+  has(id: string): boolean;
+  set(sandboxes: readonly SandboxRef[], isSelected: boolean): void;
 }
 
-export function SandboxRow({
-  row: { id, item: sandbox, guides },
-  columns,
-  subjectLink,
-  act,
-  openTerminal,
-}: Props): ReactNode {
-  const { isBusy, failure, run } = useAction();
-  const toggle = sandbox?.state === 'running' || sandbox?.state === 'pausing' ? 'pause' : 'resume';
+const FIXED_COLUMNS = 4;
+/** A deeper row is indented no further, or it would push the rest off the screen. */
+const MAX_GUIDES = 8;
+
+interface Props {
+  row: TreeRowView;
+  columns: Columns;
+  tree: Tree;
+  filters: Params;
+  selection: Selection | undefined;
+}
+
+export function SandboxRow(props: Props): ReactNode {
+  const { row, columns, tree, filters } = props;
+  const { sandbox } = row;
+  const action = useAction();
   return (
     <>
-      <tr aria-busy={isBusy}>
+      <tr aria-busy={action.isBusy} className={row.matches ? undefined : 'context'}>
         <th scope="row">
-          <div className="lineage">
-            {guides.map((guide, depth) => (
-              <span key={depth} className={`guide ${guide}`} />
-            ))}
-            <Code>{id}</Code>
-            {sandbox?.parent && <span className="visually-hidden">, a branch of {sandbox.parent}</span>}
-          </div>
+          <Identity {...props} />
         </th>
         <td>
-          <Badge tone={sandbox ? (TONES[sandbox.state] ?? 'warn') : 'plain'}>{sandbox?.state ?? 'removed'}</Badge>
-          {isBusy && <span className="spinner" role="status" aria-label="Working" />}
+          {sandbox ? <StateBadges sandbox={sandbox} /> : <Badge tone="plain">removed</Badge>}
+          {action.isBusy && <span className="spinner" role="status" aria-label="Working" />}
+          {sandbox && !row.matches && <small className="line">only its branches match</small>}
         </td>
-        {columns.Tenant && <td>{sandbox?.tenant}</td>}
+        {columns.Tenant && <td data-label="Tenant">{row.tenant}</td>}
         {columns.Subject && (
-          <td className="subject">
+          <td className="subject" data-label="For">
             {sandbox?.subject && (
-              <Link href={subjectLink(sandbox.subject)}>
+              <Link href={listPage(filters, { subject: sandbox.subject })}>
                 <Text>{sandbox.subject}</Text>
               </Link>
             )}
           </td>
         )}
-        <td>{sandbox && <Text>{sandbox.policy}</Text>}</td>
-        <td className="muted">
-          {sandbox && (
-            <>
-              <Age time={sandbox.createdAt} /> by <Text>{sandbox.owner}</Text>
-              {sandbox.lastUsedAt && (
-                <>
-                  , used <Age time={sandbox.lastUsedAt} />
-                </>
-              )}
-              {sandbox.expiresAt && <div>expires {formatTime(sandbox.expiresAt)} UTC</div>}
-            </>
-          )}
-        </td>
-        {columns.Review && (
-          <td>
-            <div className="row wide">
-              <Link data-row href={taskLink(id)}>
-                What it did
-              </Link>
-              <Link href={taskLink(id, CHANGES)}>What it changed</Link>
-            </div>
-          </td>
-        )}
+        <td data-label="Policy">{sandbox && <Text>{sandbox.policy}</Text>}</td>
+        <td className="muted">{sandbox && <Times sandbox={sandbox} />}</td>
         {columns.Actions && (
-          <td>
-            {/* A disabled button would lose the keyboard's focus, so these use aria-disabled. */}
+          <td className="controls">
             {sandbox && (
               <div className="row end">
-                <button className="toggle" aria-disabled={isBusy} onClick={() => run(() => act(toggle))}>
-                  {toggle === 'pause' ? 'Pause' : 'Resume'}
-                </button>
-                <button aria-disabled={isBusy} onClick={() => run(() => act('branch'))}>
-                  Branch
-                </button>
-                <button onClick={({ currentTarget }) => openTerminal(currentTarget)}>Terminal</button>
+                <Controls sandbox={sandbox} action={action} onChange={tree.query.reload} />
               </div>
             )}
           </td>
         )}
       </tr>
-      {(failure ?? sandbox?.notice) && (
-        <tr>
-          <td colSpan={FIXED_COLUMNS + Object.values(columns).filter(Boolean).length} className="remark">
-            <Problem failure={failure} />
+      {(action.failure ?? sandbox?.notice) && (
+        <tr className="remark">
+          <td colSpan={FIXED_COLUMNS + Object.values(columns).filter(Boolean).length}>
+            <Problem failure={action.failure} />
             {sandbox?.notice && (
               <p className="notice warn">
                 <Text>{sandbox.notice}</Text>
@@ -111,6 +82,59 @@ export function SandboxRow({
           </td>
         </tr>
       )}
+    </>
+  );
+}
+
+function Identity({ row, tree, filters, selection }: Props): ReactNode {
+  const { id, sandbox, guides, branches, folded, matches } = row;
+  const name = nameOf(sandbox ?? row);
+  return (
+    <div className="lineage">
+      {selection && (
+        <label className="select">
+          {sandbox && matches && (
+            <input
+              type="checkbox"
+              aria-label={`Select ${name}`}
+              checked={selection.has(id)}
+              onChange={({ target }) => selection.set([sandbox], target.checked)}
+            />
+          )}
+        </label>
+      )}
+      {guides.slice(-MAX_GUIDES).map((guide, depth) => (
+        <span key={depth} className={`guide ${guide}`} />
+      ))}
+      <div className="identity">
+        <div className="row wraps">
+          <Link data-row href={taskPage(row)}>
+            {sandbox?.name ? <Text>{name}</Text> : <Code>{id}</Code>}
+          </Link>
+          {sandbox?.parent && <span className="visually-hidden">, a branch of {sandbox.parent}</span>}
+          {sandbox?.name && <small className="mono">{id}</small>}
+          {branches > 0 && (
+            <button className="fold" aria-expanded={!folded} onClick={() => tree.toggle(id)}>
+              {plural(branches, 'branch', 'branches')}
+            </button>
+          )}
+        </div>
+        {sandbox && <Labels labels={sandbox.labels} linkTo={(label) => withLabel(filters, label)} />}
+      </div>
+    </div>
+  );
+}
+
+function Times({ sandbox: { createdAt, owner, lastUsedAt, expiresAt } }: { sandbox: SandboxView }): ReactNode {
+  return (
+    <>
+      <Age time={createdAt} /> by <Text>{owner}</Text>
+      {lastUsedAt && (
+        <small className="line">
+          used <Age time={lastUsedAt} />
+        </small>
+      )}
+      {expiresAt && <small className="line">expires {formatTime(expiresAt)} UTC</small>}
     </>
   );
 }

@@ -13,6 +13,8 @@ import { useQuery } from '../lib/hooks.ts';
 import { PoliciesPage } from '../policies/page.tsx';
 import { SandboxesPage } from '../sandboxes/page.tsx';
 import { SecretsPage } from '../secrets/page.tsx';
+import { TaskPage } from '../tasks/page.tsx';
+import { TerminalDock } from '../terminals/dock.tsx';
 import { Boundary, Empty, Loading } from '../ui/states.tsx';
 import { Disconnected } from './disconnected.tsx';
 import { SignedOut } from './signed-out.tsx';
@@ -25,8 +27,9 @@ export function App(): ReactNode {
   if (now.state === 'out') return <SignedOut why={now.why} />;
   // Another tab may sign in as someone else, who must not see what this one had loaded.
   return (
-    <WhileConnected key={`${now.session.token} ${tenant}`}>
-      <Console session={now.session} />
+    <WhileConnected key={now.session.token}>
+      <Console key={tenant} session={now.session} />
+      <TerminalDock />
     </WhileConnected>
   );
 }
@@ -58,10 +61,10 @@ function Console({ session }: { session: SessionView }): ReactNode {
     scrollTo(0, 0);
     // The focused link may have been removed along with the previous page.
     if (document.activeElement === document.body) main.current?.focus({ preventScroll: true });
-  }, [page]);
+  }, [page, params.task]);
 
   const pages: Record<Page, ReactNode> = {
-    sandboxes: <SandboxesPage params={params} />,
+    sandboxes: params.task ? <TaskPage params={params} /> : <SandboxesPage params={params} />,
     audit: <AuditPage params={params} />,
     approvals: <ApprovalsPage query={approvals} />,
     policies: <PoliciesPage params={params} />,
@@ -74,7 +77,7 @@ function Console({ session }: { session: SessionView }): ReactNode {
       </button>
       <TopBar page={page} session={session} waiting={waiting} />
       <main ref={main} tabIndex={-1}>
-        <Boundary key={page}>
+        <Boundary key={`${page} ${params.task}`}>
           {mayOpen(page) ? (
             pages[page]
           ) : (

@@ -11,7 +11,7 @@ interface ConfirmProps {
   children: ReactNode;
 }
 
-/** Asks before an act that cannot be undone. Cancel comes before the act, so that a stray Enter does nothing. */
+/** Asks before an act that cannot be undone. The act's button comes last, so that the keyboard never starts on it. */
 export function Confirm({ title, action, onConfirm, onClose, children }: ConfirmProps): ReactNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const heading = useId();

@@ -16,11 +16,16 @@ export function Code({ children }: { children: string }): ReactNode {
   );
 }
 
-/** Keeps line breaks and tabs. It can be focused, so that a keyboard can scroll it. */
+/** Keeps line breaks and tabs. */
+export function Lines({ children }: { children: string }): ReactNode {
+  return <bdo dir="ltr">{children.replace(/[^\n\t]+/g, printable)}</bdo>;
+}
+
+/** It can be focused, so that a keyboard can scroll it. */
 export function Block({ label, children }: { label: string; children: string }): ReactNode {
   return (
     <pre className="block" tabIndex={0} role="group" aria-label={label}>
-      <bdo dir="ltr">{children.replace(/[^\n\t]+/g, printable)}</bdo>
+      <Lines>{children}</Lines>
     </pre>
   );
 }

@@ -17,6 +17,7 @@ def test_a_sandbox_has_its_settings_and_ends_with_its_block(outkey):
         assert outkey.get("first").id == sandbox.id
         assert [each.id for each in outkey.list(labels=labels, state="running")] == [sandbox.id]
         assert outkey.list(labels={"team": "other"}) == []
+        assert [row.sandbox.name for row in outkey.tree(search="FIRST")] == ["first"]
     with pytest.raises(sdk.NotFoundError):
         sandbox.refresh()
     sandbox.remove()

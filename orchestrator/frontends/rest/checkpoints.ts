@@ -56,7 +56,13 @@ export function checkpointRoutes(api: Api, sandboxes: SandboxService, audit: Aud
   api.post(
     CHECKPOINTS,
     {
-      config: { callers: OPERATORS, summary: 'Take a checkpoint', onOwner: {}, idempotent: 'one node' },
+      config: {
+        callers: OPERATORS,
+        summary: 'Take a checkpoint',
+        inConsole: true,
+        onOwner: {},
+        idempotent: 'one node',
+      },
       schema: { params: sandboxParams, body: checkpointBody, response: { 201: checkpointView } },
     },
     async ({ actor, params, body }, reply) =>
@@ -68,7 +74,7 @@ export function checkpointRoutes(api: Api, sandboxes: SandboxService, audit: Aud
   api.get(
     CHECKPOINTS,
     {
-      config: { callers: READERS, summary: 'List checkpoints' },
+      config: { callers: READERS, summary: 'List checkpoints', inConsole: true },
       schema: { params: sandboxParams, response: { 200: z.object({ checkpoints: z.array(checkpointView) }) } },
     },
     async ({ actor, params }) => ({ checkpoints: await sandboxes.checkpoints(actor, params.id) }),
@@ -89,7 +95,13 @@ export function checkpointRoutes(api: Api, sandboxes: SandboxService, audit: Aud
   api.post(
     '/v1/sandboxes/:id/rollback',
     {
-      config: { callers: OPERATORS, summary: 'Go back to a checkpoint', onOwner: {}, idempotent: 'one node' },
+      config: {
+        callers: OPERATORS,
+        summary: 'Go back to a checkpoint',
+        inConsole: true,
+        onOwner: {},
+        idempotent: 'one node',
+      },
       schema: { params: sandboxParams, body: rollbackBody, response: { 200: rollbackView } },
     },
     async ({ actor, params: { id }, body }) => {

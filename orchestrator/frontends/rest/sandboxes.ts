@@ -83,14 +83,14 @@ export function sandboxRoutes(
 
   api.get(
     '/v1/sandboxes/:id',
-    { config: { callers: READERS, summary: 'Show a sandbox' }, schema: one },
+    { config: { callers: READERS, summary: 'Show a sandbox', inConsole: true }, schema: one },
     async ({ actor, params }) => viewOf(await sandboxes.get(actor, params.id)),
   );
 
   api.delete(
     '/v1/sandboxes/:id',
     {
-      config: { callers: OPERATORS, summary: 'Remove a sandbox' },
+      config: { callers: OPERATORS, summary: 'Remove a sandbox', inConsole: true },
       schema: { params: sandboxParams, querystring: removeQuery },
     },
     async ({ actor, params, query }, reply) => {
@@ -158,6 +158,7 @@ export function viewOf({
   templateName,
   notice,
   lastUsedAt,
+  revoked,
   isDurable,
   nodeName,
   runtime,
@@ -173,6 +174,8 @@ export function viewOf({
     owner: holderOf(record.createdBy),
     notice,
     lastUsedAt,
+    ancestors: JSON.parse(record.ancestors) as unknown,
+    revoked,
     durable: isDurable,
     node: nodeName,
     vmm: runtime,

@@ -144,6 +144,10 @@ export const sandboxView = z.object({
   /** A caller last ran a command, moved a file or used a port at this time. */
   lastUsedAt: z.string().nullable(),
   parent: z.string().nullable(),
+  /** These ids end with the parent's, and include those of removed sandboxes. */
+  ancestors: z.array(z.string()),
+  /** Gives the reason, while the sandbox is cut off. */
+  revoked: z.string().nullable(),
   notice: z.string().nullable(),
   machine: z.string().nullable(),
   snapshot: z.string().nullable(),

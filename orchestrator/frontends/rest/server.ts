@@ -45,6 +45,7 @@ import { consentRoutes, subjectRoutes } from './subjects.ts';
 import { templateRoutes } from './templates.ts';
 import { tenantRoutes } from './tenants.ts';
 import { tokenRoutes } from './tokens.ts';
+import { treeRoutes } from './tree.ts';
 import { usageRoutes } from './usage.ts';
 import type { ZodObject } from 'zod';
 import { repositoryRoutes } from './repositories.ts';
@@ -98,6 +99,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   auditRoutes(api, deps.auditReader, deps.auditService);
   for (const routes of [policyRoutes, guardrailRoutes, approvalRoutes, secretRoutes]) routes(api, admin);
   sandboxRoutes(api, sandboxes, admin, router);
+  treeRoutes(api, sandboxes, admin);
   checkpointRoutes(api, sandboxes, deps);
   accessRoutes(api, sandboxes.access);
   subjectRoutes(api, deps, sandboxes.access);

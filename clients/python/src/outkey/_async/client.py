@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from .. import _cli
 from .._endpoint import StrPath, find_endpoint
-from .._wire import body, decode, require_known, resolve_policy, route
+from .._wire import body, decode, query, require_known, resolve_policy, route
 from ..errors import ConnectionLostError
-from ..models import SandboxInfo, SandboxSettings, SandboxState
+from ..models import SandboxInfo, SandboxSettings, SandboxState, TreeRow
 from .admin import AsyncApprovals, AsyncGuardrails, AsyncPolicies, AsyncSecrets, AsyncTokens
 from .audit import AsyncAudit
 from .concurrency import run_blocking
@@ -102,6 +102,20 @@ class AsyncOutkey:
     async def get(self, sandbox: str) -> AsyncSandbox:
         """Finds a sandbox by its id, its name, or a prefix of its id."""
         return self._handle(await self._connection.get(route("/v1/sandboxes/{}", sandbox)))
+
+    async def tree(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: SandboxState | None = None,
+        subject: str | None = None,
+        search: str | None = None,
+        family: str | None = None,
+    ) -> list[TreeRow]:
+        """Lists sandboxes under their ancestors, as `outkey ls --tree` does."""
+        selection = query(label=labels, state=state, subject=subject, search=search, family=family)
+        reply = await self._connection.get(f"/v1/sandbox-tree?{selection}")
+        return [decode(TreeRow, row) for row in reply["rows"]]
 
     async def list(
         self, *, labels: Mapping[str, str] | None = None, state: SandboxState | None = None, subject: str | None = None

@@ -76,6 +76,7 @@ from .sandboxes import (
     SandboxInfo,
     SandboxSettings,
     SandboxState,
+    TreeRow,
     Write,
 )
 from .templates import BuildProgress, BuildStep, Template
@@ -148,6 +149,7 @@ __all__ = [
     "Token",
     "TokenTallies",
     "TokenTally",
+    "TreeRow",
     "UnknownName",
     "Unsaved",
     "UsageReport",

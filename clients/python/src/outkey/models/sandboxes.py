@@ -62,6 +62,8 @@ class SandboxInfo:
     owner: str
     last_used_at: datetime | None
     parent: str | None
+    ancestors: list[str]
+    revoked: str | None
     notice: str | None
     machine: str | None
     snapshot: str | None
@@ -77,6 +79,19 @@ class SandboxInfo:
     expires_at: datetime | None
     checkpoint_seconds: int | None
     keep_checkpoints: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeRow:
+    """A row that does not match is the ancestor of one that does. Its `sandbox` is None if that was removed."""
+
+    id: str
+    tenant: str
+    guides: list[Literal["none", "pass", "fork", "last"]]
+    branches: int
+    folded: bool
+    matches: bool
+    sandbox: SandboxInfo | None
 
 
 @dataclass(frozen=True, kw_only=True)
