@@ -4,6 +4,7 @@ import { type Role, ROLES } from './actor.ts';
 import { type Endpoint, isLoopback, parseListen } from './endpoint.ts';
 import { invalidConfig } from './errors.ts';
 import { DEFAULT_TENANT } from './home.ts';
+import { NAME, NAME_FIX } from './names.ts';
 import { TENANT_NAME, TENANT_NAME_RULE } from './tenant.ts';
 import { list, mapping, oneOrMore, parsedBy } from './yaml-schema.ts';
 
@@ -49,7 +50,7 @@ interface Written {
 /** `path` resolves the name of a file. An empty section gives no configuration. */
 export function consoleSchema(path: z.ZodType<string>): z.ZodType<ConsoleConfig | undefined> {
   const text = z.string().regex(/^\P{Cc}{1,256}$/u, 'Use 1 to 256 characters, with no control character.');
-  const name = z.string().regex(/^[A-Za-z\d][\w.-]{0,63}$/, 'Use up to 64 letters, digits, ".", "_" and "-".');
+  const name = z.string().regex(NAME, NAME_FIX);
   const scope = z.string().regex(/^[!#-[\]-~]{1,256}$/, 'Write the scopes as a list, such as [email, groups].');
   const group = mapping({
     group: text,

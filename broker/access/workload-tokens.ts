@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { errors, jwtVerify, SignJWT } from 'jose';
 import { OutkeyError } from '../../core/errors.ts';
-import { NAME, NAME_FIX } from '../policy/names.ts';
+import { NAME, NAME_FIX } from '../../core/names.ts';
 
 const AUDIENCE = 'outkey-broker-v1';
 const MAX_LIFETIME_DAYS = 90;

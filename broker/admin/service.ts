@@ -12,7 +12,7 @@ import type { Authority } from '../authority.ts';
 import type { Example } from '../policy/examples.ts';
 import type { Explanation } from '../policy/explain.ts';
 import { applyOverrides } from '../policy/layers.ts';
-import { NAME } from '../policy/names.ts';
+import { NAME } from '../../core/names.ts';
 import { type SecretId, storedName } from '../secrets/secret-id.ts';
 import { checkSecretId, parseSecretValue } from '../secrets/secret-input.ts';
 import { noSuchSecret } from '../secrets/secrets.ts';

@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { editorHints, isMapping, mapping } from '../../core/yaml-schema.ts';
 import { DECIMAL_TEXT } from '../policy/condition-schema.ts';
-import { NAME } from '../policy/names.ts';
+import { NAME } from '../../core/names.ts';
 import { builtInPresets, findPreset } from '../policy/presets/library.ts';
 import { commonKeys, writtenArgument } from '../policy/presets/parameters.ts';
 import { policySchema, useKeys } from '../policy/schema.ts';

@@ -1,5 +1,5 @@
 // The policy that `outkey init` writes.
-import { NAME } from '../policy/names.ts';
+import { NAME } from '../../core/names.ts';
 import { toYamlLine } from './yaml-text.ts';
 
 /** Each is what one package manager is set to use. */

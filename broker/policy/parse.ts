@@ -8,7 +8,7 @@ import { markedPerSubject } from './credentials.ts';
 import { limitsOf } from './limit-schema.ts';
 import { answeredUrlsOf } from './mint-kinds.ts';
 import type { Credential, Policy, PolicyLayer, Rule } from './model.ts';
-import { NAME, NAME_FIX } from './names.ts';
+import { NAME, NAME_FIX } from '../../core/names.ts';
 import { parsePattern } from './pattern.ts';
 import { usePresets } from './presets/use.ts';
 import { MAX_RULES, policySchema, type Section } from './schema.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { oneOrMore, writtenAs } from '../../core/yaml-schema.ts';
-import { NAME, NAME_FIX } from './names.ts';
+import { NAME, NAME_FIX } from '../../core/names.ts';
 
 const MAX_TAINTS = 16;
 

@@ -3,7 +3,7 @@ import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { checkSubject } from '../../core/subject.ts';
 import { canonicalHostPattern } from '../net/host.ts';
-import { NAME, NAME_FIX } from '../policy/names.ts';
+import { NAME, NAME_FIX } from '../../core/names.ts';
 import { flattenDocument } from './document.ts';
 import type { SecretId } from './secret-id.ts';
 import { isTooShort, MIN_SECRET_CHARACTERS } from './short-secret.ts';

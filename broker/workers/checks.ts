@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { Schemas } from '../../core/ipc-channel.ts';
 import { FINDINGS } from '../audit/record.ts';
 import { Refusal, type RefusalCode } from '../net/refusal.ts';
-import { NAME } from '../policy/names.ts';
+import { NAME } from '../../core/names.ts';
 import type { ParentCalls, WorkerCalls } from './protocol.ts';
 
 const MAX_ITEMS = 65_536;

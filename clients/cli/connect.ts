@@ -5,7 +5,7 @@ import { type AddressInfo, isIPv6 } from 'node:net';
 import { createInterface } from 'node:readline';
 import type { Connected, ConsentRequest, StartedConsent } from '../../broker/consent/views.ts';
 import { readPolicyFile } from '../../broker/policy/file.ts';
-import { NAME } from '../../broker/policy/names.ts';
+import { NAME } from '../../core/names.ts';
 import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
 import { pollUntilConnected } from '../sdk/subjects.ts';
 import { callConsents } from './admin.ts';

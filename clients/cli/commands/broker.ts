@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { Policy } from '../../../broker/policy/model.ts';
-import { NAME } from '../../../broker/policy/names.ts';
+import { NAME } from '../../../core/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone/standalone.ts';
 import { invalidInput } from '../../../core/errors.ts';
 import { checkSubject } from '../../../core/subject.ts';

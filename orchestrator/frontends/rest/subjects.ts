@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import type { AdminService } from '../../../broker/admin/service.ts';
 import type { ConsentService } from '../../../broker/consent/service.ts';
-import { NAME, NAME_FIX } from '../../../broker/policy/names.ts';
+import { NAME, NAME_FIX } from '../../../core/names.ts';
 import { ADMINS, AUDITORS, OPERATORS, READERS } from '../../auth/roles.ts';
 import type { SandboxAccess } from '../../sandbox/access.ts';
 import type { Api } from '../http/api.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { AdminService } from '../../../broker/admin/service.ts';
-import { NAME, NAME_FIX } from '../../../broker/policy/names.ts';
+import { NAME, NAME_FIX } from '../../../core/names.ts';
 import { inTenant, ROLES } from '../../../core/actor.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import type { Api } from '../http/api.ts';
