@@ -1,16 +1,19 @@
 // A tab of the console: how to find things in it, how to break its network, and the checks that every view must pass.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { request } from 'node:http';
+import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
-import axe from 'axe-core';
 import type { Browser, Locator, Page, Route } from 'playwright-core';
 import { scaledTimeout } from '../../core/time-scale.ts';
 
 /** A regular expression for a line such as `POST /v1/sandboxes/sb-1/pause?x=y`. */
 type Calls = RegExp;
 
+/** Only the page runs this. */
+const AXE = createRequire(import.meta.url).resolve('axe-core/axe.min.js');
 const PHONE_WIDTH = 390;
 const HEIGHT = 844;
 
@@ -105,7 +108,7 @@ export class Tab {
   async check(name: string): Promise<void> {
     const { page } = this;
     const usual = page.viewportSize();
-    if (!(await page.evaluate(() => 'axe' in window))) await page.evaluate(axe.source);
+    if (!(await page.evaluate(() => 'axe' in window))) await page.evaluate(readFileSync(AXE, 'utf8'));
     // The themes differ only in colour, and the widths only in layout, so two runs cover all four.
     await this.#show('dark', PHONE_WIDTH);
     assert.deepEqual(await this.#findings(), [], `${name}, dark`);
