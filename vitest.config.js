@@ -35,6 +35,8 @@ export default defineConfig({
     env: {
       AWS_EC2_METADATA_DISABLED: 'true',
       OUTKEY_TEST_VMM: VMM,
+      // No test downloads gVisor, and `auto` gives the same runtime whatever the cache holds.
+      ...(VMM !== 'gvisor' && { OUTKEY_RUNSC: 'none' }),
       // /tmp is often mounted nodev, where Firecracker's jail cannot work.
       ...(VMM === 'firecracker' && { TMPDIR: '/var/tmp' }),
     },

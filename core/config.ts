@@ -57,7 +57,7 @@ export interface Config {
   /** Without this, the console listens only once `outkey console` has asked for a link. */
   readonly console?: ConsoleConfig | undefined;
   readonly metrics: { readonly listen?: Endpoint | undefined };
-  readonly vmm: 'auto' | 'firecracker' | 'qemu';
+  readonly vmm: 'auto' | 'firecracker' | 'gvisor' | 'qemu';
   /** The defaults of a new sandbox. */
   readonly sandbox: Readonly<Record<keyof typeof SANDBOX_RANGES, number>>;
   /** Without these, no sandbox expires or pauses unless its creator asks. */
@@ -227,7 +227,7 @@ function configSchema(home: Home): z.ZodType<Config> {
     e2b: section(e2b),
     console: section(consoleSchema(path)),
     metrics: section(mapping({ listen: listen.optional() })),
-    vmm: z.enum(['auto', 'firecracker', 'qemu']).default('auto'),
+    vmm: z.enum(['auto', 'firecracker', 'gvisor', 'qemu']).default('auto'),
     sandbox: section(sandbox),
     lifetimes: section(lifetimes),
     pool: section(mapping({ size: integer(0, 100).default(2) })),

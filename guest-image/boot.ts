@@ -1,11 +1,11 @@
-// The kernel and its initramfs, which holds only the agent and the modules that it loads.
-import { readdir, readFile, writeFile } from 'node:fs/promises';
+// The kernel and its initramfs, which holds only the agent and the modules that it loads. For gVisor, the agent alone.
+import { chmod, mkdir, readdir, readFile, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { OutkeyError } from '../core/errors.ts';
 import { runProgram } from '../core/program.ts';
 import type { Build } from './debian.ts';
 import { findGo, LEAST_GO_MINOR } from './go.ts';
-import { AGENT_SOURCE, KERNEL_MODULES, type GuestImage } from './image.ts';
+import { AGENT_SOURCE, EROFS_OPTIONS, KERNEL_MODULES, type GuestImage } from './image.ts';
 
 type Entry = [path: string, mode: number, content?: Buffer];
 
@@ -13,8 +13,10 @@ export async function buildBoot(build: Build, image: GuestImage): Promise<void> 
   const { tools } = image.parts;
   const [release = ''] = await readdir(join(tools, 'usr/lib/modules'));
   const modules = await collectModules(join(tools, 'usr/lib/modules', release));
+  const agent = await compileAgent(build);
+  await packAgent(build, agent, join(build.output, basename(image.agent)));
   const entries: Entry[] = [
-    ['init', 0o100755, await compileAgent(build)],
+    ['init', 0o100755, agent],
     ['modules', 0o40755],
     ...[...modules].map(([name, content], index): Entry => [`modules/${10 + index}-${name}.ko`, 0o100644, content]),
   ];
@@ -23,6 +25,16 @@ export async function buildBoot(build: Build, image: GuestImage): Promise<void> 
     join(build.output, basename(image.kernel)),
     await unpackKernel(join(tools, 'boot', `vmlinuz-${release}`)),
   );
+}
+
+/** The image is read-only, so it has a folder for each thing that gVisor or the agent mounts. */
+async function packAgent({ scratch, signal }: Build, agent: Buffer, to: string): Promise<void> {
+  const tree = join(scratch, 'tree');
+  for (const name of ['dev', 'disk', 'image', 'next', 'proc', 'sys', 'tmp'])
+    await mkdir(join(tree, name), { recursive: true });
+  await writeFile(join(tree, 'init'), agent);
+  await chmod(join(tree, 'init'), 0o755);
+  await runProgram('mkfs.erofs', [...EROFS_OPTIONS, to, tree], { signal });
 }
 
 async function compileAgent({ scratch, signal }: Build): Promise<Buffer> {

@@ -5,7 +5,15 @@ import { runProgram } from '../core/program.ts';
 import { buildBoot } from './boot.ts';
 import { withCacheLock } from './cache.ts';
 import { debootstrap, type Build } from './debian.ts';
-import { type GuestImage, locateImage, missingParts, type Part, ROOT_FILES, TOOL_PACKAGES } from './image.ts';
+import {
+  EROFS_OPTIONS,
+  type GuestImage,
+  locateImage,
+  missingParts,
+  type Part,
+  ROOT_FILES,
+  TOOL_PACKAGES,
+} from './image.ts';
 import { fetchPackage } from './npm.ts';
 import { type BuiltIn, ROOTS } from './roots.ts';
 
@@ -79,5 +87,5 @@ async function buildRoot(build: Build, image: GuestImage): Promise<void> {
   build.report('  packing the image');
   const packed = join(build.output, basename(image.root));
   // The image is uncompressed: the host caches it once for all guests, and an emulated guest is slow to decompress.
-  await runProgram('mkfs.erofs', ['--quiet', packed, tree], { signal: build.signal });
+  await runProgram('mkfs.erofs', [...EROFS_OPTIONS, packed, tree], { signal: build.signal });
 }

@@ -21,6 +21,9 @@ export const KERNEL_MODULES = [
   'tcp_diag',
 ];
 
+/** gVisor cannot map a file whose tail is stored in its inode. */
+export const EROFS_OPTIONS = ['--quiet', '-Enoinline_data'];
+
 /** Raise this version when the build's code changes what it makes from the same inputs. */
 const RECIPE_VERSION = 1;
 
@@ -43,6 +46,8 @@ export interface GuestImage {
   readonly parts: Readonly<Record<Part, string>>;
   readonly kernel: string;
   readonly initramfs: string;
+  /** gVisor starts the agent from this file system, in place of the kernel and the initramfs. */
+  readonly agent: string;
   readonly root: string;
 }
 
@@ -53,7 +58,12 @@ export function locateImage(cache: string, template: BuiltIn = 'base'): GuestIma
     .sort()
     .map((name) => readFileSync(join(AGENT_SOURCE, name), 'utf8'));
   const tools = digest(SUITE, TOOL_PACKAGES);
-  const root = digest(tools, ROOTS[template], ['customize.sh', ...ROOTS[template].layers].map(readSource));
+  const root = digest(
+    tools,
+    EROFS_OPTIONS,
+    ROOTS[template],
+    ['customize.sh', ...ROOTS[template].layers].map(readSource),
+  );
   const boot = digest(tools, KERNEL_MODULES, agentSource);
   const parts = {
     tools: join(cache, `tools-${tools}`),
@@ -66,6 +76,7 @@ export function locateImage(cache: string, template: BuiltIn = 'base'): GuestIma
     parts,
     kernel: join(parts.boot, 'vmlinux'),
     initramfs: join(parts.boot, 'initramfs'),
+    agent: join(parts.boot, 'agent.erofs'),
     root: join(parts.root, 'root.erofs'),
   };
 }

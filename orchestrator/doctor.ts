@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { closeSync, existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { get } from 'node:http';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { loadConfig } from '../core/config.ts';
 import { HOW_TO_RESTART, messageOf, OutkeyError } from '../core/errors.ts';
@@ -14,9 +14,9 @@ import { freeBytes } from './host/disk-space.ts';
 import { tryJail } from './host/jail.ts';
 import { probeKvm } from './host/kvm.ts';
 import { requirePackages, requirePlatform, requireRoot } from './host/requirements.ts';
-import { chooseVmm } from './runtime/choose.ts';
+import { bestFor, chooseVmm, describeMove, hasGVisor, ISOLATION, type RuntimeName } from './runtime/choose.ts';
 import { BINARY as QEMU } from './runtime/qemu/command.ts';
-import { describeDetails } from './snapshots/runtime-kind.ts';
+import { runtimesOf } from './templates/template.ts';
 
 const GIB = 1024 ** 3;
 const ANSWER_MS = 10_000;
@@ -121,8 +121,8 @@ async function checkJail(home: Home): ReturnType<Check['run']> {
     await tryJail({ tools: requireImage(home.cache).parts.tools, namespace }, [QEMU, '--version']);
     return 'a program runs in it, without privileges';
   } catch (error) {
-    if (!(error instanceof OutkeyError) || chooseVmm(loadConfig(home).vmm) === 'qemu') throw error;
-    // Firecracker has a jailer of its own.
+    if (!(error instanceof OutkeyError) || (await runtimeOf(home)) === 'qemu') throw error;
+    // The other runtimes have jails of their own.
     return { detail: `templates cannot be built from an image. ${error.message}`, fix: error.fix };
   } finally {
     namespace.close();
@@ -145,22 +145,30 @@ async function checkSwap(): ReturnType<Check['run']> {
   };
 }
 
+async function runtimeOf(home: Home): Promise<RuntimeName> {
+  const earlier = await runtimesOf(join(home.root, 'templates'));
+  return chooseVmm(loadConfig(home).vmm, { earlier, hasGVisor: hasGVisor(home.cache) });
+}
+
 async function checkIsolation(home: Home): ReturnType<Check['run']> {
-  const { vmm } = loadConfig(home);
-  if (chooseVmm(vmm) === 'firecracker') return 'KVM is usable, so guests have a hardware boundary';
-  const kvm = probeKvm();
-  const { cause, fix } =
-    kvm.status === 'usable'
-      ? { cause: 'config.yaml asks for it', fix: 'Remove `vmm: qemu`, and run `outkey setup`.' }
-      : kvm;
-  return { detail: `guests run under emulation, with no hardware boundary, since ${cause}`, fix };
+  const [name, kvm] = [await runtimeOf(home), probeKvm()];
+  const isolation = ISOLATION[name];
+  if (isolation === 'hardware') return 'KVM is usable, so guests have a hardware boundary';
+  const how = isolation === 'software' ? 'run behind a kernel in user space' : 'run under emulation';
+  const detail = `guests ${how}, with no hardware boundary, since`;
+  const best = bestFor(kvm);
+  if (kvm.status !== 'usable' && name === best) return `${detail} ${kvm.cause}`;
+  const isAsked = loadConfig(home).vmm !== 'auto';
+  const move = describeMove(name, best);
+  if (kvm.status !== 'usable')
+    return { detail: `${detail} ${kvm.cause}`, fix: `${move} For a hardware boundary: ${kvm.fix}` };
+  return { detail: `${detail} ${isAsked ? 'config.yaml asks for it' : 'this installation began so'}`, fix: move };
 }
 
 async function checkVmm(home: Home): Promise<string> {
-  const { openVmm } = await import('./runtime/open.ts');
+  const { identifyRuntime } = await import('./runtime/open.ts');
   createHome(home);
-  const vmm = await openVmm(loadConfig(home).vmm, home, requireImage(home.cache));
-  return `${vmm.name} ${vmm.version}${describeDetails(vmm)}`;
+  return identifyRuntime(await runtimeOf(home), home);
 }
 
 async function checkFleet(home: Home): Promise<string> {

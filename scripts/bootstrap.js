@@ -18,4 +18,6 @@ if (changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json'
   run('npm', 'ci', '--include=dev', '--ignore-scripts');
 }
 run(process.execPath, 'scripts/build.js');
+// Only gVisor's own tests need it, so the others do not download it.
+if (/^pretest(?!:gvisor)/.test(process.env.npm_lifecycle_event ?? '')) process.env.OUTKEY_RUNSC ??= 'none';
 run(process.execPath, 'dist/clients/cli/main.js', 'setup');

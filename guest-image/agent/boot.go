@@ -44,6 +44,9 @@ var systemMounts = []mount{
 
 // boot takes the guest from its initramfs to a running system.
 func boot() (link, error) {
+	if underGVisor {
+		return bootUnderGVisor()
+	}
 	for _, step := range []func() error{loadModules, mountRoot, mountSystem} {
 		if err := step(); err != nil {
 			return link{}, err

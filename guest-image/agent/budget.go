@@ -5,7 +5,6 @@ package main
 import (
 	"runtime/debug"
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -39,9 +38,8 @@ func newBudget(limit int64) *budget {
 }
 
 func limitOutput() {
-	var info syscall.Sysinfo_t
-	syscall.Sysinfo(&info)
-	limit := int64(info.Totalram) * int64(info.Unit) / memoryDivisor
+	total, _ := memoryBytes()
+	limit := total / memoryDivisor
 	if limit > maxKeptBytes {
 		limit = maxKeptBytes
 	}

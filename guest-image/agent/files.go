@@ -37,8 +37,9 @@ func asUser(operation func(*call, fileRequest) error) func(*call) error {
 		runtime.LockOSThread()
 		groups := append(user.credential.Groups, user.credential.Gid)
 		syscall.RawSyscall(syscall.SYS_SETGROUPS, uintptr(len(groups)), uintptr(unsafe.Pointer(&groups[0])), 0)
-		syscall.RawSyscall(syscall.SYS_SETFSGID, uintptr(user.credential.Gid), 0, 0)
-		syscall.RawSyscall(syscall.SYS_SETFSUID, uintptr(user.credential.Uid), 0, 0)
+		if err := setFileIDs(uintptr(user.credential.Uid), uintptr(user.credential.Gid)); err != nil {
+			return err
+		}
 		if request.Privileged {
 			regainCapabilities()
 		}
@@ -50,7 +51,25 @@ func asUser(operation func(*call, fileRequest) error) func(*call) error {
 	})
 }
 
-// regainCapabilities undoes what setfsuid took from this thread.
+// setFileIDs changes only this thread. gVisor has no setfsuid, and goes by the effective ids.
+func setFileIDs(uid, gid uintptr) error {
+	if !underGVisor {
+		syscall.RawSyscall(syscall.SYS_SETFSGID, gid, 0, 0)
+		syscall.RawSyscall(syscall.SYS_SETFSUID, uid, 0, 0)
+		return nil
+	}
+	const unchanged = ^uintptr(0)
+	_, _, errno := syscall.RawSyscall(syscall.SYS_SETRESGID, unchanged, gid, unchanged)
+	if errno == 0 {
+		_, _, errno = syscall.RawSyscall(syscall.SYS_SETRESUID, unchanged, uid, unchanged)
+	}
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// regainCapabilities undoes what setFileIDs took from this thread.
 func regainCapabilities() {
 	header := struct{ version, pid uint32 }{version: 0x20080522}
 	var sets [2]struct{ effective, permitted, inheritable uint32 }

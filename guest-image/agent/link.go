@@ -29,11 +29,19 @@ type routeEntry struct {
 	_                          [62]byte
 }
 
-func raiseLink() (link, error) {
+func readLink() (link, error) {
 	l := link{guest: net.ParseIP(os.Getenv("outkey_guest")).To4(), gateway: net.ParseIP(os.Getenv("outkey_gateway")).To4()}
 	l.port, _ = strconv.Atoi(os.Getenv("outkey_port"))
 	if l.guest == nil || l.gateway == nil || l.port == 0 {
 		return l, errors.New("the kernel command line lacks outkey_guest, outkey_gateway or outkey_port")
+	}
+	return l, nil
+}
+
+func raiseLink() (link, error) {
+	l, err := readLink()
+	if err != nil {
+		return l, err
 	}
 	os.WriteFile("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", []byte("1"), 0)
 	// Each restore meets a new host stack, whose first packets an old TIME_WAIT entry would refuse.
@@ -62,11 +70,15 @@ func raiseLink() (link, error) {
 			return l, fmt.Errorf("network ioctl %#x: %w", step.request, err)
 		}
 	}
+	l.writeResolver()
+	return l, nil
+}
+
+func (l link) writeResolver() {
 	// A full disk must not keep the guest from starting.
 	os.Remove("/etc/resolv.conf")
 	// The options let a lookup wait out a restart of the daemon.
 	os.WriteFile("/etc/resolv.conf", []byte("nameserver "+l.gateway.String()+"\noptions timeout:10 attempts:3\n"), 0o644)
-	return l, nil
 }
 
 func address(ip []byte) syscall.RawSockaddrInet4 {

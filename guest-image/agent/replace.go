@@ -1,8 +1,5 @@
 package main
 
-// A file's new bytes wait in a file without a name until all have come. The kernel frees such a file when it is
-// closed, and after a crash, so a transfer that breaks off changes nothing and leaves nothing.
-
 import (
 	"bytes"
 	"errors"
@@ -20,10 +17,9 @@ import (
 
 // From linux/fcntl.h and linux/falloc.h.
 const (
-	openUnnamed      = 0x400000 | syscall.O_DIRECTORY // O_TMPFILE
-	atWorkingFolder  = -100                           // AT_FDCWD
-	atFollowLink     = 0x400                          // AT_SYMLINK_FOLLOW
-	allocateKeepSize = 1                              // FALLOC_FL_KEEP_SIZE
+	atWorkingFolder  = -100  // AT_FDCWD
+	atFollowLink     = 0x400 // AT_SYMLINK_FOLLOW
+	allocateKeepSize = 1     // FALLOC_FL_KEEP_SIZE
 )
 
 // A new file has a name with this prefix for the moment before it takes an old one's.
@@ -41,7 +37,7 @@ func rewriteFile(path string, content io.Reader) error {
 
 // replaceFile puts a new file in the place of whatever file or link is there.
 func replaceFile(path string, content io.Reader, mode uint32, modified time.Time) error {
-	staged, err := os.OpenFile(filepath.Dir(path), os.O_RDWR|openUnnamed, 0o600)
+	staged, err := stage(filepath.Dir(path))
 	if err != nil {
 		// A user may be able to write a file but not its folder, and not every file system has files without names.
 		if err := overwriteFile(path, content); err != nil {
@@ -49,7 +45,7 @@ func replaceFile(path string, content io.Reader, mode uint32, modified time.Time
 		}
 		return setModeAndTime(path, mode, modified)
 	}
-	defer staged.Close()
+	defer staged.discard()
 	buffer := copyBuffers.Get().(*[streamFrameBytes]byte)
 	defer copyBuffers.Put(buffer)
 	// As a plain writer, since a file would bring a small buffer of its own.
@@ -59,7 +55,7 @@ func replaceFile(path string, content io.Reader, mode uint32, modified time.Time
 	if err := syscall.Fchmod(int(staged.Fd()), mode); err != nil {
 		return pathError("chmod", path, err)
 	}
-	if err := takeName(path, func(name string) error { return linkUnnamed(staged, name) }); err != nil {
+	if err := takeName(path, staged.link); err != nil {
 		return err
 	}
 	return setModified(path, modified, 0)
@@ -105,13 +101,13 @@ func overwriteFile(path string, content io.Reader) error {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	staged, err := os.OpenFile(filepath.Dir(path), os.O_RDWR|openUnnamed, 0o600)
+	staged, err := stage(filepath.Dir(path))
 	if err != nil {
-		if staged, err = os.OpenFile(os.TempDir(), os.O_RDWR|openUnnamed, 0o600); err != nil {
+		if staged, err = stage(os.TempDir()); err != nil {
 			return err
 		}
 	}
-	defer staged.Close()
+	defer staged.discard()
 	size, err := io.Copy(staged, content)
 	if err != nil {
 		return err

@@ -36,12 +36,15 @@ var current struct {
 }
 
 // syncGuest mends what a snapshot leaves wrong: a late clock, randomness that every clone shares, and dead connections.
+// Under gVisor only the connections need it, and the host resets those.
 func syncGuest(c *call, request syncRequest) error {
-	if err := reseed(request.Entropy); err != nil {
-		return fmt.Errorf("reseeding: %w", err)
-	}
-	if err := noteMachine(c, request.Machine); err != nil {
-		return fmt.Errorf("resetting connections: %w", err)
+	if !underGVisor {
+		if err := reseed(request.Entropy); err != nil {
+			return fmt.Errorf("reseeding: %w", err)
+		}
+		if err := noteMachine(c, request.Machine); err != nil {
+			return fmt.Errorf("resetting connections: %w", err)
+		}
 	}
 	// Commands inherit the limit. It does not bind root, so a fork bomb cannot take our threads.
 	if limit := request.MaxProcesses; limit > 0 {
@@ -55,6 +58,9 @@ func syncGuest(c *call, request syncRequest) error {
 		_, stamp, err := c.receive()
 		if err != nil || len(stamp) != 8 {
 			return nil
+		}
+		if underGVisor {
+			continue
 		}
 		now := syscall.NsecToTimeval(int64(binary.BigEndian.Uint64(stamp)) * int64(time.Millisecond))
 		if err := syscall.Settimeofday(&now); err != nil {

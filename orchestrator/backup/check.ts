@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Database } from '../../core/database.ts';
 import { messageOf } from '../../core/errors.ts';
-import { findTemplateDamage } from '../runtime/open.ts';
+import { findTemplateDamage } from '../runtime/families.ts';
 import { SnapshotReader, type SnapshotDir } from '../snapshots/reader.ts';
 import { readTemplate } from '../templates/template.ts';
 import { foldersOf } from './backup-folder.ts';

@@ -26,7 +26,7 @@ export function probeKvm(
       const fix = 'Run `modprobe kvm_intel` or `modprobe kvm_amd`.';
       return { status: 'absent', cause: `there is no ${device}`, fix };
     }
-    const fix = `Run as root, and allow ${device} in the container or service. To emulate instead, write \`vmm: qemu\` in config.yaml.`;
+    const fix = `Run as root, and allow ${device} in the container or service. To do without, write \`vmm: gvisor\` or \`vmm: qemu\` in config.yaml.`;
     return { status: 'blocked', cause: `${device} cannot be opened (${codeOf(error)})`, fix };
   }
 }

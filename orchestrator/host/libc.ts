@@ -70,9 +70,10 @@ export function bindSocket(type: keyof typeof SOCKET_TYPES, at: Endpoint, option
 }
 
 /** Starts a connection without waiting. A failure shows on the first read. */
-export function connectSocket(to: Endpoint, options: SocketOptions = {}): number {
+export function connectSocket(to: Endpoint, options: SocketOptions = {}, from?: Endpoint): number {
   return prepare(c.socket(AF_INET, SOCKET_TYPES.tcp | SOCK_NONBLOCK_CLOEXEC, 0), (fd) => {
     setOptions(fd, options);
+    if (from) c.bind(fd, ...inetAddress(from));
     c.connect(fd, ...inetAddress(to));
   });
 }

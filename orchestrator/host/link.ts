@@ -10,3 +10,10 @@ export const LINK = {
   guestMac: '02:6f:6b:00:00:02',
   agentPort: 1021,
 } as const;
+
+/** The guest agent finds these among its variables. */
+export const AGENT_SETTINGS = [
+  `outkey_guest=${LINK.guest}`,
+  `outkey_gateway=${LINK.gateway}`,
+  `outkey_port=${LINK.agentPort}`,
+];

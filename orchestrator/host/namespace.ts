@@ -7,7 +7,7 @@ import { FORMER_SYNTHETIC_ADDRESS, SYNTHETIC_ADDRESS } from '../../broker/proxy/
 import { text } from 'node:stream/consumers';
 import { OutkeyError } from '../../core/errors.ts';
 import { SEARCH_PATH } from '../../core/program.ts';
-import { bindSocket, connectSocket, inNetworkNamespace, openTapDevice } from './libc.ts';
+import { bindSocket, connectSocket, type Endpoint, inNetworkNamespace, openTapDevice } from './libc.ts';
 import { LINK } from './link.ts';
 
 const LISTENER = { address: '127.0.0.1', port: 15001 };
@@ -17,16 +17,19 @@ const DNS_RECEIVE_BYTES = 512 * 1024;
 /** Bounds the guest output that a pause can catch in flight. The agent retains more than this. */
 const AGENT_RECEIVE_BYTES = 256 * 1024;
 
-// Whatever address the guest dials is local here, and all TCP goes to one listener. Nothing leads out.
-// UDP gets "port unreachable", which the kernel sends only from an address of its own.
-const SET_UP = `
+/**
+ * Gives a script that sets up the namespace it runs in. `addDevice` is the command of ip(8) that makes the guest's link.
+ * Whatever address the guest dials is local here, and all TCP goes to one listener. Nothing leads out.
+ * UDP gets "port unreachable", which the kernel sends only from an address of its own.
+ */
+export const setUpScript = (addDevice: string): string => `
 [ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
 echo 0 >/proc/sys/net/ipv4/icmp_ratelimit
 ip -batch - <<END
 link set lo up
 address add ${SYNTHETIC_ADDRESS}/32 dev lo
 address add ${FORMER_SYNTHETIC_ADDRESS}/32 dev lo
-tuntap add ${LINK.tap} mode tap vnet_hdr user $1
+${addDevice}
 link set ${LINK.tap} address ${LINK.gatewayMac} up
 address add ${LINK.gateway}/30 dev ${LINK.tap}
 neighbour add ${LINK.guest} lladdr ${LINK.guestMac} dev ${LINK.tap} nud permanent
@@ -38,7 +41,9 @@ nft 'table ip outkey {
     type filter hook prerouting priority mangle
     iifname ${LINK.tap} meta l4proto tcp tproxy to ${LISTENER.address}:${LISTENER.port} accept
   }
-}'
+}'`;
+
+const SET_UP = `${setUpScript(`tuntap add ${LINK.tap} mode tap vnet_hdr user $1`)}
 echo ready
 read -r _`;
 
@@ -94,6 +99,11 @@ export class NetworkNamespace {
     const agent = { address: LINK.guest, port: LINK.agentPort };
     const fd = this.enter(() => connectSocket(agent, { receiveBuffer: AGENT_RECEIVE_BYTES }));
     return new Socket({ fd, readable: true, writable: true }).setNoDelay();
+  }
+
+  /** Sends the guest a SYN that claims to be from `from`. The caller closes the socket. */
+  knock(from: Endpoint, port: number): number {
+    return this.enter(() => connectSocket({ address: LINK.guest, port }, { reuseAddress: 1, transparent: 1 }, from));
   }
 
   /** Opens the two sockets at which all of the guest's traffic ends. */

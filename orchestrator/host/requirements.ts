@@ -5,11 +5,17 @@ import { findGo, goPackage } from '../../guest-image/go.ts';
 
 /** Each program, with the Debian and Ubuntu package that holds it. */
 const NEEDS = {
-  run: { bwrap: 'bubblewrap', ip: 'iproute2', nft: 'nftables', 'mkfs.ext4': 'e2fsprogs', unshare: 'util-linux' },
+  run: {
+    bwrap: 'bubblewrap',
+    ip: 'iproute2',
+    nft: 'nftables',
+    'mkfs.ext4': 'e2fsprogs',
+    losetup: 'mount',
+    unshare: 'util-linux',
+  },
   build: {
     mmdebstrap: 'mmdebstrap',
     'mkfs.erofs': 'erofs-utils',
-    mount: 'mount',
     xz: 'xz-utils',
     zstd: 'zstd',
   },

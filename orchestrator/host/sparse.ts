@@ -1,6 +1,6 @@
 // Copies of large, mostly empty files: guest memory and guest disks.
 import { constants } from 'node:fs';
-import { copyFile, open, type FileHandle } from 'node:fs/promises';
+import { copyFile, link, open, type FileHandle } from 'node:fs/promises';
 import { codeOf } from '../../core/errors.ts';
 import { EVERYTHING, type Extent, union } from './extents.ts';
 import { seek } from './libc.ts';
@@ -55,6 +55,11 @@ export async function cloneFile(from: string, to: string): Promise<void> {
     await createSparseFile(to, (await source.stat()).size);
     await withFile(to, 'r+', (target) => copyExtents(source, target, dataExtents(source)));
   });
+}
+
+/** This is for a file that never changes. */
+export function linkOrClone(from: string, to: string): Promise<void> {
+  return link(from, to).catch(() => cloneFile(from, to));
 }
 
 /** Makes `to` the same as `from` within the extents. What is a hole in both costs nothing. */

@@ -1,16 +1,60 @@
 import type { Config } from '../../core/config.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { probeKvm, type Kvm } from '../host/kvm.ts';
+import type { RuntimeKind } from '../snapshots/runtime-kind.ts';
 import { checkBinaries, findFirecracker, type Binaries } from './firecracker/binaries.ts';
-import type { Vmm } from './microvm/vmm.ts';
+import { findObstacle, findRunsc } from './gvisor/binary.ts';
+import type { Runtime } from './runtime.ts';
 
-/** On a host that has KVM, `auto` means Firecracker or an error. It never means emulation. */
-export function chooseVmm(setting: Config['vmm'], probe: () => Kvm = probeKvm): Vmm['name'] {
-  if (setting === 'qemu') return setting;
+export type RuntimeName = Exclude<Config['vmm'], 'auto'>;
+
+export const ISOLATION: Readonly<Record<RuntimeName, Runtime['isolation']>> = {
+  firecracker: 'hardware',
+  gvisor: 'software',
+  qemu: 'emulation',
+};
+
+export interface Circumstances {
+  /** These are the runtimes that saved the data directory's templates, the latest last. */
+  earlier?: readonly Pick<RuntimeKind, 'name'>[];
+  hasGVisor?: boolean;
+  probe?: () => Kvm;
+}
+
+/**
+ * `auto` keeps the runtime of an installation that has templates, as every one with sandboxes does. For a new one on a
+ * host that has KVM, it means Firecracker or an error, and never anything weaker.
+ */
+export function chooseVmm(
+  setting: Config['vmm'],
+  { earlier = [], hasGVisor = false, probe = probeKvm }: Circumstances = {},
+): RuntimeName {
+  const kept = earlier.findLast(({ name }) => name in ISOLATION)?.name as RuntimeName | undefined;
+  const wanted = setting === 'auto' ? kept : setting;
+  if (wanted === 'qemu' || wanted === 'gvisor') return wanted;
   const kvm = probe();
   if (kvm.status === 'usable') return 'firecracker';
-  if (kvm.status === 'absent' && setting === 'auto') return 'qemu';
-  throw new OutkeyError('not_set_up', `Firecracker needs KVM, but ${kvm.cause}.`, kvm.fix);
+  if (kvm.status === 'absent' && !wanted) return hasGVisor ? 'gvisor' : 'qemu';
+  if (!wanted || setting !== 'auto')
+    throw new OutkeyError('not_set_up', `Firecracker needs KVM, but ${kvm.cause}.`, kvm.fix);
+  const message = `This installation has used Firecracker, which needs KVM, but ${kvm.cause}.`;
+  const wayOut = kvm.status === 'absent' ? ' To boot its sandboxes without KVM, write `vmm: qemu` in config.yaml.' : '';
+  throw new OutkeyError('not_set_up', message, kvm.fix + wayOut);
+}
+
+export function bestFor(kvm: Kvm): RuntimeName {
+  return kvm.status === 'usable' ? 'firecracker' : 'gvisor';
+}
+
+export function describeMove(from: RuntimeName, to: RuntimeName): string {
+  const [first, last] = [from, to].includes('gvisor')
+    ? ['copy out what you need and remove your sandboxes', 'Then build your templates again.']
+    : ['pause your sandboxes', 'Then resume them with --from-disk.'];
+  return `To move to ${to}, ${first}, write \`vmm: ${to}\` in config.yaml, and run \`outkey setup\` and \`outkey restart\`. ${last}`;
+}
+
+export function hasGVisor(cache: string): boolean {
+  return findRunsc(cache) !== undefined && findObstacle() === undefined;
 }
 
 export function requireFirecracker(cache: string): Promise<Binaries> {

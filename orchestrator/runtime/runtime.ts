@@ -4,7 +4,8 @@ import type { Socket as DatagramSocket } from 'node:dgram';
 import type { Server } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Capture, SnapshotBase, Unpacked } from '../snapshots/files.ts';
-import type { RuntimeKind } from '../snapshots/runtime-kind.ts';
+import type { SnapshotRuntime } from '../snapshots/snapshots.ts';
+import type { Isolation } from '../store/schema.ts';
 import type { BuiltIn } from '../../guest-image/roots.ts';
 
 /** The size of a guest. A snapshot restores only at the size at which it was taken. */
@@ -31,9 +32,8 @@ export type StartingPoint =
 export type Gone =
   'its VMM was found dead' | 'its guest was found shut down' | 'its VM belongs to another copy of this data directory';
 
-export interface Runtime extends RuntimeKind {
-  /** Says whether the CPU keeps a guest apart from the host, or only software does. */
-  readonly isolation: 'hardware' | 'emulation';
+export interface Runtime extends SnapshotRuntime {
+  readonly isolation: Isolation;
   /** Whether a guest's write waits when the host's disk is full. Otherwise it fails, which damages the guest's files. */
   readonly stallsOnFullDisk: boolean;
   /** Gives an id that changes whenever the built-in template's image does. */
@@ -47,7 +47,7 @@ export interface Runtime extends RuntimeKind {
   boot(template: TemplateFiles, root: BuiltIn | { path: string }): Promise<Instance>;
   /** Fills the folder of `to` from a capture of a guest that came from `from`. The two may be the same. */
   saveTemplate(capture: Capture, from: TemplateFiles, to: TemplateFiles): Promise<void>;
-  /** Whether a disk can still be booted under the template. */
+  /** Whether a disk can still be booted under the template. It throws if the template is for another runtime's disks. */
   canBoot(template: TemplateFiles): boolean;
   snapshotBase(template: TemplateFiles): SnapshotBase;
   /** Drops whatever was prepared ahead for a template that is going. */
@@ -104,6 +104,8 @@ export interface Instance {
   cpuSeconds(): number;
   /** Says how much of the host's disk the guest's own takes. */
   diskUsageBytes(): number;
+  /** Where the host caches a guest's writes before they take any of its disk, this says how much is yet to come. */
+  unwrittenBytes?(): number;
   /** Ends every process of the guest, and leaves its disk. */
   kill(): Promise<void>;
   /** Removes what is left after `kill`. */

@@ -9,7 +9,7 @@ import { MIB } from '../../core/units.ts';
 /** A machine needs this much at its start. Guests share their template's memory, so it is far below their size. */
 const START_MIB = 64;
 /** This much is left for the sandboxes that already run, and for the audit log. */
-const RESERVE_MIB = 256;
+export const RESERVE_MIB = 256;
 
 export type FreeCapacity = Pick<NodeRecord, 'running' | 'freeSandboxes' | 'freeMemory'>;
 

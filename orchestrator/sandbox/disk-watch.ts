@@ -2,6 +2,7 @@
 import { repeat } from '../../core/repeat.ts';
 import type { Machine } from '../runtime/machine.ts';
 import { MIB } from '../../core/units.ts';
+import { RESERVE_MIB } from './capacity.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Needs } from './deps.ts';
 
@@ -9,6 +10,8 @@ import type { Needs } from './deps.ts';
 const EVERY_MS = 100;
 /** What a guest whose writes can wait may still take of the reserve. It covers a journal, and deleting files. */
 const ALLOWANCE_BYTES = 4 * MIB;
+/** A guest's cache counts against its control group, which allows it less than this many times its memory. */
+const CACHE_PER_MEMORY = 3;
 const FROZEN = "It is frozen, since the host's disk is nearly full. It goes on by itself when there is room.";
 
 /** Freezes guests below the reserve, and thaws them when there is room again. Returns a function that stops it. */
@@ -45,8 +48,19 @@ export function watchDisk({ registry, vms, log }: Needs<'log' | 'registry' | 'vm
     }
   }
 
+  /** Asking each guest costs a little, so that is done only when all of their caches together could matter. */
+  function isAboutToBeLow(): boolean {
+    const caching = [...registry.all()].flatMap(({ machine }) =>
+      machine?.instance.unwrittenBytes ? machine.instance : [],
+    );
+    if (caching.length === 0) return false;
+    const room = capacity.freeDiskBytes - RESERVE_MIB * MIB;
+    const most = caching.reduce((sum, { resources }) => sum + CACHE_PER_MEMORY * resources.memoryMiB * MIB, 0);
+    return most > room && caching.reduce((sum, each) => sum + (each.unwrittenBytes?.() ?? 0), 0) > room;
+  }
+
   async function look(): Promise<void> {
-    const isLow = capacity.isDiskLow;
+    const isLow = capacity.isDiskLow || isAboutToBeLow();
     if (!isLow && !usedAtFirst) return;
     if (!usedAtFirst) beginShortage();
     usedAtFirst = isLow ? (usedAtFirst ?? new WeakMap()) : undefined;

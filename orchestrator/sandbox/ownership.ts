@@ -3,6 +3,7 @@ import { hostname } from 'node:os';
 import type { SandboxRecord } from '../store/schema.ts';
 import type { Search } from '../store/store.ts';
 import type { Sandbox } from './sandbox.ts';
+import type { Isolation } from '../store/schema.ts';
 
 /** This node's right to run its sandboxes. */
 export interface Ownership {
@@ -16,7 +17,7 @@ export interface Ownership {
 export interface NodeInfo {
   readonly name: string;
   readonly runtime: string;
-  readonly isolation: 'hardware' | 'emulation';
+  readonly isolation: Isolation;
 }
 
 /** Finds sandboxes, whichever node owns them. */

@@ -19,7 +19,7 @@ export interface Lineage {
 export interface CapturedState extends RunningState {
   /** The guest's memory starts at this offset in `memory`. */
   memoryOffset?: number;
-  /** Outside these parts, the memory is that of `baseMemory`. */
+  /** Outside these parts, the memory is that of `baseMemory`. In format 2 there is one, of whole pages from 0. */
   changed: readonly Extent[];
   /** If it is given, the memory differs from the parent snapshot's only here. */
   sinceParent?: readonly Extent[] | undefined;
@@ -51,6 +51,6 @@ export interface SnapshotBase {
   digest(): Promise<string>;
   /** Makes the file as it is before any of a snapshot's blocks are written into it. */
   createBlank(file: 'disk' | 'memory', path: string): Promise<void>;
-  /** Makes `path` a private copy of the template's memory. It throws `CorruptSnapshot` if that is damaged. */
-  copyMemory(path: string): Promise<void>;
+  /** Makes `path` a private copy of the template's memory. It throws `CorruptSnapshot` if that is damaged. Format 2 has no use for it. */
+  copyMemory?(path: string): Promise<void>;
 }

@@ -4,27 +4,39 @@ import { seal, SEAL_OVERHEAD_BYTES, unseal } from '../../core/kms/seal.ts';
 import { stepDone } from '../../core/step.ts';
 import { readExactly, writeExactly } from '../host/sparse.ts';
 import { BLOCK_BYTES } from './block-map.ts';
-import { CorruptSnapshot, type ImageKind, type Layer } from './manifest.ts';
+import { CorruptSnapshot, type ImageKind, type Layer, type SnapshotVersion } from './manifest.ts';
+import { PAGE_BYTES } from './page-map.ts';
 import { awaitedLater } from '../../core/promises.ts';
 
-const SEALED_BYTES = BLOCK_BYTES + SEAL_OVERHEAD_BYTES;
 /** The disk works on this much while the next is encrypted, so that the last flush has little left. */
-const FLUSH_BLOCKS = 1024;
+const FLUSH_BYTES = 16 * 1024 * 1024;
+
+/** Names one of a layer's two files. Its version settles the size of its blocks. */
+export interface LayerFile {
+  kind: ImageKind;
+  version: SnapshotVersion;
+}
+
+function sealedBytesOf({ kind, version }: LayerFile): number {
+  return (kind === 'memory' && version === 2 ? PAGE_BYTES : BLOCK_BYTES) + SEAL_OVERHEAD_BYTES;
+}
 
 export class LayerWriter {
   readonly #file: FileHandle;
   readonly #key: Buffer;
   readonly #kind: ImageKind;
+  readonly #sealedBytes: number;
   #pending: Buffer[] = [];
   #written = 0;
   #flushed = 0;
   #writing: Promise<void> = Promise.resolve();
   #flushing: Promise<void> = Promise.resolve();
 
-  constructor(file: FileHandle, key: Buffer, kind: ImageKind) {
+  constructor(file: FileHandle, key: Buffer, which: LayerFile) {
     this.#file = file;
     this.#key = key;
-    this.#kind = kind;
+    this.#kind = which.kind;
+    this.#sealedBytes = sealedBytesOf(which);
   }
 
   get blocks(): number {
@@ -41,12 +53,14 @@ export class LayerWriter {
   /** Waits for the previous write, and starts one of what has been added since. */
   async write(): Promise<void> {
     await this.#writing;
-    if (this.#written >= this.#flushed + FLUSH_BLOCKS) {
+    if ((this.#written - this.#flushed) * this.#sealedBytes >= FLUSH_BYTES) {
       await this.#flushing;
       this.#flushing = awaitedLater(this.#file.datasync());
       this.#flushed = this.#written;
     }
-    this.#writing = awaitedLater(writeExactly(this.#file, Buffer.concat(this.#pending), this.#written * SEALED_BYTES));
+    this.#writing = awaitedLater(
+      writeExactly(this.#file, Buffer.concat(this.#pending), this.#written * this.#sealedBytes),
+    );
     this.#written = this.blocks;
     this.#pending = [];
   }
@@ -60,26 +74,27 @@ export class LayerWriter {
 }
 
 /** Says what is plainly wrong with a layer's file, if anything. */
-export async function inspectLayer(path: string, layer: Layer, kind: ImageKind): Promise<CorruptSnapshot | undefined> {
+export async function inspectLayer(path: string, layer: Layer, which: LayerFile): Promise<CorruptSnapshot | undefined> {
+  const { kind } = which;
+  const expected = layer[kind] * sealedBytesOf(which);
   const size = (await stat(path).catch(() => undefined))?.size;
-  if (size === layer[kind] * SEALED_BYTES) return undefined;
+  if (size === expected) return undefined;
   if (size === undefined) return new CorruptSnapshot(`the ${kind} file of ${layer.id} is missing`);
-  return new CorruptSnapshot(
-    `the ${kind} file of ${layer.id} is ${size < layer[kind] * SEALED_BYTES ? 'truncated' : 'too long'}`,
-  );
+  return new CorruptSnapshot(`the ${kind} file of ${layer.id} is ${size < expected ? 'truncated' : 'too long'}`);
 }
 
 export async function readBlocks(
   file: FileHandle,
-  { id, key, kind }: { id: string; key: Buffer; kind: ImageKind },
+  { id, key, kind, version }: LayerFile & { id: string; key: Buffer },
   firstSlot: number,
   count: number,
 ): Promise<Buffer[]> {
-  const sealed = Buffer.allocUnsafe(count * SEALED_BYTES);
-  await readExactly(file, sealed, firstSlot * SEALED_BYTES);
+  const sealedBytes = sealedBytesOf({ kind, version });
+  const sealed = Buffer.allocUnsafe(count * sealedBytes);
+  await readExactly(file, sealed, firstSlot * sealedBytes);
   return Array.from({ length: count }, (_, index) => {
     const slot = firstSlot + index;
-    const block = unseal(key, `${kind} ${slot}`, sealed.subarray(index * SEALED_BYTES, (index + 1) * SEALED_BYTES));
+    const block = unseal(key, `${kind} ${slot}`, sealed.subarray(index * sealedBytes, (index + 1) * sealedBytes));
     if (!block) throw new CorruptSnapshot(`the ${kind} file of ${id} is corrupt or swapped, at block ${slot}`);
     return block;
   });

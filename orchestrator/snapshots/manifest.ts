@@ -3,7 +3,13 @@ import { OutkeyError } from '../../core/errors.ts';
 import { runtimeKindSchema } from './runtime-kind.ts';
 
 export const MANIFEST_FILE = 'manifest.json';
-const FORMAT_VERSION = 1;
+const LATEST_VERSION = 2;
+
+/**
+ * In version 1, a block is matched by its place, and the disk is one that a guest's own kernel wrote. In version 2,
+ * memory is matched by content, and only the host's kernel has written the disk. Neither disk suits the other's runtime.
+ */
+export type SnapshotVersion = 1 | 2;
 
 export type ImageKind = 'disk' | 'memory';
 
@@ -20,7 +26,7 @@ const layerSchema = z.object({
 });
 
 const manifestSchema = z.object({
-  version: z.literal(FORMAT_VERSION),
+  version: z.literal([1, 2]),
   id,
   tenant: z.string(),
   parent: id.nullable(),
@@ -51,7 +57,7 @@ export function parseManifest(text: string, expected: Pick<Manifest, 'id' | 'ten
     throw new CorruptSnapshot('its manifest is corrupt');
   }
   const version = z.object({ version: z.int() }).safeParse(json).data?.version ?? 0;
-  if (version > FORMAT_VERSION) {
+  if (version > LATEST_VERSION) {
     throw new OutkeyError(
       'snapshot_unusable',
       `Snapshot ${expected.id} has format ${version}, which is newer than this Outkey.`,

@@ -52,7 +52,7 @@ export class Packer {
 }
 
 /** Gives the earlier layers that stay in use: the fullest few. The others are compacted into the new layer. */
-export function layersWorthKeeping(layers: readonly Layer[], maps: readonly BlockMap[]): Layer[] {
+export function layersWorthKeeping(layers: readonly Layer[], maps: readonly Pick<BlockMap, 'countByLayer'>[]): Layer[] {
   const counts = maps.map((map) => map.countByLayer());
   const live = ({ id }: Layer): number => counts.reduce((sum, each) => sum + (each.get(id) ?? 0), 0);
   return layers

@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import type { Keys } from '../../broker/secrets/keys.ts';
 import { codeOf } from '../../core/errors.ts';
 import { unseal } from '../../core/kms/seal.ts';
-import { withFile, writeExactly } from '../host/sparse.ts';
+import { severalAtOnce, withFile, writeExactly } from '../host/sparse.ts';
 import { type Block, BLOCK_BYTES, BlockMap, runsOf } from './block-map.ts';
-import { inspectLayer, readBlocks } from './layer.ts';
+import { inspectLayer, type LayerFile, readBlocks } from './layer.ts';
 import {
   CorruptSnapshot,
   MANIFEST_FILE,
@@ -15,6 +15,7 @@ import {
   type Layer,
   type Manifest,
 } from './manifest.ts';
+import { decodeRuns, PAGE_BYTES, PageIndex } from './page-map.ts';
 
 /** This is above the size of the largest disk's map. */
 const MAX_FILE_BYTES = 2 ** 31 - 1;
@@ -31,6 +32,9 @@ interface Placed {
   block: number;
   slot: number;
 }
+
+/** In format 2, this file of a layer has the hash of each of its pages. */
+export const HASHES_FILE = 'memory.hashes';
 
 type SealedFile = 'devices' | `${ImageKind}.map`;
 
@@ -69,7 +73,37 @@ export class SnapshotReader {
   }
 
   inspect(layer: Layer, kind: ImageKind): Promise<CorruptSnapshot | undefined> {
-    return inspectLayer(join(this.#dir.directory, layer.id, kind), layer, kind);
+    return inspectLayer(join(this.#dir.directory, layer.id, kind), layer, { kind, version: this.manifest.version });
+  }
+
+  /** Only a later snapshot needs this. It is for format 2. */
+  async pageIndex(layer: Layer): Promise<PageIndex> {
+    if (layer.memory === 0) return new PageIndex(0);
+    const sealed = await readWhole(join(this.#dir.directory, layer.id), HASHES_FILE, MAX_FILE_BYTES);
+    const hashes = unseal(await this.#keyOf(layer), HASHES_FILE, sealed);
+    if (!hashes) throw new CorruptSnapshot(`the ${HASHES_FILE} file of ${layer.id} is corrupt or swapped`);
+    return PageIndex.of(hashes);
+  }
+
+  /** Makes the file of a memory in format 2. */
+  async unpackPages(to: string): Promise<void> {
+    const { layers } = this.manifest;
+    const ids = layers.map(({ id }) => id);
+    const { runs, pages } = decodeRuns(await this.read('memory.map'), ids);
+    await withFile(to, 'w', async (target) => {
+      await target.truncate(pages * PAGE_BYTES);
+      for (const layer of layers) {
+        const own = runs.filter((run) => run.layer === layer.id);
+        if (own.length === 0) continue;
+        const [source, queue] = [await this.#sourceOf(layer, 'memory'), own.values()];
+        await withFile(source.path, 'r', (file) =>
+          severalAtOnce(async () => {
+            for (const { page, slot, count } of queue)
+              await writeExactly(target, Buffer.concat(await readBlocks(file, source, slot, count)), page * PAGE_BYTES);
+          }),
+        );
+      }
+    });
   }
 
   /** Writes an image's blocks into a file that already holds its base. */
@@ -103,10 +137,8 @@ export class SnapshotReader {
 
   async *#readLayer(layer: Layer, kind: ImageKind, wanted: Placed[]): AsyncGenerator<Block[]> {
     if (wanted.length === 0) return;
-    const damage = await this.inspect(layer, kind);
-    if (damage) throw damage;
-    const source = { id: layer.id, key: await this.#keyOf(layer), kind };
-    const file = await open(join(this.#dir.directory, layer.id, kind));
+    const source = await this.#sourceOf(layer, kind);
+    const file = await open(source.path);
     try {
       for (const run of runsOf(
         wanted.sort((a, b) => a.slot - b.slot),
@@ -118,6 +150,13 @@ export class SnapshotReader {
     } finally {
       await file.close();
     }
+  }
+
+  async #sourceOf(layer: Layer, kind: ImageKind): Promise<LayerFile & { id: string; key: Buffer; path: string }> {
+    const damage = await this.inspect(layer, kind);
+    if (damage) throw damage;
+    const path = join(this.#dir.directory, layer.id, kind);
+    return { id: layer.id, key: await this.#keyOf(layer), kind, version: this.manifest.version, path };
   }
 
   async #keyOf({ id, key }: Layer): Promise<Buffer> {

@@ -1,5 +1,6 @@
 // What decides whether saved memory loads on a host.
 import { z } from 'zod';
+import { OutkeyError } from '../../core/errors.ts';
 
 /** These matter only to some runtimes, and older snapshots, templates and nodes do not state them. */
 export interface RuntimeDetails {
@@ -51,4 +52,13 @@ export function isSameKind(a: RuntimeKind, b: RuntimeKind): boolean {
 /** A detail that one side does not state is given the benefit of the doubt, or older snapshots would be stranded. */
 export function detailsAgree(a: RuntimeDetails, b: RuntimeDetails): boolean {
   return (['snapshotFormat', 'hostKernel'] as const).every((key) => !a[key] || !b[key] || a[key] === b[key]);
+}
+
+/** This refuses a disk that only the runtime which wrote it can use. */
+export function otherRuntime(subject: string, now: string, then?: string): OutkeyError {
+  return new OutkeyError(
+    'conflict',
+    `${subject} was made under ${then ?? 'another runtime'}, and ${now} cannot use its disk. It has been kept.`,
+    `To reach its files, write ${then ? `\`vmm: ${then}\`` : 'the earlier `vmm`'} in config.yaml and run \`outkey restart\`.`,
+  );
 }

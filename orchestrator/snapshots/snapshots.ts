@@ -9,9 +9,9 @@ import type { SnapshotRecord } from '../store/schema.ts';
 import type { SnapshotId } from '../store/store.ts';
 import type { BlockMap } from './block-map.ts';
 import type { SnapshotBase, Unpacked } from './files.ts';
-import { CorruptSnapshot } from './manifest.ts';
+import { CorruptSnapshot, type SnapshotVersion } from './manifest.ts';
 import { type SnapshotDir, SnapshotReader } from './reader.ts';
-import { describeRuntime, isSameKind, kindOf, type RuntimeKind } from './runtime-kind.ts';
+import { describeRuntime, isSameKind, kindOf, otherRuntime, type RuntimeKind } from './runtime-kind.ts';
 import { type TakeCapture, writeSnapshot } from './writer.ts';
 
 /** Has a snapshot's folders on this node for as long as `use` runs. On one machine they always are. */
@@ -25,19 +25,32 @@ export interface SnapshotOrigin {
   readonly base: SnapshotBase;
 }
 
+/** The runtime whose guests are saved and restored. */
+export interface SnapshotRuntime extends RuntimeKind {
+  /** The default is 1. */
+  readonly snapshotVersion?: SnapshotVersion;
+}
+
 /** The folders of encrypted snapshots. The store knows which of them are in use. */
 export class Snapshots {
   readonly #directory: string;
   readonly #keys: SnapshotDir['keys'];
-  readonly #runtime: RuntimeKind;
+  readonly #runtime: SnapshotRuntime;
+  readonly #version: SnapshotVersion;
   readonly #borrow: Borrow;
   /** Snapshots that no record accounts for build on these. */
   readonly #kept = new Set<string>();
 
-  constructor(directory: string, keys: SnapshotDir['keys'], runtime: RuntimeKind, borrow: Borrow = (_, use) => use()) {
+  constructor(
+    directory: string,
+    keys: SnapshotDir['keys'],
+    runtime: SnapshotRuntime,
+    borrow: Borrow = (_, use) => use(),
+  ) {
     this.#directory = directory;
     this.#keys = keys;
     this.#runtime = runtime;
+    this.#version = runtime.snapshotVersion ?? 1;
     this.#borrow = borrow;
   }
 
@@ -49,6 +62,7 @@ export class Snapshots {
     id = newId('sn'),
   ): Promise<SnapshotRecord> {
     const provenance = {
+      version: this.#version,
       id,
       parent,
       template: origin.id,
@@ -76,7 +90,7 @@ export class Snapshots {
   ): Promise<Unpacked> {
     const disk = join(into, 'disk');
     const reader = await this.#refusing('snapshot_unusable', id, async () => {
-      const opened = await SnapshotReader.open(this.#dirOf(tenant), id);
+      const opened = await this.#openOwn({ tenant, id });
       await base.createBlank('disk', disk);
       await opened.unpack('disk', disk);
       return opened;
@@ -92,9 +106,10 @@ export class Snapshots {
       if (reader.manifest.template !== template)
         throw new CorruptSnapshot(`it needs the template ${reader.manifest.template}, which was lost`);
       await writeFile(state.devices, await reader.read('devices'));
-      if (memoryBase === 'template' && templateBoot !== (await base.digest()))
+      if ((memoryBase === 'template' || this.#version === 2) && templateBoot !== (await base.digest()))
         throw new CorruptSnapshot(`it lies over the template ${template}, which has been built again or changed since`);
-      await (memoryBase === 'template' ? base.copyMemory(state.memory) : base.createBlank('memory', state.memory));
+      if (this.#version === 2) return reader.unpackPages(state.memory);
+      await (memoryBase === 'template' ? base.copyMemory?.(state.memory) : base.createBlank('memory', state.memory));
       await reader.unpack('memory', state.memory);
     });
     return { id, disk, state };
@@ -121,9 +136,7 @@ export class Snapshots {
   async unpackDiskAlone(snapshot: SnapshotId, to: string): Promise<void> {
     await writeFile(to, '');
     await this.#borrow(snapshot, () =>
-      this.#refusing('snapshot_unusable', snapshot.id, async () =>
-        (await SnapshotReader.open(this.#dirOf(snapshot.tenant), snapshot.id)).unpack('disk', to),
-      ),
+      this.#refusing('snapshot_unusable', snapshot.id, async () => (await this.#openOwn(snapshot)).unpack('disk', to)),
     );
   }
 
@@ -139,6 +152,14 @@ export class Snapshots {
 
   async remove({ tenant, id }: SnapshotId): Promise<void> {
     if (!this.#kept.has(id)) await removeFolder(join(this.#directory, tenant, id));
+  }
+
+  /** A host that mounted a disk which a guest's kernel wrote would hand that guest its own file system driver. */
+  async #openOwn({ tenant, id }: SnapshotId): Promise<SnapshotReader> {
+    const reader = await SnapshotReader.open(this.#dirOf(tenant), id);
+    const { version, vmm } = reader.manifest;
+    if (version !== this.#version) throw otherRuntime(`Snapshot ${id}`, this.#runtime.name, vmm.name);
+    return reader;
   }
 
   #diskMap(snapshot: SnapshotId): Promise<BlockMap> {

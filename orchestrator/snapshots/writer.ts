@@ -9,10 +9,12 @@ import { diskImage, type Image, memoryImage } from './images.ts';
 import { LayerWriter } from './layer.ts';
 import { CorruptSnapshot, MANIFEST_FILE, type Layer, type Manifest } from './manifest.ts';
 import { layersWorthKeeping, Packer } from './packer.ts';
-import { bindingOf, SnapshotReader, type SnapshotDir } from './reader.ts';
+import type { PageIndex } from './page-map.ts';
+import { PagePacker } from './page-packer.ts';
+import { bindingOf, HASHES_FILE, SnapshotReader, type SnapshotDir } from './reader.ts';
 
 /** `parent` is the guest's latest snapshot: the one that it was restored from, or one taken since. */
-export type Provenance = Pick<Manifest, 'id' | 'parent' | 'template' | 'templateBoot' | 'image' | 'vmm'>;
+export type Provenance = Pick<Manifest, 'version' | 'id' | 'parent' | 'template' | 'templateBoot' | 'image' | 'vmm'>;
 
 /** This may be called a second time, with no parent. */
 export type TakeCapture = (lineage: Lineage) => Promise<Capture>;
@@ -33,6 +35,8 @@ export async function writeSnapshot(dir: SnapshotDir, take: TakeCapture, provena
   const { id, parent } = provenance;
   try {
     const inherited = parent === null ? undefined : await inherit(dir, parent);
+    if (inherited && inherited.reader.manifest.version !== provenance.version)
+      throw new CorruptSnapshot('its parent has another format');
     const isIntact = inherited?.layers.length === inherited?.reader.manifest.layers.length;
     return await write(dir, await take({ id, parent: isIntact ? parent : null }), provenance, inherited);
   } catch (error) {
@@ -43,11 +47,14 @@ export async function writeSnapshot(dir: SnapshotDir, take: TakeCapture, provena
 
 async function inherit(dir: SnapshotDir, parent: string): Promise<Inheritance> {
   const reader = await SnapshotReader.open(dir, parent);
-  const { memoryBase, layers } = reader.manifest;
+  const { version, memoryBase, layers } = reader.manifest;
   const faults = await Promise.all(
     layers.map(async (layer) => (await reader.inspect(layer, 'disk')) ?? reader.inspect(layer, 'memory')),
   );
-  const [disk, memory] = [await reader.map('disk'), memoryBase ? await reader.map('memory') : new BlockMap()];
+  const [disk, memory] = [
+    await reader.map('disk'),
+    memoryBase && version === 1 ? await reader.map('memory') : new BlockMap(),
+  ];
   return { reader, layers: layers.filter((_, index) => !faults[index]), disk, memory };
 }
 
@@ -57,7 +64,7 @@ async function write(
   provenance: Provenance,
   inherited: Inheritance | undefined,
 ): Promise<Manifest> {
-  const { id, parent } = provenance;
+  const { version, id, parent } = provenance;
   const { running } = capture;
   const staging = join(dir.directory, `${id}.partial`);
   const { key, wrapped } = await dir.keys.generate({ tenant: dir.tenant, kind: 'snapshot', id });
@@ -73,13 +80,19 @@ async function write(
   try {
     await mkdir(staging, { recursive: true, mode: 0o700 });
     const writers = {
-      disk: new LayerWriter(await use(join(staging, 'disk'), 'w'), key, 'disk'),
-      memory: new LayerWriter(await use(join(staging, 'memory'), 'w'), key, 'memory'),
+      disk: new LayerWriter(await use(join(staging, 'disk'), 'w'), key, { kind: 'disk', version }),
+      memory: new LayerWriter(await use(join(staging, 'memory'), 'w'), key, { kind: 'memory', version }),
     };
     const diskMap = inherited?.disk ?? new BlockMap();
     const disk = diskImage(await use(capture.disk), diskMap, capture.diskSinceParent);
-    const packers = [new Packer(withParentBlocks(disk, capture, inherited), diskMap, id, writers.disk)];
-    if (running) {
+    const packers: (Packer | PagePacker)[] = [
+      new Packer(withParentBlocks(disk, capture, inherited), diskMap, id, writers.disk),
+    ];
+    if (running && version === 2) {
+      const file = await use(running.memory);
+      const memory = { file, bytes: running.changed.at(-1)?.end ?? 0 };
+      packers.push(new PagePacker(memory, await pageIndexesOf(inherited), id, writers.memory));
+    } else if (running) {
       const base = running.baseMemory === undefined ? undefined : await use(running.baseMemory);
       const memory = memoryImage({ base, pages: await use(running.memory) }, running, !knownBase);
       packers.push(new Packer(memory, inherited?.memory ?? new BlockMap(), id, writers.memory));
@@ -93,7 +106,6 @@ async function write(
 
     const own = { id, key: wrapped.toString('base64'), disk: writers.disk.blocks, memory: writers.memory.blocks };
     const manifest: Manifest = {
-      version: 1,
       tenant: dir.tenant,
       createdAt: new Date().toISOString(),
       ...provenance,
@@ -110,6 +122,8 @@ async function write(
     ] as const) {
       if (content) await writeFile(join(staging, name), seal(key, bindingOf(name, text), content));
     }
+    if (packers[1] instanceof PagePacker)
+      await writeFile(join(staging, HASHES_FILE), seal(key, HASHES_FILE, packers[1].index.hashes));
     await writeFile(join(staging, MANIFEST_FILE), text);
     await commitDirectory(staging, join(dir.directory, id));
     return manifest;
@@ -117,6 +131,12 @@ async function write(
     await Promise.all(opened.map((file) => file.close()));
     await rm(staging, { recursive: true, force: true });
   }
+}
+
+async function pageIndexesOf(parent: Inheritance | undefined): Promise<Map<string, PageIndex>> {
+  const indexes = new Map<string, PageIndex>();
+  if (parent) for (const layer of parent.layers) indexes.set(layer.id, await parent.reader.pageIndex(layer));
+  return indexes;
 }
 
 /** Compaction rewrites unchanged blocks too. Where a capture has only the changes, those come from the parent. */

@@ -155,7 +155,7 @@ export interface NodeRecord {
   /** These two must be the same as well, unless they are empty. */
   snapshotFormat: string;
   hostKernel: string;
-  isolation: 'hardware' | 'emulation';
+  isolation: Isolation;
   /**
    * This tells the daemon that holds the lease from one in a copy of its data directory. It is null after a clean stop.
    */
@@ -277,3 +277,6 @@ export interface Tables {
 export function tablesOf(database: Database): Kysely<Tables> {
   return (database as Kysely<Tables>).withPlugin(new CamelCasePlugin());
 }
+
+/** Says what keeps a guest from the host: the CPU, a kernel in user space that is built for that, or only an emulator. */
+export type Isolation = 'hardware' | 'software' | 'emulation';

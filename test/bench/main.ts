@@ -14,6 +14,7 @@ import { decisions } from './decisions.ts';
 import { density } from './density.ts';
 import { checkpoints, copies } from './disks.ts';
 import { fleet } from './fleet.ts';
+import { gvisor } from './gvisor.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { neighbours } from './neighbours.ts';
 import { proxy } from './proxy/rows.ts';
@@ -51,13 +52,16 @@ const BENCHMARKS = {
   subjects,
   restart,
   fleet,
+  gvisor,
 };
 
 const { values, positionals } = parseArgs({ options: { json: { type: 'boolean' } }, allowPositionals: true });
 const unknown = positionals.find((name) => !(name in BENCHMARKS));
 if (unknown) throw new Error(`There is no benchmark ${unknown}. Choose from ${Object.keys(BENCHMARKS).join(', ')}.`);
 
-progress(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.versions.node}, guests under QEMU's emulation`);
+progress(
+  `${cpus().length} cores of ${cpus()[0].model}, Node ${process.versions.node}, guests under QEMU's emulation unless stated`,
+);
 const rows = [];
 for (const name of positionals.length > 0 ? positionals : Object.keys(BENCHMARKS)) {
   progress(`Measuring ${name}`);

@@ -55,7 +55,7 @@ describe('the choice of VMM', () => {
     fs.mkdirSync(join(root, 'loaded/kvm_intel'), { recursive: true });
     const choice = () => {
       try {
-        return chooseVmm(setting, hosts[kind]);
+        return chooseVmm(setting, { probe: hosts[kind] });
       } catch ({ message, fix }) {
         return `${message} ${fix}`;
       }

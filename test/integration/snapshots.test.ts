@@ -229,7 +229,7 @@ describe('a snapshot is refused by name, and kept, when', () => {
     ["its whole folder is another's", swap(''), 'snapshot_unusable', /swapped for sn-/],
     ['its manifest is cut short', cut('manifest.json'), 'snapshot_unusable', /manifest is corrupt/],
     ['its manifest was edited', edit({ memoryBase: 'zeros' }), 'snapshot_unusable', /manifest is corrupt/],
-    ['it is from a later Outkey', edit({ version: 2 }), 'snapshot_unusable', /format 2/],
+    ['it is from a later Outkey', edit({ version: 3 }), 'snapshot_unusable', /format 3/],
     ['its folder is gone', (id) => fs.rmSync(fileOf(id, 'manifest.json')), 'snapshot_unusable', /missing/],
     ['a bit of its memory has flipped', flip('memory'), 'memory_unusable', /memory file .* is corrupt/],
     ['its memory is cut short', cut('memory'), 'memory_unusable', /truncated/],

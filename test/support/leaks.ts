@@ -48,7 +48,7 @@ export async function assertNoLeaks(world, seen = []) {
   for (const folder of ['scratch', 'drafts']) assert.deepEqual(list(join(world.home.root, folder)), []);
 
   const daemon = await world.daemonPid();
-  const namespaces = world.vmms().map(({ pid }) => readlinkSync(`/proc/${pid}/ns/net`));
+  const namespaces = world.vmms().map(({ pid, keeper = pid }) => readlinkSync(`/proc/${keeper}/ns/net`));
   assert.deepEqual(holdings(daemon).toSorted(), namespaces.toSorted());
   assert.deepEqual(
     childrenOf(daemon).filter(({ argv }) => ![process.execPath, bubblewrapCommand()[0]].includes(argv[0])),

@@ -5,35 +5,41 @@ import { rootCertificates } from 'node:tls';
 import { locateHome } from '../../core/home.ts';
 import { newId } from '../../core/ids.ts';
 import { runProgram } from '../../core/program.ts';
-import { requireImage } from '../../guest-image/image.ts';
-import { Cgroups } from '../../core/cgroups.ts';
 import { Drafts } from '../../orchestrator/host/drafts.ts';
-import { Machines } from '../../orchestrator/runtime/microvm/machines.ts';
-import { Templates } from '../../orchestrator/templates/templates.ts';
-import { openVmm } from '../../orchestrator/runtime/open.ts';
+import { filesOf as gvisorFilesOf } from '../../orchestrator/runtime/gvisor/template-files.ts';
 import { Machine } from '../../orchestrator/runtime/machine.ts';
-import { MicroVmRuntime } from '../../orchestrator/runtime/microvm/runtime.ts';
 import { filesOf } from '../../orchestrator/runtime/microvm/template-files.ts';
-import { Images } from '../../orchestrator/runtime/images.ts';
+import { openRuntime } from '../../orchestrator/runtime/open.ts';
+import { Templates } from '../../orchestrator/templates/templates.ts';
 
 const VMM = process.env.OUTKEY_TEST_VMM ?? 'qemu';
+const BARE = { config: { vmm: VMM, pool: { size: 0 } }, earlier: [] };
 
 export async function openBareHost(directory) {
   mkdirSync(directory, { recursive: true });
-  const image = requireImage(locateHome().cache);
-  const vmm = await openVmm(VMM, { ...locateHome(), root: directory }, image);
+  const home = { ...locateHome(), root: directory };
   const drafts = new Drafts(directory);
-  const machines = new Machines(vmm, await Cgroups.open(), join(directory, 'machines'), drafts);
+  const runtime = await openRuntime({ home, drafts, ...BARE, log: console });
   const currentRoot = async () => ({ certificate: `${rootCertificates[0]}\n` });
-  const runtime = new MicroVmRuntime(machines, new Images(locateHome().cache, console));
   const templates = new Templates({ directory: join(directory, 'templates'), runtime, drafts, currentRoot });
   return {
-    machines,
-    /** Gives the paths of a template's files. */
-    template: async (resources = { cpus: 1, memoryMiB: 512, diskMiB: 4096 }) =>
-      filesOf(await templates.ensure('test', resources)),
-    launch: async (template, from = template) => new Machine(await machines.launch(template, from)),
+    runtime,
+    machines: runtime.machines,
+    /** Gives a template, with the paths of its files. */
+    async template(resources = { cpus: 1, memoryMiB: 512, diskMiB: 4096 }) {
+      const template = await templates.ensure('test', resources);
+      return { ...template, ...(VMM === 'gvisor' ? gvisorFilesOf : filesOf)(template) };
+    },
+    async launch(template, files = template) {
+      return new Machine(await runtime.launch(template, { from: 'snapshot', files, consume: files.consume ?? false }));
+    },
   };
+}
+
+/** Gives the process of a machine's VMM or kernel, its user and folder, and a process in the broker's namespace. */
+export function hostSideOf({ instance }) {
+  if (VMM !== 'gvisor') return { ...instance.spec, pid: instance.vm.pid, keeper: instance.vm.pid };
+  return { ...instance.place, pid: instance.guest.kernel, keeper: instance.guest.keeper };
 }
 
 /** Ends and removes every machine that was launched under `directory`. */
@@ -61,16 +67,17 @@ export async function run({ agent }, command, user = 'user') {
 export async function launchElsewhere(directory, template) {
   const from = (path) => JSON.stringify(join(import.meta.dirname, '../../dist', path));
   const script = `
-    const [{ openVmm }, { Cgroups }, { Machines }, { Drafts }] = await Promise.all([
-      import(${from('orchestrator/runtime/open.js')}),
-      import(${from('core/cgroups.js')}),
-      import(${from('orchestrator/runtime/microvm/machines.js')}),
-      import(${from('orchestrator/host/drafts.js')}),
-    ]);
-    const [vmm, home, image, template] = JSON.parse(process.argv[1]);
-    const machines = new Machines(await openVmm(vmm, home, image), await Cgroups.open(), home.root + '/machines', new Drafts(home.root));
-    console.log((await machines.launch(template, template)).id);
+    const { openRuntime } = await import(${from('orchestrator/runtime/open.js')});
+    const { Drafts } = await import(${from('orchestrator/host/drafts.js')});
+    const [setting, template] = JSON.parse(process.argv[1]);
+    const runtime = await openRuntime({ ...setting, drafts: new Drafts(setting.home.root), log: console });
+    console.log((await runtime.launch(template, { from: 'template' })).id);
     process.exit();`;
-  const given = JSON.stringify([VMM, { ...locateHome(), root: directory }, requireImage(locateHome().cache), template]);
-  return String(await runProgram(process.execPath, ['--input-type=module', '-e', script, given])).trim();
+  const given = JSON.stringify([
+    { ...BARE, home: { ...locateHome(), root: directory } },
+    { ...template, runtime: undefined },
+  ]);
+  return String(
+    await runProgram(process.execPath, ['--input-type=module', '-e', script, given], { env: process.env }),
+  ).trim();
 }

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { readArgv } from '../../core/processes.ts';
 
 /** Every live process but the kernel's. */
@@ -25,6 +25,15 @@ function parentOf(pid) {
 export function mountsOf(pid) {
   try {
     return readFileSync(`/proc/${pid}/mountinfo`, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+/** Gives a process's working folder, under the name that it had if it is deleted, or nothing if the process has ended. */
+export function folderOf(pid) {
+  try {
+    return readlinkSync(`/proc/${pid}/cwd`).replace(/ \(deleted\)$/, '');
   } catch {
     return '';
   }

@@ -8,10 +8,13 @@ import { killProcess, readArgv } from '../../core/processes.ts';
 import { eventually } from './eventually.ts';
 import { createTestHome } from './home.ts';
 import { startOrigin } from './origin.ts';
-import { childrenOf, listProcesses, mountsOf } from './processes.ts';
+import { childrenOf, folderOf, listProcesses, mountsOf } from './processes.ts';
 
 /** vitest.config.js chooses Firecracker on a host that has KVM. */
 export const VMM = process.env.OUTKEY_TEST_VMM ?? 'qemu';
+
+/** After this command, a guest reads its files from its disk. Under gVisor it always does. */
+export const DROP_CACHES = VMM === 'gvisor' ? 'true' : 'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null';
 
 export const POLICY = `version: 1
 name: agent
@@ -135,10 +138,18 @@ export class World {
     const firecrackers = listProcesses().filter(
       ({ pid, argv }) => argv[0] === '/firecracker' && mountsOf(pid).includes(basename(this.home.root)),
     );
-    return [...childrenOf(...jails.map(({ pid }) => pid)), ...firecrackers].map(({ pid, argv }) => ({
-      pid,
-      machine: argv.find((word) => word.startsWith('vm-')),
-    }));
+    // gVisor's kernel names no path, but its keeper works in the machine's folder.
+    const keepers = listProcesses().filter(({ argv }) => argv[0] === 'tail');
+    const kernels = listProcesses().flatMap(({ pid, argv }) => {
+      const folder = argv[0] === 'runsc-sandbox' && `${this.home.root}/machines/${argv.at(-1)}`;
+      const keeper = folder && keepers.find((each) => folderOf(each.pid) === folder);
+      return keeper ? { pid, machine: argv.at(-1), keeper: keeper.pid } : [];
+    });
+    const microVms = [...childrenOf(...jails.map(({ pid }) => pid)), ...firecrackers];
+    return [
+      ...microVms.map(({ pid, argv }) => ({ pid, machine: argv.find((word) => word.startsWith('vm-')) })),
+      ...kernels,
+    ];
   }
 
   /** The VMM of a running sandbox. */

@@ -42,7 +42,8 @@ describe('cp', () => {
     const id = await world.create();
     const sh = (script) =>
       execFileSync('bash', ['-ec', script], { cwd: world.home.root, env: world.home.env }).toString();
-    const list = String.raw`find . -printf '%p %y %m %n %T@ %l\n' -type f -exec cksum {} + | LC_ALL=C sort | cat -v`;
+    // File systems differ in how they count a folder's links.
+    const list = String.raw`find . -printf '%p %y %m %T@ %l\n' -type f -printf '%p %n\n' -exec cksum {} + | LC_ALL=C sort | cat -v`;
     sh(String.raw`umask 0; mkdir -p $'t\xe9'/{a/b,real}; cd $'t\xe9'; echo 1 >$'caf\xe9'; echo 2 >$'caf\xe8'; echo 3 >real/f
       ln -s $'caf\xe9' link; ln -s b/../../real/f a/f; ln real/f twin; chmod 666 twin; chmod 555 real; chmod 1777 a/b
       touch -hd @1000000000.123456789 link real twin; cd ..

@@ -12,6 +12,7 @@ import { NetworkNamespace } from '../../orchestrator/host/namespace.ts';
 import { sh } from '../support/machines.ts';
 import { eventually } from '../support/eventually.ts';
 import { useWorld } from '../support/use-world.ts';
+import { VMM } from '../support/world.ts';
 import { childrenOf } from '../support/processes.ts';
 
 const SIBLING_PORT = 8080;
@@ -68,7 +69,9 @@ test('a root guest reaches no host listener, no API and no sibling, with the bro
   const daemon = await world.daemonPid();
 
   // From here the test talks to the agents itself, so that it can go on without a daemon.
-  const [attackerPid, siblingPid] = [(await world.vmmOf(attacker)).pid, (await world.vmmOf(sibling)).pid];
+  const [attackerPid, siblingPid] = [await world.vmmOf(attacker), await world.vmmOf(sibling)].map(
+    ({ pid, keeper = pid }) => keeper,
+  );
   const namespaces = [attackerPid, siblingPid].map((pid) => NetworkNamespace.of(pid));
   const [guest, other] = namespaces.map((namespace) => ({ agent: new Agent(() => namespace.dialAgent()) }));
   const attack = async () =>
@@ -76,7 +79,8 @@ test('a root guest reaches no host listener, no API and no sibling, with the bro
       .match(/\d{3} /g)
       .join('')
       .trim();
-  await sh(guest, MISROUTE, 'root');
+  // gVisor has no such setting.
+  if (VMM !== 'gvisor') await sh(guest, MISROUTE, 'root');
 
   expect(await attack()).toBe('403 403 403 403 403 000 000 000');
   expect((await world.home.auditEntries('--sandbox', attacker)).map(({ verdict }) => verdict)).toEqual(

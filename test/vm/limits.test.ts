@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { cgroupsOf } from '../support/leaks.ts';
 import { useWorld } from '../support/use-world.ts';
+import { VMM } from '../support/world.ts';
 
 const world = useWorld({
   pool: { size: 1 },
@@ -72,7 +73,9 @@ test('paused branches count against what a host may keep', async () => {
 test('a guest that uses up its disk, memory and processes harms only its own commands', async () => {
   const id = await world.cli(['create', '--max-processes', '30']);
   expect((await world.exec(id, ['sh', '-c', 'fallocate -l 300M big; rm big'])).stderr).toContain('No space left');
-  expect((await world.exec(id, ['dd', 'if=/dev/zero', 'of=/dev/null', 'bs=215M', 'count=1'])).exitCode).not.toBe(0);
+  // gVisor's kernel takes none of the guest's memory, and the agent needs a moment to notice a shortage.
+  const hog = VMM === 'gvisor' ? ['bs=300M', 'count=1000'] : ['bs=215M', 'count=1'];
+  expect((await world.exec(id, ['dd', 'if=/dev/zero', 'of=/dev/null', ...hog])).exitCode).not.toBe(0);
   const bomb = await world.exec(id, ['sh', '-c', 'while :; do sleep 1000 & done']);
   expect(bomb.stderr).toContain('fork');
   expect(Number(await world.sh(id, 'pgrep -c sleep', { user: 'root' }))).toBe(29);
@@ -94,14 +97,15 @@ test("a VMM is in control groups of its own, with its sandbox's limits", async (
       }),
     )[0];
   expect(read('cpu.max', 'cpu.cfs_quota_us')).toBe('225000');
-  expect(read('memory.max', 'memory.limit_in_bytes')).toBe(String((320 + 384 + 5) * 2 ** 20));
-  expect(read('pids.max')).toBe('130');
+  expect(read('memory.max', 'memory.limit_in_bytes')).toBe(String((320 + 384 + (VMM === 'gvisor' ? 40 : 5)) * 2 ** 20));
+  expect(read('pids.max')).toBe(VMM === 'gvisor' ? '2560' : '130');
   for (const group of cgroupsOf(machine))
     expect(readFileSync(join(group, 'cgroup.procs'), 'utf8').split('\n')).toContain(String(pid));
 });
 
 // A guest's kernel has version 2 whatever the host's has, so the built module runs in there.
-test('the limits bind under cgroup v2', async () => {
+test('the limits bind under cgroup v2', async ({ skip }) => {
+  skip(VMM === 'gvisor', "it needs a guest with Linux's control groups");
   const id = await world.create();
   await world.sh(id, 'mkdir outkey; echo \'{"type":"module"}\' >outkey/package.json');
   await world.cli(['cp', join(import.meta.dirname, '../../dist/core'), `${id}:outkey/core`]);

@@ -7,7 +7,7 @@ import { POLICY, VMM } from '../support/world.ts';
 
 // Nothing listens on the discard port of loopback.
 const world = useWorld({ pool: { size: 2 }, upstream: { hosts: { 'down.example.test': '127.0.0.1:9' } } });
-const ISOLATION = VMM === 'qemu' ? 'emulation' : 'hardware';
+const ISOLATION = { qemu: 'emulation', gvisor: 'software', firecracker: 'hardware' }[VMM];
 const ME = 'https://api.example.test/v1/me';
 const lastRequest = () => world.origin.requests.at(-1);
 
@@ -157,7 +157,8 @@ describe('the API', () => {
   });
 });
 
-test("a resume takes the spare copy of its template's memory", async () => {
+test("a resume takes the spare copy of its template's memory", async ({ skip }) => {
+  skip(VMM === 'gvisor', "gVisor's snapshots do not lie over their template's memory");
   const [first, second] = [await world.create(), await world.create()];
   for (const id of [first, second]) await world.remember(id, id);
   await world.post(first, 'pause');

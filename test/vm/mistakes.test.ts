@@ -10,6 +10,7 @@ import { eventually } from '../support/eventually.ts';
 import { createTestHome } from '../support/home.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
 import { useWorld } from '../support/use-world.ts';
+import { DROP_CACHES } from '../support/world.ts';
 
 const world = useWorld({ sandbox: { memoryMiB: 256 }, broker: { workers: 1 } });
 const CALL = 'curl -sS https://api.example.test/v1/me';
@@ -160,7 +161,7 @@ test('a running guest is saved whole although its files in the home were deleted
   await world.sh(id, 'echo kept >note; sync');
   for (const name of ['disk', 'base-memory']) fs.rmSync(at('machines', world.machines()[0], name));
   await world.post(id, 'pause');
-  expect(await world.sh(id, 'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; cat note')).toBe('kept');
+  expect(await world.sh(id, `${DROP_CACHES}; cat note`)).toBe('kept');
   await expectWhole([id]);
 });
 

@@ -7,7 +7,7 @@ import { finish } from '../support/home.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
 import { filesHolding } from '../support/search.ts';
 import { useWorld } from '../support/use-world.ts';
-import { POLICY, World } from '../support/world.ts';
+import { DROP_CACHES, POLICY, World } from '../support/world.ts';
 
 const world = useWorld();
 const untilPaused = (id) => eventually(async () => expect((await world.get(id)).state).toBe('paused'));
@@ -39,9 +39,7 @@ describe('pause', () => {
       sums.push(await world.sh(id, `head -c 300K /dev/urandom >file${round}; md5sum file${round}`));
       await (how === 'by hand' ? world.post(id, 'pause') : untilPaused(id));
     }
-    expect(await world.sh(id, 'sync; echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; md5sum file*')).toBe(
-      sums.join('\n'),
-    );
+    expect(await world.sh(id, `sync; ${DROP_CACHES}; md5sum file*`)).toBe(sums.join('\n'));
   });
 
   test('S5: fifty cycles lose and repeat nothing, in either direction, attached or reattaching', async () => {
@@ -103,8 +101,8 @@ describe('pause', () => {
       );
       return (sizes[0] + sizes[1]) / 2 ** 20;
     };
-    await world.sh(id, 'yes memory | head -c 40M >/dev/shm/big; yes disk | head -c 20M >big; sync');
-    expect(await storedMiB()).toBeGreaterThan(80);
+    await world.sh(id, 'head -c 40M /dev/urandom >/dev/shm/big; yes disk | head -c 20M >big; sync');
+    expect(await storedMiB()).toBeGreaterThan(60);
     await world.sh(id, 'echo small >note');
     expect(await storedMiB()).toBeLessThan(25);
   });

@@ -10,9 +10,12 @@ import { eventually } from '../support/eventually.ts';
 import { finish } from '../support/home.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
 import { useWorld } from '../support/use-world.ts';
+import { VMM } from '../support/world.ts';
 
+const isGVisor = VMM === 'gvisor';
 // One test asks QEMU's monitor for a guest's state.
-const world = useWorld({ vmm: 'qemu' });
+const world = useWorld({ vmm: isGVisor ? VMM : 'qemu' });
+const SHUT_DOWN = isGVisor ? 'sudo kill -9 1; sleep 1000' : 'echo b | sudo tee /proc/sysrq-trigger';
 const CALL = 'curl -sS https://api.example.test/v1/me';
 
 async function killVmm(id) {
@@ -117,7 +120,8 @@ describe('S7', () => {
     expect([await world.recall(id), await world.sh(id, `cat note; ${CALL}`)]).toEqual(['paused once', 'old\nok']);
   });
 
-  test('one whose files have not changed since its checkpoint comes back with its processes', async () => {
+  test('one whose files have not changed since its checkpoint comes back with its processes', async ({ skip }) => {
+    skip(isGVisor, 'the host changes the disk when it unmounts it, so the guest always boots');
     const id = await world.create();
     await world.remember(id, 'checkpointed');
     await world.sh(id, 'sync');
@@ -161,7 +165,7 @@ describe('S7', () => {
     const id = await world.create();
     await world.remember(id, 'never lost');
     const vmm = await world.vmmOf(id);
-    const socket = join(world.home.root, 'machines', vmm.machine, 'monitor');
+    const socket = join(world.home.root, 'machines', vmm.machine, isGVisor ? 'guest.json' : 'monitor');
     await world.cli(['down']);
     renameSync(socket, `${socket}.away`);
 
@@ -181,13 +185,15 @@ describe('S7', () => {
     // The guest shuts down once its calls go unanswered. The second call shows that it has begun to watch for that.
     const trigger =
       'curl -sf https://api.example.test/v1/first; while curl -sf -m 10 https://api.example.test/v1/up; do :; done';
-    await world.sh(id, `echo kept >note; sync; (${trigger}; echo b | sudo tee /proc/sysrq-trigger) >/dev/null 2>&1 &`);
+    await world.sh(id, `echo kept >note; sync; (${trigger}; ${SHUT_DOWN}) >/dev/null 2>&1 &`);
     await eventually(() => expect(world.origin.requests.at(-1)?.url).toBe('/v1/up'));
     const { machine } = await world.vmmOf(id);
     await world.cli(['down']);
-    await eventually(async () => expect(await statusOf(machine)).toBe('shutdown'));
+    await eventually(async () =>
+      expect(isGVisor ? world.vmms().length === 0 : (await statusOf(machine)) === 'shutdown').toBe(true),
+    );
     expect(await world.cli(['exec', id, '--', 'cat', 'note'])).toBe('kept');
-    expect((await world.get(id)).notice).toContain('its guest was found shut down');
+    expect((await world.get(id)).notice).toContain(isGVisor ? 'found dead' : 'its guest was found shut down');
   });
 
   test('after a reboot of the host, one that was paused resumes, and one with no checkpoint boots from its disk', async () => {
@@ -227,7 +233,7 @@ describe('S7', () => {
     await world.cli(['checkpoint', id]);
     for (let death = 0; death < 3; death++) {
       await eventually(async () => expect(await world.sh(id, 'echo alive')).toBe('alive'));
-      await expect(world.sh(id, 'echo b | sudo tee /proc/sysrq-trigger')).rejects.toThrow(/guest shut down/);
+      await expect(world.sh(id, SHUT_DOWN)).rejects.toThrow(isGVisor ? /VM stopped/ : /guest shut down/);
     }
     await eventually(() => assertNoLeaks(world));
     expect((await world.get(id)).state).toBe('paused');

@@ -17,7 +17,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
-import { VMM, World } from '../support/world.ts';
+import { DROP_CACHES, VMM, World } from '../support/world.ts';
 
 const MIB = 2 ** 20;
 const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
@@ -63,11 +63,11 @@ function fill(leftMiB) {
 test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs on', async () => {
   const id = await world.create();
   await world.remember(id, 'still here');
-  await world.sh(id, 'yes | head -c 30M >/dev/shm/dirty');
+  await world.sh(id, 'head -c 30M /dev/urandom >/dev/shm/dirty');
   const { machine } = await world.get(id);
 
   // A checkpoint's plain copy fits in this, and its encrypted one does not.
-  fill(60);
+  fill(VMM === 'gvisor' ? 50 : 60);
   await expect(world.post(id, 'checkpoints')).rejects.toThrow(/disk is full/);
   expect(existsSync(join(world.home.root, 'machines', machine, 'memory.mirror'))).toBe(false);
   empty();
@@ -82,7 +82,9 @@ test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs
     await expect(world.post(id, 'checkpoints')).rejects.toThrow(/disk is full/);
     await expect(world.create()).rejects.toMatchObject({ code: 'at_capacity' });
     expect(await world.get(id)).toMatchObject({ state: 'running', machine });
-    expect(await world.recall(id)).toBe('still here');
+    // gVisor's guests are frozen until there is room.
+    if (VMM === 'gvisor') empty();
+    expect(await eventually(() => world.recall(id))).toBe('still here');
     empty();
   }
   await assertNoLeaks(world);
@@ -90,7 +92,8 @@ test('a full disk fails a pause, a checkpoint and a create, and the sandbox runs
   expect(await world.recall(id)).toBe('still here');
 });
 
-test.runIf(VMM === 'qemu')("a checkpoint's copy of the memory gives way when the disk runs low", async () => {
+test("a checkpoint's copy of the memory gives way when the disk runs low", async ({ skip }) => {
+  skip(VMM !== 'qemu', 'only QEMU keeps such a copy');
   const id = await world.create();
   await world.post(id, 'checkpoints');
   const mirror = join(world.home.root, 'machines', (await world.get(id)).machine, 'memory.mirror');
@@ -106,7 +109,8 @@ test('a disk that is nearly full shows in the metrics and the log', async () => 
   await eventually(() => expect(readFileSync(world.home.daemonLog, 'utf8')).toMatch(/"freeMiB":\d+.*nearly full/));
 });
 
-test('a guest that writes to a full disk waits for room, and sees no error', async () => {
+test('a guest that writes to a full disk waits for room, and sees no error', async ({ skip }) => {
+  skip(VMM === 'gvisor', 'its writes cannot wait, so it is frozen beforehand');
   const id = await world.create();
   const disk = join(world.home.root, 'machines', (await world.get(id)).machine, 'disk');
   fill(8);
@@ -116,15 +120,13 @@ test('a guest that writes to a full disk waits for room, and sees no error', asy
   await sleep(2000);
   empty();
   await writing;
-  expect(
-    await world.sh(
-      id,
-      'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; yes | head -c 30M | cmp - large && echo same',
-    ),
-  ).toBe('same');
+  expect(await world.sh(id, `${DROP_CACHES}; yes | head -c 30M | cmp - large && echo same`)).toBe('same');
 });
 
-test('a guest that writes below the reserve is frozen before the disk is full, and goes on when there is room', async () => {
+test('a guest that writes below the reserve is frozen before the disk is full, and goes on when there is room', async ({
+  skip,
+}) => {
+  skip(VMM === 'gvisor', 'all of its guests are frozen, which test/gvisor checks');
   const [id, quiet] = [await world.create(), await world.create()];
   fill(200);
   const writing = world.sh(id, 'yes | head -c 300M >large; sync large; stat -c %s large');
@@ -158,11 +160,6 @@ test("branches share their disk's blocks where there are reflinks", async () => 
       /: +(\d+):(?: +\d+:)? +\S*shared/g,
     );
     expect([...extents].reduce((sum, [, length]) => sum + Number(length), 0)).toBeGreaterThan(30 * 1024);
-    expect(
-      await world.sh(
-        child,
-        'echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; yes | head -c 30M | cmp - large && echo same',
-      ),
-    ).toBe('same');
+    expect(await world.sh(child, `${DROP_CACHES}; yes | head -c 30M | cmp - large && echo same`)).toBe('same');
   }
 });

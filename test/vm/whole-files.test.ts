@@ -42,7 +42,7 @@ test.for(['content', 'archive'])(
     await world.sh(id, `mkdir ${kind}; echo old >${kind}/file`);
     const start = (await archiveOf(Buffer.alloc(2 ** 20))).subarray(0, 2 ** 19);
     const openInAgent = (): Promise<string> =>
-      world.sh(id, `find /proc/1/fd -lname '*/${kind}/*' | wc -l`, { user: 'root' });
+      world.sh(id, `find /proc/1/fd -lname '*/${kind}/*' -o -lname '*/outkey/staging/*' | wc -l`, { user: 'root' });
     for (const name of ['file', 'new']) {
       const [bytes, breaker] = [new PassThrough(), new AbortController()];
       bytes.write(start);
@@ -52,7 +52,9 @@ test.for(['content', 'archive'])(
       await sending;
       await eventually(async () => expect(await openInAgent()).toBe('0'));
     }
-    expect(await world.sh(id, `cd ${kind}; ls -A; head -c 9 file`)).toBe('file\nold');
+    expect(await world.sh(id, `cd ${kind}; ls -A; sudo find /var/lib -path '*/outkey/staging/*'; head -c 9 file`)).toBe(
+      'file\nold',
+    );
   },
 );
 

@@ -13,7 +13,7 @@ const STOP_DEADLINE_SECONDS = 120;
 export function registerHostCommands(program: Command): void {
   program
     .command('setup')
-    .description('install missing packages and build the guest image')
+    .description('install missing packages and the runtime, and build the guest image')
     .addArgument(
       new Argument('[template...]', 'built-in templates to build now, not on first use').choices(BUILT_IN_TEMPLATES),
     )

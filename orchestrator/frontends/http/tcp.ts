@@ -9,6 +9,7 @@ import type { Config, ListenerConfig } from '../../../core/config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { headersOf, headOf } from './head.ts';
+import type { Isolation } from '../../store/schema.ts';
 
 const MAX_CONNECTIONS = 4096;
 /** A body has no deadline, since a command's input may come for days. TCP's probes find a caller that is gone. */
@@ -31,7 +32,7 @@ export async function listenOnTcp(
   api: TcpService,
   section: 'api' | 'e2b',
   config: Config,
-  isolation: 'hardware' | 'emulation',
+  isolation: Isolation,
 ): Promise<Server | undefined> {
   const { listen, tls } = config[section];
   if (!listen) return undefined;
@@ -54,7 +55,7 @@ export async function listenOnTcp(
 }
 
 /** A port that lets others start commands opens under emulation only if the owner has chosen that. */
-export function requireBoundary({ vmm }: Config, isolation: 'hardware' | 'emulation'): void {
+export function requireBoundary({ vmm }: Config, isolation: Isolation): void {
   if (isolation !== 'emulation' || vmm === 'qemu') return;
   const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
   throw new OutkeyError('invalid_config', 'Remote callers would get sandboxes with no hardware boundary.', fix);

@@ -13,12 +13,13 @@ import { OpenIdSignIn, type SignInDeps } from '../console/sign-in.ts';
 import type { Api } from '../http/api.ts';
 import { prepareRenewal, requireBoundary } from '../http/tcp.ts';
 import { portBody } from './schemas.ts';
+import type { Isolation } from '../../store/schema.ts';
 
 const ANY_PORT: Address = { host: '127.0.0.1', port: 0 };
 
 export interface ConsoleDeps extends SignInDeps {
   readonly liveConfig: LiveConfig;
-  readonly isolation: 'hardware' | 'emulation';
+  readonly isolation: Isolation;
   /** This file remembers the port for links. */
   readonly addressFile: string;
 }

@@ -156,7 +156,7 @@ export const sandboxView = z.object({
   /** This is null outside a fleet. */
   node: z.string().nullable(),
   vmm: z.string(),
-  isolation: z.enum(['hardware', 'emulation']),
+  isolation: z.enum(['hardware', 'software', 'emulation']),
   cpus: z.int().optional(),
   memoryMiB: z.int().optional(),
   diskMiB: z.int().optional(),

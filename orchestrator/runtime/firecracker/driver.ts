@@ -1,23 +1,21 @@
-import { hash } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { release } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { describeCpu } from '../../host/cpu.ts';
 import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
 import { createOutput, failedToStart } from '../microvm/shared.ts';
 import type { BootSource, OpenFiles, Vm, Vmm, VmSpec, VmState } from '../microvm/vmm.ts';
 import { FirecrackerApi, type ApiRequest } from './api.ts';
 import type { Binaries } from './binaries.ts';
 import { Console } from './console.ts';
-import { DiskStamp } from './disk-stamp.ts';
+import { DiskStamp } from '../disk-stamp.ts';
 import { startJailed } from './jailer.ts';
 import { bootRequests, FILES, LOAD } from './requests.ts';
 import { FirecrackerVm } from './vm.ts';
 
-/** Microcode can take these away from a guest that uses them. Other flags come and go with the host's kernel. */
-const INSTRUCTION_SETS = /^(sse|ssse|avx|amx|xsave|bmi|fma|sha|v?aes|v?pclmul|gfni|adx|rdrand|rdseed|rtm|hle|pku|la57)/;
 const KEPT_LOG_CHARACTERS = 2000;
 const LISTEN_ATTEMPTS = 500;
 const LISTEN_RETRY_MS = 2;
@@ -125,16 +123,4 @@ async function connected(api: FirecrackerApi): Promise<Socket> {
   const socket = api.connect();
   await once(socket, 'connect');
   return socket.on('error', () => {});
-}
-
-/** A guest has seen the host's own CPU, and Firecracker would restore it on another with only a warning. */
-function describeCpu(): string {
-  const info = readFileSync('/proc/cpuinfo', 'utf8');
-  const field = (name: string): string | undefined => info.match(new RegExp(`^${name}\\s*: (.*)`, 'm'))?.[1];
-  const instructions = field('flags')
-    ?.split(' ')
-    .filter((flag) => INSTRUCTION_SETS.test(flag))
-    .sort();
-  const model = ['cpu family', 'model', 'stepping'].map(field).join('/');
-  return `${field('vendor_id')} ${model} ${hash('sha256', String(instructions)).slice(0, 8)}`;
 }

@@ -2,15 +2,14 @@ import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { chmod, copyFile, mkdir, readFile, rename, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { EnvHttpProxyAgent, fetch } from 'undici';
-import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { messageOf } from '../../../core/errors.ts';
 import { runProgram } from '../../../core/program.ts';
 import { withCacheLock } from '../../../guest-image/cache.ts';
 import { commitDirectory } from '../../host/durable.ts';
+import { download } from '../download.ts';
 import { checkBinaries, findFirecracker, installedPath, type Binaries } from './binaries.ts';
 
 const MAX_ARCHIVE_BYTES = 64 * 1024 * 1024;
-const DOWNLOAD_DEADLINE_MS = 600_000;
 const BRING_YOUR_OWN = 'Try again, or fetch a release yourself and point OUTKEY_FIRECRACKER at its binary.';
 
 export interface Release {
@@ -36,7 +35,7 @@ export async function installFirecracker(
     let binaries = await findUsable(cache, report);
     if (!binaries) {
       report(`Downloading Firecracker ${release.version}`);
-      binaries = await checkBinaries(await download(release, staging, signal));
+      binaries = await checkBinaries(await unpack(release, staging, signal));
     }
     // Each pair has a folder of its own, since a running daemon may be using the last one.
     const name = `firecracker-${binaries.version}-${hash('sha256', await readFile(binaries.firecracker)).slice(0, 16)}`;
@@ -68,30 +67,9 @@ async function findUsable(cache: string, report: (line: string) => void): Promis
 }
 
 /** Returns the path of the binary. Nothing is unpacked, let alone run, before its digest has been checked. */
-async function download({ version, url, sha256 }: Release, into: string, interrupted: AbortSignal): Promise<string> {
-  const dispatcher = new EnvHttpProxyAgent();
-  const chunks: Uint8Array[] = [];
-  try {
-    const response = await fetch(url, {
-      dispatcher,
-      signal: AbortSignal.any([interrupted, AbortSignal.timeout(DOWNLOAD_DEADLINE_MS)]),
-    });
-    if (!response.ok) throw new Error(`the server answered ${response.status}`);
-    let bytes = 0;
-    for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
-      if ((bytes += chunk.length) > MAX_ARCHIVE_BYTES) throw new Error(`it is larger than ${MAX_ARCHIVE_BYTES} bytes`);
-      chunks.push(chunk);
-    }
-  } catch (error) {
-    const cause = error instanceof Error && error.cause ? error.cause : error;
-    throw new OutkeyError('unavailable', `Cannot download ${url}: ${messageOf(cause)}.`, BRING_YOUR_OWN, { cause });
-  } finally {
-    await dispatcher.destroy();
-  }
-  const input = Buffer.concat(chunks);
-  const digest = hash('sha256', input);
-  if (digest !== sha256)
-    throw new OutkeyError('corrupt_data', `${url} has the SHA-256 ${digest}, not ${sha256}.`, BRING_YOUR_OWN);
+async function unpack({ version, url, sha256 }: Release, into: string, interrupted: AbortSignal): Promise<string> {
+  const limits = { maxBytes: MAX_ARCHIVE_BYTES, fix: BRING_YOUR_OWN };
+  const input = await download({ url, algorithm: 'SHA-256', digest: sha256, ...limits }, interrupted);
   await runProgram('tar', ['--extract', '--gzip', '--no-same-owner', '--directory', into], { input });
   return join(into, `release-v${version}-x86_64`, `firecracker-v${version}-x86_64`);
 }

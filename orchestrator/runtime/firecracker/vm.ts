@@ -6,12 +6,12 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { killProcess } from '../../../core/processes.ts';
 import type { Extent } from '../../host/extents.ts';
 import { dataExtents, withFile } from '../../host/sparse.ts';
-import { fileInUse } from '../microvm/custody.ts';
+import { fileInUse } from '../custody.ts';
 import { collectDevices, describeShutdown, MIB } from '../microvm/shared.ts';
 import type { SavedMemory, Vm, VmSpec } from '../microvm/vmm.ts';
 import type { FirecrackerApi } from './api.ts';
 import type { Console } from './console.ts';
-import { DiskStamp } from './disk-stamp.ts';
+import { DiskStamp } from '../disk-stamp.ts';
 import { FILES, FREEZE, SAVE, THAW } from './requests.ts';
 
 /** A guest that writes every other page has a hundred thousand extents for each gigabyte. */

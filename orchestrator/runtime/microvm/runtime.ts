@@ -1,21 +1,14 @@
-import { statSync } from 'node:fs';
 import { requireBuilt } from '../../../guest-image/image.ts';
 import type { BuiltIn } from '../../../guest-image/roots.ts';
+import { formatDisk, measureDisk } from '../disk.ts';
+import { requireTemplateOf } from '../families.ts';
 import type { Images } from '../images.ts';
 import type { Capture, SnapshotBase } from '../../snapshots/files.ts';
 import type { Gone, Runtime, StartingPoint, TemplateFiles } from '../runtime.ts';
 import type { MicroVm } from './instance.ts';
 import type { Machines } from './machines.ts';
 import type { MemoryPrefetch } from './memory-prefetch.ts';
-import {
-  filesOf,
-  formatDisk,
-  hasBootParts,
-  linkBootParts,
-  measureDisk,
-  snapshotBaseOf,
-  writeSavedGuest,
-} from './template-files.ts';
+import { filesOf, hasBootParts, linkBootParts, snapshotBaseOf, writeSavedGuest } from './template-files.ts';
 
 /** Runs each guest under its own Linux kernel, in Firecracker or QEMU. */
 export class MicroVmRuntime implements Runtime {
@@ -68,7 +61,7 @@ export class MicroVmRuntime implements Runtime {
     const isBuiltIn = typeof root === 'string';
     const image = requireBuilt(this.#images.get(isBuiltIn ? root : 'base'));
     await linkBootParts(isBuiltIn ? image : { ...image, root: root.path }, files);
-    await formatDisk(files);
+    await formatDisk(files.disk, files.resources.diskMiB);
     return this.launch(template, { from: 'template disk' });
   }
 
@@ -78,6 +71,7 @@ export class MicroVmRuntime implements Runtime {
   }
 
   canBoot(template: TemplateFiles): boolean {
+    requireTemplateOf(this.name, template);
     return hasBootParts(filesOf(template));
   }
 
@@ -90,7 +84,8 @@ export class MicroVmRuntime implements Runtime {
     await this.#prefetch?.drop(id);
   }
 
-  launch(template: TemplateFiles, start: StartingPoint): Promise<MicroVm> {
+  async launch(template: TemplateFiles, start: StartingPoint): Promise<MicroVm> {
+    requireTemplateOf(this.name, template);
     const files = filesOf(template);
     if (start.from === 'snapshot') return this.machines.launch(files, { ...start.files, consume: start.consume });
     return this.machines.launch(files, start.from === 'template' ? files : { disk: files.disk });
@@ -113,8 +108,7 @@ export class MicroVmRuntime implements Runtime {
   }
 
   leftDisk(id: string): { path: string; bytes: number | undefined } {
-    const path = this.machines.diskOf(id);
-    return { path, bytes: statSync(path, { throwIfNoEntry: false })?.size };
+    return this.machines.leftDisk(id);
   }
 
   measureDisk(path: string): Promise<number> {

@@ -1,11 +1,10 @@
 // The files of a microVM's template: a kernel, a read-only root, an ext4 disk, and raw memory that guests map.
 import { hash } from 'node:crypto';
 import { existsSync, statSync } from 'node:fs';
-import { link, readFile } from 'node:fs/promises';
-import { basename, join } from 'node:path';
-import { runProgram } from '../../../core/program.ts';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { MIB } from '../../../core/units.ts';
-import { cloneFile, copyExtents, createSparseFile, withFile } from '../../host/sparse.ts';
+import { cloneFile, copyExtents, createSparseFile, linkOrClone, withFile } from '../../host/sparse.ts';
 import type { Capture, SnapshotBase } from '../../snapshots/files.ts';
 import { CorruptSnapshot } from '../../snapshots/manifest.ts';
 import type { TemplateFiles } from '../runtime.ts';
@@ -13,10 +12,6 @@ import type { Hardware } from './machines.ts';
 import type { VmState } from './vmm.ts';
 
 const BOOT_PARTS = ['kernel', 'initramfs', 'root'] as const;
-/** Outkey formats every disk with blocks of this size. */
-const EXT4_BLOCK_BYTES = 4096;
-/** The superblock starts at byte 1,024, and its second field counts the blocks. */
-const EXT4_BLOCK_COUNT_AT = 1024 + 4;
 
 type BootParts = Pick<Hardware, (typeof BOOT_PARTS)[number]>;
 
@@ -34,35 +29,11 @@ export function filesOf({ id, directory, resources }: TemplateFiles): MicroVmFil
 
 /** A template keeps its own hold on the image, so that clearing the cache strands no sandbox. */
 export async function linkBootParts(from: BootParts, to: BootParts): Promise<void> {
-  for (const part of BOOT_PARTS) await link(from[part], to[part]).catch(() => cloneFile(from[part], to[part]));
+  for (const part of BOOT_PARTS) await linkOrClone(from[part], to[part]);
 }
 
 export function hasBootParts(files: BootParts): boolean {
   return BOOT_PARTS.every((part) => existsSync(files[part]));
-}
-
-export async function formatDisk({ disk, resources }: MicroVmFiles): Promise<void> {
-  await createSparseFile(disk, resources.diskMiB * MIB);
-  // Holes already read as zeros, so nothing needs wiping, and the file stays a few hundred kilobytes.
-  const lazily = 'lazy_itable_init=1,lazy_journal_init=1';
-  await runProgram('mkfs.ext4', [
-    '-q',
-    '-F',
-    `-b${EXT4_BLOCK_BYTES}`,
-    '-m1',
-    '-O',
-    '^resize_inode',
-    '-E',
-    lazily,
-    disk,
-  ]);
-}
-
-/** The result covers both the guest's file system and every block that the file has. */
-export async function measureDisk(disk: string): Promise<number> {
-  const blockCount = Buffer.alloc(4);
-  await withFile(disk, 'r', (file) => file.read(blockCount, 0, 4, EXT4_BLOCK_COUNT_AT));
-  return Math.max(statSync(disk).size, EXT4_BLOCK_BYTES * blockCount.readUInt32LE());
 }
 
 /** Only the guest's memory, devices and disk go in, and none of them says which sandbox it was. */
@@ -94,12 +65,9 @@ export function snapshotBaseOf(
   };
 }
 
-/** Says what is plainly wrong with a template's files, if anything. */
-export function findTemplateDamage(template: TemplateFiles): string | undefined {
+/** Gives each of a template's files, with the least size that it has when whole. */
+export function leastBytesOf(template: TemplateFiles): Record<string, number> {
   const { kernel, initramfs, root, disk, state, resources } = filesOf(template);
-  const leastBytes = { [disk]: resources.diskMiB * MIB, [state.memory]: resources.memoryMiB * MIB };
-  const damaged = [kernel, initramfs, root, disk, state.devices, state.memory].find(
-    (file) => (statSync(file, { throwIfNoEntry: false })?.size ?? 0) < (leastBytes[file] ?? 1),
-  );
-  return damaged && `its ${basename(damaged)} file is missing or cut short`;
+  const parts = { [kernel]: 1, [initramfs]: 1, [root]: 1 };
+  return { ...parts, [disk]: resources.diskMiB * MIB, [state.devices]: 1, [state.memory]: resources.memoryMiB * MIB };
 }

@@ -7,6 +7,7 @@ import type { UpstreamConfig } from '../../../core/config.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { findProgram } from '../../../core/program.ts';
 import { parseJson } from '../../../core/text.ts';
+import { EROFS_OPTIONS } from '../../../guest-image/image.ts';
 import { freeBytes } from '../../host/disk-space.ts';
 import type { ImageSettings } from '../plan.ts';
 import type { Progress } from '../template.ts';
@@ -129,7 +130,7 @@ export async function importImage(order: ImageOrder, { step, signal }: Progress)
     await run(unpacking, ['sh', '-ec', ADD_FOLDERS, 'sh', TREE]);
     await writeFile(path, '');
     const packing = { ...reading, label: 'Packing the image', mounts: ['--bind', path, '/root.erofs'] };
-    await run(packing, ['mkfs.erofs', '--quiet', '/root.erofs', TREE]);
+    await run(packing, ['mkfs.erofs', ...EROFS_OPTIONS, '/root.erofs', TREE]);
     await chmod(path, 0o644);
     return { path, digest: `sha256:${hash('sha256', config)}`, ...settings };
   }).finally(() => proxy?.close());

@@ -70,7 +70,7 @@ class SandboxInfo:
     durable: bool
     node: str | None
     vmm: str
-    isolation: Literal["hardware", "emulation"]
+    isolation: Literal["hardware", "software", "emulation"]
     cpus: int | None
     memory_mib: int | None
     disk_mib: int | None

@@ -1,4 +1,4 @@
-// Firecracker does not say which blocks a guest wrote, but the file's time says whether it wrote any.
+// Firecracker and a loop device do not say which blocks a guest wrote, but the file's time says whether it wrote any.
 import { stat, utimes } from 'node:fs/promises';
 
 export class DiskStamp {

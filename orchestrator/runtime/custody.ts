@@ -4,11 +4,10 @@ import { statSync, type BigIntStats } from 'node:fs';
 import { readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import type { Cgroups } from '../../../core/cgroups.ts';
-import { signalIfAlive } from '../../../core/processes.ts';
-import { flush } from '../../host/durable.ts';
-import { cloneFile } from '../../host/sparse.ts';
-import type { Vmm } from './vmm.ts';
+import type { Cgroups } from '../../core/cgroups.ts';
+import { signalIfAlive } from '../../core/processes.ts';
+import { flush } from '../host/durable.ts';
+import { cloneFile } from '../host/sparse.ts';
 
 export const DISK_FILE = 'disk';
 
@@ -16,13 +15,16 @@ export const DISK_FILE = 'disk';
 const NOTE_FILE = 'folder.json';
 const noteSchema = z.object({ version: z.literal(1), inode: z.string() });
 
+/** Gives a path to the disk that a process has open. For a machine's other processes, it leads to nothing. */
+export type OpenDisk = (pid: number) => string;
+
 export class Custody {
-  readonly #vmm: Vmm;
+  readonly #openDisk: OpenDisk;
   readonly #cgroups: Cgroups;
   readonly #directory: string;
 
-  constructor(vmm: Vmm, cgroups: Cgroups, directory: string) {
-    this.#vmm = vmm;
+  constructor(openDisk: OpenDisk, cgroups: Cgroups, directory: string) {
+    this.#openDisk = openDisk;
     this.#cgroups = cgroups;
     this.#directory = directory;
   }
@@ -72,7 +74,7 @@ export class Custody {
 
   /** Gives a path for each of the machine's processes. Only the VMM's leads to a disk. */
   async #openDisks(id: string): Promise<string[]> {
-    return (await this.#cgroups.members(id)).map((pid) => this.#vmm.openFiles(pid).disk);
+    return (await this.#cgroups.members(id)).map((pid) => this.#openDisk(pid));
   }
 }
 
