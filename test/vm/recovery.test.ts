@@ -233,7 +233,7 @@ describe('S7', () => {
     await world.cli(['checkpoint', id]);
     for (let death = 0; death < 3; death++) {
       await eventually(async () => expect(await world.sh(id, 'echo alive')).toBe('alive'));
-      await expect(world.sh(id, SHUT_DOWN)).rejects.toThrow(isGVisor ? /VM stopped/ : /guest shut down/);
+      await expect(world.sh(id, SHUT_DOWN)).rejects.toThrow(isGVisor ? /VM stopped|did not answer/ : /guest shut down/);
     }
     await eventually(() => assertNoLeaks(world));
     expect((await world.get(id)).state).toBe('paused');

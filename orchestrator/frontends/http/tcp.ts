@@ -57,7 +57,7 @@ export async function listenOnTcp(
 /** A port that lets others start commands opens under emulation only if the owner has chosen that. */
 export function requireBoundary({ vmm }: Config, isolation: Isolation): void {
   if (isolation !== 'emulation' || vmm === 'qemu') return;
-  const fix = 'Write `vmm: qemu` in config.yaml to accept that, or use a host with KVM.';
+  const fix = 'Write `vmm: qemu` in config.yaml to accept that, or see `outkey doctor` for another runtime.';
   throw new OutkeyError('invalid_config', 'Remote callers would get sandboxes with no hardware boundary.', fix);
 }
 
