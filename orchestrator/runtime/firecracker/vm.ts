@@ -6,7 +6,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { killProcess } from '../../../core/processes.ts';
 import type { Extent } from '../../host/extents.ts';
 import { dataExtents, withFile } from '../../host/sparse.ts';
-import { fileInUse } from '../custody.ts';
+import { fileInUse } from '../microvm/custody.ts';
 import { collectDevices, describeShutdown, MIB } from '../microvm/shared.ts';
 import type { SavedMemory, Vm, VmSpec } from '../microvm/vmm.ts';
 import type { FirecrackerApi } from './api.ts';

@@ -10,7 +10,7 @@ import { cpuSecondsOfGroup, dirtyBytesOfGroup, ext4Errors, packetsFromGuest } fr
 import type { Extent } from '../../host/extents.ts';
 import { NetworkNamespace } from '../../host/namespace.ts';
 import type { Capture, CapturedState } from '../../snapshots/files.ts';
-import { fileInUse } from '../custody.ts';
+import { fileInUse } from '../microvm/custody.ts';
 import { DiskStamp } from '../disk-stamp.ts';
 import { captureDisk, diskUsageBytes } from '../disk.ts';
 import { Agent } from '../guest/agent.ts';
