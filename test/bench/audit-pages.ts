@@ -51,7 +51,7 @@ export async function* auditPages() {
     let round = 0;
     const askForTask = async (size) => {
       const sandbox = idOf((37 * round++) % SIZES[size].sandboxes);
-      const get = (path) => services[size].api.call('GET', `${path}?sandbox=${sandbox}`);
+      const get = (path) => services[size].api.call('GET', `${path}?sandbox=${sandbox}&descendants=true`);
       const [{ totals }] = await Promise.all([get('/v1/audit/summary'), get('/v1/audit')]);
       if (totals.requests !== SIZES[size].entries / SIZES[size].sandboxes) throw new Error(`${sandbox} is miscounted.`);
     };

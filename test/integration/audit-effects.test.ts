@@ -1,7 +1,10 @@
 // What the log says that a coding task changed and spent.
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { toOcsf } from '../../broker/audit/export/ocsf.ts';
+import { Shipper } from '../../broker/audit/export/otlp.ts';
 import { AuditLog } from '../../broker/audit/query/log.ts';
+import { openBrokerStore } from '../../broker/store/tables.ts';
+import { openDatabase } from '../../core/database.ts';
 import { appendAllowed, writeChain } from '../support/audit-records.ts';
 import { createTestHome } from '../support/home.ts';
 
@@ -76,4 +79,23 @@ test("exports have the effects and the tokens, and a guest's fields stay text", 
   log.close();
   expect(events[0].unmapped).toMatchObject({ effect: 'read', model: 'large', inputTokens: 10, outputTokens: 2 });
   expect(events.at(-1)).toMatchObject({ class_uid: 4001, unmapped: { database: 'app', role: 'agent' } });
+});
+
+test('a collector can select by effect and model, and add up tokens', async () => {
+  const database = openDatabase(home);
+  onTestFinished(() => database.destroy());
+  const attributes = [];
+  const shipper = new Shipper(await openBrokerStore(database), { folder: home.audit, writer: null }, async (body) => {
+    attributes.push(...JSON.parse(body).resourceLogs[0].scopeLogs[0].logRecords.flatMap((each) => each.attributes));
+    return { status: 200, text: '{}' };
+  });
+  await shipper.ship(() => {});
+  expect(attributes).toEqual(
+    expect.arrayContaining([
+      { key: 'outkey.effect', value: { stringValue: 'read' } },
+      { key: 'outkey.model', value: { stringValue: 'large' } },
+      { key: 'outkey.input_tokens', value: { intValue: '10' } },
+      { key: 'outkey.output_tokens', value: { intValue: '2' } },
+    ]),
+  );
 });

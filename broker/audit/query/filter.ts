@@ -60,15 +60,18 @@ export function whereOf(filter: AuditFilter): Clause {
   const ofSubject = `entries.id in (select id from entries where subject = ?
     union all select id from entries where ${ofSandboxes('sandboxes.subject = ?')})`;
   const isOwnSecret = secret !== undefined && shared === false;
+  const areActs = kinds.every((kind) => kind === 'lifecycle' || kind === 'admin');
+  // A secret has far more requests than changes, so the actions' index is the shorter way to those.
+  const ofSecret = `${areActs ? '+' : ''}${isOwnSecret ? 'subject_secret' : 'secret'} = ?`;
   const indexed: Test[] = [
-    [kinds.every((kind) => kind === 'lifecycle' || kind === 'admin'), "kind in ('lifecycle', 'admin')"],
+    [areActs, "kind in ('lifecycle', 'admin')"],
     [sandbox !== undefined && !filter.descendants, 'sandbox = ?', sandbox],
     [sandbox !== undefined && filter.descendants, family, sandbox, sandbox],
     ...Object.entries(filter.labels ?? {}).map((label): Test => [true, labelled, ...label]),
     [filter.subject !== undefined && !isOwnSecret, ofSubject, filter.subject, filter.subject],
     [filter.subject !== undefined && isOwnSecret, 'subject = ?', filter.subject],
     [owner !== undefined, ofSandboxes('owner in (?, ?)'), holder, `token:${holder}`],
-    [secret !== undefined, isOwnSecret ? 'subject_secret = ?' : 'secret = ?', secret],
+    [secret !== undefined, ofSecret, secret],
     [host !== undefined && !host.includes('*'), 'host = ?', host],
     [verdict === 'deny', "verdict = 'deny'"],
     [filter.writes, 'is_write = 1'],
