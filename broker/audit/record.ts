@@ -61,6 +61,10 @@ export interface RequestFacts {
   role?: string | undefined;
   secret: string | null;
   secretVersion: number | null;
+  /** The secret that a refused request would have been sent with. */
+  withheldSecret?: string | undefined;
+  /** The subject's own secret that the request needed: the secret itself, or the refresh token behind it. */
+  subjectSecret?: string | undefined;
 }
 
 export interface Outcome {

@@ -19,7 +19,7 @@ export interface RecordedCall extends TokenRequest {
   readonly method: 'GET' | 'POST';
   readonly url: string;
   /** The secrets that the call carries. The audit log names the first. */
-  readonly secrets: readonly Pick<SecretInfo, 'name' | 'version' | 'hosts'>[];
+  readonly secrets: readonly Pick<SecretInfo, 'name' | 'subject' | 'version' | 'hosts'>[];
   /** A client certificate with its key. */
   readonly identity?: Secret | undefined;
   /** This runs before the call's end is recorded, which may fail. */
@@ -46,6 +46,7 @@ export async function callRecorded(call: RecordedCall, post: Post, audit: AuditW
     verdict: 'allow',
     secret: secrets[0]?.name ?? null,
     secretVersion: secrets[0]?.version ?? null,
+    subjectSecret: secrets.find(({ subject }) => subject !== undefined)?.name,
   });
   const reply = await post({ target, query: call.query ?? query, headers, body, identity }).catch((error: unknown) => {
     audit.append(attribution, { type: 'end', requestId, status: null, error: 'mint_failed' });

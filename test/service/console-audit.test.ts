@@ -19,8 +19,8 @@ const lists = (tab, parts) =>
     expect(await rowsOf(tab).allInnerTexts()).toEqual(parts.map((part) => expect.stringMatching(part))),
   );
 const totalsOf = async (tab) => (await tab.region('Traffic').locator('dl').innerText()).replaceAll('\n', ' ');
-const setSecret = (owner, json = {}) =>
-  service.api.call('PUT', `/v1${owner}/secrets/mail`, { json: { value: `made-up-${randomUUID()}`, ...json } });
+const setSecret = (path, json = {}) =>
+  service.api.call('PUT', `/v1${path}`, { json: { value: `made-up-${randomUUID()}`, ...json } });
 
 test('changes are counted apart from writes that failed, and a counted refusal counts', async () => {
   const task = { sandbox: 'sb-00000000000a', subject: 'ada' };
@@ -73,7 +73,7 @@ test('pages turn to their top and have no dead end, and a breakdown gives its tr
       appendAllowed(writer, { sandbox }, { host: `h${at % 125}.test`, path: `/${at}` }, {});
   });
   const tab = await open(`/audit?sandbox=${sandbox}&since=${encodeURIComponent('2026-03-01T12:00:00+02:00')}`);
-  expect(await tab.page.getByLabel('Time').innerText()).toContain('2026-03-01 10:00:00 to now');
+  expect(await tab.page.getByLabel('Time', { exact: true }).innerText()).toContain('2026-03-01 10:00:00 to now');
   await tab.button('120 more', tab.region('Which hosts?')).click();
   await tab.shows('75 more are not listed');
   expect(await service.cli(['audit', 'summary', '--sandbox', sandbox])).toContain('… and 115 more.');
@@ -141,7 +141,7 @@ test('the page tells a wrong name, a broken line and a lost reply from an empty 
 });
 
 test("a secret's last use is one that was sent, with this value, and not a namesake's", async () => {
-  for (const owner of ['', '/subjects/ada', '/subjects/bob']) await setSecret(owner);
+  for (const owner of ['', '/subjects/ada', '/subjects/bob']) await setSecret(`${owner}/secrets/mail`);
   await writeChain(service.home, (writer) => {
     const send = (subject, facts, end = {}) =>
       appendAllowed(
@@ -163,7 +163,7 @@ test("a secret's last use is one that was sent, with this value, and not a names
   expect(secrets).toMatchObject([{ name: 'mail', requests: 1 }]);
 
   await service.api.call('DELETE', '/v1/secrets/mail');
-  await setSecret('', { hosts: ['sealed.test'] });
+  await setSecret('/secrets/mail', { hosts: ['sealed.test'] });
   // Nothing prompts the page here, so that the test sees it ask again by itself.
   await tab.page.getByText('Not since it was set').waitFor({ timeout: 25_000 });
   expect(await shared.innerText()).not.toContain('shared.test');
@@ -173,4 +173,31 @@ test("a secret's last use is one that was sent, with this value, and not a names
   await lists(tab, [/not sent[^]*unsent.test/, 'shared.test']);
   await tab.link('Who did what?').click();
   await lists(tab, ['secret.set', 'secret.remove', 'secret.set']);
+});
+
+test("a secret's refusals are found by its name, and a subject's use is its own", async () => {
+  const credentials = {
+    sealed: { secret: 'sealed', inject: 'bearer' },
+    own: { secret: 'drive', perSubject: true, inject: 'bearer', budget: '1/day' },
+  };
+  const rules = Object.keys(credentials).map((name) => ({ allow: `GET ${API}/${name}`, credential: name }));
+  await setSecret('/secrets/sealed');
+  for (const owner of ['', '/subjects/cy']) await setSecret(`${owner}/secrets/drive`);
+  await service.api.call('POST', '/v1/policies', {
+    json: { text: JSON.stringify({ name: 'keys', credentials, rules }) },
+  });
+  const id = await service.create({ policy: 'keys', subject: 'cy' });
+  // A sandbox cannot be made under a policy that breaks a seal, so the seal comes after it.
+  await setSecret('/secrets/sealed', { hosts: ['elsewhere.test'] });
+  const statuses = [];
+  for (const path of ['sealed', 'own', 'own']) statuses.push((await service.fetchAs(id, `${API}/${path}`)).status);
+  expect(statuses).toEqual([403, 200, 429]);
+
+  const found = async (query) =>
+    (await service.api.call('GET', `/v1/audit?${query}`)).entries.map(({ status }) => status);
+  expect(await found('secret=drive&verdict=deny')).toEqual([429]);
+  expect(await found('secret=drive&shared=false&subject=cy')).toEqual([429, 200]);
+  expect(await found('secret=drive&shared=true')).toEqual([]);
+  const tab = await open('/audit?secret=sealed&verdict=deny');
+  await lists(tab, [/sealed to other hosts[^]*not sent/]);
 });

@@ -30,7 +30,7 @@ const COLUMNS: readonly (keyof AuditEntry)[] = [
   ...(['action', 'actor', 'target', 'details', 'counts', 'outcome', 'tenant', 'owner', 'exitCode', 'subject'] as const),
   ...(['effect', 'fields', 'taints', 'database', 'role'] as const),
   ...(['model', 'inputTokens', 'outputTokens', 'tokensEstimated'] as const),
-  ...(['result', 'withheldSecret', 'subjectSecret'] as const),
+  ...(['result', 'withheldSecret', 'subjectSecret', 'tainted', 'heldWrite'] as const),
 ];
 
 export const CSV_HEADER = `${COLUMNS.join()}\r\n`;

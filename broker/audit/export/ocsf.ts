@@ -18,6 +18,7 @@ export function toOcsf(entry: AuditEntry): object {
   const { requestId, time, tenant, verdict, error, reason, findings, durationMs } = entry;
   const { policy, policyHash, rule, layer, secret, secretVersion, operations, approval, counts, details, vmm } = entry;
   const { effect, fields, taints, database, role, model, inputTokens, outputTokens, tokensEstimated } = entry;
+  const { result, withheldSecret, subjectSecret, tainted, heldWrite } = entry;
   const event = eventOf(entry);
   const outcome = verdict === 'deny' ? 2 : 1;
   const plainSeverity = verdict === 'deny' ? SEVERITY.low : SEVERITY.informational;
@@ -57,7 +58,7 @@ export function toOcsf(entry: AuditEntry): object {
       counts,
       details,
       vmm,
-      ...{ result: entry.result, withheldSecret: entry.withheldSecret, subjectSecret: entry.subjectSecret },
+      ...{ result, withheldSecret, subjectSecret, tainted, heldWrite },
       ...{ effect, fields, taints, database, role, model, inputTokens, outputTokens, tokensEstimated },
     },
   };

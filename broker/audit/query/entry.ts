@@ -16,8 +16,6 @@ export type AuditEntry = Attribution &
     counts?: Record<string, number>;
     /** Is set for a request or a connection. */
     result?: Result | undefined;
-    withheldSecret?: string | undefined;
-    subjectSecret?: string | undefined;
     /** Is set only for an action that is not known to be done. An action that `failed` changed nothing. */
     outcome?: 'failed' | 'unknown';
   };

@@ -16,6 +16,7 @@ import { whenQuiet } from './drain.ts';
 import type { Dialled } from './handshake.ts';
 import { Http1Reply, LastReply, WebSocketReply } from './http1-reply.ts';
 import { maskTarget, type ParseError } from './raw-target.ts';
+import { ProxyChallenge } from './proxy-token.ts';
 import { openTunnel } from './tunnel.ts';
 import { offersOnlyH2c, withdrawOffer } from './upgrade.ts';
 
@@ -210,6 +211,7 @@ export class Http1Connections {
 
   #refuse({ socket, route, ended }: Connection, refusal: Refusal, method: string | null = null): void {
     const facts = { ...newFacts(this.#sandbox, 'port' in route ? route : {}), method };
+    if (refusal instanceof ProxyChallenge) facts.quiet = true;
     this.#sandbox.auditLogger.refusal(facts, { status: refusal.status, error: refusal.error, reason: refusal.message });
     ended.cancel(CLOSED);
     closeWithRefusal(socket, refusal, facts);

@@ -8,10 +8,19 @@ import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from '../bounds.ts';
 const HTTP_START = /^[A-Z]/;
 const HEAD_END = /\n\r?\n/;
 
+/** Git and browsers send their credentials only after a 407, so this is no denial, and its audit entry is quiet. */
+export class ProxyChallenge extends Refusal {
+  constructor() {
+    super('proxy_token_required', 'The proxy token is missing. Use the whole printed proxyUrl.');
+  }
+}
+
 export function checkProxyToken(headers: readonly Header[], token: string): void {
-  const shown = tokenIn(valuesOf(headers, 'proxy-authorization')[0]);
+  const [authorization] = valuesOf(headers, 'proxy-authorization');
+  if (authorization === undefined) throw new ProxyChallenge();
+  const shown = tokenIn(authorization);
   if (timingSafeEqual(hash('sha256', shown, 'buffer'), hash('sha256', token, 'buffer'))) return;
-  throw new Refusal('proxy_token_required', 'The proxy token is missing or wrong. Use the whole printed proxyUrl.');
+  throw new Refusal('proxy_token_required', 'The proxy token is wrong. Use the whole printed proxyUrl.');
 }
 
 /** The signed token in a connection's first request, if it has one. The request is left unread. */

@@ -3,11 +3,13 @@ import type { Finding, Outcome, RequestFacts } from '../../audit/record.ts';
 import { withBody } from '../../http/message.ts';
 import { SELF_SERVICE_HOST } from '../../net/host.ts';
 import type { Refusal } from '../../net/refusal.ts';
+import { subjectSecretOf } from '../../policy/credentials.ts';
 import type { Decision } from '../../policy/decision.ts';
-import type { Policy, Request } from '../../policy/model.ts';
+import type { Credential, Policy, Request } from '../../policy/model.ts';
 import { MAX_OBSERVED_BYTES, observedOperations, protocolOf, recordedOperations } from '../../policy/observed.ts';
 import { newTaints } from '../../policy/taint.ts';
 import type { CredentialLease } from '../../secrets/secrets.ts';
+import { ProxyChallenge } from '../connection/proxy-token.ts';
 import { newFacts, type SandboxContext } from '../context.ts';
 import type { Incoming } from '../downstream.ts';
 import { Meter } from '../meter.ts';
@@ -25,6 +27,7 @@ export class RequestAudit {
   readonly #facts: RequestFacts;
   #request: Request | undefined;
   #body: RequestBody | undefined;
+  #credential: Credential | undefined;
   /** Set once the `start` record is written. */
   #meter: Meter | undefined;
   #guard: ReplyGuard | undefined;
@@ -85,6 +88,7 @@ export class RequestAudit {
     facts.fields = fields;
     facts.tainted = policy.taints?.length ? policy.taints : undefined;
     if (decision.verdict === 'deny') return;
+    this.#credential = decision.credential;
     facts.effect = decision.effect;
     facts.heldWrite = decision.isHeldWrite;
     const added = newTaints(policy, decision.taints);
@@ -102,6 +106,7 @@ export class RequestAudit {
   /** Writes the record that must precede sending, or throws. The caller feeds the meter that the `end` record reads. */
   async start(secret: CredentialLease | undefined, guard: ReplyGuard | undefined): Promise<Meter> {
     this.#facts.taints = this.#taints;
+    if (secret && this.#credential) this.#facts.subjectSecret = subjectSecretOf(this.#credential);
     await this.#logger.start({ ...this.#facts, secret: secret?.name ?? null, secretVersion: secret?.version ?? null });
     this.#guard = guard;
     this.#observesOperations = !this.#facts.operations && !!this.#request && protocolOf(this.#request) !== undefined;
@@ -135,6 +140,9 @@ export class RequestAudit {
     const wasUnanswered = facts.approval !== undefined && !facts.approval.by;
     if (refusal.isDenial || wasUnanswered) facts.verdict = 'deny';
     if (refusal.error === 'foreign_key') facts.findings ??= ['foreign_key'];
+    if (refusal instanceof ProxyChallenge) facts.quiet = true;
+    facts.withheldSecret = this.#credential?.secret;
+    facts.subjectSecret = this.#credential && subjectSecretOf(this.#credential);
     facts.operations ??= this.#operationsIn(this.#body?.known);
     this.#logger.refusal(facts, outcome);
   }
