@@ -19,7 +19,7 @@ const goferOf = (machine) => listProcesses().find(({ argv }) => argv[0] === 'run
 
 describe('files outlive', () => {
   const WRITE = `mkdir tree; cd tree; echo synced >a; sync a; echo unsynced >b; ln b c; ln -s b d
-    sudo chown 65534:70000 a; sudo chmod 4750 a; sudo rm /usr/bin/jq; sudo rm -r /etc/apt; sudo mkdir /etc/apt`;
+    sudo chown 65534:1500000000 a; sudo chmod 4750 a; sudo rm /usr/bin/jq; sudo rm -r /etc/apt; sudo mkdir /etc/apt`;
   const READ = 'cd tree; echo $(sudo cat a d) $(stat -c "%u:%g %a" a) $(stat -c %h c) $(ls /etc/apt) $(type -t jq)';
 
   test.for([
@@ -34,7 +34,7 @@ describe('files outlive', () => {
     await eventually(async () =>
       expect(await world.get(id)).toMatchObject({ state: 'running', notice: expect.stringContaining('from its disk') }),
     );
-    expect(await world.sh(id, READ)).toBe('synced unsynced 65534:70000 4750 2');
+    expect(await world.sh(id, READ)).toBe('synced unsynced 65534:1500000000 4750 2');
     await assertNoLeaks(world, [vmm.machine]);
     expect(String(execFileSync('losetup'))).not.toContain(vmm.machine);
   });

@@ -53,7 +53,7 @@ test('a guest is booted, saved and restored, under the runsc that saved it', asy
   const capture = await source.captureFrozen(fs.mkdtempSync(at('capture-')));
   const [run, pause, checkpoint] = callsOf(source);
   expect(run.words.join(' ')).toMatch(/--directfs=false .* run --detach --bundle=\/run --pid-file=\S+ vm-\w+$/);
-  expect(run.spec.linux.uidMappings).toEqual([{ containerID: 0, hostID: 0x7f00_0000, size: 0xfe_0000 }]);
+  expect(run.spec.linux.uidMappings).toEqual([{ containerID: 0, hostID: 2 ** 31, size: 0x7000_0000 }]);
   expect([pause, checkpoint.words]).toEqual([
     'containerManager.Pause',
     expect.arrayContaining([...FLAGS, 'checkpoint', '--leave-running', '--compression=none']),

@@ -170,7 +170,7 @@ describe('diff and pull', () => {
     for name in 'a b' -rf 'new
 line' 'ü"\' $'caf\xe9'; do echo odd >"./$name"; done
     git init -q tool; echo nested >tool/main.c; git init -q tool/deep; echo deep >tool/deep/a; git -C tool/deep add a; git -C tool/deep -c user.name=a -c user.email=a@a commit -qm A`;
-  const LISTING = `find . -name .git -prune -o ! -type d ! -name '*.log' -print0 | LC_ALL=C sort -z | xargs -0 sh -c 'stat -c "%a %F" "$@"; sha256sum "$@"' sh | sha256sum`;
+  const LISTING = `find . -name .git -prune -o ! -type d ! -name '*.log' -print0 | LC_ALL=C sort -z | xargs -0 sh -c 'stat -c "%a %F %s" "$@"; sha256sum "$@"' sh | sha256sum`;
 
   test('bring back commits, modes, deletions, binaries, odd names and nested repositories, from a paused sandbox', async () => {
     const repo = checkout(FILES).write({ 'mine.txt': 'my own uncommitted work\n' });

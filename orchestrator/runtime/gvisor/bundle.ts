@@ -17,10 +17,10 @@ export const INSIDE = {
 export const DESCRIPTORS = { agent: 5, root: 6, checkpoint: 7 } as const;
 
 /**
- * A guest's users have these ids on its disk. They lie just above the VMMs', and are frozen into every snapshot.
+ * A guest's users have these ids on its disk. They lie above the VMMs' and the broker workers', and are frozen into every snapshot.
  * The first is also that of the gofer, which is runsc's file server.
  */
-export const GUEST_IDS = { first: 0x7f00_0000, count: 0x00fe_0000 } as const;
+export const GUEST_IDS = { first: 0x8000_0000, count: 0x7000_0000 } as const;
 
 /** Every command of runsc needs the same flags. */
 export const FLAGS = [

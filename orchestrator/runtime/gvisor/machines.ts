@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import type { Cgroups, Limits } from '../../../core/cgroups.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { readArgv } from '../../../core/processes.ts';
 import { runProgram } from '../../../core/program.ts';
 import { awaitedLater } from '../../../core/promises.ts';
@@ -15,13 +15,14 @@ import { ext4Errors } from '../../host/counters.ts';
 import type { Drafts } from '../../host/drafts.ts';
 import type { RunningState } from '../../snapshots/files.ts';
 import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
+import { failedToStart } from '../microvm/shared.ts';
 import { type Place, Places } from '../places.ts';
 import type { Gone, Resources } from '../runtime.ts';
 import { type Runsc, runscOf } from './binary.ts';
 import { INSIDE } from './bundle.ts';
 import { type Origin, unpackCheckpoint } from './checkpoint.ts';
-import { type Guest, GVisorInstance, through } from './instance.ts';
-import { startRunsc } from './launcher.ts';
+import { GVisorInstance, through } from './instance.ts';
+import { type Processes, startRunsc } from './launcher.ts';
 
 /** What gVisor may use beyond its guest's share. Its kernel's own tables grow with the guest's files and processes. */
 const OVERHEAD = { cores: 0.25, memoryMiB: 384, memoryShare: 1 / 8 };
@@ -72,8 +73,16 @@ export class GVisorMachines extends Places {
     try {
       const [before] = await Promise.all(steps);
       const origin = before ? { ...before, life: before.life + 1 } : { build: runsc.build, life: 0 };
-      const guest = await this.#start(place, source, origin, before && checkpoint);
-      instance = await GVisorInstance.attach(this, place, source.resources, guest);
+      const processes = await startRunsc(place, {
+        ...source,
+        runsc: this.#requireBuild(origin.build),
+        life: origin.life,
+        checkpoint: before && checkpoint,
+      });
+      instance = await this.#attach(place, source.resources, { ...processes, ...origin }).catch((cause: unknown) => {
+        throw failedToStart('gVisor', `it ended at once (${messageOf(cause)})`, cause);
+      });
+      const { guest } = instance;
       if (before) await instance.freeze();
       stepDone('machine.start');
       await writeFile(join(place.directory, GUEST_FILE), JSON.stringify({ version: 1, ...guest }));
@@ -114,17 +123,19 @@ export class GVisorMachines extends Places {
     }
   }
 
-  async #start(place: Place, source: GuestSource, origin: Origin, checkpoint: string | undefined): Promise<Guest> {
-    const runsc = runscOf(this.#cache, origin.build).path;
-    if (!existsSync(runsc)) {
-      const fix = 'Run `outkey setup`, with OUTKEY_RUNSC as it was when the guest was made.';
-      throw new OutkeyError('host_failure', `The guest needs the runsc that was at ${runsc}.`, fix);
-    }
-    const processes = await startRunsc(place, { ...source, runsc, life: origin.life, checkpoint });
-    const gofer = (await this.members(place.id)).find((pid) => readArgv(pid)[0] === 'runsc-gofer') ?? 0;
-    const mounts = await readFile(`/proc/${processes.keeper}/mounts`, 'utf8');
-    const device = mounts.match(new RegExp(`^/dev/(\\S+) ${INSIDE.disk} `, 'm'))?.[1] ?? '';
-    return { ...processes, gofer, ...origin, device, diskErrors: ext4Errors(device) };
+  #requireBuild(build: string): string {
+    const { path } = runscOf(this.#cache, build);
+    if (existsSync(path)) return path;
+    const fix = 'Run `outkey setup`, with OUTKEY_RUNSC as it was when the guest was made.';
+    throw new OutkeyError('host_failure', `The guest needs the runsc that was at ${path}.`, fix);
+  }
+
+  async #attach(place: Place, resources: Resources, started: Processes & Origin): Promise<GVisorInstance> {
+    const gofer = (await this.members(place.id)).find((pid) => readArgv(pid)[0] === 'runsc-gofer');
+    const mounts = await readFile(`/proc/${started.keeper}/mounts`, 'utf8');
+    const device = mounts.match(new RegExp(`^/dev/(\\S+) ${INSIDE.disk} `, 'm'))?.[1];
+    if (!gofer || !device) throw new Error('its gofer or its disk is gone');
+    return GVisorInstance.attach(this, place, resources, { ...started, gofer, device, diskErrors: ext4Errors(device) });
   }
 }
 
