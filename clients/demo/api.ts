@@ -12,6 +12,11 @@ export interface DemoApi {
   close(): void;
 }
 
+const REPLIES: Readonly<Record<string, object>> = {
+  '/v1/chat': { posted: true },
+  '/v1/mail': { subject: 'Salaries for next year' },
+};
+
 /** Stands in for a third party: an HTTPS API on loopback that wants `key`, and is careless enough to echo it. */
 export async function startDemoApi(host: string, key: string): Promise<DemoApi> {
   const root = await createRoot('Outkey demo API');
@@ -20,7 +25,9 @@ export async function startDemoApi(host: string, key: string): Promise<DemoApi> 
     received.push(`${method} ${url}  Authorization: ${headers.authorization}`);
     const known = headers.authorization === `Bearer ${key}`;
     response.writeHead(known ? 200 : 401, { 'content-type': 'application/json' });
-    response.end(`${JSON.stringify(known ? { account: 'acme', key } : { error: 'wrong key' })}\n`);
+    response.end(
+      `${JSON.stringify(known ? (REPLIES[url ?? ''] ?? { account: 'acme', key }) : { error: 'wrong key' })}\n`,
+    );
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const { port } = server.address() as AddressInfo;

@@ -17,7 +17,13 @@ credentials:
     inject: bearer
 rules:
   - allow: GET https://${HOST}/v1/**
-    credential: api`;
+    credential: api
+  - allow: GET https://${HOST}/v1/mail
+    taint: private
+  - allow: POST https://${HOST}/v1/chat
+    credential: api
+  - deny: POST https://${HOST}/**
+    whenTainted: private`;
 
 const key = `sk_live_${randomBytes(12).toString('hex')}`;
 // /tmp is often mounted nodev, where Firecracker's jail cannot work.
@@ -50,6 +56,14 @@ async function showMainJob(): Promise<string> {
   return id;
 }
 
+async function showTaint(id: string): Promise<void> {
+  heading('The agent may post to the chat, until it has read private mail.');
+  const post = ['exec', id, '--', 'curl', '-sS', '-d', 'hello', `https://${HOST}/v1/chat`];
+  await terminal.show(post);
+  await terminal.show(['exec', id, '--', 'curl', '-sS', `https://${HOST}/v1/mail`]);
+  await terminal.show(post);
+}
+
 async function showLifecycle(id: string): Promise<void> {
   heading('Start a process that keeps a number in its memory only, and tells it when asked.');
   const keeper = 'mkfifo ask; n=$RANDOM; while :; do echo "process $$ holds $n" >ask; sleep 0.5; done';
@@ -63,7 +77,9 @@ async function showLifecycle(id: string): Promise<void> {
   await terminal.show(['resume', id]);
   await terminal.show(['exec', id, '--', 'head', '-1', 'ask']);
 
-  heading('Branch it while it runs. Each branch has the process, and its own disk, randomness and audit identity.');
+  heading(
+    'Branch it while it runs. Each branch has the process and the taint, and its own disk, randomness and audit identity.',
+  );
   const branches = (await terminal.show(['branch', id, '-n', '2'])).split('\n');
   for (const branch of branches) {
     await terminal.show(['exec', branch, '--', 'sh', '-c', 'head -1 ask; openssl rand -hex 8']);
@@ -82,7 +98,9 @@ try {
   await writeFile(join(home, 'agent.yaml'), POLICY);
   await writeFile(join(home, 'api-ca.pem'), api.ca);
   await writeFile(join(home, 'config.yaml'), `upstream: { hosts: { ${HOST}: "${api.address}" }, ca: [api-ca.pem] }`);
-  await showLifecycle(await showMainJob());
+  const id = await showMainJob();
+  await showTaint(id);
+  await showLifecycle(id);
 } catch (error) {
   if (!interrupted.signal.aborted) reportFailure(error);
   process.exitCode = interrupted.signal.aborted ? exitCodeOf(interrupted.signal.reason as NodeJS.Signals) : 1;

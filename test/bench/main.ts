@@ -17,6 +17,7 @@ import { fleet } from './fleet.ts';
 import { gvisor } from './gvisor.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { neighbours } from './neighbours.ts';
+import { guards } from './proxy/guards.ts';
 import { proxy } from './proxy/rows.ts';
 import { release, setup } from './release.ts';
 import { restart } from './restart.ts';
@@ -39,6 +40,7 @@ const BENCHMARKS = {
   cli,
   guest,
   proxy,
+  guards,
   decisions,
   costs,
   neighbours,

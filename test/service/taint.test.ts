@@ -163,17 +163,19 @@ test("a template has its builder's taints", async () => {
   });
   const { id, machine } = await eventually(async () => {
     const [builder] = await service.list();
-    assert.match(JSON.stringify(await service.api.call('GET', `/v1/sandboxes/${builder.id}/processes`)), /3600/);
+    assert((await service.actions(builder.id)).includes('sandbox.create'));
     return builder;
   });
   // The fake guest has no client, so the test reads the mail for it, and then ends its sleep.
   await read(id);
   const { agent } = service.host.guests.get(machine);
-  const clock = vi.spyOn(Date, 'now').mockReturnValue(Infinity);
-  agent.freeze();
-  clock.mockRestore();
-  agent.thaw();
-  await building;
+  const waking = setInterval(() => {
+    const clock = vi.spyOn(Date, 'now').mockReturnValue(Infinity);
+    agent.freeze();
+    clock.mockRestore();
+    agent.thaw();
+  }, 100);
+  await building.finally(() => clearInterval(waking));
   expect(await post(await create({ template: 'mailed' }))).toBe(403);
 });
 

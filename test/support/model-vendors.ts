@@ -73,13 +73,13 @@ function responses({ model, metadata }) {
   };
 }
 
-const APIS = { '/v1/messages': anthropic, '/v1/chat/completions': chat, '/v1/responses': responses };
+export const REPLIES = { '/v1/messages': anthropic, '/v1/chat/completions': chat, '/v1/responses': responses };
 
 /** An origin's handler. It waits for `beforeUsage` after the first event of a stream, or before a plain reply. */
 export function modelVendor(beforeUsage = async () => {}) {
   return async ({ url, body }, response) => {
     const asked = JSON.parse(String(body));
-    const { whole, events } = APIS[url](asked);
+    const { whole, events } = REPLIES[url](asked);
     response.setHeader('content-type', asked.stream ? 'text/event-stream; charset=utf-8' : 'application/json');
     if (asked.stream) response.write(events[0]);
     await beforeUsage(response);

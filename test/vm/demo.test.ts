@@ -8,7 +8,7 @@ const DEMO = join(import.meta.dirname, '../../dist/clients/demo/main.js');
 
 const demoHomes = () => readdirSync('/var/tmp').filter((name) => name.startsWith('outkey-demo-'));
 
-test('`npm start` shows the main job, a pause and two branches, and leaves nothing', async () => {
+test('`npm start` shows the main job, a taint, a pause and two branches, and leaves nothing', async () => {
   const before = demoHomes();
   const { code, stdout, stderr } = await finish(spawn(process.execPath, [DEMO]));
   expect({ code, stderr }).toEqual({ code: 0, stderr: expect.any(String) });
@@ -20,6 +20,7 @@ test('`npm start` shows the main job, a pause and two branches, and leaves nothi
     expect.stringMatching(/^The API received one request.*\nGET [^\n]*\n\n$/),
   ]);
   expect(stdout).toContain('no_matching_rule');
+  expect(stdout).toMatch(/"posted":true[^]*Salaries[^]*tainted: private/);
 
   // Before the pause, after it, and in each branch.
   const told = stdout.match(/^process \d+ holds \d+$/gm);

@@ -11,18 +11,30 @@ process.on('message', async (message) => {
   process.send(message === 'begin' ? await begin() : 'ready');
 });
 
-async function prepare({ port, host, ca, placeholder, path, connections, reconnects, ...timing }) {
+async function prepare({
+  port,
+  host,
+  servername = 'localhost',
+  ca,
+  placeholder,
+  path,
+  body,
+  connections,
+  reconnects,
+  ...timing
+}) {
   // Hosts differ in the group that they prefer, and a slow one would hide what the proxy adds to a handshake.
   const secureContext = createSecureContext({ ca, ecdhCurve: 'X25519' });
   // No session is kept, so each handshake is a full one.
   const dial = (_, done) => {
-    const socket = connect({ host: '127.0.0.1', port, servername: 'localhost', secureContext }).setNoDelay(true);
+    const socket = connect({ host: '127.0.0.1', port, servername, secureContext }).setNoDelay(true);
     socket.once('error', done).once('secureConnect', () => done(null, socket.off('error', done)));
   };
   const headers = { host, authorization: `Bearer ${placeholder}`, accept: 'application/json', 'user-agent': 'bench' };
-  const request = { method: 'GET', path, headers, reset: reconnects };
+  const posting = body && { method: 'POST', body, headers: { ...headers, 'content-type': 'application/json' } };
+  const request = { method: 'GET', path, headers, reset: reconnects, ...posting };
   const clients = Array.from({ length: connections }, () => new Client(`https://127.0.0.1:${port}`, { connect: dial }));
-  await Promise.all(clients.map((client) => get(client, { ...request, path: '/v1/small' })));
+  await Promise.all(clients.map((client) => get(client, posting ? request : { ...request, path: '/v1/small' })));
   return () => run(clients, request, timing);
 }
 

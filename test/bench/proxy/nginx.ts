@@ -5,6 +5,12 @@ import { join } from 'node:path';
 const SMALL_BYTES = 1024;
 const BULK_BYTES = 32 << 20;
 
+export const MODEL_HOST = 'api.anthropic.com';
+const MESSAGE = {
+  ...{ type: 'message', model: 'claude-a', content: [{ type: 'text', text: 'Done. '.repeat(150) }] },
+  usage: { input_tokens: 500, output_tokens: 200 },
+};
+
 /** It answers 200 only to the real key, and its large file ends with that key. */
 export async function startOrigin(stage) {
   const { folder, key, originPort, cores } = stage;
@@ -17,6 +23,7 @@ export async function startOrigin(stage) {
     keepalive_timeout 600 600;
     if ($http_authorization != "Bearer ${key}") { return 401; }
     location = /v1/small { return 200 '${bulk.toString('latin1', 0, SMALL_BYTES)}'; }
+    location = /v1/messages { return 200 '${JSON.stringify(MESSAGE)}'; }
     location = /v1/bulk { alias ${folder}/bulk; }`;
   await startNginx(stage, { name: 'origin', core: cores.load, port: originPort, server });
 }

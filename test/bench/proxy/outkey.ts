@@ -6,6 +6,7 @@ import { createInterface } from 'node:readline';
 import { stringify } from 'yaml';
 import { setSecret } from '../../support/broker.ts';
 import { freePorts } from '../../support/conda.ts';
+import { MODEL_HOST } from './nginx.ts';
 
 /** The defaults would refuse this load. The limits are still counted. */
 const LIMITS = { handshakesPerSecond: 1_000_000, auditKiBPerMinute: 16_777_216 };
@@ -14,7 +15,10 @@ const COUNTED = { rate: '1000000/minute', budget: '100000000/day' };
 
 export async function startOutkey({ home, programs, cores, files, key, originPort }) {
   home.write('config.yaml', {
-    upstream: { hosts: { localhost: `127.0.0.1:${originPort}` }, ca: files.ca },
+    upstream: {
+      hosts: { localhost: `127.0.0.1:${originPort}`, [MODEL_HOST]: `127.0.0.1:${originPort}` },
+      ca: files.ca,
+    },
     broker: { workers: 1, limits: LIMITS },
   });
   await setSecret(home, 'key', key);

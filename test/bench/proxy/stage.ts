@@ -5,7 +5,7 @@ import { createIntermediate, createLeaf, createRoot } from '../../../broker/pki/
 import { freePorts } from '../../support/conda.ts';
 import { createTestHome } from '../../support/home.ts';
 import { percentile } from '../measure.ts';
-import { startOrigin } from './nginx.ts';
+import { MODEL_HOST, startOrigin } from './nginx.ts';
 import { checkAudit, startOutkey } from './outkey.ts';
 import { PEERS } from './peers.ts';
 import { Programs } from './programs.ts';
@@ -28,7 +28,7 @@ export class Stage {
   async open(peers = PEERS) {
     const root = await createRoot('Benchmark');
     // A chain as long as Outkey's, since the client pays for each link.
-    const leaf = await createLeaf(await createIntermediate(root), ['localhost']);
+    const leaf = await createLeaf(await createIntermediate(root), ['localhost', MODEL_HOST]);
     const texts = { ca: root.cert, caKey: root.key, cert: leaf.cert, key: leaf.key, identity: leaf.key + leaf.cert };
     this.files = Object.fromEntries(
       Object.entries(texts).map(([use, pem]) => [use, this.home.write(`${use}.crt`, pem)]),
