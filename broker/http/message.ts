@@ -19,7 +19,7 @@ export interface RequestHead {
   readonly decodedBody?: string | undefined;
 }
 
-export type Scheme = 'http' | 'https';
+export type Scheme = 'http' | 'https' | 'postgres';
 
 export interface Origin {
   readonly scheme: Scheme;
@@ -29,8 +29,9 @@ export interface Origin {
 }
 
 export interface Target extends Origin {
+  /** Empty for a PostgreSQL session. */
   readonly method: string;
-  /** The path as it will be sent, without the query. */
+  /** The path as it will be sent, without the query. A PostgreSQL session's names its database. */
   readonly path: string;
   /** True for a GET that asks for a WebSocket, inside which anything can be sent. */
   readonly isWebSocket?: boolean | undefined;

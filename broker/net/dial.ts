@@ -9,6 +9,7 @@ import type { Header, Origin, Target } from '../http/message.ts';
 import { ClientContexts } from './client-contexts.ts';
 import { type Connect, createConnect, DIAL_TIMEOUT_MS, unreachable } from './connect.ts';
 import { addressOf } from './host.ts';
+import { requestTls } from './postgres-tls.ts';
 import { Refusal } from './refusal.ts';
 import { proxyFor, speakTo, tunnelThrough } from './upstream-proxy.ts';
 
@@ -63,6 +64,7 @@ export function createDialer(
     if (scheme === 'http' && origin.endsAtProxy) return nextHop;
     const socket = proxy ? await tunnelThrough(nextHop, { proxy, origin }, signal) : nextHop;
     if (scheme === 'http') return socket;
+    if (scheme === 'postgres') await requestTls(socket, host, signal);
     const secure = connectTls({
       socket,
       secureContext,

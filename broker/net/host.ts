@@ -4,7 +4,7 @@ import { domainToASCII } from 'node:url';
 import { globMatches, globsOverlap } from '../../core/glob.ts';
 import type { Origin, Scheme, Target } from '../http/message.ts';
 
-export const DEFAULT_PORTS: Readonly<Record<Scheme, number>> = { http: 80, https: 443 };
+export const DEFAULT_PORTS: Readonly<Record<Scheme, number>> = { http: 80, https: 443, postgres: 5432 };
 
 /** The broker answers for this host itself, and tells an agent what it may do. */
 export const SELF_SERVICE_HOST = 'outkey.internal';
@@ -94,6 +94,11 @@ export function authorityOf({ scheme, host, port }: Origin): string {
 
 export function urlOf(target: Omit<Target, 'method'>): string {
   return `${target.scheme}://${authorityOf(target)}${target.path}`;
+}
+
+/** Spells a request as a policy's test would: its method, if it has one, and its URL. */
+export function requestLineOf(target: Target): string {
+  return `${target.method} ${urlOf(target)}`.trimStart();
 }
 
 function everyLabel(left: string[], right: string[], agree: (left: string, right: string) => boolean): boolean {

@@ -30,6 +30,7 @@ const STATUS_BY_ERROR = {
   upstream_certificate: 502,
   upstream_failed: 502,
   unscannable_reply: 502,
+  login_failed: 502,
   mint_failed: 502,
   missing_secret: 503,
   unusable_secret: 503,

@@ -91,7 +91,7 @@ function summaryOf(group: readonly [Change, ...Change[]]): string[] {
 }
 
 function placeOf(scope: string): { method: string; url: string } {
-  const [, method = '*', url = ''] = /^(?:(\S+) )?(https?:\S+)/.exec(scope) ?? [];
+  const [, method = '*', url = ''] = /^(?:(\S+) )?((?:https?|postgres):\S+)/.exec(scope) ?? [];
   return { method, url };
 }
 

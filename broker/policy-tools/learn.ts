@@ -2,7 +2,7 @@
 import { groupBy } from '../../core/group.ts';
 import { printable } from '../../core/text.ts';
 import type { AuditEntry } from '../audit/query/entry.ts';
-import { hostsOverlap, urlOf } from '../net/host.ts';
+import { hostsOverlap, requestLineOf } from '../net/host.ts';
 import { writtenCredential } from '../policy/describe.ts';
 import type { Policy, Rule } from '../policy/model.ts';
 import { parsePolicy } from '../policy/parse.ts';
@@ -32,7 +32,7 @@ export function learn(entries: Iterable<AuditEntry>, base: Policy | undefined): 
   const observe = (each: Logged): ObservedRequest[] => {
     const { target, entry } = each;
     const found = isUnread(target.host) ? undefined : observedRequestsOf(each, base);
-    const request = [target.method, urlOf(target), ...(entry.operations ?? [])].join(' ');
+    const request = [requestLineOf(target), ...(entry.operations ?? [])].join(' ');
     if (!found) notes.add(`Left out, since no narrow rule fits: ${request}`);
     else if (entry.secret && found.length > 0 && found.every(({ keeps }) => keeps.credential === undefined))
       notes.add(`The secret ${entry.secret} went to ${target.host}. To keep that, give learn the run's policy file.`);
@@ -52,7 +52,9 @@ export function learn(entries: Iterable<AuditEntry>, base: Policy | undefined): 
   const [passed, refused] = [draft(false), draft(true)];
   const taints = [...passed, ...refused].flatMap(({ taint }) => (taint ?? []) as string | string[]);
   const denials = writtenRules(
-    base?.rules.filter((rule) => (rule.verdict === 'deny' || rule.whenTainted.length > 0) && holdsUnder(rule, taints)) ?? [],
+    base?.rules.filter(
+      (rule) => (rule.verdict === 'deny' || rule.whenTainted.length > 0) && holdsUnder(rule, taints),
+    ) ?? [],
   ).map(({ credential: _repeated, ...rule }) => rule);
   const used = base?.credentials.filter(({ name }) => passed.some(({ credential }) => credential === name)) ?? [];
   const hosts = (kind: string): string[] =>

@@ -5,6 +5,7 @@ import { SELF_SERVICE_HOST } from '../net/host.ts';
 import type { PolicyLayer, Protocol, Verdict } from '../policy/model.ts';
 import type { Operation } from '../policy/operations/operation.ts';
 import { PROTOCOLS } from '../policy/operations/protocols.ts';
+import { isPostgresName, sessionRequest } from '../policy/postgres.ts';
 
 /** The log truncates an entry's operations, and the text of each, at these sizes. */
 const MAX_OPERATIONS = 20;
@@ -35,6 +36,9 @@ export function loggedOf(entry: AuditEntry, knows: KnownLayers = {}): Logged | u
   const known = { entry, verdict: isRefused ? 'deny' : passed, operations: operationsOf(entry) } as const;
   if (scheme === 'tls' || scheme === 'tcp')
     return { ...known, unread: scheme, target: { method: '', scheme: 'https', host, port, path: '' } };
+  // An entry with an operation is the cancelling of a query, which no rule decides.
+  if (scheme === 'postgres' && isPostgresName(entry.database ?? '') && !entry.operations)
+    return { ...known, unread: undefined, target: sessionRequest(host, port, entry.database ?? '') };
   if (!method || !path || (scheme !== 'https' && scheme !== 'http')) return undefined;
   // The first release logged only the status.
   const isWebSocket = entry.websocket === true || entry.status === 101;

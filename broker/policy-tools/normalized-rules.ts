@@ -41,8 +41,19 @@ export function normalizeRules({ rules, credentials }: Policy): NormalizedRule[]
 
 /** What a credential sends and how, whatever it is called. The first slot is the one that is filled by default. */
 export function injectionKeyOf(credential: Credential): string {
-  const { secret, inject, sigv4, mint, consent, perSubject = false, certificate, redact } = credential;
-  return canonical({ secret, first: inject[0], inject, sigv4, mint, consent, perSubject, certificate, redact });
+  const { secret, inject, sigv4, postgres, mint, consent, perSubject = false, certificate, redact } = credential;
+  return canonical({
+    secret,
+    first: inject[0],
+    inject,
+    sigv4,
+    postgres,
+    mint,
+    consent,
+    perSubject,
+    certificate,
+    redact,
+  });
 }
 
 /** Spells a pattern's URL as a rule would, without the methods. */

@@ -56,7 +56,11 @@ export function observedRequestsOf(logged: Logged, base: Policy | undefined): Ob
     const needed = baseRules.filter((rule) => !hasKey || !isBare(rule));
     return (needed.length > 0 ? needed : [undefined]).map((baseRule) => narrow(logged, operation, baseRule, base));
   });
-  return observedRequests.every((each) => each !== undefined) ? observedRequests : undefined;
+  if (!observedRequests.every((each) => each !== undefined)) return undefined;
+  if (target.scheme !== 'postgres') return observedRequests;
+  // A session's rules load only beside one with a login. That comes first, so that a full draft cuts it last.
+  const logins = observedRequests.filter(({ keeps }) => keeps.credential !== undefined);
+  return logins.length > 0 ? [...new Set([...logins, ...observedRequests])] : undefined;
 }
 
 export function writtenOf(
@@ -77,8 +81,8 @@ function isBare(rule: Rule): boolean {
   return !restricts(rule) && !rule.credential && rule.permits.length === 0 && !rule.effect;
 }
 
-function isPlain({ method, host, path }: Target): boolean {
-  return METHODS.includes(method) && canonicalHost(host) === host && PLAIN_PATH.test(path);
+function isPlain({ method, scheme, host, path }: Target): boolean {
+  return (scheme === 'postgres' || METHODS.includes(method)) && canonicalHost(host) === host && PLAIN_PATH.test(path);
 }
 
 function narrow(logged: Logged, operation?: Operation, baseRule?: Rule, base?: Policy): ObservedRequest | undefined {

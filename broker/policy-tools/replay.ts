@@ -1,6 +1,6 @@
 // What a policy would make of the requests in the audit log, as far as the log can tell.
 import type { AuditEntry } from '../audit/query/entry.ts';
-import { hostMatches, urlOf } from '../net/host.ts';
+import { hostMatches, requestLineOf } from '../net/host.ts';
 import type { Contents } from '../policy/contents.ts';
 import { candidateRulesFor, decideOn } from '../policy/decide.ts';
 import type { Decision } from '../policy/decision.ts';
@@ -88,7 +88,7 @@ function changeOf(
   if (isSame) return undefined;
   const request = unread
     ? `${unread} ${target.host}:${target.port}`
-    : `${target.method} ${urlOf(target)}${target.isWebSocket ? ' (WebSocket)' : ''}`;
+    : `${requestLineOf(target)}${target.isWebSocket ? ' (WebSocket)' : ''}`;
   const outcome = typeof now === 'string' ? { now: null, lacks: now } : { now };
   return { request, operations: entry.operations ?? [], was, ...outcome };
 }
@@ -108,7 +108,7 @@ function mayBeOverridden(policy: Policy, { target, entry, verdict, unread }: Log
 /** A string in place of a ruling names what the log lacks. */
 function ruleOn(policy: Policy, optimisticPolicies: readonly Policy[], logged: Logged): Ruling | string {
   const { scheme, host, port, path } = logged.target;
-  const unread = scheme === 'https' ? passthroughFor(policy, 'tls', host, port) : undefined;
+  const unread = scheme === 'http' ? undefined : passthroughFor(policy, scheme === 'https' ? 'tls' : 'tcp', host, port);
   if (unread) return { verdict: 'allow', rule: unread.label, secret: null };
   if (path.endsWith('…')) return 'the end of the path';
   const { decision, lacks } = attempt(policy, logged);

@@ -37,7 +37,7 @@ export function sampleOf(method: string, url: string, settings: readonly Setting
   const json = { ...nest(pairs('body')), ...carried.json };
   const body = carried.body ?? (Object.keys(json).length > 0 ? JSON.stringify(json) : undefined);
   return {
-    text: `${method} ${url}${query && `?${query}`}`,
+    text: `${method} ${url}${query && `?${query}`}`.trimStart(),
     ...(Object.keys(headers).length > 0 && { headers }),
     ...(body !== undefined && { body }),
   };

@@ -59,7 +59,8 @@ function* samplesWith(rule: Rule, other: Rule): Generator<Sample> {
   for (const settings of settingsFor(rule, other)) {
     for (const operation of operationsFor(rule, other)) {
       for (const url of urls) {
-        for (const method of methods) yield sampleOf(method, url, settings, operation);
+        for (const method of pattern.scheme === 'postgres' ? [''] : methods)
+          yield sampleOf(method, url, settings, operation);
       }
     }
   }

@@ -21,7 +21,12 @@ export interface LayerResult {
   readonly evaluation: Evaluation;
 }
 
-export function conclude(policy: Policy, target: Target & Pick<Request, 'query'>, contents: Contents, layerResults: readonly LayerResult[]): Decision {
+export function conclude(
+  policy: Policy,
+  target: Target & Pick<Request, 'query'>,
+  contents: Contents,
+  layerResults: readonly LayerResult[],
+): Decision {
   // This runs for every request, and V8's `flatMap` is many times slower than a loop.
   const distinct = new Set<Operation>();
   for (const { input } of layerResults) for (const each of input.operations) if (each) distinct.add(each);
@@ -44,6 +49,12 @@ export function conclude(policy: Policy, target: Target & Pick<Request, 'query'>
   if (refusal || own?.kind !== 'passed')
     return { ...denialOf(policy, target, refusal), layer: refusal?.layer, operations, fields };
 
+  const isSession = target.scheme === 'postgres';
+  // Rules for sessions load without any login only in a layer, whose own tests come here too.
+  if (isSession && !own.credential && policy.credentials.some(({ postgres }) => postgres)) {
+    const reason = `No rule of the policy "${policy.name}" gives ${urlOf(target)} a credential. Ask its owner to add one.`;
+    return denied('no_matching_rule', reason);
+  }
   const askRule = isAnswered ? undefined : restricting.find(({ rule }) => rule.verdict === 'ask');
   // The reply to TRACE is the request itself.
   const credential = target.method === 'TRACE' ? undefined : own.credential;
@@ -66,7 +77,7 @@ export function conclude(policy: Policy, target: Target & Pick<Request, 'query'>
     permits: own.permits,
     limits: mergeLimits(limits),
     taints: [...taints],
-    effect: isAnswered ? 'read' : effectOf(rules, layerResults),
+    effect: isAnswered ? 'read' : (effectOf(rules, layerResults) ?? (isSession ? 'write' : undefined)),
     record,
     fields,
   };
@@ -103,7 +114,7 @@ function denialOf(policy: Policy, target: Target, result: LayerResult | undefine
   }
   if (evaluation?.kind === 'ambiguous') return denied('ambiguous_path', `${evaluation.cause} ${SEND_PLAINLY}`);
   const { operation, near = 'Ask its owner to add one.' } = evaluation?.kind === 'unmatched' ? evaluation : {};
-  const plain = operation ? `${describeOperation(operation)} at` : target.method;
+  const plain = operation ? `${describeOperation(operation)} at` : target.method || 'a session at';
   const what = target.isWebSocket ? 'a WebSocket to' : plain;
   return denied('no_matching_rule', `No rule of ${owner} allows ${what} ${urlOf(target)}. ${near}`);
 }

@@ -1,4 +1,5 @@
 // What must hold between the parts of a policy.
+import { groupBy } from '../../core/group.ts';
 import { suggest } from '../../core/yaml-issues.ts';
 import { hostsOverlap } from '../net/host.ts';
 import { conditionsExclude } from './conditions.ts';
@@ -6,6 +7,7 @@ import { patternsOverlap } from './match.ts';
 import { isModelHost, MODEL_HOSTS } from './model-calls.ts';
 import type { Credential, Rule } from './model.ts';
 import { guestAddressOf } from './passthrough.ts';
+import { credentialMismatch, postgresHostsOf } from './postgres.ts';
 import type { PolicyFile } from './schema.ts';
 import { RuleTree } from './tree.ts';
 
@@ -26,9 +28,11 @@ export function checkConsistency(
   checkCredentials(credentials, fail);
   checkTokenBudgets(credentials, fail);
   checkIds(file, fail);
+  checkCredentialKinds(rules, fail);
   checkConflicts(rules, fail);
   checkTaintedCredentials(rules, fail);
   checkPassthrough(file, rules, fail);
+  checkGuestAddresses(file, credentials, fail);
 }
 
 /** A rule that waits for a misspelt taint would never hold. */
@@ -39,6 +43,18 @@ export function checkTaintsAreSet(rules: readonly Located<Rule>[], fail: Fail): 
     if (unset === undefined) continue;
     const fix = set.size > 0 ? suggest(unset, [...set]) : `Add "taint: ${unset}" to the rule or preset that reads it.`;
     fail([...at, 'whenTainted'], `No rule sets the taint "${unset}", so this rule would never hold.`, fix);
+  }
+}
+
+/** The broker logs in itself, so a rule that no credential serves would allow nothing. */
+export function checkSessionsHaveLogins(rules: readonly Located<Rule>[], fail: Fail): void {
+  const sessions = rules.filter(({ item }) => item.pattern.scheme === 'postgres' && item.whenTainted.length === 0);
+  const logins = new RuleTree();
+  for (const { item } of sessions) if (item.credential) logins.add(item);
+  for (const { item, at } of sessions) {
+    if (item.verdict === 'deny' || item.credential || logins.findOverlap(item.pattern, () => true)) continue;
+    const fix = 'Add "credential". To let a guest log in by itself, list the host under "tcp" instead.';
+    fail(at, 'No rule gives this database a credential, so the broker could not log in.', fix);
   }
 }
 
@@ -67,6 +83,13 @@ function checkCredentials(credentials: readonly Located<Credential>[], fail: Fai
         fail([...at, 'env'], `${variable} stands for two secrets.`, 'Give each its own variable.');
       secretByVariable.set(variable, secret);
     }
+  }
+}
+
+function checkCredentialKinds(rules: readonly Located<Rule>[], fail: Fail): void {
+  for (const { item, at } of rules) {
+    const mismatch = item.credential && credentialMismatch(item.pattern, item.credential);
+    if (mismatch) fail([...at, 'credential'], mismatch.message, mismatch.fix);
   }
 }
 
@@ -127,9 +150,16 @@ function checkPassthrough({ passthrough, tcp }: PolicyFile, rules: readonly Loca
     const what = found.item.credential ? 'A credential cannot be sent to' : 'A rule cannot be enforced on';
     fail(found.at, `${what} a host that passes unread (${label}).`, 'Remove one of the two.');
   }
-  for (const [index, { host }] of tcp.entries()) {
-    const twin = tcp.find((other) => other.host !== host && guestAddressOf(other.host) === guestAddressOf(host));
-    if (twin)
-      fail(['tcp', index], `${host} and ${twin.host} would have one address in a guest.`, 'Use another name for one.');
+}
+
+function checkGuestAddresses({ tcp }: PolicyFile, credentials: readonly Located<Credential>[], fail: Fail): void {
+  const hosts = [
+    ...tcp.map(({ host }, index) => ({ host, at: ['tcp', index] })),
+    ...credentials.flatMap(({ item, at }) => postgresHostsOf({ credentials: [item] }).map((host) => ({ host, at }))),
+  ];
+  const byAddress = groupBy(hosts, ({ host }) => guestAddressOf(host));
+  for (const [{ host, at }, ...others] of byAddress.values()) {
+    const twin = others.find((other) => other.host !== host);
+    if (twin) fail(at, `${host} and ${twin.host} would have one address in a guest.`, 'Use another name for one.');
   }
 }

@@ -19,6 +19,7 @@ import { limitKeys, tokensKey } from './limit-schema.ts';
 import type { Mint } from './mint-kinds.ts';
 import { consentSchema, mintSchema, type WrittenMint } from './mint-schema.ts';
 import type { Credential } from './model.ts';
+import { isPostgresName, NAME_DEMAND } from './postgres.ts';
 import { flag, name, variable } from './schema-parts.ts';
 
 const MAX_SLOTS = 8;
@@ -64,7 +65,7 @@ const KINDS: Record<string, z.ZodType<Injection>> = {
 
 const headerKeys = { header: headerName, prefix: headerText.default('') };
 /** The other kinds' keys are listed so that a misspelling of one is recognised. */
-const otherKeys = Object.fromEntries(Object.keys(KINDS).map((key) => [key, z.never().optional()]));
+const otherKeys = Object.fromEntries([...Object.keys(KINDS), 'postgres'].map((key) => [key, z.never().optional()]));
 const header: z.ZodType<Injection> = mapping({ ...otherKeys, ...headerKeys }).transform((spec) => ({
   kind: 'header',
   name: spec.header.toLowerCase(),
@@ -75,7 +76,9 @@ const header: z.ZodType<Injection> = mapping({ ...otherKeys, ...headerKeys }).tr
 const bearer: z.ZodType<Injection> = writtenAs(z.enum(['bearer', 'Bearer']))
   .refine((word) => typeof word === 'string' && word.toLowerCase() === 'bearer', {
     error: '"inject" must say where the secret goes.',
-    params: { fix: 'Write bearer, { header: x-api-key }, { basic: { user: bot } }, { query: key } or sigv4.' },
+    params: {
+      fix: 'Write bearer, { header: x-api-key }, { basic: { user: bot } }, { query: key }, { postgres: { user: app } } or sigv4.',
+    },
   })
   .transform(() => ({ kind: 'bearer' }));
 
@@ -88,20 +91,30 @@ const injection = hinted(
   }),
 );
 
-type Transmission = Pick<Credential, 'inject' | 'sigv4'>;
+type Transmission = Pick<Credential, 'inject' | 'sigv4' | 'postgres'>;
 
 const scopePart = z.string().regex(/^[\w-]{1,64}$/, 'Give a name such as eu-west-1 or s3.');
 const scope = section(mapping({ region: scopePart.optional(), service: scopePart.optional() }));
 const sigv4 = hinted({ required: ['sigv4'] }, mapping({ sigv4: scope }));
 
+const role = z.string().refine(isPostgresName, {
+  error: `A role's name is ${NAME_DEMAND}.`,
+  params: { fix: 'Write it as the server lists it.' },
+});
+const postgres = mapping({ postgres: mapping({ user: described('The role that the broker logs in as.', role) }) });
+
 const injections = z.array(injection).min(1).max(MAX_SLOTS);
 
-const transmission = chosenBy<Transmission>([injection, injections, z.enum(['sigv4', 'SigV4']), sigv4], (value) => {
-  if (typeof value === 'string' && value.toLowerCase() === 'sigv4') return z.unknown().transform(() => SIGNED);
-  if (hasKey(value, 'sigv4')) return sigv4.transform((spec) => ({ inject: [], ...spec }));
-  const slots = Array.isArray(value) ? injections : injection.transform((one) => [one]);
-  return slots.transform((inject) => ({ inject }));
-});
+const transmission = chosenBy<Transmission>(
+  [injection, injections, z.enum(['sigv4', 'SigV4']), sigv4, postgres],
+  (value) => {
+    if (hasKey(value, 'postgres')) return postgres.transform((spec) => ({ inject: [], ...spec }));
+    if (typeof value === 'string' && value.toLowerCase() === 'sigv4') return z.unknown().transform(() => SIGNED);
+    if (hasKey(value, 'sigv4')) return sigv4.transform((spec) => ({ inject: [], ...spec }));
+    const slots = Array.isArray(value) ? injections : injection.transform((one) => [one]);
+    return slots.transform((inject) => ({ inject }));
+  },
+);
 
 const SIGNED: Transmission = { inject: [], sigv4: {} };
 const DEFAULT_TRANSMISSION: Readonly<Record<Mint['kind'], Transmission>> = {
@@ -143,6 +156,9 @@ type Completed = Omit<Written, 'inject' | 'mint'> & Transmission & { secret: str
 
 function complete({ inject, mint, ...spec }: Written): Completed {
   const { certificate } = spec;
+  const forHttp = { mint, consent: spec.consent, certificate, redact: spec.redact[0], tokens: spec.tokens };
+  const [misfit] = (inject?.postgres && Object.entries(forHttp).find(([, value]) => value !== undefined)) ?? [];
+  if (misfit) throw invalidPolicy(`A PostgreSQL login has only a password, and no "${misfit}".`, 'Remove that key.');
   if (spec.consent && !(mint?.kind === 'oauth2' && mint.refreshToken !== undefined)) {
     const fix = 'Give "mint" an "oauth2" with a "refreshToken". With "mcp", leave "consent" out.';
     throw invalidPolicy('A consent needs a secret to store its refresh token in.', fix);

@@ -50,8 +50,8 @@ export function decideOn(
   const { policy } = candidateRules;
   const decision = applyRules(candidateRules, request, contents, now);
   if (decision.verdict === 'deny') return decision;
-  // What a WebSocket reads can go back through it, so it is judged under its own taints too.
-  const tainted = request.isWebSocket ? withTaints(policy, decision.taints) : policy;
+  // What a WebSocket or a session reads can go back through it, so it is judged under its own taints too.
+  const tainted = request.isWebSocket || request.scheme === 'postgres' ? withTaints(policy, decision.taints) : policy;
   if (tainted !== policy) return decideOn({ ...candidateRules, policy: tainted }, request, contents, now);
   if (!policy.holdsWrites || decision.verdict === 'ask') return decision;
   const operations = decision.operations.length > 0 ? decision.operations : observedOperations(request);

@@ -20,7 +20,7 @@ export interface Allowed {
   readonly limits: readonly Limit[];
   /** The taints that the sandbox must have before the request is sent. */
   readonly taints: readonly string[];
-  /** Is set only if a rule says so. */
+  /** Is set only if a rule says so, or for a PostgreSQL session, which is otherwise a write. */
   readonly effect: Effect | undefined;
   /** The fields that rules ask the audit entry to keep, and the values of those that the request has. */
   readonly record: readonly string[];

@@ -32,8 +32,8 @@ export function describePolicy(policy: Policy): object {
 
 /** A credential as a policy file would have it. */
 export function writtenCredential(credential: Credential): Record<string, unknown> {
-  const { secret, env, inject, sigv4, mint, consent, perSubject, certificate, redact, limits } = credential;
-  const slots = sigv4 ? [{ sigv4 }] : inject.map(writtenSlot);
+  const { secret, env, inject, sigv4, postgres, mint, consent, perSubject, certificate, redact, limits } = credential;
+  const slots = [...(sigv4 ? [{ sigv4 }] : []), ...(postgres ? [{ postgres }] : []), ...inject.map(writtenSlot)];
   const { kind, ...parameters } = mint ?? {};
   return {
     ...(slots.length > 0 && { secret, inject: slots.length === 1 ? slots[0] : slots }),

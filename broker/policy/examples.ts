@@ -64,6 +64,12 @@ export function requestsOf(example: Example): Request[] {
       .map((text) => Buffer.from(String(text)).toString('latin1')),
   );
   const targets = parseTargets(text);
+  if (targets[0]?.scheme === 'postgres' && (given.length > 0 || body !== undefined || example.websocket))
+    throw new OutkeyError(
+      'invalid_input',
+      'A PostgreSQL session has no headers, body or WebSocket.',
+      'Give its URL alone.',
+    );
   if (example.websocket || tokensOf(given, 'upgrade').includes('websocket')) {
     if (body === undefined && targets.every(({ method }) => method === 'GET'))
       return targets.map((request) => ({ ...request, headers: given, isWebSocket: true }));

@@ -7,6 +7,7 @@ import { isRival } from './consistency.ts';
 import { limitKeys, limitsOf } from './limit-schema.ts';
 import { patternsOverlap } from './match.ts';
 import type { Grant, Limit, Policy, Rule } from './model.ts';
+import { credentialMismatch } from './postgres.ts';
 import { ruleSchema } from './rule-schema.ts';
 
 const NONE: readonly Rule[] = [];
@@ -56,6 +57,10 @@ export function compileGrant(policy: Policy, { id, rule: written, expiresAt }: G
   }
   return parts.map((part) => {
     const rule = { ...part, credential, line: 0, from: 'grant', expiresAt: Date.parse(expiresAt) };
+    const mismatch = credential && credentialMismatch(rule.pattern, credential);
+    if (mismatch) throw invalidInput(mismatch.message, mismatch.fix);
+    if (!credential && rule.pattern.scheme === 'postgres')
+      throw invalidInput('The broker cannot log in to a database without a credential.', "Name one of the policy's.");
     if (credential && !credential.hosts.some((host) => hostMatches(host, rule.pattern.host))) {
       throw invalidInput(
         `The policy does not send "${credential.name}" to ${rule.pattern.host}, and no grant can.`,

@@ -66,6 +66,8 @@ export interface Credential {
   readonly inject: readonly Injection[];
   /** The secret signs requests, and has no slot. */
   readonly sigv4?: Partial<SigningScope> | undefined;
+  /** The secret is this role's password, and has no slot. */
+  readonly postgres?: { readonly user: string } | undefined;
   /** The secret buys a token, which is sent in its place. */
   readonly mint?: Mint | undefined;
   readonly consent?: ConsentSettings | undefined;

@@ -31,6 +31,7 @@ export function newKeysOf(text: string): string[] {
       ...[rules, cases].flat().flatMap(newKeysOfRule),
       ...specs.flatMap((spec) => [...among(CREDENTIAL_KEYS, spec), ...among(MINT_KEYS, isMapping(spec) && spec.mint)]),
       ...specs.flatMap((spec) => among(['json'], isMapping(spec) && isMapping(spec.mint) && spec.mint.oauth2)),
+      ...specs.flatMap((spec) => among(['postgres'], isMapping(spec) && spec.inject)),
       ...[use].flat().flatMap((item) => among(['perSubject', 'taint', 'tokens'], item)),
       ...presets.filter(isNewPreset).map((name) => `preset: ${name}`),
       ...wildcardsIn([passthrough].flat()),
@@ -43,7 +44,8 @@ export function newKeysOf(text: string): string[] {
 /** Lists the new keys of one rule, such as a grant's. */
 export function newKeysOfRule(rule: unknown): string[] {
   const { allow, ask, deny } = isMapping(rule) ? rule : {};
-  return [...among(RULE_KEYS, rule), ...wildcardsIn([allow, ask, deny])];
+  const isSession = [allow, ask, deny].some((url) => typeof url === 'string' && /^\s*postgres(ql)?:/i.test(url));
+  return [...among(RULE_KEYS, rule), ...(isSession ? ['postgres'] : []), ...wildcardsIn([allow, ask, deny])];
 }
 
 function wildcardsIn(patterns: readonly unknown[]): string[] {

@@ -10,9 +10,9 @@ const MAX_RECORDED_OPERATIONS = 20;
 export const MAX_OBSERVED_BYTES = 64 * 1024;
 
 /** The protocol that a request seems to speak. */
-export function protocolOf({ method, host, path, headers, isWebSocket }: Request): Protocol | undefined {
+export function protocolOf({ method, scheme, host, path, headers, isWebSocket }: Request): Protocol | undefined {
   // What a WebSocket carries is unseen, so its opening must not pass for a read.
-  if (isWebSocket) return undefined;
+  if (isWebSocket || scheme === 'postgres') return undefined;
   if (/\/(info\/refs|git-(upload|receive)-pack)$/.test(path)) return 'git';
   if (/\/graphql\/?$/.test(path)) return 'graphql';
   if (method === 'POST' && (/\/mcp\/?$/.test(path) || headers.some(({ name }) => name.startsWith('mcp-'))))

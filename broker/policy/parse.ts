@@ -3,7 +3,13 @@ import { parse as parsePath } from 'node:path';
 import { suggest } from '../../core/yaml-issues.ts';
 import { YamlSource } from '../../core/yaml.ts';
 import { sortRules } from './candidates.ts';
-import { checkConsistency, checkTaintsAreSet, type Fail, type Located } from './consistency.ts';
+import {
+  checkConsistency,
+  checkSessionsHaveLogins,
+  checkTaintsAreSet,
+  type Fail,
+  type Located,
+} from './consistency.ts';
 import { markedPerSubject } from './credentials.ts';
 import { limitsOf } from './limit-schema.ts';
 import { answeredUrlsOf } from './mint-kinds.ts';
@@ -52,8 +58,11 @@ export function parsePolicy(text: string, fileName: string, kind: 'policy' | Pol
     }),
   );
   checkConsistency(file, credentials, rules, fail);
-  // A layer lies over many policies, whose rules may set the taints that it waits for.
-  if (kind === 'policy') checkTaintsAreSet(rules, fail);
+  // A layer lies over many policies, whose rules may set the taints that it waits for, and give the logins.
+  if (kind === 'policy') {
+    checkTaintsAreSet(rules, fail);
+    checkSessionsHaveLogins(rules, fail);
+  }
   const endpoints = credentials.flatMap(({ item, at }) => tokenEndpoints(item, source.lineOf(at)));
   return {
     name,
@@ -95,7 +104,8 @@ function compileCredentials(sections: readonly Section[], fail: Fail): Located<C
       ...limit,
       ...(perSubject && { perSubject }),
     }));
-    const source = markedPerSubject(spec.secret + minted, perSubject);
+    const login = spec.postgres ? ` as ${JSON.stringify(spec.postgres.user)}` : '';
+    const source = markedPerSubject(spec.secret + minted + login, perSubject);
     return { at, item: { name, ...spec, source, hosts: [...new Set(hosts)], limits } };
   });
 }

@@ -3,6 +3,7 @@ import { hash } from 'node:crypto';
 import { invalidPolicy } from '../../core/errors.ts';
 import { addressOf, canonicalHostPattern, hostMatches, parseAuthority } from '../net/host.ts';
 import type { PassthroughRule, Policy, PolicyLayer, Rule } from './model.ts';
+import { postgresHostsOf } from './postgres.ts';
 import { holdsUnder } from './taint.ts';
 
 const HTTPS_PORT = 443;
@@ -63,6 +64,14 @@ export function guestAddressOf(host: string): string {
 }
 
 /** The raw TCP host that an address stands for. */
-export function rawHostAt({ passthroughRules }: Policy, address: string): string | undefined {
-  return passthroughRules.find(({ kind, host }) => kind === 'tcp' && guestAddressOf(host) === address)?.host;
+export function rawHostAt(policy: Policy, address: string): string | undefined {
+  return rawHostsOf(policy).find((host) => guestAddressOf(host) === address);
+}
+
+/** The hosts that have an address of their own in a guest: those of raw TCP and of PostgreSQL. */
+export function rawHostsOf(policy: Policy): string[] {
+  return [
+    ...policy.passthroughRules.flatMap(({ kind, host }) => (kind === 'tcp' ? host : [])),
+    ...postgresHostsOf(policy),
+  ];
 }

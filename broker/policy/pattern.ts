@@ -7,6 +7,7 @@ import { fold, pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
 import { canonicalHostPattern, DEFAULT_PORTS, parseAuthority } from '../net/host.ts';
 import { lowerAscii, WILDCARD } from './match.ts';
 import type { PathPattern, Pattern, Request } from './model.ts';
+import { canonicalDatabasePath } from './postgres.ts';
 
 const COMMON_METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
 
@@ -57,10 +58,12 @@ export function ignoringCase(pattern: Pattern): Pattern {
 /** Reads an example request: one for each method named. */
 export function parseTargets(text: string): Request[] {
   const { methods, rest, ...origin } = split(text);
-  if (!methods) throw invalidInput('The request has no method.', 'Put one before the URL, such as GET.');
+  const isSession = origin.scheme === 'postgres';
+  if (isSession && rest.includes('*')) throw invalidInput('A session cannot have "*" as its database.', 'Name one.');
+  if (!methods && !isSession) throw invalidInput('The request has no method.', 'Put one before the URL, such as GET.');
   if (origin.host.includes('*')) throw invalidInput('A request cannot have "*" in its host.', 'Name one host.');
   const [, path, query] = /^([^?#]*)(?:\?([^#]*))?/.exec(rest) ?? [];
-  return methods.map((method) => ({ method, ...origin, path: path || '/', query, headers: [] }));
+  return (methods ?? ['']).map((method) => ({ method, ...origin, path: path || '/', query, headers: [] }));
 }
 
 export function targetOf(method: string, url: string): Request {
@@ -71,14 +74,15 @@ export function targetOf(method: string, url: string): Request {
 
 function split(text: string): Parts {
   const words = text.trim().split(/\s+/);
-  const [, schemeText, authority = '', rest = ''] = /^(https?):\/\/([^/?#]*)(.*)$/i.exec(words.pop() ?? '') ?? [];
+  const [, schemeText, authority = '', rest = ''] =
+    /^(https?|postgres(?:ql)?):\/\/([^/?#]*)(.*)$/i.exec(words.pop() ?? '') ?? [];
   if (schemeText === undefined) {
     throw invalidInput(
       'Expected optional methods, then one URL that starts with https:// or http://.',
-      'Write it like "GET,POST https://api.example.com/v1/**", with %20 for a space.',
+      'Write it like "GET,POST https://api.example.com/v1/**", with %20 for a space, or "postgres://HOST/DATABASE".',
     );
   }
-  const scheme = schemeText.toLowerCase() as Scheme;
+  const scheme = schemeText.toLowerCase().replace('postgresql', 'postgres') as Scheme;
   const named = parseAuthority(authority, canonicalHostPattern);
   if (!named) {
     throw invalidInput(
@@ -87,7 +91,11 @@ function split(text: string): Parts {
     );
   }
   const port = named.port ?? DEFAULT_PORTS[scheme];
-  return { methods: parseMethods(words), scheme, host: named.host, port, rest: escapeNonAscii(rest) };
+  const origin = { scheme, host: named.host, port };
+  if (scheme !== 'postgres') return { methods: parseMethods(words), ...origin, rest: escapeNonAscii(rest) };
+  if (words.length > 0)
+    throw invalidInput('A postgres:// URL has no methods, and is not for HTTP.', 'Write it alone. SQL is not judged.');
+  return { methods: undefined, ...origin, rest: canonicalDatabasePath(rest) };
 }
 
 function parseMethods(words: readonly string[]): string[] | undefined {

@@ -14,6 +14,18 @@ import { flag, name, sentence, taintNames } from './schema-parts.ts';
 
 const MAX_OPERATIONS = 1000;
 const MAX_RECORDED_FIELDS = 8;
+/** These keys read or shape an HTTP request. */
+const HTTP_KEYS = [
+  ...Object.keys(SCOPERS),
+  'arguments',
+  'query',
+  'headers',
+  'body',
+  'record',
+  'permit',
+  'websocket',
+  'ignoreCase',
+];
 const VERDICTS = ['allow', 'ask', 'deny'] as const;
 
 /** A rule that still knows its credential only by name. */
@@ -24,7 +36,10 @@ export interface Draft {
 }
 
 const verdictKeys = {
-  allow: described('Methods and a URL, such as GET,HEAD https://api.example.com/v1/**.', sentence.optional()),
+  allow: described(
+    'Methods and a URL, such as GET,HEAD https://api.example.com/v1/**, or postgres://HOST:PORT/DATABASE.',
+    sentence.optional(),
+  ),
   ask: described('Like allow, once a person has approved the request.', sentence.optional()),
   deny: described('Refused, whatever else matches.', sentence.optional()),
 };
@@ -92,6 +107,8 @@ export function verdictOf(item: Partial<Record<Verdict, string | undefined>>): {
 function draft(spec: Spec, written: Rule['written']): Draft {
   const { verdict, text } = verdictOf(spec);
   const { id, credential, permit: permits, reason } = spec;
+  const isSession = /\bpostgres(ql)?:\/\//i.test(/^[^/]*\/\//.exec(text)?.[0] ?? '');
+  if (isSession) checkSessionRule(text, written);
   const [, url = '', query] = /^([^?]*)(?:\?(.*))?$/s.exec(text) ?? [];
   const label = id ?? text;
   const conditions = [...conditionsInUrl(query), ...spec.query, ...spec.headers, ...spec.body];
@@ -108,7 +125,7 @@ function draft(spec: Spec, written: Rule['written']): Draft {
     throw invalidPolicy('Only a deny rule can be quiet, so that listings show all that was sent.', 'Remove "quiet".');
   checkTaintKeys(spec, verdict);
   if (credential) checkCredentialUse(scopes, permits);
-  const websocket = allowsWebSocket(spec, verdict, scopes);
+  const websocket = !isSession && allowsWebSocket(spec, verdict, scopes);
   // A rule that waits for a taint opens nothing, not even the start of a git or MCP exchange.
   const kept = spec.whenTainted ? scopes.filter(({ isProtocolSetup }) => !isProtocolSetup) : scopes;
   const parts = kept.map(({ isProtocolSetup, conditions: own = [], ...scope }) => ({
@@ -133,6 +150,17 @@ function draft(spec: Spec, written: Rule['written']): Draft {
       : { verdict, conditions: [...conditions, ...own, ...spec.arguments], limits }),
   }));
   return { id, credential, parts };
+}
+
+function checkSessionRule(text: string, written: Rule['written']): void {
+  const misfit = HTTP_KEYS.find((key) => key in written);
+  if (misfit) {
+    const fix = "Remove it. SQL is not judged, so limit the role's own rights instead.";
+    throw invalidPolicy(`"${misfit}" is for HTTP, and means nothing on a postgres:// rule.`, fix);
+  }
+  // A guest's bytes need not name the host, so it is told by the address that DNS gave for it.
+  if (parsePattern(text).host.includes('*') && 'credential' in written)
+    throw invalidPolicy('A postgres:// rule with a credential names one host.', 'Write a rule for each host.');
 }
 
 function checkTaintKeys({ taint, whenTainted, effect, permit }: Spec, verdict: Verdict): void {

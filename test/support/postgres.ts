@@ -19,13 +19,19 @@ export function postgresPrograms() {
   return folders.findLast((folder) => existsSync(join(folder, 'initdb')));
 }
 
-export async function startPostgres(host = '127.0.0.1') {
+/** `tls` is a certificate with its key. `hba` has lines that come before the one which lets every role in by SCRAM. */
+export async function startPostgres(host = '127.0.0.1', { tls = undefined, hba = [] } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'outkey-pg-'));
   const password = randomBytes(12).toString('hex');
   const data = join(folder, 'data');
   chownSync(folder, NOBODY.uid, NOBODY.gid);
   writeFileSync(join(folder, 'password'), password);
-  writeFileSync(join(folder, 'hba.conf'), 'host all all samenet scram-sha-256\n');
+  writeFileSync(join(folder, 'hba.conf'), [...hba, 'host all all samenet scram-sha-256\n'].join('\n'));
+  const pem = join(folder, 'server.pem');
+  if (tls) {
+    writeFileSync(pem, `${tls.cert}\n${tls.key}`, { mode: 0o600 });
+    chownSync(pem, NOBODY.uid, NOBODY.gid);
+  }
   const options = [
     '--no-sync',
     '--username=outkey',
@@ -47,10 +53,15 @@ export async function startPostgres(host = '127.0.0.1') {
   const postgres = {
     port,
     password,
+    /** Runs one statement as the superuser, and gives its rows. */
+    query: async (text, name = 'postgres') => (await ask(sql.raw(text), name)).rows,
     pid: () => server.pid,
     async start() {
       const settings = { listen_addresses: host, port, unix_socket_directories: '', hba_file: `${folder}/hba.conf` };
-      const flags = Object.entries(settings).flatMap(([name, value]) => ['-c', `${name}=${value}`]);
+      const flags = Object.entries({
+        ...settings,
+        ...(tls && { ssl: 'on', ssl_cert_file: pem, ssl_key_file: pem }),
+      }).flatMap(([name, value]) => ['-c', `${name}=${value}`]);
       server = spawn(join(postgresPrograms(), 'postgres'), ['-D', data, ...flags], { ...NOBODY, stdio: 'ignore' });
       await eventually(() => ask(sql`select 1`));
     },

@@ -14,7 +14,7 @@ export const NOT_FAILED = RESULTS.filter((result) => !FAILED.includes(result));
 /** With these results, the origin may have seen the request and its secret. */
 export const SENT = RESULTS.filter((result) => result !== 'unsent');
 
-const FAILURES_TO_CONNECT = ['address_refused', 'upstream_unreachable', 'upstream_certificate'];
+const FAILURES_TO_CONNECT = ['address_refused', 'upstream_unreachable', 'upstream_certificate', 'login_failed'];
 
 /** `last` is the entry's latest record. */
 export function resultOf(last: AuditRecord): Result | undefined {

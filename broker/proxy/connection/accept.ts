@@ -1,13 +1,16 @@
 // The stages of a connection: accept → (tunnel) → sniff → (handshake) → parse, unless it passes through unread.
-// ../exchange.ts has those of a request.
+// ../exchange.ts has those of a request, and ../postgres/ those of a PostgreSQL session.
 import type { Server, Socket } from 'node:net';
 import { canonicalHost } from '../../net/host.ts';
+import { POSTGRES_ALPN } from '../../net/postgres-tls.ts';
 import { Refusal } from '../../net/refusal.ts';
 import type { PassthroughRule } from '../../policy/model.ts';
 import { passthroughFor, rawHostAt } from '../../policy/passthrough.ts';
+import { postgresHostsOf } from '../../policy/postgres.ts';
 import { newFacts, refuseConnection, type SandboxContext, toRefusal } from '../context.ts';
 import { FORMER_SYNTHETIC_ADDRESS, SYNTHETIC_ADDRESS } from '../dns/answer.ts';
 import { MAX_STREAMS } from '../bounds.ts';
+import { PostgresConnections } from '../postgres/connections.ts';
 import { closeWithRefusal } from '../reply/refusal-reply.ts';
 import { type Dialled, handshake, takeHandshake } from './handshake.ts';
 import { Http2Connections } from './parse-http2.ts';
@@ -31,6 +34,7 @@ export class Acceptor {
   readonly #options: ListenerOptions;
   readonly #http1: Http1Connections;
   readonly #http2: Http2Connections;
+  readonly #postgres: PostgresConnections;
   readonly #passing = new Set<Promise<void>>();
   readonly #sockets = new Set<Socket>();
 
@@ -40,6 +44,7 @@ export class Acceptor {
     this.#options = options;
     this.#http1 = new Http1Connections(sandbox, (socket, dialled) => void this.#dispatch(socket, dialled));
     this.#http2 = new Http2Connections(sandbox, Math.max(MAX_STREAMS, options.maxConnections));
+    this.#postgres = new PostgresConnections(sandbox);
     listener?.on('connection', (socket) => this.#accept(socket)).on('error', sandbox.report);
   }
 
@@ -59,7 +64,7 @@ export class Acceptor {
   async close(): Promise<void> {
     const closed = this.#stopAccepting();
     this.hangUp();
-    await Promise.all([...closed, this.#http1.close(), this.#http2.close(), ...this.#passing]);
+    await Promise.all([...closed, this.#http1.close(), this.#http2.close(), this.#postgres.close(), ...this.#passing]);
   }
 
   /** Ends the connections that are open. */
@@ -123,7 +128,9 @@ export class Acceptor {
     try {
       // Raw TCP is checked before any sniffing, since in many protocols the server speaks first.
       if (await this.#passThrough(socket, 'tcp', rawHost, dialled.port)) return;
-      const protocol = await sniff(socket);
+      const isPostgresHost = rawHost !== undefined && postgresHostsOf(this.#sandbox.inForce.current).includes(rawHost);
+      const protocol = await sniff(socket, isPostgresHost);
+      if (protocol === 'postgres') this.#postgres.serve(socket, { ...dialled, host: rawHost });
       if (protocol === 'http') this.#http1.serve(socket, { scheme: 'http', host: dialled.host, port: dialled.port });
       if (protocol === 'tls') await this.#dispatchTls(socket, dialled);
     } catch (error) {
@@ -141,9 +148,10 @@ export class Acceptor {
       const agreesWithTunnel = dialled.host === undefined || dialled.host === name;
       if (agreesWithTunnel && (await this.#passThrough(socket, 'tls', name, dialled.port))) return;
     }
-    await handshake(this.#sandbox, socket, dialled, (secure, destination) =>
-      (secure.alpnProtocol === 'h2' ? this.#http2 : this.#http1).serve(secure, destination),
-    );
+    await handshake(this.#sandbox, socket, dialled, (secure, destination) => {
+      if (secure.alpnProtocol === POSTGRES_ALPN) this.#postgres.serveSecure(secure, destination);
+      else (secure.alpnProtocol === 'h2' ? this.#http2 : this.#http1).serve(secure, destination);
+    });
   }
 
   /**

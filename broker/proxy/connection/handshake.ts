@@ -3,6 +3,7 @@ import type { Socket } from 'node:net';
 import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls';
 import { codeOf } from '../../../core/errors.ts';
 import { addressOf, canonicalHost } from '../../net/host.ts';
+import { POSTGRES_ALPN } from '../../net/postgres-tls.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { refuseConnection, type SandboxContext, toRefusal } from '../context.ts';
 import type { Destination } from '../downstream.ts';
@@ -10,6 +11,8 @@ import { HANDSHAKE_TIMEOUT_MS } from '../bounds.ts';
 
 export const NO_CERTIFICATE = createSecureContext();
 export const STALLED = new Refusal('timeout', 'The TLS handshake stalled.');
+/** A PostgreSQL client that starts with TLS at once is told from one of HTTP only by ALPN. */
+const ALPN_PROTOCOLS = { https: ['h2', 'http/1.1', 'http/1.0', POSTGRES_ALPN], postgres: [POSTGRES_ALPN] };
 const CERTIFICATE_ALERT = /ALERT_.*(UNKNOWN_CA|CERTIFICATE)/;
 const TRUST_REMEDY = "Add Outkey's root certificate to the trust store that this client uses.";
 
@@ -28,6 +31,7 @@ export async function handshake(
   socket: Socket,
   dialled: Dialled,
   onSecure: (socket: TLSSocket, destination: Destination) => void,
+  scheme: keyof typeof ALPN_PROTOCOLS = 'https',
 ): Promise<void> {
   // Clients send no SNI for an address, so its certificate must be ready beforehand.
   let host = dialled.host ?? dialled.address;
@@ -40,7 +44,7 @@ export async function handshake(
     settled = true;
     secure.destroy();
   };
-  const destination = (): Destination => ({ scheme: 'https', host, port: dialled.port });
+  const destination = (): Destination => ({ scheme, host, port: dialled.port });
   const select = async (serverName: string): Promise<SecureContext> => {
     host = agreedHost(serverName, dialled);
     return certificateFor(sandbox, host);
@@ -48,7 +52,7 @@ export async function handshake(
   const secure = new TLSSocket(socket, {
     isServer: true,
     secureContext,
-    ALPNProtocols: ['h2', 'http/1.1', 'http/1.0'],
+    ALPNProtocols: ALPN_PROTOCOLS[scheme],
     SNICallback: (serverName, done) => void select(serverName).then(done.bind(null, null), fail),
   });
   const timer = setTimeout(() => fail(STALLED), HANDSHAKE_TIMEOUT_MS);

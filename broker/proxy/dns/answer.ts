@@ -2,11 +2,10 @@
 import dnsPacket, { type Question } from 'dns-packet';
 import ipaddr from 'ipaddr.js';
 import { canonicalHost } from '../../net/host.ts';
-import type { PassthroughRule } from '../../policy/model.ts';
 import { guestAddressOf } from '../../policy/passthrough.ts';
 
 /**
- * The address of every name but a raw TCP host's. It exists only in a sandbox's namespace. Agents' fetch tools refuse
+ * The address of every name but a raw TCP or PostgreSQL host's. It exists only in a sandbox's namespace. Agents' fetch tools refuse
  * every special-purpose range, so this is from an ordinary block that serves nothing to the public.
  */
 export const SYNTHETIC_ADDRESS = '29.0.0.2';
@@ -28,7 +27,7 @@ const ABOUT_THE_QUESTION = Buffer.from([0xc0, HEADER_BYTES, 0, 1, 0, 1]);
 /** The reply to a datagram, or undefined if it is not a query. */
 export function answerQuery(
   datagram: Buffer,
-  passthroughRules: readonly PassthroughRule[] = [],
+  rawHosts: readonly string[] = [],
   heard?: (name: string) => void,
 ): Buffer | undefined {
   if (datagram.length < HEADER_BYTES || datagram.length > MAX_QUERY_BYTES) return undefined;
@@ -41,7 +40,7 @@ export function answerQuery(
     const [question, ...more] = dnsPacket.decode(datagram).questions ?? [];
     if (!question || more.length > 0) throw new RangeError('A query has one question.');
     const repeated = questionBytes(datagram);
-    const records = recordsFor(question, passthroughRules);
+    const records = recordsFor(question, rawHosts);
     heard?.(question.name.toLowerCase());
     const header = dnsPacket.encode({ type: 'response', id, flags });
     header.writeUInt16BE(1, 4);
@@ -69,17 +68,16 @@ function questionBytes(datagram: Buffer): Buffer {
   return datagram.subarray(HEADER_BYTES, at + TYPE_AND_CLASS_BYTES);
 }
 
-function recordsFor(question: Question, passthroughRules: readonly PassthroughRule[]): Buffer[] {
+function recordsFor(question: Question, rawHosts: readonly string[]): Buffer[] {
   if (question.type !== 'A' || question.class !== 'IN') return [];
-  const address = ipaddr.IPv4.parse(addressFor(canonicalHost(question.name), passthroughRules)).toByteArray();
+  const address = ipaddr.IPv4.parse(addressFor(canonicalHost(question.name), rawHosts)).toByteArray();
   const ttl = Buffer.alloc(4);
   ttl.writeUInt32BE(TTL_SECONDS);
   return [Buffer.concat([ABOUT_THE_QUESTION, ttl, Buffer.from([0, address.length, ...address])])];
 }
 
-function addressFor(name: string | undefined, passthroughRules: readonly PassthroughRule[]): string {
-  const raw = passthroughRules.find(({ kind, host }) => kind === 'tcp' && host === name);
-  if (raw) return guestAddressOf(raw.host);
+function addressFor(name: string | undefined, rawHosts: readonly string[]): string {
+  if (name !== undefined && rawHosts.includes(name)) return guestAddressOf(name);
   // RFC 6761 gives these names to the machine that asks.
   return name?.endsWith('.localhost') ? '127.0.0.1' : SYNTHETIC_ADDRESS;
 }

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:dgram';
+import { rawHostsOf } from '../../policy/passthrough.ts';
 import { newFacts, type SandboxContext } from '../context.ts';
 import { answerQuery, isAnswer } from './answer.ts';
 
@@ -12,7 +13,7 @@ export function serveDns(socket: Socket, sandbox: SandboxContext): void {
     const reply =
       port === 0
         ? undefined
-        : answerQuery(datagram, sandbox.inForce.current.passthroughRules, (name) => sandbox.auditLogger.name(name));
+        : answerQuery(datagram, rawHostsOf(sandbox.inForce.current), (name) => sandbox.auditLogger.name(name));
     if (!reply || !isAnswer(reply)) sandbox.auditLogger.refusal(newFacts(sandbox, { port: 53 }), MALFORMED);
     if (reply) socket.send(reply, port, address);
   });

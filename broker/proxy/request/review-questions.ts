@@ -24,7 +24,9 @@ function denialOf(policy: Policy, approval: Approval): string | undefined {
   // A body that was cut cannot be read, which says nothing of the whole.
   if (decision.verdict !== 'deny' || decision.error === 'unreadable_request') return undefined;
   // A rule may want one of the headers that are not shown.
-  const readsHeaders = candidateRules.candidates.flat().some(({ conditions }) => conditions.some(({ part }) => part === 'headers'));
+  const readsHeaders = candidateRules.candidates
+    .flat()
+    .some(({ conditions }) => conditions.some(({ part }) => part === 'headers'));
   return readsHeaders && decision.error !== 'revoked' ? undefined : decision.reason;
 }
 
@@ -32,7 +34,12 @@ function requestOf({ method, url, operations, headers, body }: Approval): Reques
   const asBytes = (text: string): string => Buffer.from(text).toString('latin1');
   try {
     const shown = fromRawHeaders(headers.flat().map(asBytes));
-    return { ...targetOf(method, url), headers: shown, body: asBytes(body), isWebSocket: operations.includes('websocket') };
+    return {
+      ...targetOf(url.startsWith('postgres:') ? '' : method, url),
+      headers: shown,
+      body: asBytes(body),
+      isWebSocket: operations.includes('websocket'),
+    };
   } catch (error) {
     if (error instanceof OutkeyError) return undefined;
     throw error;

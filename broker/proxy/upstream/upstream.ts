@@ -4,6 +4,7 @@ import { LRUCache } from 'lru-cache';
 import { Agent } from 'undici';
 import { type Dialer, ProtocolRefused } from '../../net/dial.ts';
 import { DEFAULT_PORTS } from '../../net/host.ts';
+import { POSTGRES_ALPN } from '../../net/postgres-tls.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { TunnelRefused } from '../../net/upstream-proxy.ts';
 import { MAX_HEAD_BYTES, MAX_IDLE_MS, RECHECK_MS, SILENCE_TIMEOUT_MS } from '../bounds.ts';
@@ -41,6 +42,10 @@ export class Upstream {
 
   dialPlain(host: string, port: number): Promise<Socket> {
     return this.#dial({ scheme: 'http', host, port }, []);
+  }
+
+  dialPostgres(host: string, port: number): Promise<Socket> {
+    return this.#dial({ scheme: 'postgres', host, port }, [POSTGRES_ALPN]);
   }
 
   async destroy(): Promise<void> {

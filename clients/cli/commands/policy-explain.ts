@@ -20,7 +20,7 @@ interface Flags {
 export function registerExplainCommand(policy: Command): void {
   policy
     .command('explain')
-    .description("show a policy's decision for one request")
+    .description("show a policy's decision for one request, or for a postgres:// URL with no method")
     .usage('[options] [file|name] <method> <url>')
     .argument('<words...>')
     .option('--sandbox <id>', "use this sandbox's policy, grants, narrowings and taints")
@@ -35,13 +35,18 @@ export function registerExplainCommand(policy: Command): void {
 
 async function explainRequest(given: string[], flags: Flags): Promise<void> {
   const { body, header = [], git, websocket, sandbox, tainted = [], json } = flags;
-  // A request is a method and a URL, or a URL alone for git.
-  const hasOnlyRequest = sandbox !== undefined && given.length <= (git === undefined ? 2 : 1);
+  // A request is a method and a URL, or a URL alone for git and PostgreSQL.
+  const isSession = /^postgres(ql)?:/i.test(given.at(-1) ?? '');
+  if (isSession && header.length > 0) throw invalid('A PostgreSQL session has no headers.', 'Leave out --header.');
+  const hasOnlyRequest = sandbox !== undefined && given.length <= (git === undefined && !isSession ? 2 : 1);
   const [reference, ...words] = hasOnlyRequest ? [undefined, ...given] : given;
   const { policyInForce, sourcesOf } = await import('../policy-in-force.ts');
   const sources = sandbox === undefined ? undefined : await sourcesOf(await connectDaemon(), sandbox);
   const { withTaints } = await import('../../../broker/policy/taint.ts');
-  const policy = withTaints(await policyInForce(reference, sources), tainted.flatMap((each) => each.split(',')));
+  const policy = withTaints(
+    await policyInForce(reference, sources),
+    tainted.flatMap((each) => each.split(',')),
+  );
   const { fromRawHeaders, tokensOf } = await import('../../../broker/http/message.ts');
   const { requestsOf } = await import('../../../broker/policy/examples.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');
@@ -62,14 +67,24 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
   const decodedBody = await decompress(whole, whole.body ?? '').catch(() => undefined);
   const explanation = explain(policy, { ...whole, decodedBody });
   if (json) return printJson(explanation);
-  const { reason, from, operations = [], limits = [], taints = [], whenTainted = [], effect, fields = {} } = explanation;
+  const {
+    reason,
+    from,
+    operations = [],
+    limits = [],
+    taints = [],
+    whenTainted = [],
+    effect,
+    fields = {},
+  } = explanation;
   printLine(summarise(explanation));
   if (reason) printLine(reason);
   if (from) printLine(`from: ${from}`);
   for (const operation of operations) printLine(`operation: ${operation}`);
   for (const limit of limits) printLine(`limit: ${limit}`);
   for (const taint of taints) printLine(`taint: ${taint}`);
-  for (const later of whenTainted) printLine(`when tainted ${later.taints.join(' and ')}: ${later.verdict} by "${later.rule}"`);
+  for (const later of whenTainted)
+    printLine(`when tainted ${later.taints.join(' and ')}: ${later.verdict} by "${later.rule}"`);
   if (effect) printLine(`effect: ${effect}`);
   for (const [name, value] of Object.entries(fields)) printLine(`record: ${name}=${value}`);
 }

@@ -1,0 +1,66 @@
+// A query is cancelled over a second connection, which shows the session's key. A guest gets a key of the broker's
+// making, which only its own sandbox's table holds. So it can cancel no other sandbox's query, whatever it guesses.
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { serialize } from 'pg-protocol';
+import type { RequestFacts } from '../../audit/record.ts';
+import { DIAL_TIMEOUT_MS } from '../../net/connect.ts';
+import { Refusal } from '../../net/refusal.ts';
+import { requireAuditBudget, requireNodeLease, type SandboxContext } from '../context.ts';
+import type { SessionAudit } from './audit.ts';
+
+const PROCESS_ID_BYTES = 4;
+const SECRET_BYTES = 4;
+
+export interface Cancellable {
+  readonly host: string;
+  readonly port: number;
+  /** The server's own process id and key. */
+  readonly serverKey: Buffer;
+  readonly facts: Readonly<RequestFacts>;
+}
+
+/** The open sessions of one sandbox. */
+export class CancelKeys {
+  readonly #sessions = new Map<string, Cancellable>();
+
+  /** Gives the guest's key. Its process id is the real one, which clients compare with a notification's. */
+  add(session: Cancellable): Buffer {
+    const key = Buffer.concat([session.serverKey.subarray(0, PROCESS_ID_BYTES), randomBytes(SECRET_BYTES)]);
+    this.#sessions.set(key.toString('hex'), session);
+    return key;
+  }
+
+  find(key: Buffer): Cancellable | undefined {
+    return this.#sessions.get(key.toString('hex'));
+  }
+
+  remove(key: Buffer): void {
+    this.#sessions.delete(key.toString('hex'));
+  }
+}
+
+/** Serves a guest's CancelRequest. It goes to the session's own server, whichever host the guest dialled. */
+export async function cancelQuery(
+  sandbox: SandboxContext,
+  session: Cancellable | undefined,
+  audit: SessionAudit,
+): Promise<void> {
+  audit.noteCancel(session?.facts);
+  if (!session)
+    throw new Refusal('unsupported_request', 'No open session of this sandbox has that key to cancel with.');
+  requireAuditBudget(sandbox);
+  requireNodeLease(sandbox);
+  await audit.start(undefined);
+  await sendCancel(sandbox, session);
+  audit.end();
+}
+
+/** Returns once the server has hung up, which is how it says that it has acted. */
+export async function sendCancel({ upstream }: SandboxContext, { host, port, serverKey }: Cancellable): Promise<void> {
+  const server = await upstream.dialPostgres(host, port);
+  server.write(serialize.cancel(serverKey.readInt32BE(), serverKey.readInt32BE(PROCESS_ID_BYTES)));
+  // The server does not end TLS in order, so an error here says no more than a close.
+  await once(server.resume(), 'close', { signal: AbortSignal.timeout(DIAL_TIMEOUT_MS) }).catch(() => {});
+  server.destroy();
+}
