@@ -18,6 +18,7 @@ import { gvisor } from './gvisor.ts';
 import { lifecycle, scaling } from './lifecycle.ts';
 import { neighbours } from './neighbours.ts';
 import { guards } from './proxy/guards.ts';
+import { postgres } from './postgres.ts';
 import { proxy } from './proxy/rows.ts';
 import { release, setup } from './release.ts';
 import { restart } from './restart.ts';
@@ -41,6 +42,7 @@ const BENCHMARKS = {
   guest,
   proxy,
   guards,
+  postgres,
   decisions,
   costs,
   neighbours,

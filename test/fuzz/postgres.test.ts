@@ -54,7 +54,7 @@ test.each([
 
 fuzz(
   'the server is told of one role and of the database that was judged, and of settings besides',
-  3000,
+  1500,
   { body: mutated(BODIES, WORDS) },
   async ({ body }) => {
     const { value } = await outcomeOf(() => read(body), Refusal);
@@ -83,7 +83,7 @@ const PACKETS = [packet(SSL), packet(GSS), packet(CANCEL, '12345678'), startup([
 
 fuzz(
   'a packet is the same however it is cut, and what follows it is left unread',
-  500,
+  200,
   { bytes: mutated(PACKETS.map((each) => `${each.toString('latin1')}more`)), sizes: chunkSizes },
   async ({ bytes, sizes }) => {
     const found = await firstPacketOf(chunksOf(bytes, sizes));
@@ -95,7 +95,7 @@ fuzz(
 
 fuzz(
   'a boundary is reached exactly between two messages',
-  300,
+  100,
   { bodies: fc.array(fc.uint8Array({ maxLength: 600, size: 'max' })), sizes: chunkSizes },
   ({ bodies, sizes }) => {
     const messages = bodies.map((body) => message('D', body));

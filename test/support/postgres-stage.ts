@@ -17,6 +17,8 @@ export async function startDatabase(...others) {
   const { ca, tls } = await issueFor(DB, ...others);
   const hba = ['password', 'trust'].map((method) => `host by_${method} all samenet ${method}`);
   const server = await startPostgres('127.0.0.1', { tls, hba });
+  await server.query('alter system set fsync = off');
+  await server.query('select pg_reload_conf()');
   await server.query(`create role agent login replication password '${PASSWORD}'`);
   for (const name of ['app', 'mail']) await server.query(`create database ${name} owner agent`);
   const isRunning = async (text) =>
