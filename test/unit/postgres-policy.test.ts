@@ -150,7 +150,7 @@ describe('the tools', () => {
   });
   const any = policyOf([{ ...APP, allow: `${DB}/*` }]);
 
-  test('test', () => {
+  test('a failing test is found', () => {
     const tests = [
       { allow: 'postgresql://db.test:5432/app', credential: 'db' },
       { deny: `${DB}/other` },
@@ -159,16 +159,16 @@ describe('the tools', () => {
     expect(failingTests(policyOf([APP], { tests })).map(({ test: { text } }) => text)).toEqual([`${DB}/app`]);
   });
 
-  test('diff', () => {
+  test('a diff gives a session as its example, and sees a new role', () => {
     expect(diffPolicies(policyOf([APP]), policyOf([{ ...APP, allow: 'postgresql://DB.test:5432/app' }]))).toEqual([]);
     expect(diffAsText({ changes: diffPolicies(policyOf([APP]), any) }).join('\n')).toContain(`example  ${DB}/example`);
     const asOwner = policyOf([APP], { credentials: { db: { ...db, inject: { postgres: { user: 'owner' } } } } });
     expect(diffPolicies(policyOf([APP]), asOwner)[0].kinds).toContain('secret_sent');
   });
 
-  test('show', () => expect(effectivePolicy(any).credentials.db).toEqual(db));
+  test('the effective policy keeps the role', () => expect(effectivePolicy(any).credentials.db).toEqual(db));
 
-  test('replay', () => {
+  test('a replay judges sessions, and skips cancellations', () => {
     const entries = [entryFor('app'), entryFor('mail'), entryFor('mail', { operations: ['postgres cancel'] })];
     expect(replay(policyOf([APP]), entries)).toMatchObject({
       unchanged: 1,
@@ -177,7 +177,7 @@ describe('the tools', () => {
     });
   });
 
-  test('learn', () => {
+  test('a draft names each database that had a login', () => {
     const refused = entryFor('app', { host: 'other.test', verdict: 'deny', error: 'no_matching_rule', secret: null });
     const draft = learn([entryFor('app'), entryFor('*'), refused], any);
     expect(parse(draft)).toMatchObject({ credentials: { db }, rules: [{ ...APP, allow: `${DB}/%2A` }, APP] });
