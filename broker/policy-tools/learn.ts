@@ -33,7 +33,9 @@ export function learn(entries: Iterable<AuditEntry>, base: Policy | undefined): 
     const { target, entry } = each;
     const found = isUnread(target.host) ? undefined : observedRequestsOf(each, base);
     const request = [requestLineOf(target), ...(entry.operations ?? [])].join(' ');
-    if (!found) notes.add(`Left out, since no narrow rule fits: ${request}`);
+    if (!found && !base && target.scheme === 'postgres' && entry.secret)
+      notes.add(`Left out, since only the run's policy file says how to log in: ${request}`);
+    else if (!found) notes.add(`Left out, since no narrow rule fits: ${request}`);
     else if (entry.secret && found.length > 0 && found.every(({ keeps }) => keeps.credential === undefined))
       notes.add(`The secret ${entry.secret} went to ${target.host}. To keep that, give learn the run's policy file.`);
     return found ?? [];

@@ -182,6 +182,6 @@ describe('the tools', () => {
     const draft = learn([entryFor('app'), entryFor('*'), refused], any);
     expect(parse(draft)).toMatchObject({ credentials: { db }, rules: [{ ...APP, allow: `${DB}/%2A` }, APP] });
     expect(draft).toContain('no narrow rule fits: postgres://other.test/app');
-    expect(parse(learn([entryFor('app')], undefined)).rules).toBeNull();
+    expect(learn([entryFor('app')], undefined)).toContain(`says how to log in: ${DB}/app`);
   });
 });
