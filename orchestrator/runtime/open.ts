@@ -8,7 +8,7 @@ import { type GuestImage, requireImage } from '../../guest-image/image.ts';
 import { chooseVmm, hasGVisor, requireFirecracker, type RuntimeName } from './choose.ts';
 import { Firecracker } from './firecracker/driver.ts';
 import { requireFitHome } from './firecracker/file-system.ts';
-import { RELEASE, requireRunsc } from './gvisor/binary.ts';
+import { RELEASE, requireRunsc, tryHost } from './gvisor/binary.ts';
 import { GVisorMachines } from './gvisor/machines.ts';
 import { GVisorRuntime } from './gvisor/runtime.ts';
 import { Qemu } from './qemu/driver.ts';
@@ -75,7 +75,10 @@ async function locate<T extends Pick<Runtime, 'name' | 'locate'>>(
 
 /** Finds the runtime's program, without opening anything that a running daemon uses. */
 export async function identifyRuntime(name: RuntimeName, home: Home): Promise<string> {
-  if (name === 'gvisor') return `${name} ${RELEASE}, build ${(await requireRunsc(home.cache)).build}`;
+  if (name === 'gvisor') {
+    await tryHost();
+    return `${name} ${RELEASE}, build ${(await requireRunsc(home.cache)).build}`;
+  }
   const vmm = await openVmm(name, home, requireImage(home.cache));
   return `${name} ${vmm.version}${describeDetails(vmm)}`;
 }

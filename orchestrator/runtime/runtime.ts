@@ -20,6 +20,8 @@ export interface TemplateFiles {
   readonly id: string;
   readonly directory: string;
   readonly resources: Resources;
+  /** This is the runtime that saved it. */
+  readonly runtime: { readonly name: string };
 }
 
 export type StartingPoint =

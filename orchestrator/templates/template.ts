@@ -35,7 +35,7 @@ export interface TemplateManifest {
 }
 
 /** A guest that booted once and was saved. It holds its tenant's CA certificate, and no sandbox's identity. */
-export interface Template extends TemplateFiles, TemplateManifest {}
+export interface Template extends Omit<TemplateFiles, 'runtime'>, TemplateManifest {}
 
 export function parseManifest(text: string): TemplateManifest {
   const { version: _, shape, vmm, ...rest } = storedSchema.parse(JSON.parse(text));

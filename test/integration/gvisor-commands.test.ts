@@ -21,7 +21,12 @@ afterAll(() => fs.rmSync(root, { recursive: true }));
 
 const standIn = fs.readFileSync(join(import.meta.dirname, '../support/fake-runsc.cjs'), 'utf8');
 fs.writeFileSync(at('runsc'), standIn.replace('/usr/bin/env node', process.execPath), { mode: 0o755 });
-const template = { id: 'template', directory: at('template'), resources: { cpus: 1, memoryMiB: 256, diskMiB: 256 } };
+const template = {
+  id: 'template',
+  directory: at('template'),
+  runtime: { name: 'gvisor' },
+  resources: { cpus: 1, memoryMiB: 256, diskMiB: 256 },
+};
 fs.mkdirSync(template.directory);
 for (const name of ['agent.erofs', 'root.erofs']) fs.writeFileSync(at('template', name), name);
 await formatDisk(at('template/disk'), 256);

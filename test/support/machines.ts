@@ -73,10 +73,7 @@ export async function launchElsewhere(directory, template) {
     const runtime = await openRuntime({ ...setting, drafts: new Drafts(setting.home.root), log: console });
     console.log((await runtime.launch(template, { from: 'template' })).id);
     process.exit();`;
-  const given = JSON.stringify([
-    { ...BARE, home: { ...locateHome(), root: directory } },
-    { ...template, runtime: undefined },
-  ]);
+  const given = JSON.stringify([{ ...BARE, home: { ...locateHome(), root: directory } }, template]);
   return String(
     await runProgram(process.execPath, ['--input-type=module', '-e', script, given], { env: process.env }),
   ).trim();

@@ -159,7 +159,7 @@ test('a running guest is saved whole although its files in the home were deleted
   const id = await world.create();
   await world.remember(id, id);
   await world.sh(id, 'echo kept >note; sync');
-  for (const name of ['disk', 'base-memory']) fs.rmSync(at('machines', world.machines()[0], name));
+  for (const name of ['disk', 'base-memory']) fs.rmSync(at('machines', world.machines()[0], name), { force: true });
   await world.post(id, 'pause');
   expect(await world.sh(id, `${DROP_CACHES}; cat note`)).toBe('kept');
   await expectWhole([id]);

@@ -13,6 +13,7 @@ export const RELEASE = '20260817.0';
 /** A build from the source says this in place of its release. */
 const UNSTAMPED = 'VERSION_MISSING';
 const GET_ANOTHER = `Point OUTKEY_RUNSC at release ${RELEASE} of runsc, or unset it and run \`outkey setup\`.`;
+const ALLOW = 'Allow that on the host or in the container, or write `vmm: qemu` in config.yaml.';
 
 export interface Runsc {
   /** This is the start of the binary's SHA-256. Saved memory loads only under the very binary that saved it. */
@@ -50,14 +51,21 @@ export function findObstacle(root = '/'): string | undefined {
   return undefined;
 }
 
-export function requireFitHost(): void {
+/** Tries what a guest's launcher needs, which a container may refuse although the host has it. */
+export async function tryHost(): Promise<void> {
+  requireFitHost();
+  const script = 'test -w "$(losetup --find)"; unshare --user --map-root-user --net ip link add type veth';
+  await runProgram('sh', ['-ec', script], {
+    label: 'The trial of loop devices, user namespaces and veth, which gVisor needs,',
+    fix: ALLOW,
+  });
+}
+
+function requireFitHost(): void {
   if (isTurnedOff())
     throw new OutkeyError('not_set_up', 'gVisor is turned off, since OUTKEY_RUNSC is "none".', 'Unset that variable.');
   const obstacle = findObstacle();
-  if (obstacle) {
-    const fix = 'Allow that on the host or in the container, or write `vmm: qemu` in config.yaml.';
-    throw new OutkeyError('not_set_up', `This host cannot run gVisor: ${obstacle}.`, fix);
-  }
+  if (obstacle) throw new OutkeyError('not_set_up', `This host cannot run gVisor: ${obstacle}.`, ALLOW);
 }
 
 /** Gives the runsc that new guests start with. */

@@ -2,7 +2,7 @@ import { rename, symlink, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { withCacheLock } from '../../../guest-image/cache.ts';
 import { download, type Download } from '../download.ts';
-import { findRunsc, installedFolder, RELEASE, requireFitHost, storeRunsc } from './binary.ts';
+import { findRunsc, installedFolder, RELEASE, storeRunsc, tryHost } from './binary.ts';
 
 /** The digest is that of gVisor's own runsc.sha512, as the projects that docs/vmms.md cites have pinned it. */
 const PINNED: Download = {
@@ -21,7 +21,7 @@ export async function installRunsc(
   signal: AbortSignal,
   release = PINNED,
 ): Promise<void> {
-  requireFitHost();
+  await tryHost();
   await withCacheLock(cache, report, signal, async (staging) => {
     let path = findRunsc(cache);
     if (!path) {
