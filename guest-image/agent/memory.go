@@ -20,6 +20,15 @@ const (
 
 var ownKills atomic.Int64
 
+var processStarted = make(chan empty, 1)
+
+func wakeMemoryGuard() {
+	select {
+	case processStarted <- empty{}:
+	default:
+	}
+}
+
 // memoryKills changes whenever a process is killed for want of memory.
 func memoryKills() string {
 	if underGVisor {
@@ -41,6 +50,10 @@ func memoryBytes() (total, free int64) {
 // the whole guest.
 func guardMemory() {
 	for {
+		// A guest with no process but this one costs the host nothing.
+		if syscall.Kill(-1, 0) == syscall.ESRCH {
+			<-processStarted
+		}
 		_, free := memoryBytes()
 		if free == 0 {
 			killLargest()

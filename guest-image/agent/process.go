@@ -104,6 +104,7 @@ func spawn(request startRequest) (*process, error) {
 	if err != nil {
 		p.failToStart(request.Command[0], err)
 	}
+	wakeMemoryGuard()
 	return p, nil
 }
 

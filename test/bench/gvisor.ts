@@ -85,10 +85,14 @@ async function* compare(native, emulated) {
   };
 
   const idle = [await native.create(), await native.create(), await native.create()];
-  for (const id of idle) await native.exec(id, ['true']);
-  await sleep(IDLE_MS);
-  const own = await Promise.all(idle.map(async (id) => ownBytes((await native.get(id)).machine)));
-  yield { measure: "an idle sandbox's own memory", value: median(own) / 1e6, unit: 'MB', maxValue: 20 };
+  const ownMegabytes = async () => {
+    for (const id of idle) await native.exec(id, ['true']);
+    await sleep(IDLE_MS);
+    return median(await Promise.all(idle.map(async (id) => ownBytes((await native.get(id)).machine)))) / 1e6;
+  };
+  yield { measure: "an idle sandbox's own memory", value: await ownMegabytes(), unit: 'MB', maxValue: 20 };
+  for (const id of idle) await native.post(id, 'pause');
+  yield { measure: 'the same, after a resume', value: await ownMegabytes(), unit: 'MB', maxValue: 20 };
 
   const [id] = idle;
   await native.sh(id, 'head -c 200M /dev/urandom >/dev/shm/held; head -c 100M /dev/urandom >kept; sync');

@@ -71,7 +71,9 @@ export async function launchElsewhere(directory, template) {
     const { Drafts } = await import(${from('orchestrator/host/drafts.js')});
     const [setting, template] = JSON.parse(process.argv[1]);
     const runtime = await openRuntime({ ...setting, drafts: new Drafts(setting.home.root), log: console });
-    console.log((await runtime.launch(template, { from: 'template' })).id);
+    const instance = await runtime.launch(template, { from: 'template' });
+    await instance.freeze();
+    console.log(instance.id);
     process.exit();`;
   const given = JSON.stringify([{ ...BARE, home: { ...locateHome(), root: directory } }, template]);
   return String(

@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { OutkeyError } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
 import { requireBuilt } from '../../../guest-image/image.ts';
@@ -58,6 +59,7 @@ export class GVisorRuntime implements Runtime {
     const image = requireBuilt(this.#images.get(isBuiltIn ? root : 'base'));
     await linkBootParts(isBuiltIn ? image : { ...image, root: root.path }, files);
     await formatDisk(files.disk, template.resources.diskMiB, GUEST_IDS.first);
+    if (root === 'base') await writeFile(files.bootsAfresh, '');
     return this.launch(template, { from: 'template disk' });
   }
 
@@ -85,9 +87,10 @@ export class GVisorRuntime implements Runtime {
 
   async launch(template: TemplateFiles, start: StartingPoint): Promise<GVisorInstance> {
     requireTemplateOf(this.name, template);
-    const { state, ...files } = filesOf(template);
+    const { state, bootsAfresh, ...files } = filesOf(template);
+    const restores = start.from === 'template' && !existsSync(bootsAfresh);
     const own = start.from === 'snapshot' ? { ...start.files, consume: start.consume } : {};
-    const source = { ...files, resources: template.resources, ...(start.from === 'template' && { state }), ...own };
+    const source = { ...files, resources: template.resources, ...(restores && { state }), ...own };
     return this.machines.launch(source, await this.#located(), kindOf(this));
   }
 

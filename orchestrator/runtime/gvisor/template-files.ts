@@ -17,12 +17,14 @@ interface BootParts {
 interface GVisorFiles extends BootParts {
   disk: string;
   state: RunningState;
+  /** This file says that the saved guest has nothing but its disk. Booting that is quicker, and takes less memory. */
+  bootsAfresh: string;
 }
 
 export function filesOf({ directory }: TemplateFiles): GVisorFiles {
   const at = (name: string): string => join(directory, name);
   const state = { devices: at('devices'), memory: at('memory') };
-  return { agent: at('agent.erofs'), root: at('root.erofs'), disk: at('disk'), state };
+  return { agent: at('agent.erofs'), root: at('root.erofs'), disk: at('disk'), state, bootsAfresh: at('boots-afresh') };
 }
 
 /** A template keeps its own hold on the image, so that clearing the cache strands no sandbox's files. */
