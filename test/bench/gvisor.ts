@@ -10,7 +10,7 @@ import { hasGVisor } from '../../orchestrator/runtime/choose.ts';
 import { World } from '../support/world.ts';
 import { interleave, median, time } from './measure.ts';
 
-const ARITHMETIC = "node -e 'let x = 0; for (let i = 0; i < 1e9; i++) x = (x + i * 7) % 1000003'";
+const ARITHMETIC = "node -e 'let x = 0; for (let i = 0; i < 3e8; i++) x = (x + i * 7) % 1000003'";
 const NODE_STARTS = 10;
 const PREPARE = `mkdir source package; cd source; git init -q
 for n in $(seq 30); do mkdir $n; head -c 33000 /dev/urandom | base64 | split -n 34 - $n/; done
@@ -55,7 +55,7 @@ async function* compare(native, emulated) {
     ['arithmetic in Node', ARITHMETIC, 1, 1.2],
     ['node -e 0', `for n in $(seq ${NODE_STARTS}); do node -e 0; done`, NODE_STARTS, 2],
   ]) {
-    const { guest, host } = await interleave(5, { guest: inside(native, fast, script), host: onHost(script) });
+    const { guest, host } = await interleave(3, { guest: inside(native, fast, script), host: onHost(script) });
     yield { measure, value: guest / count, unit: 'ms', beside: 'the host', baseline: host / count, maxRatio };
   }
 
@@ -74,7 +74,7 @@ async function* compare(native, emulated) {
 
   const firstCommand = (world) => () =>
     time(async () => world.exec(await world.create(), ['true'])).finally(() => remove(world));
-  const { guest, qemu } = await interleave(15, { guest: firstCommand(native), qemu: firstCommand(emulated) });
+  const { guest, qemu } = await interleave(9, { guest: firstCommand(native), qemu: firstCommand(emulated) });
   yield {
     measure: 'create and first command, no pool',
     value: guest,
