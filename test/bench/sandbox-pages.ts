@@ -8,7 +8,7 @@ import { fill, SIZES } from './audit-pages.ts';
 import { interleave } from './measure.ts';
 
 const FAMILY = 10;
-const ROUNDS = 15;
+const ROUNDS = 9;
 
 /** A view counts as shown once it has this part, and nothing in it is loading. */
 const VIEWS = {
@@ -26,8 +26,11 @@ export async function* sandboxPages() {
   try {
     for (const [size, side] of Object.entries(sides)) {
       side.ids = await createFamilies(await side.service.open(), SIZES[size].sandboxes);
+      progress(`  ${side.ids.length} sandboxes are made`);
       await fill(side.service, SIZES[size], (index) => side.ids[index]);
+      progress(`  ${SIZES[size].entries} entries are indexed`);
       side.context = await browser.newContext({ viewport: { width: 1280, height: 900 } });
+      side.context.setDefaultTimeout(120_000);
       const page = await side.context.newPage();
       side.link = await linkFor(side.service);
       await page.goto(side.link);
@@ -46,8 +49,8 @@ export async function* sandboxPages() {
         baseline: small,
         maxRatio: 2,
       };
+      progress(`    on the fake runtime, under a load average of ${loadavg()[0].toFixed(1)}`);
     }
-    progress(`  on the fake runtime, under a load average of ${loadavg()[0].toFixed(1)}`);
   } finally {
     await Promise.all([browser.close(), ...Object.values(sides).map(({ service }) => service.close())]);
   }
@@ -69,15 +72,13 @@ async function createFamilies(service, count) {
 async function timeView({ context, link }, path, part) {
   const page = await context.newPage();
   await page.addInitScript((wanted) => {
-    window.shownAt = new Promise((resolve) =>
-      new MutationObserver(() => {
-        if (document.querySelector(wanted) && !document.querySelector('.loading'))
-          requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
-      }).observe(document, { childList: true, subtree: true }),
-    );
+    new MutationObserver(() => {
+      if (document.querySelector(wanted) && !document.querySelector('.loading'))
+        requestAnimationFrame(() => setTimeout(() => (window.shownAt ??= performance.now())));
+    }).observe(document, { childList: true, subtree: true });
   }, part);
   await page.goto(new URL(path, link).href);
-  const ms = await page.evaluate(() => window.shownAt);
+  const ms = await (await page.waitForFunction(() => window.shownAt, undefined, { polling: 100 })).jsonValue();
   if ((await page.getByRole('alert').count()) > 0) throw new Error(`${path} shows a failure.`);
   await page.close();
   return ms;

@@ -12,8 +12,9 @@ import { scaledTimeout } from '../../core/time-scale.ts';
 /** A regular expression for a line such as `POST /v1/sandboxes/sb-1/pause?x=y`. */
 type Calls = RegExp;
 
+const require = createRequire(import.meta.url);
 /** Only the page runs this. */
-const AXE = createRequire(import.meta.url).resolve('axe-core/axe.min.js');
+const AXE = require.resolve('axe-core/axe.min.js');
 const PHONE_WIDTH = 390;
 const HEIGHT = 844;
 

@@ -140,7 +140,7 @@ export function sandboxRoutes(
 }
 
 /** Shows the sandbox as the change left it, before any later change. */
-export function changeAndShow(
+function changeAndShow(
   sandboxes: SandboxService,
   actor: Actor,
   id: string,
