@@ -10,9 +10,9 @@ import { interleave } from './measure.ts';
 import { allowedCores, Programs } from './proxy/programs.ts';
 
 const PASSWORD = 'bench-Zx81mQv7Lr0a';
-const ROUNDS = 7;
+const ROUNDS = 5;
 /** Short reads are the worst case for a proxy, since the server does next to nothing. */
-const LOAD = ['--select-only', '--no-vacuum', '--client=8', '--time=2'];
+const LOAD = ['--select-only', '--no-vacuum', '--client=8', '--transactions=2000'];
 
 export async function* postgres() {
   const database = await startDatabase('127.0.0.1');
