@@ -72,6 +72,7 @@ export function conclude(
     verdict: askRule ? 'ask' : 'allow',
     rule: askRule?.rule ?? own.rule,
     layer: askRule?.layer,
+    askingTaints: askRule && [...new Set(rules.flatMap(({ whenTainted }) => whenTainted))].sort(),
     operations,
     credential,
     permits: own.permits,

@@ -12,6 +12,8 @@ export interface Allowed {
   readonly rule: Rule;
   /** The layer that `rule` belongs to, if it is not the policy's own. */
   readonly layer?: PolicyLayer | undefined;
+  /** The taints because of which any rule asks. An approval does not reach beyond them. */
+  readonly askingTaints?: readonly string[] | undefined;
   /** The operations that rules looked for. */
   readonly operations: readonly Operation[];
   readonly credential: Credential | undefined;

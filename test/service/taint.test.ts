@@ -4,6 +4,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:tls';
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { WebSocket, WebSocketServer } from 'ws';
 import { startBroker } from '../support/broker.ts';
 import { eventually } from '../support/eventually.ts';
 import { PATIENTLY } from '../support/stage.ts';
@@ -18,6 +19,8 @@ const RULES = [
   { deny: `POST ${CHAT}/**`, whenTainted: ['private'] },
   { allow: `POST ${PAY}/**` },
   { ask: `POST ${PAY}/**`, whenTainted: 'private' },
+  { ask: `GET ${PAY}/live`, websocket: true, reason: 'It moves money.' },
+  { allow: `GET ${PAY}/rates`, websocket: true },
   { ask: `PUT ${CHAT}/topic` },
   { deny: `PUT ${CHAT}/topic`, whenTainted: 'private' },
   { deny: `POST ${MAIL}/inbox/**`, whenTainted: 'private' },
@@ -139,6 +142,24 @@ test('a taint makes a rule ask, and withdraws a question that it now denies', as
   expect(question.reason).toBe('The sandbox is tainted: private.');
   await service.owner.approvals.approve(question.id);
   expect(await charge).toBe(200);
+});
+
+test('a WebSocket ends at the taint, also one that was approved before it', async () => {
+  const id = await create();
+  const sockets = new WebSocketServer({ server: service.origin.server });
+  onTestFinished(() => sockets.close());
+  const place = { host: await service.addressOf(id), port: 443, servername: 'pay.example.test' };
+  const createConnection = () => connect({ ...place, rejectUnauthorized: false });
+  const dial = (path) => new WebSocket(`wss://pay.example.test${path}`, { createConnection }).on('error', () => {});
+  const clients = [dial('/live'), dial('/rates')];
+  const opened = Promise.all(clients.map((client) => once(client, 'open')));
+  await service.owner.approvals.approve((await service.questions(1))[0].id);
+  await opened;
+
+  await read(id);
+  await expect.poll(() => sockets.clients.size, PATIENTLY).toBe(0);
+  dial('/live');
+  expect(await service.questions(1)).toMatchObject([{ reason: 'It moves money. The sandbox is tainted: private.' }]);
 });
 
 test('a taint outlasts a rollback, a pause and a restart, and passes to later descendants', async () => {

@@ -3,6 +3,7 @@ import {
   createServer as createPlainServer,
   type IncomingHttpHeaders,
   type IncomingMessage,
+  type Server,
   type ServerResponse,
 } from 'node:http';
 import { createServer } from 'node:https';
@@ -32,6 +33,8 @@ export interface Origin {
   readonly ca: string;
   /** Each request, once its body has arrived. */
   readonly requests: SeenRequest[];
+  /** For a test that serves WebSockets. */
+  readonly server: Server;
   /** May be replaced between requests. */
   handler: Handler;
   close(): Promise<void>;
@@ -59,6 +62,7 @@ export async function startOrigin(
     port,
     ca: root.cert,
     requests: [],
+    server,
     handler,
     async close() {
       server.close().closeAllConnections();

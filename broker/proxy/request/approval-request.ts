@@ -4,7 +4,7 @@ import { valuesOf } from '../../http/message.ts';
 import { urlOf } from '../../net/host.ts';
 import { headerText } from '../../policy/contents.ts';
 import { type Allowed, HELD_WRITE } from '../../policy/decision.ts';
-import type { Request, Rule } from '../../policy/model.ts';
+import type { Request } from '../../policy/model.ts';
 import { commandLines } from '../../policy/operations/git.ts';
 import { describeOperation } from '../../policy/operations/operation.ts';
 import type { HeldRequest } from '../admit/approval-gate.ts';
@@ -14,7 +14,8 @@ const MAX_SHOWN_BYTES = 64 * 1024;
 const VOLATILE =
   /^(authorization|date|content-length|sec-websocket-key|traceparent|tracestate|baggage|sentry-trace|idempotency-key|x-request-id|x-stainless-.*|x-stripe-client-telemetry|amz-sdk-.*|x-amz-(date|security-token))$/;
 
-export function describeForApproval(request: Request, { rule, operations, credential, isHeldWrite }: Allowed): HeldRequest {
+export function describeForApproval(request: Request, decision: Allowed): HeldRequest {
+  const { rule, operations, credential, isHeldWrite } = decision;
   const { method, query } = request;
   const bytes = request.decodedBody ?? request.body ?? '';
   // A push's commands name its commits by hash, and so stand for the pack.
@@ -32,7 +33,7 @@ export function describeForApproval(request: Request, { rule, operations, creden
     hasPack: isPush ? operations.some(({ text }) => text.startsWith('push ')) : undefined,
     isHeldWrite,
     rule: rule.label,
-    reason: isHeldWrite ? HELD_WRITE : (rule.reason ?? taintReasonOf(rule)),
+    reason: reasonOf(decision),
     secret: credential?.secret ?? null,
   };
   // A guest's own key decides whose account is acted on, so the fingerprint covers it, though it is not stored. An AWS
@@ -40,10 +41,16 @@ export function describeForApproval(request: Request, { rule, operations, creden
   const keys = valuesOf(request.headers, 'authorization').map((value) => value.replace(/^(AWS4-[^/]*).*/, '$1'));
   return {
     question,
-    fingerprint: hash('sha256', JSON.stringify([question, sent.map(({ value }) => value), keys, hash('sha256', Buffer.from(body, 'latin1'))])),
+    fingerprint: hash(
+      'sha256',
+      JSON.stringify([question, sent.map(({ value }) => value), keys, hash('sha256', Buffer.from(body, 'latin1'))]),
+    ),
   };
 }
 
-function taintReasonOf({ whenTainted }: Rule): string | null {
-  return whenTainted.length > 0 ? `The sandbox is tainted: ${whenTainted.join(', ')}.` : null;
+/** The reason is part of the fingerprint, so an answer that was given before a taint serves no request after it. */
+function reasonOf({ rule, askingTaints = [], isHeldWrite }: Allowed): string | null {
+  if (isHeldWrite) return HELD_WRITE;
+  const tainted = askingTaints.length > 0 && `The sandbox is tainted: ${askingTaints.join(', ')}.`;
+  return [rule.reason, tainted].filter(Boolean).join(' ') || null;
 }

@@ -57,14 +57,18 @@ export function cancelWhenDisallowed(
       return cancelToken.cancel(new Refusal(later.error, later.reason));
     }
     // A reply must not go on arriving under a taint that was lifted, or that the request was never going to set.
-    if (later && isNoStricter(later, first) && newTaints(policy, later.taints).every((taint) => coming.includes(taint))) return;
-    cancelToken.cancel(new Refusal('policy_changed', 'The policy or a taint changed during this request. Send it again.'));
+    if (later && isNoStricter(later, first) && newTaints(policy, later.taints).every((taint) => coming.includes(taint)))
+      return;
+    cancelToken.cancel(
+      new Refusal('policy_changed', 'The policy or a taint changed during this request. Send it again.'),
+    );
   });
 }
 
 function isNoStricter(later: Allowed, first: Allowed): boolean {
   // A promotion approves a held write, and must not answer a question that a rule asks.
   if (later.verdict === 'ask' && (first.verdict === 'allow' || (first.isHeldWrite && !later.isHeldWrite))) return false;
+  if (later.askingTaints?.some((taint) => !first.askingTaints?.includes(taint))) return false;
   if (first.permits.some((permit) => !later.permits.includes(permit))) return false;
   return !first.credential || later.credential?.source === first.credential.source;
 }
