@@ -146,6 +146,16 @@ test('the estimate stands for a stream that is cut or reports no usage, and an e
   await expect(openai.chat.completions.create(CHAT)).rejects.toMatchObject({ code: 'insufficient_quota' });
 });
 
+test('a maximum that the vendor would not read does not lower the estimate', async () => {
+  const { id } = await agent('1000000/day');
+  service.origin.handler = (_, response) => response.end('{}');
+  const url = 'https://api.openai.com/v1/chat/completions';
+  await service.fetchAs(id, `${url}?max_tokens=1`, postJson(CHAT));
+  await service.fetchAs(id, url, postJson({ ...CHAT, maxTokens: 1 }));
+  await service.fetchAs(id, url, postJson({ ...CHAT, max_tokens: 7, n: 2 }));
+  expect((await service.entries(id, 3)).map(({ outputTokens }) => outputTokens)).toEqual([32_768, 32_768, 14]);
+});
+
 test('a restart neither refills a budget nor keeps what was only reserved', async () => {
   const { id, policy } = await agent('1000000/day');
   await Promise.all([call(id), call(id), call(id), call(id)]);

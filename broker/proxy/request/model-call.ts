@@ -11,8 +11,11 @@ import type { RequestBody } from './request-body.ts';
 export async function modelUsageOf(request: Request, { limits }: Allowed, body: RequestBody): Promise<ModelUsage> {
   const hasBudget = limits.some(({ kind }) => kind === 'tokens');
   if (hasBudget) await body.readPlain(MAX_INSPECTED_BYTES);
-  const find = (name: string): readonly Value[] | undefined =>
-    ifReadable(() => body.contentsFor(request).find({ part: 'body', name }, undefined).values);
+  const find = (name: string): readonly Value[] | undefined => {
+    const found = ifReadable(() => body.contentsFor(request).find({ part: 'body', name }, undefined));
+    // A vendor reads only the body's own field, so one in the query or in another spelling bounds nothing.
+    return found && (found.isComplete ? found.values : []);
+  };
   const bytes = (body.decoded ?? body.whole ?? '').length;
   return new ModelUsage(hasBudget ? estimateTokens(request, bytes, find) : undefined, find('model')?.[0]);
 }
