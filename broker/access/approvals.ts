@@ -14,7 +14,17 @@ const LIFETIME_MS = DAY_MS;
 const KEPT_MS = 3_600_000;
 
 /** The first release emptied a question that was used. */
-const FORGOTTEN = { method: '', url: '', operations: [], headers: [], body: '', isBodyCut: false, rule: '', reason: null, secret: null };
+const FORGOTTEN = {
+  method: '',
+  url: '',
+  operations: [],
+  headers: [],
+  body: '',
+  isBodyCut: false,
+  rule: '',
+  reason: null,
+  secret: null,
+};
 
 interface Asker {
   readonly tenant: string;
@@ -68,7 +78,9 @@ export class Approvals {
         created_at: timeIn(0),
         expires_at: timeIn(LIFETIME_MS),
       };
-      const query = same ? tx.updateTable('approvals').set(held).where('id', '=', same.id).returningAll() : tx.insertInto('approvals').values(fresh).returningAll();
+      const query = same
+        ? tx.updateTable('approvals').set(held).where('id', '=', same.id).returningAll()
+        : tx.insertInto('approvals').values(fresh).returningAll();
       return { approval: approvalOf(await query.executeTakeFirstOrThrow()), isNew: !same };
     });
   }
@@ -98,13 +110,20 @@ export class Approvals {
   /** Closes one of a sandbox's questions, or all of them, since no answer could let the request pass. */
   async withdraw(which: Asker & { id?: string }, note: string): Promise<void> {
     const closed = { state: 'withdrawn', note, held_until: null, expires_at: timeIn(0) } as const;
-    for (const row of await this.#update({ ...which, state: 'pending' }, closed))
+    for (const state of ['pending', 'approved'] as const) await this.#update({ ...which, state }, closed);
+    const query = this.#store.selectFrom('approvals').selectAll();
+    for (const row of await query.where((where) => where.and({ ...which, is_delivered: 0 })).execute())
       await this.#update({ id: row.id }, { question: summaryOf(row) });
   }
 
   /** Approves the questions that only a hold on the sandbox's writes raised, and returns how many they were. */
   async approveHeldWrites(asker: Asker, actor: string): Promise<number> {
-    const answer = { state: 'approved', actor, note: 'Its sandbox was promoted.', expires_at: timeIn(LIFETIME_MS) } as const;
+    const answer = {
+      state: 'approved',
+      actor,
+      note: 'Its sandbox was promoted.',
+      expires_at: timeIn(LIFETIME_MS),
+    } as const;
     return (await this.#update({ ...asker, state: 'pending', is_held_write: 1 }, answer)).length;
   }
 
@@ -153,7 +172,10 @@ export class Approvals {
 
   /** A question that has expired cannot be answered, withdrawn or used. */
   #update(match: Partial<Row<'approvals'>>, changes: Changes): Promise<Row<'approvals'>[]> {
-    const query = this.#store.updateTable('approvals').set(changes).where((where) => where.and(match));
+    const query = this.#store
+      .updateTable('approvals')
+      .set(changes)
+      .where((where) => where.and(match));
     return (changes.state ? query.where('expires_at', '>', timeIn(0)) : query).returningAll().execute();
   }
 }
@@ -174,7 +196,13 @@ function questionOf({ question }: Row<'approvals'>): ApprovalRequest {
 /** What a guest sent is kept only for as long as a person may need to read it. */
 function summaryOf(row: Row<'approvals'>): string {
   const question = questionOf(row);
-  return JSON.stringify({ ...question, url: question.url.replace(/\?.*/s, ''), headers: [], body: '', isBodyCut: false });
+  return JSON.stringify({
+    ...question,
+    url: question.url.replace(/\?.*/s, ''),
+    headers: [],
+    body: '',
+    isBodyCut: false,
+  });
 }
 
 function approvalOf(row: Row<'approvals'>): Approval {

@@ -79,6 +79,20 @@ test('a question leaves the list when a guardrail denies its request, or its san
   await expect(service.owner.approvals.approve(second.approval)).rejects.toThrow('Its sandbox was removed');
 });
 
+test("a removed sandbox's requests are forgotten, also those whose answer it never fetched", async () => {
+  const id = await service.create({ policy: 'payer' });
+  const ids = (await Promise.all([1, 2, 3].map((amount) => json(pay(id, amount))))).map(({ approval }) => approval);
+  const { approvals } = service.owner;
+  await approvals.approve(ids[0]);
+  await approvals.deny(ids[1]);
+  await service.remove(id);
+  await expect
+    .poll(() => Promise.all(ids.map((each) => approvals.get(each))), PATIENTLY)
+    .toMatchObject(
+      ['withdrawn', 'denied', 'withdrawn'].map((state) => ({ state, url: `${API}/pay`, headers: [], body: '' })),
+    );
+});
+
 test("a sandbox learns nothing of another's questions, and a wait has a limit", async () => {
   const { id, approval } = await pending();
   const other = await service.create({ policy: 'payer' });
