@@ -8,6 +8,8 @@ import { HELD_WRITE } from '../../policy/decision.ts';
 
 const POLL_MS = 200;
 const MAX_HELD = 64;
+/** A guest's inquiry about its approvals costs the authority a query, so only this many can be open. */
+const MAX_INQUIRIES = 64;
 
 export interface ApprovalSource {
   /** Returns the approval's id and how long to hold its request, or undefined if too many are waiting. */
@@ -41,6 +43,7 @@ export class ApprovalGate {
   readonly source: ApprovalSource;
   /** Each request that is held has its approval's id here, once it knows it. */
   readonly #held = new Set<{ id?: string }>();
+  #inquiries = 0;
   #poll: Promise<readonly string[]> | undefined;
 
   constructor(source: ApprovalSource) {
@@ -48,12 +51,16 @@ export class ApprovalGate {
   }
 
   /** Returns once the request is approved, and throws otherwise. `note` is told what is known of it, for the audit log. */
-  async hold({ question, fingerprint }: HeldRequest, cancelToken: CancelToken, note: (known: ApprovalNote) => void): Promise<void> {
+  async hold(
+    { question, fingerprint }: HeldRequest,
+    cancelToken: CancelToken,
+    note: (known: ApprovalNote) => void,
+  ): Promise<void> {
     if (this.#held.size >= MAX_HELD) throwTooMany();
     const held: { id?: string } = {};
     this.#held.add(held);
     try {
-      for (let until: number | undefined; ; ) {
+      for (let until: number | undefined; ;) {
         cancelToken.throwIfCancelled();
         const { id, holdMs } = (await this.source.ask(fingerprint, question)) ?? throwTooMany();
         held.id = id;
@@ -79,8 +86,25 @@ export class ApprovalGate {
     return [...this.#held].some((held) => held.id === id);
   }
 
+  /** Tells the guest which of its approvals still wait. */
+  pendingIds(): Promise<readonly string[]> {
+    return this.#inquire(() => this.source.unanswered());
+  }
+
+  /** Tells the guest what became of an approval, once it is answered or at `until`. */
+  awaitStatus(id: string, until: number, cancelToken: CancelToken): Promise<ApprovalStatus | undefined> {
+    return this.#inquire(() => this.#waitFor(id, until, cancelToken).then(() => this.source.status(id)));
+  }
+
+  async #inquire<Answer>(query: () => Promise<Answer>): Promise<Answer> {
+    if (this.#inquiries >= MAX_INQUIRIES)
+      throw new Refusal('too_many_approvals', `Only ${MAX_INQUIRIES} requests can wait here at once. Send fewer.`);
+    this.#inquiries += 1;
+    return query().finally(() => (this.#inquiries -= 1));
+  }
+
   /** Returns once the approval is no longer pending, or at `until` by `performance.now()`. */
-  async waitFor(id: string, until: number, cancelToken: CancelToken): Promise<void> {
+  async #waitFor(id: string, until: number, cancelToken: CancelToken): Promise<void> {
     while (performance.now() < until && (await cancelToken.race(this.#nextPoll())).includes(id));
   }
 
@@ -89,7 +113,7 @@ export class ApprovalGate {
       cancelToken.throwIfCancelled();
       const status = await this.source.claim(id);
       if (status?.state !== 'pending' || performance.now() >= until) return status;
-      await this.waitFor(id, until, cancelToken);
+      await this.#waitFor(id, until, cancelToken);
     }
   }
 
@@ -115,7 +139,10 @@ function refusalOf(id: string, status: ApprovalStatus | undefined, { isHeldWrite
     return new Refusal('approval_timeout', 'This request needs approval, and its question has expired. Send it again.');
   const cause = isHeldWrite ? HELD_WRITE : 'This request needs approval.';
   const wait = `GET https://${SELF_SERVICE_HOST}/approvals/${id} waits for the answer.`;
-  return new Refusal('approval_timeout', `${cause} It is still pending. ${wait} Once it is approved, send the same request again.`);
+  return new Refusal(
+    'approval_timeout',
+    `${cause} It is still pending. ${wait} Once it is approved, send the same request again.`,
+  );
 }
 
 function throwTooMany(): never {

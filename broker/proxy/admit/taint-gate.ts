@@ -5,10 +5,14 @@ import { newTaints, waitsForTaints } from '../../policy/taint.ts';
 import type { PolicyInForce } from '../policy-in-force.ts';
 
 type Source = Pick<TaintStore, 'isShared' | 'add'>;
+type OnFailure = (error: unknown) => void;
 
 export class TaintGate {
   readonly #inForce: PolicyInForce;
   readonly #source: Source;
+  readonly #followers = new Set<{ onFailure: OnFailure }>();
+  /** All open requests share one poll. */
+  #poll: NodeJS.Timeout | undefined;
 
   constructor(inForce: PolicyInForce, source: Source) {
     this.#inForce = inForce;
@@ -28,11 +32,24 @@ export class TaintGate {
    * Where other brokers can taint this client too, reads their taints now, and again at each poll until the returned
    * function is called. Returns undefined at once where that is needless.
    */
-  follow(onFailure: (error: unknown) => void): Promise<() => void> | undefined {
-    if (!this.#source.isShared || !waitsForTaints(this.#inForce.current)) return undefined;
-    return this.#source.add([], '').then(() => {
-      const poll = setInterval(() => this.#source.add([], '').catch(onFailure), TAINT_POLL_MS);
-      return () => clearInterval(poll);
+  follow(onFailure: OnFailure): Promise<() => void> | undefined {
+    if (!this.#source.isShared) return undefined;
+    return this.#read().then(() => {
+      const follower = { onFailure };
+      this.#followers.add(follower);
+      const fail = (error: unknown): void => this.#followers.forEach((each) => each.onFailure(error));
+      this.#poll ??= setInterval(() => this.#read().catch(fail), TAINT_POLL_MS);
+      return () => {
+        this.#followers.delete(follower);
+        if (this.#followers.size > 0) return;
+        clearInterval(this.#poll);
+        this.#poll = undefined;
+      };
     });
+  }
+
+  /** The policy is looked at each time, since a rule that waits for a taint may come while a request is open. */
+  async #read(): Promise<void> {
+    if (waitsForTaints(this.#inForce.current)) await this.#source.add([], '');
   }
 }

@@ -23,15 +23,22 @@ export interface LocalReply {
   readonly json: object;
 }
 
-export async function selfService(sandbox: SandboxContext, request: Request, cancelToken: CancelToken): Promise<LocalReply> {
+export async function selfService(
+  sandbox: SandboxContext,
+  request: Request,
+  cancelToken: CancelToken,
+): Promise<LocalReply> {
   const { inForce, auditLogger, approvalGate } = sandbox;
   const { path } = request;
   if (path === '/policy') return { status: 200, json: describePolicy(inForce.current) };
   if (path === '/denials') return { status: 200, json: { denials: auditLogger.recentRefusals } };
-  if (path === '/approvals') return { status: 200, json: { pending: await approvalGate.source.unanswered() } };
+  if (path === '/approvals') return { status: 200, json: { pending: await approvalGate.pendingIds() } };
   const [, id] = /^\/approvals\/(ask-\w{1,64})$/.exec(path) ?? [];
   if (id !== undefined) return waitForAnswer(sandbox, id, request.query, cancelToken);
-  return { status: 404, json: { error: 'not_found', reason: 'Ask for /policy, /denials, /approvals or /approvals/ID.' } };
+  return {
+    status: 404,
+    json: { error: 'not_found', reason: 'Ask for /policy, /denials, /approvals or /approvals/ID.' },
+  };
 }
 
 async function waitForAnswer(
@@ -43,9 +50,9 @@ async function waitForAnswer(
   const wait = new URLSearchParams(query).get('wait') ?? String(DEFAULT_WAIT_SECONDS);
   if (!/^\d+$/.test(wait) || Number(wait) > MAX_WAIT_SECONDS)
     return { status: 400, json: { error: 'malformed_request', reason: `"wait" is 0 to ${MAX_WAIT_SECONDS} seconds.` } };
-  await approvalGate.waitFor(id, performance.now() + 1000 * Number(wait), cancelToken);
-  const status = await approvalGate.source.status(id);
-  if (!status) return { status: 404, json: { error: 'not_found', reason: 'This sandbox has no such question. See /approvals.' } };
+  const status = await approvalGate.awaitStatus(id, performance.now() + 1000 * Number(wait), cancelToken);
+  if (!status)
+    return { status: 404, json: { error: 'not_found', reason: 'This sandbox has no such question. See /approvals.' } };
   const { state, note, expiresAt } = status;
   // The reason for an approval is written for the audit log.
   const reason = state === 'denied' || state === 'withdrawn' ? note : null;
