@@ -1,9 +1,12 @@
 // Branches that try the same task do not each act on the world, and a rollback says what it could not undo.
 import { beforeEach, expect, test } from 'vitest';
+import { packet } from '../../broker/policy/operations/git.ts';
 import { API } from '../support/subjects.ts';
 import { postJson, useTraffic } from '../support/traffic.ts';
 
-const service = useTraffic({ hosts: ['api.anthropic.com', 'slack.com', 'pinned.example.test'] });
+const service = useTraffic({
+  hosts: ['api.anthropic.com', 'slack.com', 'github.com', 'api.github.com', 'npm.example.test', 'pinned.example.test'],
+});
 beforeEach(() =>
   service.apply({
     name: 'worker',
@@ -104,4 +107,32 @@ test('the log’s writes, and a rollback’s, are the changes and not the model 
   ]);
   const lines = (await service.cli(['rollback', id, 'here'])).split('\n');
   expect(lines.slice(1)).toEqual([expect.stringMatching(/ 200 +POST slack.com\/api\/chat.postMessage.*C1/)]);
+});
+
+test('after a coding task, the writes are the push and the pull request', async () => {
+  const use = [
+    { preset: 'anthropic@2', secret: 'api-key' },
+    { preset: 'npm', url: 'https://npm.example.test' },
+    { preset: 'github@2', secret: 'api-key', repos: ['acme/app'], push: ['agent/*'], pullRequests: true },
+  ];
+  await service.apply({ name: 'coder', use });
+  const id = await service.create({ policy: 'coder' });
+  const git = (name, body) => [
+    `https://github.com/acme/app.git/git-${name}`,
+    { method: 'POST', headers: { 'content-type': `application/x-git-${name}-request` }, body },
+  ];
+  const requests = [
+    git('upload-pack', '0000'),
+    ['https://npm.example.test/-/npm/v1/security/advisories/bulk', postJson({})],
+    MODEL,
+    ['https://github.com/acme/app.git/info/refs?service=git-receive-pack'],
+    git('receive-pack', `${packet(`${'1'.repeat(40)} ${'2'.repeat(40)} refs/heads/agent/fix\n`)}0000PACK`),
+    ['https://api.github.com/repos/acme/app/pulls', postJson({ head: 'agent/fix', base: 'main', title: 'Fix' })],
+  ];
+  for (const [url, options] of requests) expect([url, await service.statusOf(id, url, options)]).toEqual([url, 200]);
+  await service.entries(id, requests.length);
+  expect(await service.entries(id, 2, '&writes=true')).toMatchObject([
+    { operations: ['git push refs/heads/agent/fix'] },
+    { fields: { head: 'agent/fix', base: 'main', title: 'Fix' } },
+  ]);
 });
