@@ -1,6 +1,6 @@
 // The reader of a model's usage, on an origin's bytes in any pieces.
+import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { expect } from 'vitest';
 import { ModelUsage } from '../../broker/proxy/reply/model-usage.ts';
 import { REPLIES, USED } from '../support/model-vendors.ts';
 import { chunksOf, chunkSizes, fuzz, mutated } from './fuzz.ts';
@@ -27,7 +27,7 @@ fuzz(
   100,
   { text: fc.constantFrom(...samples), sizes: chunkSizes },
   ({ text, sizes }) => {
-    expect(figuresOf(text, chunksOf(text, sizes))).toEqual({ model: 'a-20260101', ...USED });
+    assert.deepEqual(figuresOf(text, chunksOf(text, sizes)), { model: 'a-20260101', ...USED });
   },
 );
 
@@ -37,7 +37,7 @@ fuzz(
   { text: mutated(samples, WORDS), sizes: chunkSizes },
   ({ text, sizes }) => {
     const { model = '', inputTokens, outputTokens } = figuresOf(text, chunksOf(text, sizes));
-    expect([inputTokens, outputTokens].filter((count) => !Number.isSafeInteger(count) || count < 0)).toEqual([]);
-    expect(model).toMatch(/^[\w.:/@-]*$/);
+    for (const count of [inputTokens, outputTokens]) assert.ok(Number.isSafeInteger(count) && count >= 0, `${count}`);
+    assert.match(model, /^[\w.:/@-]*$/);
   },
 );

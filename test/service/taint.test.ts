@@ -182,14 +182,14 @@ test("a template has its builder's taints", async () => {
     policy: 'mailer',
     setup: [{ command: ['sleep', '3600'] }],
   });
-  const { id, machine } = await eventually(async () => {
+  const { id } = await eventually(async () => {
     const [builder] = await service.list();
     assert((await service.actions(builder.id)).includes('sandbox.create'));
     return builder;
   });
   // The fake guest has no client, so the test reads the mail for it, and then ends its sleep.
   await read(id);
-  const { agent } = service.host.guests.get(machine);
+  const { agent } = service.host.guests.get((await service.get(id)).machine);
   const waking = setInterval(() => {
     const clock = vi.spyOn(Date, 'now').mockReturnValue(Infinity);
     agent.freeze();
