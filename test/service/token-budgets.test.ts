@@ -156,6 +156,12 @@ test('a maximum that the vendor would not read does not lower the estimate', asy
   expect((await service.entries(id, 3)).map(({ outputTokens }) => outputTokens)).toEqual([32_768, 32_768, 14]);
 });
 
+test('a call that a rate refuses gives its reservation back', async () => {
+  const { id } = await agent(`${CALL + 1}/day`, { rules: [{ allow: `POST ${MESSAGES}`, rate: '1/hour' }] });
+  for (let calls = 0; calls < 3; calls++) await call(id);
+  expect((await service.entries(id, 3)).map(({ error }) => error)).toEqual([undefined, 'rate_limited', 'rate_limited']);
+});
+
 test('a restart neither refills a budget nor keeps what was only reserved', async () => {
   const { id, policy } = await agent('1000000/day');
   await Promise.all([call(id), call(id), call(id), call(id)]);
