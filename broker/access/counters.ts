@@ -35,7 +35,9 @@ export function withCounters<Result>(
   work: (counters: LimitCounter[], tx: BrokerStore, now: number) => Promise<Result>,
 ): Promise<Result> {
   const locks = limits.map(({ key }) => `usage ${tenant} ${storedKey(key)}`);
-  return exclusively(store, locks, async (tx, clock) => work(await readCounters(tx, tenant, limits, at ?? clock), tx, at ?? clock));
+  return exclusively(store, locks, async (tx, clock) =>
+    work(await readCounters(tx, tenant, limits, at ?? clock), tx, at ?? clock),
+  );
 }
 
 export async function readCounters(

@@ -3,7 +3,17 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { databaseTime } from '../../core/database.ts';
 import type { Limit } from '../policy/model.ts';
 import type { BrokerStore } from '../store/tables.ts';
-import { addToCounters, type Counter, inLane, laneOf, type LimitCounter, readCounters, SHARE_MS, SHARE_OF_REST, withCounters } from './counters.ts';
+import {
+  addToCounters,
+  type Counter,
+  inLane,
+  laneOf,
+  type LimitCounter,
+  readCounters,
+  SHARE_MS,
+  SHARE_OF_REST,
+  withCounters,
+} from './counters.ts';
 
 /**
  * One transaction counts this many limits. It takes an advisory lock for each, and PostgreSQL plans for 64 a

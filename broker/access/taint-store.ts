@@ -45,7 +45,11 @@ export class WorkloadTaints implements TaintStore {
     const fresh = taints.filter((name) => !this.names.includes(name));
     if (fresh.length > 0) {
       const rows = fresh.map((name) => ({ ...this.#owner, name, since: now, expires_at: this.#expiresAt }));
-      await this.#store.insertInto('workload_taints').values(rows).onConflict((conflict) => conflict.doNothing()).execute();
+      await this.#store
+        .insertInto('workload_taints')
+        .values(rows)
+        .onConflict((conflict) => conflict.doNothing())
+        .execute();
     }
     const query = this.#store.selectFrom('workload_taints').select(['name', 'since']);
     const rows = await query.where((where) => where.and(this.#owner)).execute();
@@ -57,5 +61,8 @@ export class WorkloadTaints implements TaintStore {
 }
 
 export async function pruneWorkloadTaints(store: BrokerStore): Promise<void> {
-  await store.deleteFrom('workload_taints').where('expires_at', '<', await databaseTime(store)).execute();
+  await store
+    .deleteFrom('workload_taints')
+    .where('expires_at', '<', await databaseTime(store))
+    .execute();
 }

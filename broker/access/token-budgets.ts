@@ -72,7 +72,11 @@ export class TokenBudgets {
     });
   }
 
-  #change<Result>(tenant: string, limits: readonly Limit[], work: Parameters<typeof withCounters<Result>>[2]): Promise<Result> {
+  #change<Result>(
+    tenant: string,
+    limits: readonly Limit[],
+    work: Parameters<typeof withCounters<Result>>[2],
+  ): Promise<Result> {
     const store = this.#store;
     return inLane(store, laneOf(store, tenant, limits), () => withCounters(store, { tenant, limits }, work));
   }
@@ -81,7 +85,9 @@ export class TokenBudgets {
   #excessOf(tenant: string, spent: readonly LimitCounter[], now: number): TokensExceeded {
     const shares = [...this.#open.values()].filter((share) => share.tenant === tenant);
     const excesses = spent.map(({ limit, used, since }) => {
-      const own = shares.filter(({ counters }) => counters.some((each) => each.limit.key === limit.key && each.since === since));
+      const own = shares.filter(({ counters }) =>
+        counters.some((each) => each.limit.key === limit.key && each.since === since),
+      );
       const isReserved = used - own.reduce((sum, { tokens }) => sum + tokens, 0) < limit.count;
       const retryAfterSeconds = isReserved ? 1 : Math.ceil((since + limit.periodMs - now) / 1000);
       return { label: limit.label, retryAfterSeconds, isReserved };

@@ -22,7 +22,9 @@ export function trifectaOf(policy: Policy): Warning | undefined {
   );
   const sources = (exposure: Exposure): NormalizedRule[] => {
     const open = passing.filter((rule) => exposes(rule, exposure) && !isCovered(set, rule, [], ['deny']));
-    return [...groupBy(open, ({ taints }) => taints.toSorted().join()).values()].slice(0, MAX_SOURCES).map(([rule]) => rule);
+    return [...groupBy(open, ({ taints }) => taints.toSorted().join()).values()]
+      .slice(0, MAX_SOURCES)
+      .map(([rule]) => rule);
   };
   const [secrets, inputs] = [sources('private'), sources('untrusted')];
   const exits = passing.filter((rule) => rule.verdict === 'allow' && exposes(rule, 'egress'));
@@ -51,7 +53,12 @@ function exposes(rule: Rule, exposure: Exposure): boolean {
   return rule.from === undefined && (pattern.host.includes('*') || isWrite(facts));
 }
 
-function isCovered(set: RuleSet, rule: NormalizedRule, taints: readonly string[], by: readonly Rule['verdict'][]): boolean {
+function isCovered(
+  set: RuleSet,
+  rule: NormalizedRule,
+  taints: readonly string[],
+  by: readonly Rule['verdict'][],
+): boolean {
   // A guard is matched loosely, so it need not cover the other spellings for which the rule only counts or records.
   const plain = { ...rule, whenTainted: taints, limits: [], taints: [], record: [], effect: undefined };
   return set.covering(plain).some(({ verdict }) => by.includes(verdict));

@@ -81,9 +81,7 @@ function precedenceOf({ answers, verdict, credential }: Rule): number {
 /** The restricting rules that hold for any part of the request. */
 export function restrictingRules({ candidates, contents, operations }: EvaluationInput): Rule[] {
   return candidates.filter(
-    (rule) =>
-      restricts(rule) &&
-      operations.some((operation) => ruleHolds(rule, contents, operation, 'loose')),
+    (rule) => restricts(rule) && operations.some((operation) => ruleHolds(rule, contents, operation, 'loose')),
   );
 }
 
@@ -94,7 +92,9 @@ export function restrictingRules({ candidates, contents, operations }: Evaluatio
 function matchingRules(input: EvaluationInput, operation: Operation | undefined): Rule[][] {
   const { pathVariants, contents } = input;
   const candidates = input.isWebSocket ? input.candidates.filter(({ websocket }) => websocket) : input.candidates;
-  const asks = candidates.filter((rule) => rule.verdict === 'ask' && rule.whenTainted.length === 0 && ruleHolds(rule, contents, operation, 'loose'));
+  const asks = candidates.filter(
+    (rule) => rule.verdict === 'ask' && rule.whenTainted.length === 0 && ruleHolds(rule, contents, operation, 'loose'),
+  );
   const allows = candidates.filter(
     (rule) => rule.verdict === 'allow' && ruleHolds(rule, contents, operation, 'strict'),
   );

@@ -40,8 +40,14 @@ const MAX_TAINTED_OUTCOMES = 16;
 
 export function explain(policy: Policy, request: Request): Explanation {
   const now = explainOnce(policy, request);
-  const waiting = candidateRulesFor(policy, request).candidates.flat().map(({ whenTainted }) => whenTainted);
-  const sets = [...new Map(waiting.filter((taints) => taints.length > 0).map((taints) => [taints.toSorted().join(), taints])).values()];
+  const waiting = candidateRulesFor(policy, request)
+    .candidates.flat()
+    .map(({ whenTainted }) => whenTainted);
+  const sets = [
+    ...new Map(
+      waiting.filter((taints) => taints.length > 0).map((taints) => [taints.toSorted().join(), taints]),
+    ).values(),
+  ];
   const whenTainted = sets.slice(0, MAX_TAINTED_OUTCOMES).flatMap((taints) => {
     const { verdict, rule } = explainOnce(withTaints(policy, taints), request);
     return verdict === now.verdict ? [] : { taints, verdict, rule };

@@ -55,13 +55,17 @@ export function layerOf(kind: PolicyLayer['kind'], policy: Policy, fileName: str
 /** An operator writes a narrowing, and must not choose what an auditor sees. A preset's keys are left out instead. */
 function requireNoAuditKeys(rules: readonly Rule[], fileName: string): void {
   for (const { quiet, effect, record, from, line } of rules) {
-    if (quiet) throw invalidPolicy(`${fileName}:${line}: A narrowing cannot hide refusals from an auditor.`, 'Remove "quiet".');
+    if (quiet)
+      throw invalidPolicy(`${fileName}:${line}: A narrowing cannot hide refusals from an auditor.`, 'Remove "quiet".');
     const key = effect ? 'effect' : record.length > 0 && 'record';
     if (key && from === undefined)
       throw invalidPolicy(`${fileName}:${line}: A narrowing cannot change what an auditor sees.`, `Remove "${key}".`);
   }
 }
 
-export function applyOverrides(policy: Policy, { layers, grants, revoked, taints, holdsWrites }: PolicyOverrides): Policy {
+export function applyOverrides(
+  policy: Policy,
+  { layers, grants, revoked, taints, holdsWrites }: PolicyOverrides,
+): Policy {
   return { ...policy, layers, grants, revoked, taints, holdsWrites };
 }

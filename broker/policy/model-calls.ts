@@ -46,7 +46,11 @@ export function requireCountable(target: Target): void {
  * A token is at least one byte long, so the body's length bounds the input that it holds. `find` gives a field of the
  * body, or undefined if that cannot be read, and the worst is then assumed.
  */
-export function estimateTokens({ path }: Target, bodyBytes: number, find: (name: string) => readonly Value[] | undefined): TokenCounts {
+export function estimateTokens(
+  { path }: Target,
+  bodyBytes: number,
+  find: (name: string) => readonly Value[] | undefined,
+): TokenCounts {
   const largest = (names: readonly string[], ceiling: number): number | undefined => {
     const values = names.flatMap((name) => find(name) ?? [undefined]);
     const numbers = values.map((value) => (Number(value) >= 0 ? Math.min(Math.ceil(Number(value)), ceiling) : ceiling));

@@ -94,7 +94,9 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
     audit.noteDecision(policy, decision);
     if (decision.verdict === 'deny') throw new Refusal(decision.error, decision.reason);
     const judged = { policy, decision, request, body };
-    unwatchPolicy = cancelWhenDisallowed(sandbox.inForce, judged, cancelToken, (later, denial) => audit.noteDecision(later, denial));
+    unwatchPolicy = cancelWhenDisallowed(sandbox.inForce, judged, cancelToken, (later, denial) =>
+      audit.noteDecision(later, denial),
+    );
     requireAuditBudget(sandbox);
     const { answers } = decision.rule;
     if (answers) return await answerLocally(sandbox, incoming, audit, await placeholderToken(sandbox, answers));
@@ -197,10 +199,7 @@ async function answerLocally(
 }
 
 /** An SDK that asks a credential's token endpoint for a token is given the placeholder. */
-async function placeholderToken(
-  { leases }: SandboxContext,
-  credential: Credential,
-): Promise<LocalReply> {
+async function placeholderToken({ leases }: SandboxContext, credential: Credential): Promise<LocalReply> {
   const { mint, secret } = credential;
   const placeholder = (await leases.placeholders())[secret];
   const answer = mint && placeholder !== undefined ? minterFor(mint).answer?.(placeholder) : undefined;

@@ -25,7 +25,9 @@ export function admitStagesOf(
       invalidateToken: (source) => parent.call('invalidateToken', { sandbox, source }),
       async lease(source, purpose) {
         const lease = await parent.call('lease', { sandbox, source, purpose });
-        return lease && { ...lease, value: new Secret(lease.value), retired: lease.retired.map((each) => new Secret(each)) };
+        return (
+          lease && { ...lease, value: new Secret(lease.value), retired: lease.retired.map((each) => new Secret(each)) }
+        );
       },
     }),
     approvalGate: new ApprovalGate({

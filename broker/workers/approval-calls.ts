@@ -4,7 +4,8 @@ import type { Authority } from '../authority.ts';
 import type { Attachment } from './attachment.ts';
 import type { AuthorityHandlers } from './process.ts';
 
-type ApprovalCall = 'ask' | 'claim' | 'release' | 'leave' | 'withdraw' | 'approvalStatus' | 'pendingApprovals' | 'unanswered';
+type ApprovalCall =
+  'ask' | 'claim' | 'release' | 'leave' | 'withdraw' | 'approvalStatus' | 'pendingApprovals' | 'unanswered';
 
 /** `own` throws unless the worker serves the sandbox. */
 export function approvalCalls(
@@ -18,7 +19,8 @@ export function approvalCalls(
       const opened = await approvals.open(asker(sandbox), fingerprint, question);
       if (!opened) return undefined;
       // The sandbox may have been promoted since the worker judged this request.
-      if (question.isHeldWrite && !own(sandbox).policy.holdsWrites) await approvals.approveHeldWrites(asker(sandbox), 'system');
+      if (question.isHeldWrite && !own(sandbox).policy.holdsWrites)
+        await approvals.approveHeldWrites(asker(sandbox), 'system');
       else if (opened.isNew) {
         outbound
           .announceApproval(own(sandbox).tenant, opened.approval)

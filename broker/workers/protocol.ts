@@ -72,11 +72,20 @@ export type ParentCalls = {
   attachWorkload(shown: { sandbox: string; token: string }): string;
   reserve(request: { sandbox: string; limits: readonly LimitClaim[]; wanted: number }): LimitExceeded | GrantedShare;
   giveBack(share: { id: number; unused: number }): void;
-  reserveTokens(request: { sandbox: string; limits: readonly LimitClaim[]; needed: number; wanted: number }): TokenShare | TokensExceeded;
+  reserveTokens(request: {
+    sandbox: string;
+    limits: readonly LimitClaim[];
+    needed: number;
+    wanted: number;
+  }): TokenShare | TokensExceeded;
   settleTokens(share: { id: string; used: number }): void;
   /** Returns once the taints are stored, and the worker has a policy that holds them. */
   taint(request: { sandbox: string; taints: readonly string[]; rule: string }): void;
-  ask(request: { sandbox: string; fingerprint: string; question: ApprovalRequest }): { id: string; holdMs: number } | undefined;
+  ask(request: {
+    sandbox: string;
+    fingerprint: string;
+    question: ApprovalRequest;
+  }): { id: string; holdMs: number } | undefined;
   claim(approval: { sandbox: string; id: string }): ApprovalStatus | undefined;
   release(approval: { sandbox: string; id: string }): void;
   leave(approval: { sandbox: string; id: string }): void;

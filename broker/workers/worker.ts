@@ -59,7 +59,10 @@ export class Worker {
     this.#leaves = new LeafCertificates((trust) => parent.call('issuer', trust));
   }
 
-  attach({ policy, proxyToken, root, sharesTaints, ...attribution }: Assignment, sockets: SandboxSockets | undefined): void {
+  attach(
+    { policy, proxyToken, root, sharesTaints, ...attribution }: Assignment,
+    sockets: SandboxSockets | undefined,
+  ): void {
     const limits = this.#limits;
     const { sandbox } = attribution;
     const inForce = new PolicyInForce(unpackPolicy(policy));

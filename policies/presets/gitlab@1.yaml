@@ -56,7 +56,12 @@ rules:
     ignoreCase: true
     credential: default
     exposes: [private, untrusted]
-  - { allow: 'GET,HEAD ${url}/api/v4/projects/${projectIds}${each}', each: *readable, credential: default, exposes: [private, untrusted] }
+  - {
+      allow: 'GET,HEAD ${url}/api/v4/projects/${projectIds}${each}',
+      each: *readable,
+      credential: default,
+      exposes: [private, untrusted],
+    }
 
   - allow: POST ${url}/api/v4/projects/${projects:escaped}/${each}
     each: &writable
@@ -74,7 +79,10 @@ rules:
       allow: 'POST ${url}/api/v4/projects/${projectIds}/${each}',
       each: *writable,
       body: *noActions,
-      credential: default, record: [source_branch, target_branch, title], exposes: egress }
+      credential: default,
+      record: [source_branch, target_branch, title],
+      exposes: egress,
+    }
 
   - deny: ${url}/${each}/**
     each:

@@ -31,7 +31,13 @@ rules:
     ignoreCase: true
     credential: default
     exposes: untrusted
-  - { allow: 'GET ${url}/api/datasets/${datasets}${each}', each: *facts, ignoreCase: true, credential: default, exposes: untrusted }
+  - {
+      allow: 'GET ${url}/api/datasets/${datasets}${each}',
+      each: *facts,
+      ignoreCase: true,
+      credential: default,
+      exposes: untrusted,
+    }
   - allow: POST ${url}/api/${each}/paths-info/*
     each: ['models/${models}', 'datasets/${datasets}']
     ignoreCase: true

@@ -84,12 +84,22 @@ async function count({ shares }: AdmitDeps, limits: readonly Limit[]): Promise<v
   throw new Refusal('rate_limited', reason, retryAfterSeconds);
 }
 
-async function reserveTokens({ tokenShares }: AdmitDeps, limits: readonly Limit[], estimate: number): Promise<SettleTokens> {
-  const outcome = await tokenShares.take(limits.filter(({ kind }) => kind === 'tokens'), estimate);
+async function reserveTokens(
+  { tokenShares }: AdmitDeps,
+  limits: readonly Limit[],
+  estimate: number,
+): Promise<SettleTokens> {
+  const outcome = await tokenShares.take(
+    limits.filter(({ kind }) => kind === 'tokens'),
+    estimate,
+  );
   if (typeof outcome === 'function') return outcome;
   const { label, retryAfterSeconds, isReserved } = outcome;
   if (isReserved)
-    throw new Refusal('tokens_reserved', `Calls under way have reserved the rest of ${label}. Try again when one ends.`);
+    throw new Refusal(
+      'tokens_reserved',
+      `Calls under way have reserved the rest of ${label}. Try again when one ends.`,
+    );
   const reason = `This call is over ${label}, which is refilled in ${retryAfterSeconds} s. Stop, or ask for a larger budget.`;
   throw new Refusal('token_budget', reason, retryAfterSeconds);
 }

@@ -74,14 +74,16 @@ export class TokenShares {
     if (isFirst) this.#retire(holding);
     // The time counts from before the debit, so a slow answer cannot stretch it.
     const askedAt = performance.now();
-    const asking = this.#source.reserve(limits, { needed, wanted: needed + (isFirst ? 2 * pace : 0) }).then((granted) => {
-      if ('label' in granted) return granted;
-      const share = commit({ ...granted, committed: 0, openCalls: 0, validUntil: askedAt + granted.validMs }, needed);
-      if (!isFirst || granted.validMs === 0) return share;
-      holding.share = share;
-      holding.expiry = setTimeout(() => this.#retire(holding), 2 * granted.validMs);
-      return share;
-    });
+    const asking = this.#source
+      .reserve(limits, { needed, wanted: needed + (isFirst ? 2 * pace : 0) })
+      .then((granted) => {
+        if ('label' in granted) return granted;
+        const share = commit({ ...granted, committed: 0, openCalls: 0, validUntil: askedAt + granted.validMs }, needed);
+        if (!isFirst || granted.validMs === 0) return share;
+        holding.share = share;
+        holding.expiry = setTimeout(() => this.#retire(holding), 2 * granted.validMs);
+        return share;
+      });
     if (isFirst) holding.asking = asking.catch(() => {}).finally(() => (holding.asking = undefined));
     return asking;
   }

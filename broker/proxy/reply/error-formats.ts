@@ -25,11 +25,7 @@ interface Context {
 
 const FORMATS = [modelVendor, grpc, gitPush, git, aws, jsonRpc, graphql, responsesSocket, sdk, page];
 
-export function replyFor(
-  request: RequestHead | undefined,
-  refusal: Refusal,
-  reference: AuditReference,
-): WholeReply {
+export function replyFor(request: RequestHead | undefined, refusal: Refusal, reference: AuditReference): WholeReply {
   const { rule, requestId, approval } = reference;
   const usual = refusalReply(refusal, reference);
   if (!request) return usual;

@@ -77,7 +77,8 @@ export class ModelUsage {
     const model = this.#model;
     if (this.#isFree) return { model, inputTokens: 0, outputTokens: 0 };
     const reported = this.#reported && countsOf(this.#reported);
-    if (reported && this.#isFinal) return { model, inputTokens: reported.inputTokens, outputTokens: reported.outputTokens };
+    if (reported && this.#isFinal)
+      return { model, inputTokens: reported.inputTokens, outputTokens: reported.outputTokens };
     const { estimate } = this;
     const outputTokens = estimate ? Math.max(estimate.outputTokens, this.#events) : reported?.outputTokens;
     return { model, inputTokens: reported?.inputTokens ?? estimate?.inputTokens, outputTokens, tokensEstimated: true };

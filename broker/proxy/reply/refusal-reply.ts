@@ -37,7 +37,10 @@ export function lineOf({ error, message }: Refusal, requestId: string): string {
   return printable(`Outkey: ${message} (${error}, request ${requestId})`);
 }
 
-export function refusalReply(refusal: Refusal, { rule, requestId, approval }: AuditReference): WholeReply & { body: string } {
+export function refusalReply(
+  refusal: Refusal,
+  { rule, requestId, approval }: AuditReference,
+): WholeReply & { body: string } {
   const { error, message: reason } = refusal;
   // `message` is the field that most clients show, GitHub's and GitLab's among them.
   const message = lineOf(refusal, requestId);

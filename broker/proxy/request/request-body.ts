@@ -47,7 +47,8 @@ export class RequestBody {
   /** The body is parsed once, unless more of it has been read since. */
   contentsFor(request: Request): Contents {
     const text = this.decoded ?? this.known;
-    if (!this.#parsed || this.#parsed.text !== text) this.#parsed = { text, contents: contentsOf(this.attachTo(request)) };
+    if (!this.#parsed || this.#parsed.text !== text)
+      this.#parsed = { text, contents: contentsOf(this.attachTo(request)) };
     return this.#parsed.contents;
   }
 
