@@ -3,6 +3,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdtempSync, rmSync, statfsSync, truncateSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { World } from '../support/world.ts';
@@ -49,9 +50,10 @@ test('if something else fills the disk under its unsynced writes, it boots again
   const { keeper } = await world.vmmOf(id);
   fill(0);
   expect(spawnSync('sync', ['--file-system', `/proc/${keeper}/root/run/disk`]).status).toBe(1);
+  // The daemon looks at the free space every two seconds.
+  await sleep(5000);
   empty();
   await eventually(async () => {
-    await world.exec(id, ['touch', 'more']).catch(() => {});
     expect(await world.get(id)).toMatchObject({ state: 'running', notice: expect.stringContaining('could not write') });
   });
   expect(await world.sh(id, 'echo again >more; sync; cat note more')).toBe('kept\nagain');

@@ -1,16 +1,17 @@
 // What an operator may do to a home by accident. None of it may cost a sandbox.
 import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import Sqlite from 'libsql';
 import { expect, onTestFinished, test } from 'vitest';
 import { readArgv } from '../../core/processes.ts';
 import { locateImage } from '../../guest-image/image.ts';
+import { requireRunsc } from '../../orchestrator/runtime/gvisor/binary.ts';
 import { eventually } from '../support/eventually.ts';
 import { createTestHome } from '../support/home.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
 import { useWorld } from '../support/use-world.ts';
-import { DROP_CACHES } from '../support/world.ts';
+import { DROP_CACHES, VMM } from '../support/world.ts';
 
 const world = useWorld({ sandbox: { memoryMiB: 256 }, broker: { workers: 1 } });
 const CALL = 'curl -sS https://api.example.test/v1/me';
@@ -199,7 +200,14 @@ test('without the cache a daemon adopts its guests, and makes new ones once the 
   await world.cli(['down']);
   const cache = at('cache');
   world.home.env.OUTKEY_CACHE = cache;
-  onTestFinished(() => void delete world.home.env.OUTKEY_CACHE);
+  // A runsc that is named would be copied into the empty cache.
+  const runsc = VMM === 'gvisor' && (await requireRunsc(world.home.cache)).path;
+  const { OUTKEY_RUNSC } = world.home.env;
+  if (runsc) world.home.env.OUTKEY_RUNSC = '';
+  onTestFinished(() => {
+    delete world.home.env.OUTKEY_CACHE;
+    world.home.env.OUTKEY_RUNSC = OUTKEY_RUNSC;
+  });
 
   expect(await world.cli(['exec', ids[0], '--', 'sh', '-c', CALL])).toBe('ok');
   await world.post(ids[0], 'pause');
@@ -207,6 +215,7 @@ test('without the cache a daemon adopts its guests, and makes new ones once the 
   fs.mkdirSync(cache);
   for (const [part, path] of Object.entries(locateImage(world.home.cache).parts))
     fs.symlinkSync(path, locateImage(cache).parts[part]);
+  if (runsc) fs.symlinkSync(dirname(runsc), join(cache, 'runsc'));
   await expectWhole(ids);
   expect(await world.sh(await world.create(), CALL)).toBe('ok');
   await world.cli(['down']);

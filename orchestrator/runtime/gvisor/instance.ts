@@ -1,8 +1,8 @@
-import { mkdtemp } from 'node:fs/promises';
+import { mkdtemp, statfs, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { isRunning, readArgv } from '../../../core/processes.ts';
 import { runProgram } from '../../../core/program.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
@@ -25,6 +25,8 @@ import { Control } from './control.ts';
 import { type Processes, readLastWords } from './launcher.ts';
 
 const HEALTH_CHECK_MS = 2000;
+/** With less free space on the host than this, a write to the disk may have failed. */
+const RISKY_BYTES = 64 * 1024 * 1024;
 const CHECKPOINT_DEADLINE_MS = scaledTimeout(900_000);
 const LAST_WORDS_LOOKS = 50;
 const LOOK_MS = 10;
@@ -57,6 +59,7 @@ export class GVisorInstance implements Instance {
   readonly #stamp = new DiskStamp();
   #hasCutConnections: boolean;
   #hasDiskFailed = false;
+  #mayHaveFailed = false;
 
   private constructor(places: Places, place: Place, resources: Resources, guest: Guest, control: Control) {
     this.id = place.id;
@@ -67,7 +70,7 @@ export class GVisorInstance implements Instance {
     this.#control = control;
     this.#namespace = NetworkNamespace.of(guest.keeper);
     this.#hasCutConnections = guest.life > 0;
-    const watch = setInterval(() => this.#checkHealth(), HEALTH_CHECK_MS).unref();
+    const watch = setInterval(() => void this.#probeDisk().then(() => this.#checkHealth()), HEALTH_CHECK_MS).unref();
     this.ended = control.closed.finally(() => clearInterval(watch)).then(() => this.#describeEnd());
   }
 
@@ -94,7 +97,14 @@ export class GVisorInstance implements Instance {
     return this.#control.freeze();
   }
 
+  /** Nobody has watched the host's free space since the last daemon ended. */
+  doubtDisk(): this {
+    this.#mayHaveFailed = true;
+    return this;
+  }
+
   async thaw(): Promise<void> {
+    if (this.#mayHaveFailed) await this.#probeDisk().then(() => this.#checkHealth());
     await this.#control.thaw();
     // Nothing waits for this, since a hostile agent may never answer.
     if (this.#hasCutConnections) void this.#resetConnections();
@@ -152,7 +162,7 @@ export class GVisorInstance implements Instance {
       signal: AbortSignal.timeout(CHECKPOINT_DEADLINE_MS),
     }).catch((cause: unknown) => {
       // Callers know a full disk by this code.
-      const isFull = /no space left on device|disk quota exceeded/.test(messageOf(cause));
+      const isFull = /no space left on device|disk quota exceeded|short write/.test(messageOf(cause));
       throw isFull ? Object.assign(new Error(messageOf(cause), { cause }), { code: 'ENOSPC' }) : cause;
     });
     return packCheckpoint(folder, { build, life }, maxFileBytes(this.resources));
@@ -190,6 +200,18 @@ export class GVisorInstance implements Instance {
   #checkHealth(): void {
     this.#hasDiskFailed ||= this.#hasNewDiskErrors;
     if (this.#hasDiskFailed || !isRunning(this.guest.gofer, this.id)) this.#control.close();
+  }
+
+  /** ext4 reports a journal that has failed only at the next write, so one is made here once the host has room again. */
+  async #probeDisk(): Promise<void> {
+    const space = await statfs(this.place.directory).catch(() => undefined);
+    if (space && space.bavail * space.bsize < RISKY_BYTES) this.#mayHaveFailed = true;
+    else if (this.#mayHaveFailed) {
+      this.#mayHaveFailed = false;
+      await utimes(through(this.guest.keeper, INSIDE.disk), new Date(), new Date()).catch((error: unknown) => {
+        this.#hasDiskFailed ||= codeOf(error) === 'EROFS' || codeOf(error) === 'EIO';
+      });
+    }
   }
 
   get #hasNewDiskErrors(): boolean {
