@@ -47,7 +47,7 @@ export async function openRuntime({ home, config, drafts, log, earlier }: Runtim
 }
 
 /** Until the VMM's program is found, its version is taken to be that of the last of `earlier` with its name. */
-export async function openVmm(
+async function openVmm(
   name: Vmm['name'],
   home: Pick<Home, 'root' | 'cache'>,
   image: GuestImage,

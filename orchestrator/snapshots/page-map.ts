@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 
 export const PAGE_BYTES = 4096;
-export const HASH_BYTES = 32;
+const HASH_BYTES = 32;
 
 /** A run is its length, its layer's index and its first slot, each a little-endian 32-bit integer. */
 const RUN_FIELDS = 3;
