@@ -28,6 +28,8 @@ const HEALTH_CHECK_MS = 2000;
 /** With less free space on the host than this, a write to the disk may have failed. */
 const RISKY_BYTES = 64 * 1024 * 1024;
 const CHECKPOINT_DEADLINE_MS = scaledTimeout(900_000);
+const MAX_OPENING_CHARACTERS = 65_536;
+const MAX_REASON_CHARACTERS = 500;
 const LAST_WORDS_LOOKS = 50;
 const LOOK_MS = 10;
 const RESET_RETRY_MS = 1000;
@@ -157,13 +159,19 @@ export class GVisorInstance implements Instance {
     const { keeper, build, life } = this.guest;
     const command = [...FLAGS, 'checkpoint', '--leave-running', '--compression=none', '--exclude-committed-zero-pages'];
     const where = [`--image-path=${through(process.pid, folder)}`, this.id];
+    // The cause comes first, before a stack trace that may be long.
+    let opening = '';
     await runProgram('nsenter', [`--target=${keeper}`, '--mount', INSIDE.runsc, ...command, ...where], {
-      label: "gVisor's checkpoint",
       signal: AbortSignal.timeout(CHECKPOINT_DEADLINE_MS),
+      onLine: (line) => (opening = `${opening}${line}\n`.slice(0, MAX_OPENING_CHARACTERS)),
     }).catch((cause: unknown) => {
       // Callers know a full disk by this code.
-      const isFull = /no space left on device|disk quota exceeded|short write/.test(messageOf(cause));
-      throw isFull ? Object.assign(new Error(messageOf(cause), { cause }), { code: 'ENOSPC' }) : cause;
+      if (/no space left on device|disk quota exceeded|short write/.test(opening))
+        throw Object.assign(new Error("The disk is full, so gVisor's checkpoint failed.", { cause }), {
+          code: 'ENOSPC',
+        });
+      const reason = opening.split('\n', 1).join().slice(0, MAX_REASON_CHARACTERS) || messageOf(cause);
+      throw new OutkeyError('host_failure', `gVisor's checkpoint failed: ${reason}`, 'Run `outkey doctor`.', { cause });
     });
     return packCheckpoint(folder, { build, life }, maxFileBytes(this.resources));
   }
