@@ -78,7 +78,9 @@ async function write(
   };
 
   try {
-    await mkdir(staging, { recursive: true, mode: 0o700 });
+    await mkdir(dir.directory, { recursive: true, mode: 0o700 });
+    // On a full disk, a recursive mkdir would fail with ENOENT and hide the cause.
+    await mkdir(staging, { mode: 0o700 });
     const writers = {
       disk: new LayerWriter(await use(join(staging, 'disk'), 'w'), key, { kind: 'disk', version }),
       memory: new LayerWriter(await use(join(staging, 'memory'), 'w'), key, { kind: 'memory', version }),

@@ -4,6 +4,7 @@ import { renameSync, rmSync, statfsSync } from 'node:fs';
 import { join } from 'node:path';
 import { signalIfAlive } from '../../core/processes.ts';
 import { childrenOf } from '../support/processes.ts';
+import { VMM } from '../support/world.ts';
 
 const MIB = 2 ** 20;
 
@@ -52,6 +53,8 @@ export function injectFaults(run, load) {
     if (leftMiB === 0) spawnSync('dd', ['if=/dev/zero', `of=${filler}.rest`, 'bs=4K']);
     await run.rest(5, 25);
     for (const path of [filler, `${filler}.rest`]) rmSync(path, { force: true });
+    // A gVisor guest whose disk could not be written is booted again, once there is room.
+    if (VMM === 'gvisor') for (const guest of load.guests.values()) guest.noteDeath();
     return status === 0;
   }
 
