@@ -78,7 +78,8 @@ test('a guest that uses up its disk, memory and processes harms only its own com
   expect((await world.exec(id, ['dd', 'if=/dev/zero', 'of=/dev/null', ...hog])).exitCode).not.toBe(0);
   const bomb = await world.exec(id, ['sh', '-c', 'while :; do sleep 1000 & done']);
   expect(bomb.stderr).toContain('fork');
-  expect(Number(await world.sh(id, 'pgrep -c sleep', { user: 'root' }))).toBe(29);
+  // gVisor does not count the shell, which began as root's.
+  expect(Number(await world.sh(id, 'pgrep -c sleep', { user: 'root' }))).toBe(VMM === 'gvisor' ? 30 : 29);
   expect((await world.get(id)).notice).toBeNull();
 });
 
