@@ -9,6 +9,7 @@ import { Secret } from '../core/secret.ts';
 import { Approvals } from './access/approvals.ts';
 import { Compiler } from './access/compiler/compiler.ts';
 import { pruneUsage } from './access/counters.ts';
+import { LimitUsage } from './access/limit-usage.ts';
 import { OverrideStore } from './access/overrides.ts';
 import { Policies } from './access/policies.ts';
 import { type LimitExceeded, type Share, reserve } from './access/rate-limits.ts';
@@ -56,6 +57,7 @@ export class Authority {
   readonly overrides: OverrideStore;
   readonly approvals: Approvals;
   readonly tokenBudgets: TokenBudgets;
+  readonly limitUsage: LimitUsage;
   readonly tenants: Tenants;
   readonly auditService: AuditService;
   readonly outbound: Outbound;
@@ -92,6 +94,7 @@ export class Authority {
     );
     // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
     this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
+    this.limitUsage = new LimitUsage(store);
     this.overrides = new OverrideStore(store, this.compiler);
     this.tenants = new Tenants(store);
     this.approvals = new Approvals(store, config.approvals);

@@ -65,11 +65,12 @@ export class Outbound {
     return callIssuer(call, this.call);
   }
 
-  /** Calls the approval webhook, if there is one. The request waits only briefly, so the tries are few. */
+  /** Calls the approval webhook, if there is one. The question is listed whether or not this succeeds. */
   async announceApproval(tenant: string, approval: Approval): Promise<void> {
     const { webhook } = this.#parts.config.approvals;
     if (!webhook) return;
-    const send = (): Promise<void> => this.#send(webhook, tenant, approvalEvent(approval));
+    const event = approvalEvent(tenant, approval, this.#parts.config.console?.url);
+    const send = (): Promise<void> => this.#send(webhook, tenant, event);
     let sent = send();
     for (const delayMs of APPROVAL_RETRIES_MS) sent = sent.catch(() => sleep(delayMs, null, { ref: false }).then(send));
     await sent;

@@ -48,6 +48,7 @@ import { SandboxRegistry } from './sandbox/registry.ts';
 import type { SandboxService } from './sandbox/service.ts';
 import { localSnapshotStore, SandboxSnapshots } from './sandbox/snapshots.ts';
 import { sweep } from './sandbox/sweep.ts';
+import { tasksIn } from './sandbox/tasks.ts';
 import { Tenancy } from './sandbox/tenancy.ts';
 import { startTimers } from './sandbox/timers.ts';
 import { SandboxVms } from './sandbox/vms.ts';
@@ -251,9 +252,11 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
   const releaseTemplates = (tenant: string): Promise<void> | undefined => fleet?.templates.removeTenant(tenant);
   const api = await createApi(log, {
     sandboxes,
-    admin: new AdminService(authority, async (change) => {
-      await Promise.all([deps.network.refresh(change), directory.broadcastChange()]);
-    }),
+    admin: new AdminService(
+      authority,
+      (change) => Promise.all([deps.network.refresh(change), directory.broadcastChange()]),
+      tasksIn(directory, deps.policies),
+    ),
     consents: new ConsentService(authority),
     tokens,
     tenants: new TenantService({ ...deps, authority, access, directory, sandboxes, requireUpgraded, releaseTemplates }),

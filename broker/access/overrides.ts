@@ -87,6 +87,11 @@ export class OverrideStore {
     };
   }
 
+  /** Gives the grants of all of a tenant's sandboxes, as `load` last read them. */
+  loadedGrants(tenant: string): Grant[] {
+    return (this.#cache.get(tenant)?.grants ?? []).filter(({ expiresAt }) => Date.parse(expiresAt) > Date.now());
+  }
+
   /** `holder` is `HOST_GUARDRAILS`, or comes from `ownGuardrails`. */
   async guardrails(holder: string): Promise<string | undefined> {
     const row = await this.#store

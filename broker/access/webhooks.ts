@@ -15,11 +15,15 @@ export interface WebhookEvent {
   readonly data: object;
 }
 
-/** The event has no query, headers or body, since the receiver may be a chat room. */
-export function approvalEvent(approval: Approval): WebhookEvent {
+/**
+ * The event has no query, headers or body, since the receiver may be a chat room. Without a configured console, which
+ * alone has an address that others can rely on, it has no link.
+ */
+export function approvalEvent(tenant: string, approval: Approval, consoleUrl: string | undefined): WebhookEvent {
   const { id, sandbox, method, operations, rule, reason, secret, createdAt, expiresAt } = approval;
   const url = approval.url.replace(/\?.*/s, '');
-  const data = { id, sandbox, method, url, operations, rule, reason, secret, expiresAt };
+  const link = consoleUrl === undefined ? null : `${consoleUrl}/approvals?${new URLSearchParams({ id, tenant })}`;
+  const data = { id, tenant, sandbox, method, url, operations, rule, reason, secret, expiresAt, link };
   return { id, type: 'approval.requested', timestamp: createdAt, data };
 }
 

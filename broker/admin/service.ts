@@ -5,20 +5,27 @@ import { OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { checkTenantName } from '../../core/tenant.ts';
 import type { Approval } from '../access/approval.ts';
+import type { LimitsView } from '../access/limit-usage.ts';
 import { HOST_GUARDRAILS, ownGuardrails } from '../access/overrides.ts';
 import type { PolicyInfo } from '../access/policies.ts';
+import type { AuditEntry } from '../audit/query/entry.ts';
 import { type ActionResult, type AdminAction, intentOf, perform } from '../audit/write/intent.ts';
 import type { Authority } from '../authority.ts';
-import type { Example } from '../policy/examples.ts';
+import { digestOf } from '../policy-tools/in-force.ts';
 import type { Explanation } from '../policy/explain.ts';
-import { applyOverrides } from '../policy/layers.ts';
+import { limitsIn } from '../policy/limits.ts';
 import { NAME } from '../../core/names.ts';
 import { type SecretId, storedName } from '../secrets/secret-id.ts';
 import { checkSecretId, parseSecretValue } from '../secrets/secret-input.ts';
 import { noSuchSecret } from '../secrets/secrets.ts';
 import type { Paging } from '../secrets/subjects.ts';
 import type { Listing } from '../store/tenants.ts';
+import { requestFor } from './example-request.ts';
+import { suggestionFor, underGuardrails, withEveryGrant } from './in-force.ts';
+import { NO_TASKS, type Tasks } from './tasks.ts';
 import {
+  type ApprovalView,
+  type ExampleRequest,
   type GuardrailsView,
   type PartialListing,
   type SecretPage,
@@ -26,6 +33,7 @@ import {
   type SecretView,
   secretViewOf,
   type SubjectPage,
+  type SuggestionView,
   type Warned,
 } from './views.ts';
 import { secretsOf, subjectSecretOf } from '../policy/credentials.ts';
@@ -36,7 +44,15 @@ type SecretName = Omit<SecretId, 'tenant'>;
 
 type AdminDeps = Pick<
   Authority,
-  'approvals' | 'auditService' | 'compiler' | 'overrides' | 'policies' | 'secrets' | 'subjects' | 'tenants'
+  | 'approvals'
+  | 'auditService'
+  | 'compiler'
+  | 'limitUsage'
+  | 'overrides'
+  | 'policies'
+  | 'secrets'
+  | 'subjects'
+  | 'tenants'
 >;
 
 export interface PolicySource {
@@ -56,11 +72,13 @@ export interface PolicyChange {
 export class AdminService {
   readonly #deps: AdminDeps;
   readonly #enforce: (change: PolicyChange) => Promise<unknown>;
+  readonly #tasks: Tasks;
 
   /** `enforce` puts a change in force before it is acknowledged. Without a daemon, no sandbox has traffic to judge. */
-  constructor(deps: AdminDeps, enforce: (change: PolicyChange) => Promise<unknown> = async () => {}) {
+  constructor(deps: AdminDeps, enforce: (change: PolicyChange) => Promise<unknown> = async () => {}, tasks = NO_TASKS) {
     this.#deps = deps;
     this.#enforce = enforce;
+    this.#tasks = tasks;
   }
 
   /** `given` is the value, or a reference to where it is kept. */
@@ -154,18 +172,38 @@ export class AdminService {
     return this.#deps.compiler.ask(actor.tenant, 'view', policy, policy.text);
   }
 
-  /** Gives the answer that a new sandbox would get: guardrails apply, and no grant or narrowing does. */
-  async explainPolicy(
-    actor: Actor,
-    name: string,
-    { method, url, ...contents }: { method: string; url: string } & Pick<Example, 'headers' | 'body' | 'whenTainted'>,
-  ): Promise<Explanation> {
+  /** Returns a `PolicyInForce` as JSON. */
+  async showPolicyInForce(actor: Actor, name: string): Promise<Buffer> {
     requireRole(actor, 'read a policy', 'auditor');
-    const { compiler, overrides, policies } = this.#deps;
-    const policy = await policies.get(actor.tenant, name);
-    const overridesFor = await overrides.load(actor.tenant);
-    const effective = applyOverrides(policy, overridesFor({ lineage: [], narrowing: [] }));
-    return compiler.ask(actor.tenant, 'explain', effective, { text: `${method} ${url}`, ...contents });
+    const policy = await withEveryGrant(this.#deps, this.#tasks, actor.tenant, name);
+    return this.#deps.compiler.ask(actor.tenant, 'inForce', policy, policy.text);
+  }
+
+  /** Gives the use of the rates and budgets of a policy, its grants and the guardrails. */
+  async showLimits(actor: Actor, name: string, subject?: string): Promise<LimitsView> {
+    requireRole(actor, 'read a policy', 'auditor');
+    const policy = await withEveryGrant(this.#deps, this.#tasks, actor.tenant, name);
+    return this.#deps.limitUsage.read(actor.tenant, limitsIn(policy), subject);
+  }
+
+  /** Gives the answer that a new sandbox would get. */
+  async explainPolicy(actor: Actor, name: string, example: ExampleRequest): Promise<Explanation> {
+    requireRole(actor, 'read a policy', 'auditor');
+    const policy = await underGuardrails(this.#deps, { tenant: actor.tenant, name, taints: example.whenTainted });
+    if (example.digest !== undefined && example.digest !== digestOf(policy))
+      throw new OutkeyError(
+        'conflict',
+        'The policy or the guardrails have changed.',
+        'Read the policy in force again.',
+      );
+    return this.#deps.compiler.ask(actor.tenant, 'explain', policy, await requestFor(example));
+  }
+
+  /** Says what would let a refused request pass. */
+  async suggestRule(actor: Actor, entry: AuditEntry): Promise<SuggestionView> {
+    requireRole(actor, 'read a policy', 'auditor');
+    tenantFor(actor, entry.tenant);
+    return suggestionFor(this.#deps, this.#tasks, entry);
   }
 
   /** Only the host's owner may name another tenant. */
@@ -198,28 +236,33 @@ export class AdminService {
     await this.#enforce({ tenant: isForHost ? undefined : tenant });
   }
 
-  async listApprovals(actor: Actor): Promise<{ approvals: Approval[] } & PartialListing> {
+  async listApprovals(actor: Actor): Promise<{ approvals: ApprovalView[] } & PartialListing> {
     requireRole(actor, 'list approvals', 'approver');
-    const approvals = await this.#deps.approvals.pending({ tenant: actor.tenant });
+    const pending = await this.#deps.approvals.pending({ tenant: actor.tenant });
+    const sandboxes = [...new Set(pending.map(({ sandbox }) => sandbox))];
+    const describe = async (id: string) => [id, await this.#tasks.describe(actor.tenant, id)] as const;
+    const tasks = new Map(await Promise.all(sandboxes.map(describe)));
+    const approvals = pending.map((approval) => ({ ...approval, task: tasks.get(approval.sandbox) ?? null }));
     return { approvals, ...(await this.otherTenants(actor, 'approvals')) };
   }
 
   /** An approval is shown for an hour past its end, whatever became of it. */
-  async showApproval(actor: Actor, id: string): Promise<Approval> {
+  async showApproval(actor: Actor, id: string): Promise<ApprovalView> {
     requireRole(actor, 'read an approval', 'approver');
-    return this.#deps.approvals.get(actor.tenant, id);
+    const approval = await this.#deps.approvals.get(actor.tenant, id);
+    return { ...approval, task: (await this.#tasks.describe(actor.tenant, approval.sandbox)) ?? null };
   }
 
   async answerApproval(
     actor: Actor,
     { id, state, note }: { id: string; state: 'approved' | 'denied'; note?: string | undefined },
-  ): Promise<Approval> {
+  ): Promise<ApprovalView> {
     requireRole(actor, 'approve or deny a request', 'approver');
-    const { approvals } = this.#deps;
-    const { sandbox } = await approvals.get(actor.tenant, id);
-    return this.#audited(actor, { action: `approval.${state}`, sandbox, target: id, details: { note } }, () =>
-      approvals.answer(actor.tenant, id, { state, actor: actor.name, note }),
-    );
+    const { sandbox, task } = await this.showApproval(actor, id);
+    const action = { action: `approval.${state}`, sandbox, target: id, details: { note } };
+    const answer = (): Promise<Approval> =>
+      this.#deps.approvals.answer(actor.tenant, id, { state, actor: actor.name, note });
+    return { ...(await this.#audited(actor, action, answer)), task };
   }
 
   /** Tells the host's owner what a listing of one tenant leaves out. A token never learns that other tenants exist. */

@@ -128,7 +128,7 @@ function ruleOnUnread(policy: Policy, { target: { host, port } }: Logged, kind: 
 }
 
 /** The decision counts only if it asked for nothing that the log lacks. */
-function attempt(policy: Policy, { target, operations }: Logged): { decision: Decision; lacks: string[] } {
+export function attempt(policy: Policy, { target, operations }: Logged): { decision: Decision; lacks: string[] } {
   const lacks = new Set<string>();
   const request = { ...target, query: undefined, headers: [] };
   const contents: Contents = {

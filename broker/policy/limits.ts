@@ -52,6 +52,10 @@ export function resolveLimits(policy: Policy, claims: readonly LimitClaim[]): Li
   return mergeLimits(limits);
 }
 
+export function limitsIn(policy: Policy): Limit[] {
+  return indexesOf(policy).flatMap((index) => [...index.values()]);
+}
+
 /** Gives a subject its own counter, if the limit counts for each. */
 export function limitFor(subject: string | undefined, limit: Limit): Limit {
   return limit.perSubject ? { ...limit, key: `${limit.key} ${subject ?? ''}` } : limit;

@@ -7,6 +7,7 @@ import './styles/audit.css';
 import './styles/pages.css';
 import './styles/sandboxes.css';
 import './styles/tasks.css';
+import './styles/access.css';
 import { createRoot } from 'react-dom/client';
 import { acceptCallback, acceptLink } from './lib/sign-in.ts';
 import { App } from './shell/app.tsx';

@@ -1,7 +1,17 @@
 // What a tenant's admins manage: secrets, policies, guardrails, approvals and tokens.
-import type { Approval } from '../../broker/access/approval.ts';
+import type { LimitsView } from '../../broker/access/limit-usage.ts';
 import type { PolicyInfo } from '../../broker/access/policies.ts';
-import type { GuardrailsView, PolicyView, SecretPage, SecretView, Warned } from '../../broker/admin/views.ts';
+import type {
+  ApprovalView,
+  ExampleRequest,
+  GuardrailsView,
+  PolicyView,
+  SecretPage,
+  SecretView,
+  SuggestionView,
+  Warned,
+} from '../../broker/admin/views.ts';
+import type { PolicyInForce } from '../../broker/policy-tools/in-force.ts';
 import type { Explanation } from '../../broker/policy/explain.ts';
 import type {
   IssuedTokenView,
@@ -11,14 +21,7 @@ import type {
 } from '../../orchestrator/frontends/rest/tokens.ts';
 import { type Cancellable, Resource } from './connection.ts';
 import { subjectPath } from './subjects.ts';
-import { route } from './transport.ts';
-
-export interface ExampleRequest {
-  method: string;
-  url: string;
-  headers?: Record<string, string> | undefined;
-  body?: string | undefined;
-}
+import { queryOf, route } from './transport.ts';
 
 interface OfSubject extends Cancellable {
   /** Without this, the secret is the shared one. */
@@ -66,6 +69,21 @@ export class Policies extends Resource {
     return this.connection.get(route`/v1/policies/${name}`, options);
   }
 
+  /** Gives the rules with presets expanded, the guardrails, and the grants of the policy's sandboxes. */
+  inForce(name: string, options?: Cancellable): Promise<PolicyInForce> {
+    return this.connection.get(route`/v1/policies/${name}/in-force`, options);
+  }
+
+  /** Without `subject`, a limit that counts for each subject lists those that have used most. */
+  limits(name: string, { subject, ...options }: Cancellable & { subject?: string } = {}): Promise<LimitsView> {
+    return this.connection.get(`${route`/v1/policies/${name}/limits`}?${queryOf({ subject })}`, options);
+  }
+
+  /** Says what would let a refused request pass. `entry` is its `requestId`. */
+  suggest(entry: string, options?: Cancellable): Promise<SuggestionView> {
+    return this.connection.get(route`/v1/audit/entries/${entry}/suggestion`, options);
+  }
+
   explain(name: string, request: ExampleRequest, options?: Cancellable): Promise<Explanation> {
     return this.connection.send('POST', route`/v1/policies/${name}/explain`, request, options);
   }
@@ -91,20 +109,20 @@ export class Guardrails extends Resource {
 }
 
 export class Approvals extends Resource {
-  async list(options?: Cancellable): Promise<Approval[]> {
-    return (await this.connection.get<{ approvals: Approval[] }>('/v1/approvals', options)).approvals;
+  async list(options?: Cancellable): Promise<ApprovalView[]> {
+    return (await this.connection.get<{ approvals: ApprovalView[] }>('/v1/approvals', options)).approvals;
   }
 
   /** Shows a question, whatever became of it. */
-  get(id: string, options?: Cancellable): Promise<Approval> {
+  get(id: string, options?: Cancellable): Promise<ApprovalView> {
     return this.connection.get(route`/v1/approvals/${id}`, options);
   }
 
-  approve(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<Approval> {
+  approve(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<ApprovalView> {
     return this.connection.send('POST', route`/v1/approvals/${id}/approve`, { note }, options);
   }
 
-  deny(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<Approval> {
+  deny(id: string, { note, ...options }: Cancellable & { note?: string } = {}): Promise<ApprovalView> {
     return this.connection.send('POST', route`/v1/approvals/${id}/deny`, { note }, options);
   }
 }

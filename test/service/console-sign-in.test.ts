@@ -139,7 +139,7 @@ describe('a session', () => {
     operator: [READ, OPERATE],
     approver: [APPROVE],
     auditor: [READ, AUDIT],
-    admin: [READ, OPERATE, APPROVE, AUDIT, /\/untaint$/],
+    admin: [READ, OPERATE, APPROVE, AUDIT, /\/untaint$|^(POST|DELETE) \S+\/grants/],
   };
 
   test.each(Object.keys(MAY))('of an %s reaches just its own routes, and is told which', async (role) => {

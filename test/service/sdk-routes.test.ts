@@ -44,6 +44,11 @@ async function administer({ secrets, policies, guardrails, approvals, tokens, te
   await policies.apply(POLICY.replace('agent', 'spare'));
   expect((await policies.get('spare')).text).toContain('spare');
   expect(await policies.explain('spare', { method: 'GET', url: 'https://a.test/' })).toMatchObject({ verdict: 'deny' });
+  expect([await policies.inForce('spare'), await policies.limits('spare')]).toMatchObject([
+    { grants: [] },
+    { limits: [] },
+  ]);
+  await refused(policies.suggest('none'), 'not_found');
   await policies.remove('spare');
   expect(await policies.list()).toMatchObject([{ name: 'agent' }]);
   await guardrails.set('version: 1\nname: rails\n');

@@ -6,6 +6,7 @@ import { request } from 'node:http';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Browser, Locator, Page, Route } from 'playwright-core';
 import { scaledTimeout } from '../../core/time-scale.ts';
 
@@ -79,6 +80,15 @@ export class Tab {
   /** Has every view that follows the daemon ask now, as it does when a person comes back to the window. */
   refresh(): Promise<void> {
     return this.page.evaluate(() => void dispatchEvent(new Event('focus')));
+  }
+
+  /** Waits for a part of the page to have the text, and spares the wait for its next refresh. */
+  async comesToShow(text: string | RegExp, within: Locator): Promise<void> {
+    for (const deadline = Date.now() + scaledTimeout(30_000); ; await this.refresh().then(() => sleep(250))) {
+      const shown = await within.innerText();
+      if (typeof text === 'string' ? shown.includes(text) : text.test(shown)) return;
+      assert.ok(Date.now() < deadline, `Expected ${text} in: ${shown}`);
+    }
   }
 
   /** The daemon gets these calls and acts, but the page hears nothing. Resolves with the way to end this. */

@@ -30,6 +30,14 @@ test('an idle session ends after an hour, and its open replies with it', () => {
   expect(() => sessions.use(token)).toThrow('ended');
 });
 
+test("a hidden tab's count does not keep a session from going idle", () => {
+  const token = signIn();
+  vi.advanceTimersByTime(59 * MINUTE_MS);
+  expect(sessions.find(token).actor).toBe(actor);
+  vi.advanceTimersByTime(MINUTE_MS);
+  expect(() => sessions.find(token)).toThrow('ended');
+});
+
 test('a busy session ends after eight hours', () => {
   const token = signIn();
   for (let halfHours = 0; halfHours < 16; halfHours++) {

@@ -79,7 +79,7 @@ test.each([
   'POST /v1/sandboxes',
   'POST /v1/console/links',
   'DELETE /v1/guardrails',
-  'POST /v1/sandboxes/sb-1/grants',
+  'POST /v1/sandboxes/sb-1/narrow',
   'PUT /v1/sandboxes/sb-1/ports/80',
   'GET /v1/policies/..',
   'GET /v1/policies/%2e%2e%2fsandboxes',

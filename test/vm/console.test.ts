@@ -107,7 +107,7 @@ test('an approval shows the request as text and releases it, and a denial gives 
   expect(world.origin.requests[0].headers.authorization).toBe(`Bearer ${world.secret}`);
 
   const denied = refund('amount=9000');
-  await shows('Approved.');
+  await shows('Approved by');
   const waiting = page.getByRole('navigation', { name: 'Waiting requests' }).locator('[aria-current=false]');
   await waiting.waitFor();
   expect(await button('Approve').count(), 'a new request must not take the place of the last').toBe(0);
@@ -199,7 +199,7 @@ test('verify says whether the log is whole', async () => {
   await page.keyboard.press('Escape');
 });
 
-test('a hidden tab stops asking', async () => {
+test('a hidden tab asks only for the waiting requests', async () => {
   const hide = (value) =>
     page.evaluate((hidden) => {
       Object.defineProperty(document, 'hidden', { value: hidden, configurable: true });
@@ -207,7 +207,7 @@ test('a hidden tab stops asking', async () => {
     }, value);
   await hide(true);
   await page.waitForTimeout(500);
-  await expect(page.waitForRequest('**/v1/**', { timeout: 3000 })).rejects.toThrow('Timeout');
+  await expect(page.waitForRequest(/\/v1\/(?!approvals\?background)/, { timeout: 3000 })).rejects.toThrow('Timeout');
   await Promise.all([page.waitForRequest('**/v1/approvals'), hide(false)]);
 });
 

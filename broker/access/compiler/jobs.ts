@@ -1,16 +1,16 @@
 // The policy work whose cost depends on the policy's author. A daemon runs it in another process.
-import { invalidPolicy, OutkeyError } from '../../../core/errors.ts';
+import { invalidPolicy } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
-import { asWritten, describePolicy } from '../../policy/describe.ts';
-import { type Example, requestsOf } from '../../policy/examples.ts';
-import { explain, type Explanation, failingTests } from '../../policy/explain.ts';
+import { describeInForce, ruleViewsOf } from '../../policy-tools/in-force.ts';
+import { suggest } from '../../policy-tools/suggestion.ts';
+import { describePolicy } from '../../policy/describe.ts';
+import { explain, failingTests } from '../../policy/explain.ts';
 import { compileGrant } from '../../policy/grants.ts';
 import { layerOf } from '../../policy/layers.ts';
 import type { Grant, Policy, PolicyLayer } from '../../policy/model.ts';
 import { newKeysOf } from '../../policy/new-keys.ts';
 import { packPart } from '../../policy/pack.ts';
 import { parsePolicy } from '../../policy/parse.ts';
-import { withTaints } from '../../policy/taint.ts';
 
 const MAX_COMPILED_MIB = { policy: 128, guardrails: 128, narrowing: 8 };
 const MAX_NARROWING_LIMITS = 100;
@@ -40,24 +40,13 @@ export function compile({ kind, text, file, check }: Compilation): { part: Polic
 export const QUERIES = {
   checkGrant: (policy: Policy, grant: Grant): void => void compileGrant(policy, grant),
 
-  explain(policy: Policy, example: Example): Explanation {
-    const [request, ...more] = requestsOf(example);
-    if (request && more.length === 0) return explain(withTaints(policy, example.whenTainted ?? []), request);
-    throw new OutkeyError('invalid_input', 'That is not one request.', 'Give one method and one URL.');
-  },
-
+  explain,
+  suggest,
   describe: (policy: Policy): Buffer => Buffer.from(JSON.stringify(describePolicy(policy))),
 
-  view({ name, hash, rules }: Policy, text: string): Buffer {
-    const shown = asWritten(rules).map(({ verdict, label, line, from, written }) => ({
-      verdict,
-      label,
-      line,
-      from,
-      written,
-    }));
-    return Buffer.from(JSON.stringify({ name, hash, text, rules: shown }));
-  },
+  view: ({ name, hash, rules }: Policy, text: string): Buffer =>
+    Buffer.from(JSON.stringify({ name, hash, text, rules: ruleViewsOf(rules) })),
+  inForce: (policy: Policy, text: string): Buffer => Buffer.from(JSON.stringify(describeInForce({ ...policy, text }))),
 };
 
 function checkCaps(kind: Compilation['kind'], part: Policy | PolicyLayer, file: string): void {

@@ -40,7 +40,7 @@ async function list({ json }: Flags): Promise<void> {
   if (json) return approvals.forEach(printJson);
   const rows = approvals.map((each) => [
     each.id,
-    each.sandbox,
+    each.task?.name ?? each.sandbox,
     timeLeft(each),
     each.secret ?? '-',
     summary(each).slice(0, 160),
@@ -59,11 +59,13 @@ async function show(id: string, { json }: Flags): Promise<void> {
     admin.showApproval(actor, id),
   );
   if (json) return printJson(approval);
-  const { sandbox, state, rule, reason, secret, headers, body, isBodyCut, hasPack } = approval;
+  const { sandbox, task, state, rule, reason, secret, headers, body, isBodyCut, hasPack } = approval;
   if (state !== 'pending') return printLine(`${id} ${describeStatus(approval)}: ${summary(approval)}`);
   printLine(
-    `${sandbox} asks, under the rule "${rule}"${secret ? `, with the secret ${secret}` : ''}. ${reason ?? ''}`.trim(),
+    `${task?.name ? `${task.name} (${sandbox})` : sandbox} asks, under the rule "${rule}"${secret ? `, with the secret ${secret}` : ''}. ${reason ?? ''}`.trim(),
   );
+  if (task?.taints.length) printLine(`It is tainted: ${task.taints.join(', ')}.`);
+  if (!task) printLine('Its taints are not known: it is a workload, or no daemon runs.');
   // The bar keeps a guest's lines from being mistaken for Outkey's.
   const lines = [summary(approval), ...headers.map(([name, value]) => `${name}: ${value}`), '', ...body.split('\n')];
   for (const line of lines) printLine(`| ${line}`);

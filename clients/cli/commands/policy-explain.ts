@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
+import { parseHeaderLines } from '../../../broker/http/header-lines.ts';
 import type { Explanation } from '../../../broker/policy/explain.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { readSmallFile } from '../../../core/yaml-file.ts';
@@ -47,25 +48,21 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
     await policyInForce(reference, sources),
     tainted.flatMap((each) => each.split(',')),
   );
-  const { fromRawHeaders, tokensOf } = await import('../../../broker/http/message.ts');
-  const { requestsOf } = await import('../../../broker/policy/examples.ts');
+  const { requestFor } = await import('../../../broker/admin/example-request.ts');
   const { explain } = await import('../../../broker/policy/explain.ts');
-  if (git !== undefined && body !== undefined) throw invalid('--git makes its own body.', 'Leave out --body.');
-  const headers = fromRawHeaders(header.flatMap(parseHeader));
-  const type = headers.find(({ name }) => name === 'content-type');
-  const [request, other] = requestsOf({
-    text: git === undefined ? words.join(' ') : (words.at(-1) ?? '').replace(/\/$/, ''),
-    body: body === undefined ? undefined : readBody(body),
+  const headers = parseHeaderLines(header);
+  // The header's value may be a key, so the error does not quote it.
+  if (!headers)
+    throw invalid('A --header is not a name, a colon and a value.', 'Write it like "stripe-account: acct_1".');
+  const target = { method: words.slice(0, -1).join(' '), url: words.at(-1) ?? '' };
+  const request = await requestFor({
+    ...target,
+    headers,
     git,
-    websocket: websocket ?? tokensOf(headers, 'upgrade').includes('websocket'),
+    websocket,
+    body: body === undefined ? undefined : readBody(body),
   });
-  if (!request || other) throw invalid('A request has one method.', 'Name only one.');
-  // The headers are added here since a header may be given twice, which a mapping cannot hold.
-  const whole = { ...request, headers: [...(type ? [] : request.headers), ...headers] };
-  const { decompress } = await import('../../../broker/proxy/request/decompress.ts');
-  // A body that does not decode is denied as compressed, by any rule that reads it.
-  const decodedBody = await decompress(whole, whole.body ?? '').catch(() => undefined);
-  const explanation = explain(policy, { ...whole, decodedBody });
+  const explanation = explain(policy, request);
   if (json) return printJson(explanation);
   const {
     reason,
@@ -92,13 +89,6 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
 function readBody(path: string): Buffer {
   if (existsSync(path)) return readSmallFile(path, 'invalid_input');
   throw invalid('The file of --body does not exist.', "Give --body the path of a file that holds the request's body.");
-}
-
-/** The header's value may be a key, so the error does not quote it. */
-function parseHeader(text: string): string[] {
-  const [, name, value = ''] = /^([\w!#$%&'*+.^`|~-]+):(.*)$/.exec(text) ?? [];
-  if (name !== undefined) return [name, Buffer.from(value.trim()).toString('latin1')];
-  throw invalid('A --header is not a name, a colon and a value.', 'Write it like "stripe-account: acct_1".');
 }
 
 export function summarise({ verdict, rule, line, credential, from }: Explanation): string {

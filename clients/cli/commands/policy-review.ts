@@ -1,5 +1,6 @@
 // The policy commands for reviewers: diff, show and schema.
 import { type Command, Option } from 'commander';
+import type { PolicyInForce, Reach } from '../../../broker/policy-tools/in-force.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { printable } from '../../../core/text.ts';
 import { route } from '../../sdk/transport.ts';
@@ -31,6 +32,12 @@ export function registerReviewCommands(policy: Command): void {
     .argument('[file|name]')
     .option('--sandbox <id>', "print a sandbox's effective policy, with grants, guardrails and narrowings")
     .option('--effective', 'expand presets into plain rules')
+    .addOption(
+      new Option(
+        '--in-force',
+        "print an applied policy's rules with the guardrails and its sandboxes' grants",
+      ).conflicts(['sandbox', 'effective']),
+    )
     .option('--json', 'print one JSON object')
     .action(show);
   policy.command('schema').description('print the JSON Schema of policy files, for editors').action(schema);
@@ -38,6 +45,7 @@ export function registerReviewCommands(policy: Command): void {
 
 interface ShowFlags {
   effective?: boolean;
+  inForce?: boolean;
   json?: boolean;
   sandbox?: string;
 }
@@ -60,30 +68,43 @@ async function diff(old: string, next: string, { markdown, full, json }: DiffFla
   if (changes.length > 0) process.exitCode = 1;
 }
 
-async function show(reference: string | undefined, { effective, json, sandbox }: ShowFlags): Promise<void> {
+async function show(reference: string | undefined, { effective, inForce, json, sandbox }: ShowFlags): Promise<void> {
   if (sandbox !== undefined && reference === undefined) {
-    const inForce = await callDaemon<object>('GET', route`/v1/sandboxes/${sandbox}/policy`);
-    return json
-      ? printJson(inForce)
-      : printText((await import('../../../broker/policy-tools/yaml-text.ts')).toYaml(inForce));
+    const described = await callDaemon<object>('GET', route`/v1/sandboxes/${sandbox}/policy`);
+    return json ? printJson(described) : printYaml(described);
   }
   if (reference === undefined || sandbox !== undefined) {
     throw new OutkeyError('invalid_input', 'There must be one thing to show.', 'Give a file, a name or --sandbox ID.');
   }
+  if (inForce) return showInForce(reference, json);
   const policy = await findPolicy(reference);
   if (effective) {
     const { effectivePolicy } = await import('../../../broker/policy-tools/effective.ts');
-    const { toYaml } = await import('../../../broker/policy-tools/yaml-text.ts');
     const plain = effectivePolicy(policy);
-    return json ? printJson(plain) : printText(toYaml(plain));
+    return json ? printJson(plain) : printYaml(plain);
   }
   const { describePolicy } = await import('../../../broker/policy/describe.ts');
   return json ? printJson(describePolicy(policy)) : printText(policy.text.trimEnd());
 }
 
+async function showInForce(name: string, json: boolean | undefined): Promise<void> {
+  const view = await callDaemon<PolicyInForce>('GET', route`/v1/policies/${name}/in-force`);
+  if (json) return printJson(view);
+  const reachOf = ({ rules, unread }: Reach): object => ({
+    rules: rules.map(({ written, from }) => ({ ...written, from })),
+    ...(unread.length > 0 && { unread }),
+  });
+  const guardrails = view.guardrails.map((each) => ({ name: each.name, isCeiling: each.isCeiling, ...reachOf(each) }));
+  return printYaml({ name, hash: view.hash, ...reachOf(view), guardrails, grants: view.grants });
+}
+
 async function schema(): Promise<void> {
   const { policyJsonSchema } = await import('../../../broker/policy-tools/json-schema.ts');
   printText(JSON.stringify(policyJsonSchema(), null, 2));
+}
+
+async function printYaml(value: object): Promise<void> {
+  printText((await import('../../../broker/policy-tools/yaml-text.ts')).toYaml(value));
 }
 
 function printText(text: string): void {

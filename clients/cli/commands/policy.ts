@@ -8,6 +8,7 @@ import { mentionOtherTenants } from '../other-tenants.ts';
 import { count, printJson, printLine, printTable, progress } from '../output.ts';
 import { isPolicyFile } from '../policy-files.ts';
 import { registerExplainCommand, summarise } from './policy-explain.ts';
+import { registerInForceCommands } from './policy-in-force.ts';
 import { registerLogCommands } from './policy-log.ts';
 import { registerPresetsCommand } from './policy-presets.ts';
 import { registerReviewCommands } from './policy-review.ts';
@@ -31,6 +32,7 @@ export function registerPolicyCommands(program: Command): void {
     .action(test);
   registerReviewCommands(policy);
   registerLogCommands(policy);
+  registerInForceCommands(policy);
   policy.command('apply').description('store a policy under its name').argument('<file>').action(apply);
   policy
     .command('list')
@@ -65,7 +67,9 @@ async function test(references: string[], { sandbox }: { sandbox?: string }): Pr
       const tainting = (taints: readonly string[] = []): string =>
         failed.taints ? `, tainting ${taints.join(' and ') || 'nothing'}` : '';
       const expected = `${failed.verdict}${credential}${tainting(failed.taints)}`;
-      printLine(`${file}:${failed.line}: ${failed.text}: expected ${expected}, got ${summarise(found)}${tainting(found.taints)}`);
+      printLine(
+        `${file}:${failed.line}: ${failed.text}: expected ${expected}, got ${summarise(found)}${tainting(found.taints)}`,
+      );
     }
     printLine(`${file}: ${tests.length - failures.length} of ${count(tests.length, 'test')} passed.`);
     if (failures.length > 0) process.exitCode = 1;

@@ -5,6 +5,7 @@ import { route } from '../lib/api.ts';
 import { formatBytes, formatCount } from '../lib/format.ts';
 import { useQuery } from '../lib/hooks.ts';
 import { shownTenant } from '../lib/tenant.ts';
+import { Suggestion } from '../policies/suggestion.tsx';
 import { Drawer, Facts, Link } from '../ui/parts.tsx';
 import { Loaded } from '../ui/states.tsx';
 import { Block, Code } from '../ui/text.tsx';
@@ -50,6 +51,7 @@ function Detail({ entry }: { entry: AuditEntry }): ReactNode {
         </p>
       ))}
       {entry.verdict && <Decision entry={entry} verdict={entry.verdict} />}
+      {entry.verdict === 'deny' && entry.kind === 'request' && <Suggestion key={entry.requestId} entry={entry} />}
       <h3>Record</h3>
       <Facts>
         {{

@@ -19,6 +19,8 @@ export interface Query<Data> {
 interface QueryOptions {
   /** Ask again this long after each answer, while the tab is visible. */
   everyMs?: number | undefined;
+  /** Go on asking in a hidden tab, this long after each answer. */
+  hiddenMs?: number;
   /** Returns the path to fetch now, for a query that depends on the current time. */
   resolve?: () => string;
   /** A tenant to name instead of the chosen one. */
@@ -29,7 +31,7 @@ interface QueryOptions {
 
 /** Fetches a GET route, and never returns the result of an earlier path, unless it has the same `key`. */
 export function useQuery<Data>(path: string | undefined, options: QueryOptions = {}): Query<Data> {
-  const { everyMs, resolve, tenant, key = path } = options;
+  const { everyMs, hiddenMs, resolve, tenant, key = path } = options;
   const [answer, setAnswer] = useState<Omit<Query<Data>, 'reload'> & { key?: string | undefined }>({});
   const [round, setRound] = useState(0);
   const resolved = useEffectEvent(() => resolve?.());
@@ -57,16 +59,19 @@ export function useQuery<Data>(path: string | undefined, options: QueryOptions =
       }
     };
     const poll = async (): Promise<void> => {
-      for (; !signal.aborted; await untilVisible(signal)) {
+      for (; !signal.aborted; await (hiddenMs ?? untilVisible(signal))) {
         const startMs = performance.now();
         await ask();
         if (!everyMs) return;
-        await rest(Math.max(everyMs, REST_FACTOR * (performance.now() - startMs)), signal);
+        await rest(
+          Math.max((document.hidden && hiddenMs) || everyMs, REST_FACTOR * (performance.now() - startMs)),
+          signal,
+        );
       }
     };
     void poll();
     return () => over.abort();
-  }, [path, key, everyMs, tenant, round]);
+  }, [path, key, everyMs, hiddenMs, tenant, round]);
 
   const reload = useCallback(() => setRound((last) => last + 1), []);
   return { ...(answer.key === key && answer), reload };

@@ -1,94 +1,90 @@
-import { useState, type ReactNode, type SubmitEvent } from 'react';
+import type { ChangeEvent, ReactNode, SubmitEvent } from 'react';
+import { describeFields } from '../../../broker/audit/query/entry.ts';
 import type { Explanation } from '../../../broker/policy/explain.ts';
-import { call, Failure, route } from '../lib/api.ts';
-import type { Params } from '../lib/place.ts';
-import { useAction } from '../lib/hooks.ts';
 import { Facts, VerdictBadge } from '../ui/parts.tsx';
 import { Problem } from '../ui/states.tsx';
-import { Text } from '../ui/text.tsx';
+import { Code, Text } from '../ui/text.tsx';
+import { type Answer, type Form, GIT, POSTGRES, type Question, WEBSOCKET } from './question.ts';
 
-const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
+const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS', WEBSOCKET, GIT, POSTGRES];
+const SAMPLE_URLS: Readonly<Record<string, string>> = {
+  [GIT]: 'https://github.com/acme/app',
+  [POSTGRES]: 'postgres://db.example.com/app',
+};
 
-interface Props {
-  policy: string;
-  /** `method` and `url` fill in the form. */
-  params: Params;
-  /** Called with the line of the policy file that decided. */
-  onLine(line: number | null): void;
+interface FieldProps {
+  value: string;
+  spellCheck: boolean;
+  onChange(event: ChangeEvent<{ value: string }>): void;
 }
 
-export function ExplainBox({ policy, params, onLine }: Props): ReactNode {
-  const { isBusy, failure, run } = useAction();
-  const [found, setFound] = useState<Explanation>();
-  const show = (explanation?: Explanation): void => {
-    setFound(explanation);
-    // A guardrail's line is in another file.
-    onLine(explanation && explanation.from !== 'guardrails' ? explanation.line : null);
-  };
-  const submit = (event: SubmitEvent<HTMLFormElement>): void => {
+export function ExplainBox({ question, explanation }: { question: Question; explanation: Answer }): ReactNode {
+  const { form, asked } = question;
+  const { data, failure } = explanation;
+  const field = (name: keyof Form): FieldProps => ({
+    value: form[name],
+    spellCheck: false,
+    onChange: ({ target }) => question.edit({ [name]: target.value }),
+  });
+  const submit = (event: SubmitEvent): void => {
     event.preventDefault();
-    const { method, url = '', headers = '', body } = Object.fromEntries(new FormData(event.currentTarget)) as Params;
-    run(async () => {
-      const json = { method, url: url.trim(), headers: parseHeaders(headers), body: body || undefined };
-      show(await call<Explanation>('POST', route`/v1/policies/${policy}/explain`, { json }));
-    });
+    question.ask();
   };
 
   return (
-    <form className="card padded" aria-label="Explain a request" onSubmit={submit} onChange={() => show()}>
+    <form className="card padded explain" aria-label="Explain a request" onSubmit={submit}>
       <div>
         <h2>Explain a request</h2>
-        <p className="muted">Evaluated as the broker would, including guardrails. Nothing is sent.</p>
+        <p className="muted">Judged as for a new sandbox: under the guardrails, without grants. Nothing is sent.</p>
       </div>
-      <div className="row">
-        <select name="method" aria-label="Method" defaultValue={params.method}>
-          {[...new Set([...METHODS, params.method ?? 'GET'])].map((method) => (
+      <div className="row wraps">
+        <select aria-label="Method" {...field('method')}>
+          {[...new Set([...METHODS, form.method])].map((method) => (
             <option key={method}>{method}</option>
           ))}
         </select>
+        {form.method === GIT && (
+          <input className="mono" aria-label="Git operation" required placeholder="push main" {...field('git')} />
+        )}
         <input
-          name="url"
           className="mono grows"
           aria-label="URL"
           required
-          spellCheck={false}
-          placeholder="https://api.example.com/v1/items"
-          defaultValue={params.url}
+          autoCapitalize="none"
+          placeholder={SAMPLE_URLS[form.method] ?? 'https://api.example.com/v1/items'}
+          {...field('url')}
         />
-        <button className="primary" aria-disabled={isBusy}>
-          Explain
-        </button>
+        <button className="primary">Explain</button>
       </div>
+      {/* What bears on the answer is never folded away unannounced. */}
       <details>
-        <summary>Headers and body</summary>
-        <div className="row">
+        <summary>Headers, body and taints{form.headers || form.body || form.taints ? ' (filled in)' : ''}</summary>
+        <div className="row wraps">
           <label className="field">
-            Headers, one on each line
-            <textarea name="headers" rows={4} spellCheck={false} placeholder="content-type: application/json" />
+            Headers, as name: value on each line
+            <textarea rows={4} {...field('headers')} />
           </label>
-          <label className="field">
-            Body
-            <textarea name="body" rows={4} spellCheck={false} />
+          {![GIT, POSTGRES, WEBSOCKET].includes(form.method) && (
+            <label className="field">
+              Body
+              <textarea rows={4} {...field('body')} />
+            </label>
+          )}
+          <label className="field whole">
+            Taints that the sandbox has, between commas
+            <input className="mono" {...field('taints')} />
           </label>
         </div>
       </details>
-      <Problem failure={failure} />
-      <div role="status">{found && <Outcome {...found} />}</div>
+      <Problem failure={failure} retry={question.ask} />
+      <div role="status">{data ? <Outcome {...data} /> : asked && !failure && <p className="muted">Judging…</p>}</div>
     </form>
   );
 }
 
-function Outcome({
-  verdict,
-  rule,
-  line,
-  from,
-  reason,
-  credential,
-  secret,
-  operations,
-  limits,
-}: Explanation): ReactNode {
+function Outcome(explanation: Explanation): ReactNode {
+  const { verdict, rule, line, from, reason, credential, secret, operations, limits, taints, whenTainted } =
+    explanation;
   return (
     <div className="inset">
       <Facts>
@@ -96,28 +92,23 @@ function Outcome({
           Verdict: <VerdictBadge verdict={verdict} />,
           Rule: rule ?? <>None matched</>,
           From: from,
-          Line: line,
+          Line: line ? <>{from === 'guardrails' ? `${line} of the guardrails` : line}</> : undefined,
           Reason: reason && <Text>{reason}</Text>,
           Operations: operations?.join(', '),
           Credential: credential,
           Secret: secret,
           'Counts against': limits && <Text>{limits.join('; ')}</Text>,
+          'Adds taints': taints?.join(', '),
+          'When tainted': whenTainted?.map((later) => (
+            <p key={later.taints.join()}>
+              <Code>{later.taints.join(' and ')}</Code>: <VerdictBadge verdict={later.verdict} />{' '}
+              {later.rule && <Code>{later.rule}</Code>}
+            </p>
+          )),
+          Effect: explanation.effect,
+          Recorded: describeFields(explanation.fields),
         }}
       </Facts>
     </div>
   );
-}
-
-function parseHeaders(text: string): Record<string, string> {
-  const pairs = text.split('\n').flatMap((line) => {
-    const [, name, value = ''] = /^([^\s:]+):\s*(.*)$/.exec(line.trim()) ?? [];
-    if (name) return [[name, value] as const];
-    if (line.trim() === '') return [];
-    throw new Failure({
-      error: 'invalid_input',
-      message: 'A header has no name.',
-      fix: 'Write each as `name: value`.',
-    });
-  });
-  return Object.fromEntries(pairs);
 }

@@ -1,20 +1,29 @@
 import { useState, type ReactNode } from 'react';
 import type { PolicyInfo } from '../../../broker/access/policies.ts';
-import type { PolicyView } from '../../../broker/admin/views.ts';
+import type { PolicyInForce } from '../../../broker/policy-tools/in-force.ts';
 import { route } from '../lib/api.ts';
-import { Link, moveBetweenRows, PageHeader } from '../ui/parts.tsx';
-import { withParams, type Params } from '../lib/place.ts';
 import { useQuery } from '../lib/hooks.ts';
+import { withParams, type Params } from '../lib/place.ts';
+import { Link, moveBetweenRows, PageHeader } from '../ui/parts.tsx';
 import { Empty, Loaded } from '../ui/states.tsx';
 import { Age, Text } from '../ui/text.tsx';
 import { ExplainBox } from './explain.tsx';
+import { Grants } from './grants.tsx';
+import { Limits } from './limits.tsx';
+import { type Question, useExplanation, useQuestion } from './question.ts';
+import { Guardrails, OwnRules } from './rules.tsx';
 import { Source } from './source.tsx';
 
 export function PoliciesPage({ params }: { params: Params }): ReactNode {
   const query = useQuery<{ policies: PolicyInfo[] }>('/v1/policies', { everyMs: 10_000 });
+  // The question is kept up here, so that it outlasts a new version and a look at another policy.
+  const question = useQuestion(params);
   return (
     <>
-      <PageHeader title="Policies" about="What each applied policy says, and what it would do with a request." />
+      <PageHeader
+        title="Policies"
+        about="Each applied policy as it is in force, and what it would do with a request."
+      />
       <Loaded query={query}>
         {({ policies }) => {
           const chosen = params.name ?? policies[0]?.name;
@@ -25,7 +34,6 @@ export function PoliciesPage({ params }: { params: Params }): ReactNode {
               </section>
             );
           }
-          const hash = policies.find(({ name }) => name === chosen)?.hash;
           return (
             <div className="split with-list">
               <nav className="card choices" aria-label="Policies" onKeyDown={moveBetweenRows}>
@@ -38,7 +46,7 @@ export function PoliciesPage({ params }: { params: Params }): ReactNode {
                   </Link>
                 ))}
               </nav>
-              <PolicyDetail key={`${chosen} ${hash}`} name={chosen} params={params} />
+              <PolicyDetail key={chosen} name={chosen} linkedLine={Number(params.line)} question={question} />
             </div>
           );
         }}
@@ -47,16 +55,34 @@ export function PoliciesPage({ params }: { params: Params }): ReactNode {
   );
 }
 
-function PolicyDetail({ name, params }: { name: string; params: Params }): ReactNode {
-  const query = useQuery<PolicyView>(route`/v1/policies/${name}`);
-  const [line, setLine] = useState<number | null>(Number(params.line));
+function PolicyDetail({
+  name,
+  linkedLine,
+  question,
+}: {
+  name: string;
+  linkedLine: number;
+  question: Question;
+}): ReactNode {
+  const query = useQuery<PolicyInForce>(route`/v1/policies/${name}/in-force`, { everyMs: 3000 });
+  const explanation = useExplanation(query, question);
+  // A link's line number means the text that was applied when it was followed.
+  const [linkedHash, setLinkedHash] = useState<string>();
+  if (query.data && linkedHash === undefined) setLinkedHash(query.data.hash);
+  const isLinked = !question.wasAsked && query.data?.hash === linkedHash;
+  const decidingLine = explanation.data?.from === 'guardrails' ? null : explanation.data?.line;
+
   return (
-    <div>
+    <div className="stack">
       <Loaded query={query}>
         {(policy) => (
           <>
-            <ExplainBox policy={name} params={params} onLine={setLine} />
-            <Source policy={policy} marked={line} />
+            <ExplainBox question={question} explanation={explanation} />
+            <OwnRules policy={policy} />
+            <Guardrails guardrails={policy.guardrails} />
+            <Grants grants={policy.grants} onChange={query.reload} />
+            <Limits key={policy.digest} policy={name} />
+            <Source policy={policy} isLinked={isLinked} marked={(isLinked ? linkedLine : decidingLine) ?? null} />
           </>
         )}
       </Loaded>

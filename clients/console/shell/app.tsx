@@ -1,7 +1,7 @@
 import { type ReactNode, useEffect, useRef } from 'react';
-import type { Approval } from '../../../broker/access/approval.ts';
 import type { Page, SessionView } from '../../../orchestrator/frontends/console/protocol.ts';
 import { ApprovalsPage } from '../approvals/page.tsx';
+import { countInTitle, useWaiting } from '../approvals/waiting.ts';
 import { AuditPage } from '../audit/page.tsx';
 import { mayOpen, openPages } from '../lib/access.ts';
 import { useIsConnected } from '../lib/connection.ts';
@@ -9,7 +9,6 @@ import { usePlace } from '../lib/place.ts';
 import { sessionState } from '../lib/session.ts';
 import { useStore } from '../lib/store.ts';
 import { chosenTenant } from '../lib/tenant.ts';
-import { useQuery } from '../lib/hooks.ts';
 import { PoliciesPage } from '../policies/page.tsx';
 import { SandboxesPage } from '../sandboxes/page.tsx';
 import { SecretsPage } from '../secrets/page.tsx';
@@ -47,16 +46,15 @@ function WhileConnected({ children }: { children: ReactNode }): ReactNode {
 
 function Console({ session }: { session: SessionView }): ReactNode {
   const { page = openPages()[0] ?? 'sandboxes', params } = usePlace();
-  // Held requests time out quickly, so every page shows how many are pending.
-  const approvals = useQuery<{ approvals: Approval[] }>(mayOpen('approvals') ? '/v1/approvals' : undefined, {
-    everyMs: 2000,
-  });
-  const waiting = approvals.data?.approvals.length ?? 0;
+  const approvals = useWaiting();
+  const waiting = approvals.failure ? 0 : (approvals.data?.approvals.length ?? 0);
+  const count = countInTitle(approvals);
   const main = useRef<HTMLElement>(null);
 
   useEffect(() => {
-    document.title = `${waiting > 0 ? `(${waiting}) ` : ''}${TITLES[page]} · Outkey`;
-  }, [page, waiting]);
+    document.title = `${count}${TITLES[page]} · Outkey`;
+    return () => void (document.title = 'Signed out · Outkey');
+  }, [page, count]);
   useEffect(() => {
     scrollTo(0, 0);
     // The focused link may have been removed along with the previous page.
@@ -66,7 +64,7 @@ function Console({ session }: { session: SessionView }): ReactNode {
   const pages: Record<Page, ReactNode> = {
     sandboxes: params.task ? <TaskPage params={params} /> : <SandboxesPage params={params} />,
     audit: <AuditPage params={params} />,
-    approvals: <ApprovalsPage query={approvals} />,
+    approvals: <ApprovalsPage query={approvals} params={params} />,
     policies: <PoliciesPage params={params} />,
     secrets: <SecretsPage params={params} />,
   };

@@ -26,6 +26,9 @@ def test_secrets_policies_and_guardrails(outkey):
     applied = outkey.policies.apply(ASKING)
     assert outkey.policies.get("asking").hash == applied.hash
     assert outkey.policies.explain("asking", "POST", URL, content="hi").verdict == "ask"
+    assert outkey.policies.explain("asking", None, URL, git="fetch", when_tainted=["private"]).verdict == "deny"
+    assert outkey.policies.in_force("asking").hash == applied.hash
+    assert outkey.policies.limits("asking", subject="ada").limits == []
     outkey.policies.remove("asking")
     assert [policy.name for policy in outkey.policies.list()] == ["agent"]
     outkey.guardrails.set("version: 1\nname: rails\n")
@@ -52,6 +55,7 @@ def test_approvals_are_answered_and_audited(outkey):
             reply = pool.submit(control, "fetch", sandbox=sandbox.id, url=URL, method="POST", body="hello")
             [held] = eventually(outkey.approvals.list)
             assert (held.sandbox, held.url, held.body) == (sandbox.id, URL, "hello")
+            assert held.task.taints == []
             assert answer(held.id, note="seen").id == held.id
             assert reply.result()["status"] == status
             assert outkey.approvals.get(held.id).is_delivered
@@ -62,6 +66,7 @@ def test_approvals_are_answered_and_audited(outkey):
     assert page.entries[0].verdict == "deny"
     assert outkey.audit.page(limit=1, before=page.next, **mine).entries[0].verdict == "allow"
     assert outkey.audit.get(page.entries[0].request_id) == page.entries[0]
+    assert outkey.policies.suggest(page.entries[0].request_id).offers == []
     assert outkey.audit.summary(sandbox=sandbox.id).totals.denied == 1
     actions = [entry.action for entry in outkey.audit.entries(sandbox=sandbox.id, kinds=["lifecycle", "admin"])]
     assert "sandbox.create" in actions

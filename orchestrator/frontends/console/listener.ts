@@ -8,7 +8,7 @@ import { errorBody, toOutkeyError, type Api } from '../http/api.ts';
 import type { Asset } from './assets.ts';
 import { bearerOf, REPLY_HEADERS, requireConsoleRoute, requireOwnHost, requireOwnPage } from './guards.ts';
 import type { Address } from './port.ts';
-import { LINK_PREFIX, SESSION_PATH, SIGN_IN_PATH } from './protocol.ts';
+import { BACKGROUND_APPROVALS, LINK_PREFIX, SESSION_PATH, SIGN_IN_PATH } from './protocol.ts';
 import type { SessionView, SignInLink, SignInMethod } from './protocol.ts';
 import { Sessions } from './sessions.ts';
 import type { OpenIdSignIn } from './sign-in.ts';
@@ -91,7 +91,7 @@ export class Listener {
     if (route === `POST ${SIGN_IN_PATH}` && openId) return sendJson(response, 201, await openId.start());
     if (route === `POST ${SESSION_PATH}`) return sendJson(response, 201, await this.#signIn(request));
 
-    const session = this.#sessions.use(bearerOf(request));
+    const session = this.#sessions[request.url === BACKGROUND_APPROVALS ? 'find' : 'use'](bearerOf(request));
     if (route === `GET ${SESSION_PATH}`) return void response.writeHead(204).end();
     if (route === `DELETE ${SESSION_PATH}`) {
       this.#sessions.signOut(session.actor);

@@ -12,6 +12,9 @@ export const CALLBACK_PATH = '/callback';
 /** A link's code is in the fragment, which a browser sends to no server. */
 export const LINK_PREFIX = '#sign-in=';
 
+/** A hidden tab calls this to count the waiting requests. It does not keep the session from going idle. */
+export const BACKGROUND_APPROVALS = '/v1/approvals?background';
+
 export interface SignInLink {
   url: string;
   actor: string;

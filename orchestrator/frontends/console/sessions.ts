@@ -56,12 +56,17 @@ export class Sessions {
     return { token, actor: this.use(token).actor };
   }
 
+  find(token: string): Session {
+    const session = this.#sessions.peek(keyOf(token));
+    if (session && session.expiresAtMs > Date.now()) return session;
+    throw new OutkeyError('unauthenticated', 'You are not signed in, or your session has ended.', 'Sign in again.');
+  }
+
   /** Finds a token's session, and counts this as activity. */
   use(token: string): Session {
-    const session = this.#sessions.get(keyOf(token));
-    const leftMs = (session?.expiresAtMs ?? 0) - Date.now();
-    if (!session || leftMs <= 0)
-      throw new OutkeyError('unauthenticated', 'You are not signed in, or your session has ended.', 'Sign in again.');
+    const session = this.find(token);
+    const leftMs = session.expiresAtMs - Date.now();
+    this.#sessions.get(session.key);
     clearTimeout(session.timer);
     session.timer = setTimeout(() => this.#sessions.delete(session.key), Math.min(IDLE_MS, leftMs)).unref();
     return session;

@@ -69,7 +69,12 @@ export function accessRoutes(api: Api, access: SandboxAccess): void {
   api.post(
     `${ONE}/grants`,
     {
-      config: { callers: ADMINS, summary: 'Allow a sandbox one more thing, for a while', idempotent: 'any node' },
+      config: {
+        callers: ADMINS,
+        summary: 'Allow a sandbox one more thing, for a while',
+        idempotent: 'any node',
+        inConsole: true,
+      },
       schema: { params, body: grantBody },
     },
     async ({ actor, params: { id }, body }, reply) => reply.code(201).send(await access.grant(actor, id, body)),
@@ -77,7 +82,7 @@ export function accessRoutes(api: Api, access: SandboxAccess): void {
 
   api.delete(
     '/v1/grants/:id',
-    { config: { callers: ADMINS, summary: 'Withdraw a grant' }, schema: { params: idParams } },
+    { config: { callers: ADMINS, summary: 'Withdraw a grant', inConsole: true }, schema: { params: idParams } },
     ({ actor, params: { id } }) => access.withdrawGrant(actor, id).then(() => ({})),
   );
 

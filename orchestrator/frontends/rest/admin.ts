@@ -16,12 +16,19 @@ const secretQuery = pageQuery.extend({ subject: subject.optional(), lapsed: flag
 const noSubject = z.object({
   subject: z.never('Put the subject in the path: /v1/subjects/ID/secrets/NAME').optional(),
 });
+const headerValue = z.string().max(16_384);
 const explainBody = z.strictObject({
-  method: z.string().regex(/^[a-z-]{1,32}$/i, 'Name one method, such as GET'),
+  method: z
+    .string()
+    .regex(/^[a-z-]{1,32}$/i, 'Name one method, such as GET')
+    .optional(),
   url: z.string().max(16_384),
-  headers: z.record(z.string().max(256), z.string().max(16_384)).optional(),
+  headers: z.record(z.string().max(256), headerValue.or(z.array(headerValue).max(256))).optional(),
   body: z.string().optional(),
+  git: z.string().max(2048).optional(),
+  websocket: z.boolean().optional(),
   whenTainted: z.array(z.string().max(64)).max(256).optional(),
+  digest: z.string().max(64).optional(),
 });
 
 const answerParams = idParams.extend({ answer: z.enum(['approve', 'deny']) });
@@ -43,6 +50,22 @@ export function policyRoutes(api: Api, admin: AdminService): void {
       const json = await admin.showPolicy(actor, name);
       return reply.type('application/json').send(json);
     },
+  );
+  api.get(
+    '/v1/policies/:name/in-force',
+    { config: { ...reading, summary: 'Show a policy with its presets, guardrails and grants' }, schema: { params } },
+    async ({ actor, params: { name } }, reply) => {
+      const json = await admin.showPolicyInForce(actor, name);
+      return reply.type('application/json').send(json);
+    },
+  );
+  api.get(
+    '/v1/policies/:name/limits',
+    {
+      config: { ...reading, summary: "Show the use of a policy's rates and budgets" },
+      schema: { params, querystring: z.strictObject({ subject: subject.optional() }) },
+    },
+    ({ actor, params: { name }, query }) => admin.showLimits(actor, name, query.subject),
   );
   api.delete(
     '/v1/policies/:name',

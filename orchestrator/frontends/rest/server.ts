@@ -42,6 +42,7 @@ import { processRoutes, wakeQuery } from './processes.ts';
 import { sandboxRoutes } from './sandboxes.ts';
 import { sandboxParams, sandboxReference } from './schemas.ts';
 import { consentRoutes, subjectRoutes } from './subjects.ts';
+import { suggestionRoutes } from './suggestions.ts';
 import { templateRoutes } from './templates.ts';
 import { tenantRoutes } from './tenants.ts';
 import { tokenRoutes } from './tokens.ts';
@@ -98,6 +99,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   tokenRoutes(api, deps);
   auditRoutes(api, deps.auditReader, deps.auditService);
   for (const routes of [policyRoutes, guardrailRoutes, approvalRoutes, secretRoutes]) routes(api, admin);
+  suggestionRoutes(api, deps);
   sandboxRoutes(api, sandboxes, admin, router);
   treeRoutes(api, sandboxes, admin);
   checkpointRoutes(api, sandboxes, deps);

@@ -3,7 +3,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from .._wire import body, decode, route
+from .._wire import body, decode, query, route
 from ..models import (
     AppliedPolicy,
     Approval,
@@ -11,11 +11,14 @@ from ..models import (
     GuardrailTexts,
     IssuedToken,
     Leftovers,
+    Limits,
     Policy,
     PolicyInfo,
+    PolicyInForce,
     Role,
     SecretInfo,
     StoredSecret,
+    Suggestion,
     Token,
 )
 from .connection import Resource
@@ -56,11 +59,41 @@ class Policies(Resource):
     def get(self, name: str) -> Policy:
         return decode(Policy, self._connection.get(route("/v1/policies/{}", name)))
 
+    def in_force(self, name: str) -> PolicyInForce:
+        """Gives the rules with presets expanded, the guardrails, and the grants of the policy's sandboxes."""
+        return decode(PolicyInForce, self._connection.get(route("/v1/policies/{}/in-force", name)))
+
+    def limits(self, name: str, *, subject: str | None = None) -> Limits:
+        """Without `subject`, a limit that counts for each subject lists those that have used most."""
+        path = route("/v1/policies/{}/limits", name)
+        return decode(Limits, self._connection.get(f"{path}?{query(subject=subject)}"))
+
+    def suggest(self, request_id: str) -> Suggestion:
+        """Says what would let a refused request pass."""
+        return decode(Suggestion, self._connection.get(route("/v1/audit/entries/{}/suggestion", request_id)))
+
     def explain(
-        self, name: str, method: str, url: str, *, headers: Mapping[str, str] | None = None, content: str | None = None
+        self,
+        name: str,
+        method: str | None,
+        url: str,
+        *,
+        headers: Mapping[str, str | Sequence[str]] | None = None,
+        content: str | None = None,
+        git: str | None = None,
+        websocket: bool | None = None,
+        when_tainted: Sequence[str] | None = None,
     ) -> Explanation:
-        """Says what the policy would do with a request, without sending it."""
-        json = body(method=method, url=url, headers=headers, body=content)
+        """Says what the policy would do with a request, without sending it. A `git` operation has no method."""
+        json = body(
+            method=method,
+            url=url,
+            headers=headers,
+            body=content,
+            git=git,
+            websocket=websocket,
+            when_tainted=when_tainted,
+        )
         return decode(Explanation, self._connection.once("POST", route("/v1/policies/{}/explain", name), json))
 
     def remove(self, name: str) -> None:

@@ -103,11 +103,95 @@ class Taint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GrantInForce(Grant):
+    """A grant that no longer `fits` the policy has no effect."""
+
+    fits: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardrailsInForce:
+    name: str
+    hash: str
+    is_ceiling: bool
+    rules: list[dict[str, Any]]
+    unread: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyInForce(Policy):
+    """`digest` changes whenever the policy's text or the guardrails do."""
+
+    digest: str
+    unread: list[str]
+    guardrails: list[GuardrailsInForce]
+    grants: list[GrantInForce]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counter:
+    subject: str | None
+    used: int
+    resets_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    """With `has_more`, more subjects have a counter than are listed."""
+
+    kind: Literal["rate", "budget", "tokens"]
+    label: str
+    count: int
+    period_seconds: int
+    is_guardrail: bool
+    per_subject: bool
+    counters: list[Counter]
+    has_more: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    limits: list[Limit]
+    omitted: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """An allow rule, as `access.grant` takes it."""
+
+    rule: dict[str, Any]
+    yaml: str
+    verdict: Literal["allow", "ask"]
+    secret: str | None
+    also_allows: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggestion:
+    """`sandbox` is None if there is none to give a grant to."""
+
+    outcome: Literal["offered", "passes", "blocked", "unknown"]
+    obstacle: Literal["deny_rule", "guardrails", "narrowing", "taint", "revocation", "other"] | None
+    reason: str
+    offers: list[Offer]
+    sandbox: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """The sandbox that asks, as it is now."""
+
+    name: str | None
+    taints: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Approval:
     """A request that is held until someone answers. The guest wrote its URL, headers and body."""
 
     id: str
     sandbox: str
+    task: Task | None
     method: str
     url: str
     operations: list[str]
