@@ -78,8 +78,10 @@ async function timeView({ context, link }, path, part) {
     }).observe(document, { childList: true, subtree: true });
   }, part);
   await page.goto(new URL(path, link).href);
-  const ms = await (await page.waitForFunction(() => window.shownAt, undefined, { polling: 100 })).jsonValue();
-  if ((await page.getByRole('alert').count()) > 0) throw new Error(`${path} shows a failure.`);
+  // A view that has failed never becomes whole.
+  const outcome = () => document.querySelector('[role=alert]')?.textContent ?? window.shownAt;
+  const ms = await (await page.waitForFunction(outcome, undefined, { polling: 100 })).jsonValue();
+  if (typeof ms === 'string') throw new Error(`${path} shows a failure: ${ms}`);
   await page.close();
   return ms;
 }
