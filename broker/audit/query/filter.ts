@@ -61,8 +61,9 @@ export function whereOf(filter: AuditFilter): Clause {
     union all select id from entries where ${ofSandboxes('sandboxes.subject = ?')})`;
   const isOwnSecret = secret !== undefined && shared === false;
   const areActs = kinds.every((kind) => kind === 'lifecycle' || kind === 'admin');
-  // A secret has far more requests than changes, so the actions' index is the shorter way to those.
-  const ofSecret = `${areActs ? '+' : ''}${isOwnSecret ? 'subject_secret' : 'secret'} = ?`;
+  // One host or secret may have most of the log. A plus sign has SQLite take the sandbox's index, or the actions'.
+  const lastResort = areActs || sandbox !== undefined ? '+' : '';
+  const ofSecret = `${lastResort}${isOwnSecret ? 'subject_secret' : 'secret'} = ?`;
   const indexed: Test[] = [
     [areActs, "kind in ('lifecycle', 'admin')"],
     [sandbox !== undefined && !filter.descendants, 'sandbox = ?', sandbox],
@@ -72,7 +73,7 @@ export function whereOf(filter: AuditFilter): Clause {
     [filter.subject !== undefined && isOwnSecret, 'subject = ?', filter.subject],
     [owner !== undefined, ofSandboxes('owner in (?, ?)'), holder, `token:${holder}`],
     [secret !== undefined, ofSecret, secret],
-    [host !== undefined && !host.includes('*'), 'host = ?', host],
+    [host !== undefined && !host.includes('*'), `${lastResort}host = ?`, host],
     [verdict === 'deny', "verdict = 'deny'"],
     [filter.writes, 'is_write = 1'],
     [filter.findings, 'is_finding = 1'],
