@@ -1,6 +1,8 @@
 // Branches that try the same task do not each act on the world, and a rollback says what it could not undo.
 import { beforeEach, expect, test } from 'vitest';
+import { reportOn } from '../../clients/cli/agent/summary.ts';
 import { packet } from '../../broker/policy/operations/git.ts';
+import { appendAllowed, writeChain } from '../support/audit-records.ts';
 import { API } from '../support/subjects.ts';
 import { postJson, useTraffic } from '../support/traffic.ts';
 
@@ -107,6 +109,22 @@ test('the log’s writes, and a rollback’s, are the changes and not the model 
   ]);
   const lines = (await service.cli(['rollback', id, 'here'])).split('\n');
   expect(lines.slice(1)).toEqual([expect.stringMatching(/ 200 +POST slack.com\/api\/chat.postMessage.*C1/)]);
+});
+
+test('a rollback lists no write that changed nothing, and an agent has called no host that it never reached', async () => {
+  const id = await service.create({ policy: 'worker' });
+  await service.post(id, 'checkpoints', { name: 'here' });
+  await writeChain(service.home, (writer) => {
+    const send = (host, end) => appendAllowed(writer, { sandbox: id }, { host }, end);
+    send('down.test', { status: 502, error: 'upstream_unreachable' });
+    send('invalid.test', { status: 422 });
+    send('unsure.test', { status: 500 });
+    send('login.test', { status: 502, error: 'login_failed' });
+  });
+  const { writes } = await service.post(id, 'rollback', { checkpoint: 'here' });
+  expect(writes).toMatchObject([{ request: 'POST unsure.test/' }]);
+  const { traffic } = await reportOn(service.api, await service.get(id), service.home.root);
+  expect(traffic.called.map(({ name }) => name)).toEqual(['invalid.test', 'login.test', 'unsure.test']);
 });
 
 test('after a coding task, the writes are the push and the pull request', async () => {

@@ -6,7 +6,7 @@ import { messageOf } from '../../../core/errors.ts';
 import { MEASURES } from './measures.ts';
 
 /** An index of another version is built anew. */
-const VERSION = 8;
+const VERSION = 9;
 
 const SCHEMA = `
 create table chains (id integer primary key, name text not null unique, offset integer not null, lines integer not null,

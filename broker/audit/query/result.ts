@@ -2,7 +2,7 @@
 import type { AuditRecord } from '../record.ts';
 
 /**
- * `rejected` is the origin's 4xx. After an `unknown` one, such as a 5xx or a lost reply, the origin may have acted.
+ * `rejected` is the origin's 4xx, or a database's failed login. After an `unknown` one, such as a 5xx or a lost reply, the origin may have acted.
  * A `pending` one is under way, unless its worker died.
  */
 export const RESULTS = ['succeeded', 'rejected', 'unsent', 'unknown', 'pending'] as const;
@@ -14,7 +14,7 @@ export const NOT_FAILED = RESULTS.filter((result) => !FAILED.includes(result));
 /** With these results, the origin may have seen the request and its secret. */
 export const SENT = RESULTS.filter((result) => result !== 'unsent');
 
-const FAILURES_TO_CONNECT = ['address_refused', 'upstream_unreachable', 'upstream_certificate', 'login_failed'];
+const FAILURES_TO_CONNECT = ['address_refused', 'upstream_unreachable', 'upstream_certificate'];
 
 /** `last` is the entry's latest record. */
 export function resultOf(last: AuditRecord): Result | undefined {
@@ -24,6 +24,8 @@ export function resultOf(last: AuditRecord): Result | undefined {
   const { error, firstByteMs } = last;
   const status = last.status ?? 0;
   if (error && FAILURES_TO_CONNECT.includes(error)) return 'unsent';
+  // The server may have seen a proof of the password, so this is a use of the secret.
+  if (error === 'login_failed') return 'rejected';
   // With an error, a failing status is the broker's own. A success is the origin's, whose reply was then cut.
   if (error) return firstByteMs !== undefined && status > 0 && status < 400 ? 'succeeded' : 'unknown';
   if (status >= 500) return 'unknown';

@@ -1,7 +1,8 @@
 // What an agent did, for whoever ran it: its change, the hosts that it called, and what was refused.
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import type { Page } from '../../../broker/audit/query/log.ts';
-import type { Summary } from '../../../broker/audit/query/summary.ts';
+import { SENT } from '../../../broker/audit/query/result.ts';
+import type { Summary, Tally } from '../../../broker/audit/query/summary.ts';
 import { codeOf, messageOf } from '../../../core/errors.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
@@ -17,6 +18,8 @@ const PLAIN_REQUEST = /^[A-Z]+ https?:\/\/[\w.:-]+\/[\w.~%@+/-]*$/;
 
 interface Traffic {
   readonly summary: Summary;
+  /** These count only the requests that were sent. */
+  readonly called: readonly Tally[];
   readonly refusals: AuditEntry[];
 }
 
@@ -41,8 +44,9 @@ export async function reportOn(daemon: Transport, sandbox: SandboxView, folder: 
 
 async function trafficOf(daemon: Transport, sandbox: string): Promise<Traffic> {
   const summary = await daemon.call<Summary>('GET', `/v1/audit/summary?${queryOf({ sandbox })}`);
+  const sent = await daemon.call<Summary>('GET', `/v1/audit/summary?${queryOf({ sandbox, results: SENT })}`);
   const { entries } = await daemon.call<Page>('GET', `/v1/audit?${queryOf({ sandbox, verdict: 'deny', limit: 1000 })}`);
-  return { summary, refusals: entries };
+  return { summary, called: sent.hosts, refusals: entries };
 }
 
 export function printSummary(report: Report, exitCode: number): void {
@@ -56,8 +60,7 @@ export function printSummary(report: Report, exitCode: number): void {
   }
   if (typeof traffic === 'string') printRow('called', `unknown. ${traffic}`);
   else {
-    const called = traffic.summary.hosts.filter(({ requests, denied }) => requests > denied);
-    printRow('called', someOf(called.map((host) => `${host.name} (${host.requests - host.denied})`)) || 'nobody');
+    printRow('called', someOf(traffic.called.map((host) => `${host.name} (${host.requests})`)) || 'nobody');
     if (traffic.refusals.length === 0) printRow('refused', 'nothing');
     printRefusals(report);
   }

@@ -105,7 +105,7 @@ export function Checkpoints({ sandbox }: { sandbox: SandboxView }): ReactNode {
 function RolledBack({ writes, hasMoreWrites }: RollbackView): ReactNode {
   if (!writes) return <p className="notice warn">Rolled back. The writes since the checkpoint could not be listed.</p>;
   if (writes.length === 0)
-    return <p className="notice good">Rolled back. The log has no write since the checkpoint.</p>;
+    return <p className="notice good">Rolled back. The log has no later write that may have changed something.</p>;
   return (
     <div className="notice warn report">
       <strong>Rolled back. These writes are not undone, and the agent may send them again.</strong>

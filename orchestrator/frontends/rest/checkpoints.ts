@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { describeEntry } from '../../../broker/audit/query/entry.ts';
 import type { AuditReader } from '../../../broker/audit/query/reader.ts';
+import { NOT_FAILED } from '../../../broker/audit/query/result.ts';
 import type { AuditService } from '../../../broker/audit/service.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { CheckpointRecord } from '../../store/schema.ts';
@@ -122,7 +123,8 @@ async function writesSince(
   { tenant, sandbox, createdAt }: CheckpointRecord,
 ): Promise<Pick<RollbackView, 'writes' | 'hasMoreWrites'>> {
   await auditService.chains.gather();
-  const filter = { tenant, sandbox, writes: true, verdict: 'allow', since: Date.parse(createdAt) } as const;
+  const since = Date.parse(createdAt);
+  const filter = { tenant, sandbox, writes: true, verdict: 'allow', results: NOT_FAILED, since } as const;
   const { entries, next } = await auditReader.ask('page', {
     filter,
     order: 'oldest',
