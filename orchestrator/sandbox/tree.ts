@@ -22,8 +22,10 @@ export interface TreePage {
     tenant: string;
     /** A row that does not match is the ancestor of one that does. */
     matches: boolean;
-    /** This is undefined for a sandbox that was removed. */
+    /** This is undefined for a sandbox that was removed, or that the caller may not see. */
     info: SandboxInfo | undefined;
+    /** Only a caller that sees all of a tenant's sandboxes is told which of the two it is. */
+    removed: boolean;
   })[];
   /** An offset beyond the end gives the last page. */
   offset: number;
@@ -55,11 +57,13 @@ export async function treePage(lookup: SandboxLookup, actor: Actor, options: Tre
   const present = await Promise.all(page.map((row) => row.item ?? findAncestor(lookup, actor, row)));
   const infos = await lookup.describeAll(present.filter((each) => each !== undefined));
   const byId = new Map(infos.map((info) => [info.record.id, info]));
+  const seesAll = !actor.policies && !actor.subjects && actor.owner === undefined;
   const rows = page.map(({ item, first, ...row }) => ({
     ...row,
     tenant: first.record.tenant,
     matches: item !== undefined,
     info: byId.get(row.id),
+    removed: seesAll && !byId.has(row.id),
   }));
   return { rows, offset, totalRows: all.length, total: matching.length, counts };
 }

@@ -56,6 +56,16 @@ test('it searches, folds and pages, and shows an operator nothing of others', as
   expect((await tree(`family=${first}`, operator)).rows).toEqual([]);
 });
 
+test('an ancestor that an operator may not see is not said to be removed', async () => {
+  const root = await service.create();
+  const operator = await service.client({ role: 'operator', policies: ['agent'] });
+  const { id } = await operator.call('POST', '/v1/sandboxes', { json: { policy: 'agent' } });
+  await service.restart(() => service.amend(id, { parent: root, ancestors: JSON.stringify([root]) }));
+  expect((await tree('', operator)).rows).toMatchObject([{ id: root, sandbox: null, removed: false }, { id }]);
+  await service.remove(root);
+  expect((await tree()).rows).toMatchObject([{ id: root, sandbox: null, removed: true }, { removed: false }]);
+});
+
 test('in any forest, each listed item has one row, directly under its parent', () => {
   const forests = fc.array(fc.record({ parent: fc.nat(), isListed: fc.boolean() }), { maxLength: 30 });
   const property = fc.property(forests, fc.boolean(), (nodes, isReversed) => {

@@ -30,7 +30,7 @@ interface Listing {
   otherTenants?: OtherTenants;
 }
 
-type Row = Pick<TreeRowView, 'id' | 'guides' | 'matches' | 'sandbox'>;
+type Row = Pick<TreeRowView, 'id' | 'guides' | 'matches' | 'sandbox'> & { removed?: boolean };
 
 interface ListFlags extends Pick<CreateFlags, 'label' | 'subject'> {
   state?: string;
@@ -161,8 +161,8 @@ async function list({ label, state, subject, allTenants, ...flags }: ListFlags):
     USED: ({ lastUsedAt }) => lastUsedAt && `${formatRoughly((Date.now() - Date.parse(lastUsedAt)) / 1000)} ago`,
     EXPIRES: ({ expiresAt }) => expiresAt && `in ${formatRoughly((Date.parse(expiresAt) - Date.now()) / 1000)}`,
   };
-  const cellsOf = ({ sandbox, matches }: Row): string[] => {
-    if (!sandbox) return ['removed'];
+  const cellsOf = ({ sandbox, matches, removed }: Row): string[] => {
+    if (!sandbox) return [removed ? 'removed' : 'removed or hidden'];
     return matches ? Object.values(columns).map((cellOf) => cellOf(sandbox) ?? '-') : ['not selected'];
   };
   const lines = rows.map((row) => [row.guides.map((guide) => GUIDES[guide]).join('') + row.id, ...cellsOf(row)]);

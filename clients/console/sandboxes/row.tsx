@@ -44,7 +44,11 @@ export function SandboxRow(props: Props): ReactNode {
           <Identity {...props} />
         </th>
         <td>
-          {sandbox ? <StateBadges sandbox={sandbox} /> : <Badge tone="plain">removed</Badge>}
+          {sandbox ? (
+            <StateBadges sandbox={sandbox} />
+          ) : (
+            <Badge tone="plain">{row.removed ? 'removed' : 'removed or hidden'}</Badge>
+          )}
           {action.isBusy && <span className="spinner" role="status" aria-label="Working" />}
           {sandbox && !row.matches && <small className="line">only its branches match</small>}
         </td>

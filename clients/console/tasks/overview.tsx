@@ -4,6 +4,7 @@ import { mayOpen } from '../lib/access.ts';
 import { route } from '../lib/api.ts';
 import { formatTime } from '../lib/format.ts';
 import { useQuery } from '../lib/hooks.ts';
+import { currentSession } from '../lib/session.ts';
 import { nameOf, type SandboxRef, taskPage } from '../sandboxes/calls.ts';
 import { listPage } from '../sandboxes/filters.tsx';
 import { Labels } from '../sandboxes/marks.tsx';
@@ -81,10 +82,12 @@ function Lineage({ sandbox }: { sandbox: SandboxView }): ReactNode {
 
 function Ancestor({ id, tenant }: SandboxRef): ReactNode {
   const { data, failure } = useQuery<SandboxView>(route`/v1/sandboxes/${id}`, { tenant, everyMs: 10_000 });
+  // The daemon answers alike for a sandbox that is gone and for one beyond an operator's reach.
+  const absence = currentSession()?.role === 'operator' ? ' (removed or hidden)' : ' (removed)';
   return (
     <Link className="underlined" href={taskPage({ id, tenant }, { view: 'branches' })}>
       <Text>{data?.name ?? id}</Text>
-      {failure?.code === 'not_found' && ' (removed)'}
+      {failure?.code === 'not_found' && absence}
     </Link>
   );
 }

@@ -30,6 +30,7 @@ const treeRowView = z.object({
   folded: z.boolean(),
   matches: z.boolean(),
   sandbox: sandboxView.nullable(),
+  removed: z.boolean(),
 });
 export type TreeRowView = z.output<typeof treeRowView>;
 

@@ -83,7 +83,7 @@ class SandboxInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class TreeRow:
-    """A row that does not match is the ancestor of one that does. Its `sandbox` is None if that was removed."""
+    """A row that does not match is the ancestor of one that does. Its `sandbox` is None if removed or hidden."""
 
     id: str
     tenant: str
@@ -92,6 +92,7 @@ class TreeRow:
     folded: bool
     matches: bool
     sandbox: SandboxInfo | None
+    removed: bool
 
 
 @dataclass(frozen=True, kw_only=True)
