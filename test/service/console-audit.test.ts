@@ -23,7 +23,7 @@ const setSecret = (path, json = {}) =>
   service.api.call('PUT', `/v1${path}`, { json: { value: `made-up-${randomUUID()}`, ...json } });
 
 test('changes are counted apart from writes that failed, and a counted refusal counts', async () => {
-  const task = { sandbox: 'sb-00000000000a', subject: 'ada' };
+  const task = { sandbox: 'sb-000000000000000a', subject: 'ada' };
   const path = '/repos/acme/billing/pulls/1234/reviews';
   await writeChain(service.home, (writer) => {
     const send = (facts, end = {}) =>
@@ -53,6 +53,14 @@ test('changes are counted apart from writes that failed, and a counted refusal c
   expect(await link.evaluate((at) => [at.scrollWidth - at.clientWidth, at.scrollHeight - at.clientHeight])).toEqual([
     0, 0,
   ]);
+  const idCell = rowsOf(tab).first().locator('.sandbox');
+  expect(await idCell.evaluate((at) => at.scrollWidth - at.clientWidth)).toBe(0);
+  expect(
+    await idCell
+      .locator('bdo')
+      .first()
+      .evaluate((at) => at.getClientRects().length),
+  ).toBe(1);
   await tab.check('audit');
 
   await tab.link('What failed?').press('Enter');

@@ -66,6 +66,8 @@ test('it shows who the task is and what it did, writes and refusals first, also 
   await tab.shows(`There is no sandbox ${id}.`);
   await tab.hides('running', tab.page.locator('.page-header'));
   await tab.shows('/v1/send', tab.region('Writes'));
+  await tab.page.goto(tab.page.url().replace(id, 'tirage'));
+  await tab.shows('The log never mentions this sandbox.', tab.region('Writes'));
 });
 
 test('a checkpoint is taken once although its reply is lost, and a rollback lists what it cannot undo', async () => {
@@ -96,6 +98,9 @@ test('branches are compared side by side, and one is promoted while a second per
     [one.id]: { 'app.js': `one\n${MARKUP}\u202e\n`, 'package.json': '{}\n' },
     [two.id]: { 'big.txt': 'a long line of the same text\n'.repeat(40_000) },
   });
+  await writeChain(service.home, (writer) => {
+    for (const status of [201, 422, 422]) appendAllowed(writer, { sandbox: one.id }, { path: '/issues' }, { status });
+  });
   const sentBefore = service.origin.requests.length;
   const [first] = [write(one.id, 'pulls/1'), write(two.id, 'pulls/2').catch(() => {})];
   await eventually(async () => expect((await service.api.call('GET', '/v1/approvals')).approvals).toHaveLength(2));
@@ -103,6 +108,7 @@ test('branches are compared side by side, and one is promoted while a second per
   for (const name of names) await ada.page.getByLabel(`Select ${name}`).check();
   const [left, right] = names.map((name) => ada.region(`Branch ${name}`));
   for (const column of [left, right]) await ada.button('Ask for its diff', column).click();
+  await ada.shows('1 × POST api.example.test/issues', left);
   await ada.shows("the guest's own word", left);
   await ada.shows(`+${MARKUP}\\u{202e}`, left);
   expect(await left.locator('summary').allInnerTexts()).toEqual([

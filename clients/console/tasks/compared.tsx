@@ -67,7 +67,7 @@ function Deeds({ task }: { task: SandboxRef }): ReactNode {
             {{
               Requests: counted(totals.requests, {}),
               Tokens: <>{`${formatCount(totals.inputTokens)} in, ${formatCount(totals.outputTokens)} out`}</>,
-              Writes: counted(totals.writes, CHANGES, writes),
+              Writes: counted(totals.writes, CHANGES, withoutFailures(writes)),
               Refusals: counted(totals.denied, { verdict: 'deny' }, denials),
             }}
           </Facts>
@@ -75,4 +75,11 @@ function Deeds({ task }: { task: SandboxRef }): ReactNode {
       )}
     </Loaded>
   );
+}
+
+/** The count of writes leaves out those that changed nothing, so the list below it must too. */
+function withoutFailures(writes: readonly Tally[]): Tally[] {
+  return writes
+    .map((write) => ({ ...write, requests: write.requests - write.failed }))
+    .filter(({ requests }) => requests > 0);
 }

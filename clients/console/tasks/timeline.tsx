@@ -78,10 +78,10 @@ function Section(props: Part & { tenant: string; linkWith(changes: Params): stri
       </h2>
       <Incomplete of={query.data} />
       <Loaded query={query}>
-        {({ entries, next }) => (
+        {({ entries, next, unknown }) => (
           <div className="card">
             {entries.length === 0 ? (
-              <p className="padded muted">{none}</p>
+              <p className="padded muted">{unknown ? 'The log never mentions this sandbox.' : none}</p>
             ) : (
               <EntryTable label={title} entries={entries} linkTo={({ requestId }) => linkWith({ entry: requestId })} />
             )}
