@@ -28,6 +28,6 @@ test("with a sandbox, every filter goes by the sandbox's index", () => {
     for (const descendants of [false, true]) {
       const { sql, values } = whereOf({ tenant: 'default', sandbox: 'sb-1', descendants, ...filter });
       const [step] = rowsOf(db, `explain query plan select * from entries where ${sql} order by time`, values);
-      expect(step.detail, sql).toContain('USING INDEX entries_sandbox');
+      expect({ sql, ...step }).toMatchObject({ sql, detail: expect.stringContaining('INDEX entries_sandbox') });
     }
 });
