@@ -92,8 +92,15 @@ export function restrictingRules({ candidates, contents, operations }: Evaluatio
 function matchingRules(input: EvaluationInput, operation: Operation | undefined): Rule[][] {
   const { pathVariants, contents } = input;
   const candidates = input.isWebSocket ? input.candidates.filter(({ websocket }) => websocket) : input.candidates;
+  // A database's name has one spelling, so any other names another database.
+  const isOtherDatabase = ({ pattern }: Rule): boolean =>
+    pattern.scheme === 'postgres' && !pathMatches(pattern.path, pathVariants[0] ?? []);
   const asks = candidates.filter(
-    (rule) => rule.verdict === 'ask' && rule.whenTainted.length === 0 && ruleHolds(rule, contents, operation, 'loose'),
+    (rule) =>
+      rule.verdict === 'ask' &&
+      rule.whenTainted.length === 0 &&
+      !isOtherDatabase(rule) &&
+      ruleHolds(rule, contents, operation, 'loose'),
   );
   const allows = candidates.filter(
     (rule) => rule.verdict === 'allow' && ruleHolds(rule, contents, operation, 'strict'),

@@ -65,6 +65,12 @@ test('a rule without a credential opens only what another gives one', () => {
   expect([decisionOn(policy, 'app').verdict, decisionOn(policy, 'other').verdict]).toEqual(['ask', 'deny']);
 });
 
+test('an ask rule opens no database whose name is only like its own', () => {
+  const policy = policyOf([{ ask: `${DB}/app`, credential: 'db' }]);
+  const verdicts = ['app', 'APP', 'app/', 'x/../app'].map((name) => decisionOn(policy, name).verdict);
+  expect(verdicts).toEqual(['ask', 'deny', 'deny', 'deny']);
+});
+
 test('a ceiling must list the database, and may test itself', () => {
   const under = (allow) => {
     const text = stringify({ version: 1, rules: [{ allow }] });
