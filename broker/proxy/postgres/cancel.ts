@@ -2,10 +2,15 @@
 // making, which only its own sandbox's table holds. So it can cancel no other sandbox's query, whatever it guesses.
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { serialize } from 'pg-protocol';
+import { codeOf } from '../../../core/errors.ts';
 import type { RequestFacts } from '../../audit/record.ts';
+import { CancelToken } from '../../net/cancel-token.ts';
 import { DIAL_TIMEOUT_MS } from '../../net/connect.ts';
-import { Refusal } from '../../net/refusal.ts';
+import { CLOSED, Refusal } from '../../net/refusal.ts';
+import { LINGER_MS } from '../bounds.ts';
 import { requireAuditBudget, requireNodeLease, type SandboxContext } from '../context.ts';
 import type { SessionAudit } from './audit.ts';
 
@@ -43,6 +48,7 @@ export class CancelKeys {
 /** Serves a guest's CancelRequest. It goes to the session's own server, whichever host the guest dialled. */
 export async function cancelQuery(
   sandbox: SandboxContext,
+  guest: Socket,
   session: Cancellable | undefined,
   audit: SessionAudit,
 ): Promise<void> {
@@ -51,13 +57,29 @@ export async function cancelQuery(
     throw new Refusal('unsupported_request', 'No open session of this sandbox has that key to cancel with.');
   requireAuditBudget(sandbox);
   requireNodeLease(sandbox);
+  // The wait ends with the guest's connection, so that a slow server holds up no pause.
+  const cancelToken = new CancelToken();
+  if (guest.destroyed) cancelToken.cancel(CLOSED);
+  guest.once('close', () => cancelToken.cancel(CLOSED));
   await audit.start(undefined);
-  await sendCancel(sandbox, session);
+  await cancelToken.race(sendCancel(sandbox, session));
   audit.end();
 }
 
+/**
+ * Cancels the query of a session that was cut off. The sandbox can dial only until it is detached, so that waits for
+ * this, but not for a slow server.
+ */
+export async function stopQuery(sandbox: SandboxContext, session: Cancellable): Promise<void> {
+  const sending = sendCancel(sandbox, session).catch((error: unknown) => {
+    // A broker that is stopping dials nothing.
+    if (codeOf(error) !== 'unavailable') sandbox.report(error);
+  });
+  await Promise.race([sending, sleep(LINGER_MS, undefined, { ref: false })]);
+}
+
 /** Returns once the server has hung up, which is how it says that it has acted. */
-export async function sendCancel({ upstream }: SandboxContext, { host, port, serverKey }: Cancellable): Promise<void> {
+async function sendCancel({ upstream }: SandboxContext, { host, port, serverKey }: Cancellable): Promise<void> {
   const server = await upstream.dialPostgres(host, port);
   server.write(serialize.cancel(serverKey.readInt32BE(), serverKey.readInt32BE(PROCESS_ID_BYTES)));
   // The server does not end TLS in order, so an error here says no more than a close.

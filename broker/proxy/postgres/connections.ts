@@ -61,7 +61,7 @@ export class PostgresConnections {
         return await handshake(sandbox, guest, dialled, (secure, named) => this.serveSecure(secure, named), 'postgres');
       }
       if (packet.kind === 'cancel') {
-        await cancelQuery(sandbox, this.#cancelKeys.find(packet.body), audit);
+        await cancelQuery(sandbox, guest, this.#cancelKeys.find(packet.body), audit);
         return hangUp(guest, []);
       }
       const startup = parseStartup(packet);

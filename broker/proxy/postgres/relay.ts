@@ -5,7 +5,7 @@ import { type SandboxContext, toRefusal } from '../context.ts';
 import type { Meter } from '../meter.ts';
 import { splice } from '../splice.ts';
 import type { SessionAudit } from './audit.ts';
-import { type CancelKeys, sendCancel } from './cancel.ts';
+import { type CancelKeys, stopQuery } from './cancel.ts';
 import type { LoggedIn } from './login.ts';
 import type { Startup } from './startup.ts';
 import { AUTHENTICATION_OK, errorResponse, message, MessageBoundary } from './wire.ts';
@@ -36,15 +36,19 @@ export async function relaySession(sandbox: SandboxContext, session: OpenSession
   const unwatch = cancelToken.watch((reason) => {
     if (boundary.isReached && guest.writable) guest.write(errorResponse(reason, audit.facts.requestId));
   });
+  // `splice` closes each side when the other fails, so these listeners come before its own.
+  let hasServerLeft = false;
+  const onServerEnd = (): void => void (hasServerLeft ||= !guest.destroyed);
+  server.once('end', onServerEnd).once('error', onServerEnd);
   try {
     await splice(guest, server, { cancelToken, meter });
     audit.end();
   } catch (error) {
     audit.refuse(toRefusal(sandbox, error));
-    // A server does not notice a closed connection while it runs a query, and would go on to commit it.
-    if (cancellable) sendCancel(sandbox, cancellable).catch(() => {});
   } finally {
     unwatch();
     if (guestKey) cancelKeys.remove(guestKey);
   }
+  // A server does not notice a closed connection while it runs a query, and would commit it where no policy can object.
+  if (cancellable && !hasServerLeft) await stopQuery(sandbox, cancellable);
 }
