@@ -1,5 +1,5 @@
 // A PostgreSQL session obeys all that holds for a sandbox's requests, for as long as it is open.
-import { connect } from 'node:net';
+import { connect, Socket } from 'node:net';
 import pg from 'pg';
 import { stringify } from 'yaml';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
@@ -31,9 +31,16 @@ const clients = [];
 afterEach(() => Promise.all(clients.splice(0).map((client) => client.end())));
 
 /** `ended` gives the error with which the session was closed. */
-async function open(id, name = 'app') {
+async function open(id, name = 'app', stream = new Socket()) {
   const ssl = { servername: DB, rejectUnauthorized: false };
-  const client = new pg.Client({ host: await service.addressOf(id), port: PORT, database: name, user: 'agent', ssl });
+  const client = new pg.Client({
+    host: await service.addressOf(id),
+    port: PORT,
+    database: name,
+    user: 'agent',
+    ssl,
+    stream,
+  });
   const ended = new Promise((resolve) => client.on('error', resolve));
   await client.connect();
   clients.push(client);
@@ -60,6 +67,25 @@ test('revocation closes open sessions with the reason, stops their queries, and 
   await expect(open(id)).rejects.toMatchObject(refusal);
   expect(await userOf(spared)).toBe('agent');
   expect((await service.entries(id, 3)).map(({ error }) => error)).toEqual(['revoked', 'revoked', 'revoked']);
+});
+
+test.each([
+  ['its sandbox is removed', 602, (id) => service.api.call('DELETE', `/v1/sandboxes/${id}`)],
+  ['its client resets the connection', 603, (_, socket) => socket.resetAndDestroy()],
+  [
+    'its client has hung up, and access is then revoked',
+    604,
+    async (id, socket) => {
+      socket.destroy();
+      await (await accessOf(id)).revoke('a leak');
+    },
+  ],
+])('a query is stopped when %s', async (_, seconds, cutOff) => {
+  const id = await create();
+  const socket = new Socket();
+  const { query } = await startSleeping(await open(id, 'app', socket), seconds);
+  await cutOff(id, socket);
+  await expect.poll(() => database.isRunning(query), PATIENTLY).toBe(false);
 });
 
 test("a sandbox cancels its own query, and cannot cancel another's even with its key", async () => {
@@ -126,6 +152,23 @@ test('an ask rule holds the login until a person agrees, and a rate counts sessi
   expect(await userOf(await opening)).toBe('agent');
   await open(id, 'mail');
   await expect(open(id, 'mail')).rejects.toMatchObject({ code: '53400' });
+  expect(await service.entries(id, 1)).toMatchObject([{ secret: null, withheldSecret: 'db-password' }]);
+});
+
+test('a taint that makes another rule ask closes an approved session, and the next question names it', async () => {
+  const asking = { ask: `${SERVER}/app`, credential: 'db', reason: 'Ask first.' };
+  await apply([asking, MAIL, { ask: `${SERVER}/a*`, whenTainted: 'private' }]);
+  const id = await create();
+  async function openApproved() {
+    const opening = open(id);
+    const [question] = await service.questions(1);
+    await service.owner.approvals.approve(question.id);
+    return { reason: question.reason, client: await opening };
+  }
+  const { client } = await openApproved();
+  await open(id, 'mail');
+  expect(await client.ended).toMatchObject({ code: '42501' });
+  expect((await openApproved()).reason).toContain('The sandbox is tainted: private.');
 });
 
 test('a branch that holds its writes opens only a session that is a read, until it is promoted', async () => {
@@ -142,5 +185,7 @@ test("with perSubject, only the subject's own password is used", async () => {
   await service.owner.secrets.set('db-password', PASSWORD, { subject: 'ann' });
   await service.owner.secrets.set('db-password', 'not-the-password', { subject: 'bob' });
   expect(await userOf(await open(await create({ subject: 'ann' })))).toBe('agent');
-  await expect(open(await create({ subject: 'bob' }))).rejects.toThrow('28P01');
+  const id = await create({ subject: 'bob' });
+  await expect(open(id)).rejects.toThrow('28P01');
+  expect(await service.entries(id, 1)).toMatchObject([{ subjectSecret: 'db-password' }]);
 });

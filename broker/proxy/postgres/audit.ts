@@ -1,8 +1,9 @@
 // The one audit entry of a PostgreSQL connection: a `start` record with an `end`, or one `refusal` record.
 import type { RequestFacts } from '../../audit/record.ts';
 import type { Refusal } from '../../net/refusal.ts';
+import { subjectSecretOf } from '../../policy/credentials.ts';
 import type { Decision } from '../../policy/decision.ts';
-import type { Policy } from '../../policy/model.ts';
+import type { Credential, Policy } from '../../policy/model.ts';
 import { newTaints } from '../../policy/taint.ts';
 import type { CredentialLease } from '../../secrets/secrets.ts';
 import { newFacts, type SandboxContext } from '../context.ts';
@@ -11,6 +12,7 @@ import { Meter } from '../meter.ts';
 export class SessionAudit {
   readonly facts: RequestFacts;
   readonly #logger: SandboxContext['auditLogger'];
+  #credential: Credential | undefined;
   /** Set once the `start` record is written. */
   #meter: Meter | undefined;
   /** The taints that the session adds, if it is opened. */
@@ -35,6 +37,8 @@ export class SessionAudit {
     if (decision.verdict === 'deny') return;
     const { effect, isHeldWrite, credential, taints } = decision;
     Object.assign(this.facts, { effect, heldWrite: isHeldWrite, role: credential?.postgres?.user });
+    this.facts.subjectSecret = credential && subjectSecretOf(credential);
+    this.#credential = credential;
     this.#taints = newTaints(policy, taints);
   }
 
@@ -71,6 +75,7 @@ export class SessionAudit {
     }
     // A session that was still held for approval when its client left was never allowed.
     if (isDenial || (facts.approval && !facts.approval.by)) facts.verdict = 'deny';
+    facts.withheldSecret = this.#credential?.secret;
     this.#logger.refusal(facts, outcome);
   }
 }

@@ -3,16 +3,16 @@ import { hash } from 'node:crypto';
 import type { Socket } from 'node:net';
 import { CancelToken } from '../../net/cancel-token.ts';
 import { DIAL_TIMEOUT_MS } from '../../net/connect.ts';
-import { urlOf } from '../../net/host.ts';
 import { CLOSED, Refusal } from '../../net/refusal.ts';
 import { contentsOf } from '../../policy/contents.ts';
 import { decide } from '../../policy/decide.ts';
-import { type Allowed, HELD_WRITE } from '../../policy/decision.ts';
+import type { Allowed } from '../../policy/decision.ts';
 import type { Request } from '../../policy/model.ts';
 import { sessionRequest } from '../../policy/postgres.ts';
 import { admit, type Admitted, returnApproval } from '../admit/admit.ts';
 import type { HeldRequest } from '../admit/approval-gate.ts';
 import { requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } from '../context.ts';
+import { describeForApproval } from '../request/approval-request.ts';
 import { cancelWhenDisallowed, type JudgedRequest } from '../request/decide.ts';
 import type { SessionAudit } from './audit.ts';
 import type { CancelKeys } from './cancel.ts';
@@ -126,19 +126,11 @@ async function connect(
 }
 
 /** An approval opens one session, with any settings, since SQL can change them all. */
-function describeSession(request: Request, { rule, credential, isHeldWrite }: Allowed): HeldRequest {
-  const tainted = rule.whenTainted.length > 0 ? `The sandbox is tainted: ${rule.whenTainted.join(', ')}.` : null;
+function describeSession(request: Request, decision: Allowed): HeldRequest {
   const question = {
+    ...describeForApproval(request, decision).question,
     method: 'CONNECT',
-    url: urlOf(request),
-    operations: [`postgres session as ${credential?.postgres?.user}`],
-    headers: [],
-    body: '',
-    isBodyCut: false,
-    isHeldWrite,
-    rule: rule.label,
-    reason: isHeldWrite ? HELD_WRITE : (rule.reason ?? tainted),
-    secret: credential?.secret ?? null,
+    operations: [`postgres session as ${decision.credential?.postgres?.user}`],
   };
   return { question, fingerprint: hash('sha256', JSON.stringify(question)) };
 }
