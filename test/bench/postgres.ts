@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
+import { Cgroups, joining } from '../../core/cgroups.ts';
 import { setSecret } from '../support/broker.ts';
 import { freePorts } from '../support/conda.ts';
 import { createTestHome } from '../support/home.ts';
@@ -11,10 +12,13 @@ import { allowedCores, Programs } from './proxy/programs.ts';
 
 const PASSWORD = 'bench-Zx81mQv7Lr0a';
 const ROUNDS = 5;
+const GROUP = `bench-relays-${process.pid}`;
 /** Short reads are the worst case for a proxy, since the server does next to nothing. */
 const LOAD = ['--select-only', '--no-vacuum', '--client=8', '--transactions=2000'];
 
 export async function* postgres() {
+  const isRoot = process.getuid() === 0;
+  const cgroups = isRoot ? await Cgroups.open({ isSupervised: false, parent: 'outkey-workers' }) : undefined;
   const database = await startDatabase('127.0.0.1');
   const home = createTestHome({
     upstream: { hosts: { '127.0.0.1': database.address }, ca: 'ca.pem' },
@@ -27,12 +31,15 @@ export async function* postgres() {
     home.write('ca.pem', database.ca);
     await setSecret(home, 'db-password', PASSWORD);
     const [port, plainPort, securePort] = await freePorts(3);
-    const start = (name) =>
-      programs.start(name, allowedCores()[0], [process.execPath, join(import.meta.dirname, `proxy/${name}.js`)], {
-        env: { OUTKEY_HOME: home.root },
-        ipc: true,
-      });
-    const [broker, plain, secure] = ['broker', 'postgres-relay', 'postgres-relay'].map(start);
+    const start = (name, prefix = []) => {
+      const command = [...prefix, process.execPath, join(import.meta.dirname, `proxy/${name}.js`)];
+      return programs.start(name, allowedCores()[0], command, { env: { OUTKEY_HOME: home.root }, ipc: true });
+    };
+    await cgroups?.create(GROUP, { cores: 1, memoryBytes: 2 ** 30, threads: 128 });
+    // The scheduler shares a core between groups first, so a relay is kept apart from pgbench as a worker is.
+    const asWorker = joining(cgroups?.procsFiles(GROUP) ?? [], ['setsid']);
+    const broker = start('broker');
+    const [plain, secure] = [start('postgres-relay', asWorker), start('postgres-relay', asWorker)];
     const rules = [{ allow: `postgres://127.0.0.1:${port}/app`, credential: 'db' }];
     const policies = { bench: stringify({ credentials: { db: CREDENTIAL }, rules }) };
     const { env } = await broker.ask({ cli: home.program, ports: { bench: port }, policies });
@@ -56,6 +63,7 @@ export async function* postgres() {
     }
   } finally {
     await programs.stop();
+    await cgroups?.remove(GROUP);
     await database.close();
     home.remove();
   }
