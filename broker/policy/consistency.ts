@@ -35,6 +35,8 @@ export function checkConsistency(
   checkGuestAddresses(file, credentials, fail);
 }
 
+const IF_GUARDRAILS = 'If the file holds guardrails, check or test it with --as-guardrails.';
+
 /** A rule that waits for a misspelt taint would never hold. */
 export function checkTaintsAreSet(rules: readonly Located<Rule>[], fail: Fail): void {
   const set = new Set(rules.flatMap(({ item }) => item.taints));
@@ -42,7 +44,11 @@ export function checkTaintsAreSet(rules: readonly Located<Rule>[], fail: Fail): 
     const unset = item.whenTainted.find((taint) => !set.has(taint));
     if (unset === undefined) continue;
     const fix = set.size > 0 ? suggest(unset, [...set]) : `Add "taint: ${unset}" to the rule or preset that reads it.`;
-    fail([...at, 'whenTainted'], `No rule sets the taint "${unset}", so this rule would never hold.`, fix);
+    fail(
+      [...at, 'whenTainted'],
+      `No rule sets the taint "${unset}", so this rule would never hold.`,
+      `${fix} ${IF_GUARDRAILS}`,
+    );
   }
 }
 
@@ -54,7 +60,7 @@ export function checkSessionsHaveLogins(rules: readonly Located<Rule>[], fail: F
   for (const { item, at } of sessions) {
     if (item.verdict === 'deny' || item.credential || logins.findOverlap(item.pattern, () => true)) continue;
     const fix = 'Add "credential". To let a guest log in by itself, list the host under "tcp" instead.';
-    fail(at, 'No rule gives this database a credential, so the broker could not log in.', fix);
+    fail(at, 'No rule gives this database a credential, so the broker could not log in.', `${fix} ${IF_GUARDRAILS}`);
   }
 }
 

@@ -17,6 +17,13 @@ export function parseLayer(kind: PolicyLayer['kind'], text: string, fileName: st
   return layerOf(kind, parsePolicy(text, fileName, kind), fileName);
 }
 
+/** Refuses what would not load as guardrails, and gives them as a policy, which is how their own tests are run. */
+export function guardrailsAsPolicy(text: string, fileName: string): Policy {
+  const policy = parsePolicy(text, fileName, 'guardrails');
+  layerOf('guardrails', policy, fileName);
+  return policy;
+}
+
 /** A layer is written as a policy is. A layer that uses presets names their secrets, and sends none. */
 export function layerOf(kind: PolicyLayer['kind'], policy: Policy, fileName: string): PolicyLayer {
   const { name, hash, rules, passthroughRules, credentials } = policy;

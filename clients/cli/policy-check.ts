@@ -2,12 +2,18 @@
 import { trifectaOf } from '../../broker/policy-tools/trifecta.ts';
 import { type Warning, warningsOf } from '../../broker/policy-tools/warnings.ts';
 import { readPolicyFile } from '../../broker/policy/file.ts';
+import { guardrailsAsPolicy } from '../../broker/policy/layers.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { printable } from '../../core/text.ts';
 import { count, printLine, progress } from './output.ts';
 
-export function checkPolicy(file: string, { strict }: { strict?: boolean }): void {
-  const policy = parsePolicy(readPolicyFile(file), file);
+export interface CheckFlags {
+  readonly strict?: boolean;
+  readonly asGuardrails?: boolean;
+}
+
+export function checkPolicy(file: string, { strict, asGuardrails }: CheckFlags): void {
+  const policy = (asGuardrails ? guardrailsAsPolicy : parsePolicy)(readPolicyFile(file), file);
   const warnings = warningsOf(policy);
   const trifecta = trifectaOf(policy);
   // Many policies accept that risk. One that uses taints has set out to close it.

@@ -24,6 +24,18 @@ test('check exits 0 or 1, and gives the file, the line and the fix', async () =>
   expect(await home.run(['policy', 'check', file])).toEqual({ code: 1, stdout: '', stderr });
 });
 
+test('check and test read a file as guardrails when told to, and say so when not', async () => {
+  const rules = [{ allow: 'postgres://db.test/*' }, { deny: 'postgres://db.test/app', whenTainted: 'private' }];
+  const tests = [{ allow: 'postgres://db.test/app' }, rules[1]];
+  const file = home.write('org.yaml', { rules, tests });
+  const giving = home.write('giving.yaml', { rules: [{ allow: 'https://a.test/', permit: 'cookies' }] });
+  const run = (...args: string[]) => home.run(['policy', ...args]);
+  expect(await run('check', file)).toMatchObject({ code: 1, stderr: expect.stringContaining('--as-guardrails') });
+  expect(await run('check', '--as-guardrails', file)).toMatchObject({ code: 0, stderr: '' });
+  expect((await run('test', '--as-guardrails', file)).stdout).toContain('2 of 2 tests passed');
+  expect((await run('check', '--as-guardrails', giving)).stderr).toContain('can only take away');
+});
+
 test('explain gives the verdict, the rule and the credential', async () => {
   const explain = async (...request: string[]) =>
     JSON.parse((await home.run(['policy', 'explain', BILLING, ...request, '--json'])).stdout);

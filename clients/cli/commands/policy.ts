@@ -1,11 +1,13 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
 import type { Policy } from '../../../broker/policy/model.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { route } from '../../sdk/transport.ts';
 import { callAdmin } from '../admin.ts';
 import { connectDaemon } from '../calls.ts';
 import { mentionOtherTenants } from '../other-tenants.ts';
 import { count, printJson, printLine, printTable, progress } from '../output.ts';
+import type { CheckFlags } from '../policy-check.ts';
 import { isPolicyFile } from '../policy-files.ts';
 import { registerExplainCommand, summarise } from './policy-explain.ts';
 import { registerInForceCommands } from './policy-in-force.ts';
@@ -20,15 +22,15 @@ export function registerPolicyCommands(program: Command): void {
     .description('validate a policy, and warn of likely mistakes')
     .argument('<file>')
     .option('--strict', 'exit 1 on a warning')
-    .action(async (file: string, flags: { strict?: boolean }) =>
-      (await import('../policy-check.ts')).checkPolicy(file, flags),
-    );
+    .option('--as-guardrails', 'read the file as guardrails')
+    .action(async (file: string, flags: CheckFlags) => (await import('../policy-check.ts')).checkPolicy(file, flags));
   registerExplainCommand(policy);
   policy
     .command('test')
     .description("run policies' own tests")
     .argument('[file|name...]')
     .option('--sandbox <id>', "use this sandbox's policy, grants and narrowings")
+    .addOption(new Option('--as-guardrails', 'read the files as guardrails').conflicts('sandbox'))
     .action(test);
   registerReviewCommands(policy);
   registerLogCommands(policy);
@@ -48,12 +50,20 @@ export function registerPolicyCommands(program: Command): void {
   registerPresetsCommand(policy);
 }
 
-async function test(references: string[], { sandbox }: { sandbox?: string }): Promise<void> {
+async function test(
+  references: string[],
+  { sandbox, asGuardrails }: { sandbox?: string; asGuardrails?: boolean },
+): Promise<void> {
+  const { guardrailsAsPolicy } = await import('../../../broker/policy/layers.ts');
   const { failingTests } = await import('../../../broker/policy/explain.ts');
   const { isPresetText, testPoliciesOf } = await import('../../../broker/policy/presets/test-policies.ts');
   const { policyInForce, sourcesOf } = await import('../policy-in-force.ts');
   const sources = sandbox === undefined ? undefined : await sourcesOf(await connectDaemon(), sandbox);
   async function policiesOf(reference: string | undefined): Promise<Policy[]> {
+    if (asGuardrails) {
+      if (reference === undefined) throw invalidInput('No file of guardrails is named.', 'Give its path.');
+      return [guardrailsAsPolicy(readPolicyFile(reference), reference)];
+    }
     const text = reference !== undefined && isPolicyFile(reference) && readPolicyFile(reference);
     return text && isPresetText(text) ? testPoliciesOf(text, reference) : [await policyInForce(reference, sources)];
   }
