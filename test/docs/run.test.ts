@@ -116,7 +116,7 @@ test('access.md: guardrails, narrowing, grants and approvals', async () => {
     return approvals.toSorted((a, b) => a.url.localeCompare(b.url)).map((approval) => approval.id);
   });
   world.origin.handler = (_, response) => response.end('done');
-  await run(section('Approvals'), { vars: { ask, other } });
+  await run(examples('docs/approvals.md', 'Approvals'), { vars: { ask, other } });
   expect(await Promise.all(posts)).toEqual(['done', expect.stringContaining('Too much.')]);
 });
 
