@@ -44,7 +44,8 @@ export interface Approval extends ApprovalRequest, ApprovalStatus {
 
 export function describeStatus({ state, by, note }: ApprovalStatus): string {
   if (state === 'pending') return 'is pending';
-  if (state === 'expired') return by === null ? 'expired without an answer' : `was approved by ${by}, and expired unused`;
+  if (state === 'expired')
+    return by === null ? 'expired without an answer' : `was approved by ${by}, and expired unused`;
   if (state === 'withdrawn') return `was withdrawn (${note})`;
   return state === 'used' ? `was approved by ${by}, and has been used` : `was ${state} by ${by}`;
 }
