@@ -161,6 +161,13 @@ test('an approval is not spent by a request that is over its budget, or whose ke
   expect((await read(keyless.id)).state).toBe('used');
 });
 
+test('a link with an impossible tenant leaves the console working', async () => {
+  const tab = await open('/audit');
+  await tab.page.goto(new URL('/approvals?id=ask-1&tenant=€', tab.page.url()).href);
+  await tab.shows("This request is another tenant's");
+  await tab.shows('Nothing is waiting');
+});
+
 test('a hidden tab keeps its count, and notifies only a person who asked for that', async () => {
   const tab = await open('/approvals');
   // A browser without a desktop shows no notifications, so this stands in for its own.

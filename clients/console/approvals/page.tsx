@@ -1,5 +1,6 @@
 import { type ReactNode, useEffect } from 'react';
 import type { ApprovalView } from '../../../broker/admin/views.ts';
+import { TENANT_NAME } from '../../../core/tenant.ts';
 import { useAction } from '../lib/hooks.ts';
 import { type Params, replacePlace } from '../lib/place.ts';
 import { currentSession } from '../lib/session.ts';
@@ -28,6 +29,8 @@ export function ApprovalsPage({ query, params }: { query: WaitingQuery; params: 
   // A webhook's link names the tenant. It is taken out of the address, so that the owner can choose another afterwards.
   useEffect(() => {
     if (id === undefined || params.tenant === undefined || !session?.isOwner) return;
+    // Any site can link here. A name that no header can hold would fail every call, and hide the way to choose again.
+    if (!TENANT_NAME.test(params.tenant)) return;
     replacePlace(approvalLink(id));
     if (isElsewhere) chooseTenant(params.tenant === session.tenant ? '' : params.tenant);
   }, [id, params.tenant, isElsewhere, session]);
