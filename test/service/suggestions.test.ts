@@ -156,6 +156,11 @@ test('a deny rule that let the request by does not stop an offer, which says if 
   expect((await (await refusal(id, '/pay'))()).offers).toMatchObject([{ verdict: 'ask' }, { verdict: 'ask' }]);
 });
 
+test('an offer to a branch that holds its writes says that a person must still approve', async () => {
+  const [{ id }] = (await service.post(await start(), 'branch', { holdWrites: true })).sandboxes;
+  expect((await (await refusal(id, '/pay'))()).offers).toMatchObject([{ verdict: 'ask' }, { verdict: 'ask' }]);
+});
+
 test("a removed sandbox's refusal still gives a rule that works in the policy, to those who may read policies", async () => {
   const id = await start();
   const suggest = await refusal(id, '/pay');
