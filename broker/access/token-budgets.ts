@@ -4,11 +4,13 @@ import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import type { Limit } from '../policy/model.ts';
 import type { BrokerStore } from '../store/tables.ts';
-import { addToCounters, inLane, laneOf, type LimitCounter, SHARE_MS, SHARE_OF_REST, withCounters } from './counters.ts';
+import { addToCounters, inLane, laneOf, type LimitCounter, SHARE_OF_REST, withCounters } from './counters.ts';
 import type { LimitExceeded } from './rate-limits.ts';
 
 /** A share that is forgotten stays debited in full. No call lasts this long. */
 const OPEN_SHARES = { max: 65_536, ttl: 3_600_000 };
+/** Each share costs two commits, for which calls wait. */
+const TOKEN_SHARE_MS = 1000;
 
 export interface TokenShare {
   readonly id: string;
@@ -54,7 +56,7 @@ export class TokenBudgets {
       const id = randomUUID();
       this.#open.set(id, { tenant, counters, tokens });
       const periodLeftMs = Math.min(...counters.map(({ limit, since }) => since + limit.periodMs - now));
-      return { id, tokens, validMs: rest < 0 ? 0 : Math.min(SHARE_MS, periodLeftMs) };
+      return { id, tokens, validMs: rest < 0 ? 0 : Math.min(TOKEN_SHARE_MS, periodLeftMs) };
     });
   }
 

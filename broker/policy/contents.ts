@@ -13,12 +13,18 @@ export interface Contents {
   operations(protocol: Protocol): readonly Operation[];
 }
 
-export function contentsOf(request: Request): Contents {
+/** The contents of a request that is at hand, and so has a whole body to show. */
+export interface OwnContents extends Contents {
+  document(): Document;
+}
+
+export function contentsOf(request: Request): OwnContents {
   let parsed: Document | undefined;
   const document = (): Document => (parsed ??= readDocument(request));
   const fields = new Map<string, Found>();
   const operations = new Map<Protocol, Operation[]>();
   return {
+    document,
     find({ part, name }, operation) {
       if (part === 'arguments') return findInJson(operation?.arguments ?? null, name);
       const found = fields.get(`${part} ${name}`) ?? FINDERS[part](request, name, document);

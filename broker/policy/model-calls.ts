@@ -1,7 +1,7 @@
 // The calls of model vendors whose replies report their usage, and the most that one can use.
 import type { Target } from '../http/message.ts';
 import { hostMatches } from '../net/host.ts';
-import { Unreadable, type Value } from './fields.ts';
+import { Unreadable } from './fields.ts';
 
 export const MODEL_HOSTS = ['api.anthropic.com', 'api.openai.com'];
 /** Each of OpenAI's regions of data residency has a host of its own. */
@@ -43,21 +43,34 @@ export function requireCountable(target: Target): void {
 }
 
 /**
- * A token is at least one byte long, so the body's length bounds the input that it holds. `find` gives a field of the
- * body, or undefined if that cannot be read, and the worst is then assumed.
+ * A token is at least one byte long, so the body's length bounds the input that it holds. `call` is the parsed body. If
+ * that cannot be read, the worst is assumed.
  */
 export function estimateTokens(
   { path }: Target,
   bodyBytes: number,
-  find: (name: string) => readonly Value[] | undefined,
+  call: Record<string, unknown> | undefined,
 ): TokenCounts {
-  const largest = (names: readonly string[], ceiling: number): number | undefined => {
-    const values = names.flatMap((name) => find(name) ?? [undefined]);
-    const numbers = values.map((value) => (Number(value) >= 0 ? Math.min(Math.ceil(Number(value)), ceiling) : ceiling));
-    return numbers.length > 0 ? Math.max(...numbers) : undefined;
-  };
   if (path === EMBEDDING) return { inputTokens: bodyBytes, outputTokens: 0 };
-  const each = largest(OUTPUT_BOUNDS, MAX_OUTPUT_TOKENS) ?? UNBOUNDED_OUTPUT_TOKENS;
-  const choices = largest(['n', 'best_of'], MAX_CHOICES) || 1;
-  return { inputTokens: bodyBytes + VENDOR_PROMPT_TOKENS, outputTokens: each * choices };
+  const inputTokens = bodyBytes + VENDOR_PROMPT_TOKENS;
+  if (!call) return { inputTokens, outputTokens: MAX_OUTPUT_TOKENS };
+  const each = largest(call, OUTPUT_BOUNDS, MAX_OUTPUT_TOKENS) ?? UNBOUNDED_OUTPUT_TOKENS;
+  const choices = largest(call, ['n', 'best_of'], MAX_CHOICES) || 1;
+  // The older Completions API answers each prompt of a list.
+  const prompts = Array.isArray(call.prompt) ? Math.max(1, call.prompt.length) : 1;
+  return { inputTokens, outputTokens: Math.min(each * choices * prompts, MAX_OUTPUT_TOKENS * MAX_CHOICES) };
+}
+
+/** A vendor reads only the body's own field, so one in the query or in another spelling bounds nothing. */
+function largest(call: Record<string, unknown>, names: readonly string[], ceiling: number): number | undefined {
+  let found: number | undefined;
+  for (const name of names) {
+    const value = call[name] ?? undefined;
+    if (value === undefined) continue;
+    found = Math.max(
+      found ?? 0,
+      typeof value === 'number' && value >= 0 ? Math.min(Math.ceil(value), ceiling) : ceiling,
+    );
+  }
+  return found;
 }

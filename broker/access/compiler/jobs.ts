@@ -33,7 +33,10 @@ export function compile({ kind, text, file, check }: Compilation): { part: Polic
   if (!failure) return { part, newKeys: newKeysOf(text) };
   const complaint =
     kind === 'guardrails' ? 'The guardrails fail this test of their own.' : `The ${kind} fails this test of its own.`;
-  throw invalidPolicy(`${file}:${failure.test.line}: ${complaint}`, 'See why with `outkey policy test`.');
+  throw invalidPolicy(
+    `${file}:${failure.test.line}: ${complaint}`,
+    `See why with \`outkey policy test${kind === 'policy' ? '' : ' --as-guardrails'}\`.`,
+  );
 }
 
 /** Each query takes a policy and one argument. Long answers are JSON as bytes, which the daemon passes on unparsed. */

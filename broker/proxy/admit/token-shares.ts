@@ -1,4 +1,5 @@
 // Reserves each model call's tokens. A busy sandbox has them debited ahead, so that most calls wait for no store.
+import { SHARE_MS } from '../../access/counters.ts';
 import type { TokenShare, TokensExceeded } from '../../access/token-budgets.ts';
 import type { Limit } from '../../policy/model.ts';
 
@@ -81,7 +82,8 @@ export class TokenShares {
         const share = commit({ ...granted, committed: 0, openCalls: 0, validUntil: askedAt + granted.validMs }, needed);
         if (!isFirst || granted.validMs === 0) return share;
         holding.share = share;
-        holding.expiry = setTimeout(() => this.#retire(holding), 2 * granted.validMs);
+        // A call that comes just after the share's end sizes the next by it.
+        holding.expiry = setTimeout(() => this.#retire(holding), granted.validMs + SHARE_MS);
         return share;
       });
     if (isFirst) holding.asking = asking.catch(() => {}).finally(() => (holding.asking = undefined));

@@ -1,6 +1,7 @@
 // Sets up the counting of a model call's tokens.
+import { isMapping } from '../../../core/yaml-schema.ts';
 import type { Allowed } from '../../policy/decision.ts';
-import { ifReadable, type Value } from '../../policy/fields.ts';
+import { ifReadable } from '../../policy/fields.ts';
 import { estimateTokens } from '../../policy/model-calls.ts';
 import type { Request } from '../../policy/model.ts';
 import { MAX_INSPECTED_BYTES } from '../bounds.ts';
@@ -11,11 +12,8 @@ import type { RequestBody } from './request-body.ts';
 export async function modelUsageOf(request: Request, { limits }: Allowed, body: RequestBody): Promise<ModelUsage> {
   const hasBudget = limits.some(({ kind }) => kind === 'tokens');
   if (hasBudget) await body.readPlain(MAX_INSPECTED_BYTES);
-  const find = (name: string): readonly Value[] | undefined => {
-    const found = ifReadable(() => body.contentsFor(request).find({ part: 'body', name }, undefined));
-    // A vendor reads only the body's own field, so one in the query or in another spelling bounds nothing.
-    return found && (found.isComplete ? found.values : []);
-  };
+  const json = ifReadable(() => body.contentsFor(request).document().json);
+  const call = isMapping(json) ? json : undefined;
   const bytes = (body.decoded ?? body.whole ?? '').length;
-  return new ModelUsage(hasBudget ? estimateTokens(request, bytes, find) : undefined, find('model')?.[0]);
+  return new ModelUsage(hasBudget ? estimateTokens(request, bytes, call) : undefined, call?.model);
 }

@@ -1,5 +1,5 @@
 import { type RequestHead, valuesOf, withBody } from '../../http/message.ts';
-import { type Contents, contentsOf } from '../../policy/contents.ts';
+import { contentsOf, type OwnContents } from '../../policy/contents.ts';
 import type { Request } from '../../policy/model.ts';
 import type { Incoming } from '../downstream.ts';
 import type { CanonicalRequest } from './canonicalise.ts';
@@ -15,7 +15,7 @@ export class RequestBody {
   /** The body's first bytes, which the stream will give again. */
   #start: string | undefined;
   #hasContinued = false;
-  #parsed: { readonly text: string | undefined; readonly contents: Contents } | undefined;
+  #parsed: { readonly text: string | undefined; readonly contents: OwnContents } | undefined;
   readonly #bodyBuffers: BodyBuffers;
   readonly #incoming: Incoming;
   readonly #request: CanonicalRequest;
@@ -45,7 +45,7 @@ export class RequestBody {
   }
 
   /** The body is parsed once, unless more of it has been read since. */
-  contentsFor(request: Request): Contents {
+  contentsFor(request: Request): OwnContents {
     const text = this.decoded ?? this.known;
     if (!this.#parsed || this.#parsed.text !== text)
       this.#parsed = { text, contents: contentsOf(this.attachTo(request)) };
