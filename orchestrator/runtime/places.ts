@@ -13,7 +13,7 @@ import type { Drafts } from '../host/drafts.ts';
 import { flush } from '../host/durable.ts';
 import { cloneFile } from '../host/sparse.ts';
 import { otherRuntime, type RuntimeKind, runtimeKindSchema } from '../snapshots/runtime-kind.ts';
-import { Custody, DISK_FILE, type OpenDisk } from './microvm/custody.ts';
+import { Custody, DISK_FILE, type DiskAccess } from './microvm/custody.ts';
 import type { Gone, Runtime } from './runtime.ts';
 
 // A range that neither distributions nor systemd hand out. Drawing at random needs no agreement between data directories.
@@ -34,9 +34,8 @@ type Note = z.infer<typeof noteSchema>;
 /** This file says that only the host's kernel has written the disk beside it. */
 const MOUNTED_FILE = 'mounted-by-host';
 
-export interface Occupant {
+export interface Occupant extends DiskAccess {
   name: string;
-  openDisk: OpenDisk;
   /** Whether the host's kernel mounts the disk, and not the guest's. */
   mountsDisk: boolean;
 }
@@ -64,7 +63,7 @@ export class Places {
     this.#cgroups = cgroups;
     this.#directory = directory;
     this.#drafts = drafts;
-    this.#custody = new Custody(occupant.openDisk, cgroups, directory);
+    this.#custody = new Custody(occupant, cgroups, directory);
   }
 
   /** Gives a new machine its folder, as a draft. After a failure, the caller must `end` and `remove` it. */

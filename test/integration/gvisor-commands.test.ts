@@ -101,6 +101,19 @@ test('a later daemon resumes a frozen guest once, sees its end, and has its file
   expect(() => runtime.leftDisk(first.id)).toThrow('cannot use its disk');
 });
 
+test("a data directory that is moved by a copy gets the writes that were still in the host's cache", async () => {
+  const runtime = openRuntime();
+  const { id, instance } = await launch(runtime);
+  const { directory, disk } = instance.place;
+  execFileSync('cp', ['-a', '--sparse=always', directory, at('moved')]);
+  fs.writeFileSync(`/proc/${instance.guest.keeper}/root/run/disk/later`, 'not synced');
+  fs.rmSync(directory, { recursive: true });
+  fs.renameSync(at('moved'), directory);
+
+  expect(await runtime.isForeign(id)).toBe(false);
+  expect(String(execFileSync('debugfs', ['-R', 'cat /later', disk], { stdio: 'pipe' }))).toBe('not synced');
+});
+
 test("a start that fails gives runsc's words, and leaves nothing", async () => {
   const state = { memory: at('memory'), devices: at('devices') };
   fs.writeFileSync(state.memory, 'unloadable');

@@ -48,6 +48,11 @@ export function through(pid: number, path: string): string {
   return `/proc/${pid}/root${path}`;
 }
 
+/** After this the disk's file is whole, with a journal that the next mount replays. */
+export async function writeOut(keeper: number): Promise<void> {
+  await runProgram('sync', ['--file-system', through(keeper, INSIDE.disk)], { env: { LC_ALL: 'C' }, fix: MAKE_ROOM });
+}
+
 /** One kernel of gVisor's, with its gofer, its namespaces and its folder. */
 export class GVisorInstance implements Instance {
   readonly id: string;
@@ -176,13 +181,9 @@ export class GVisorInstance implements Instance {
     return packCheckpoint(folder, { build, life }, maxFileBytes(this.resources));
   }
 
-  /** Once it is synced, the disk's file is whole, with a journal that the next mount replays. */
   async #takeDiskChanges(): Promise<Extent[] | undefined> {
     try {
-      await runProgram('sync', ['--file-system', through(this.guest.keeper, INSIDE.disk)], {
-        env: { LC_ALL: 'C' },
-        fix: MAKE_ROOM,
-      });
+      await writeOut(this.guest.keeper);
       if (this.#hasNewDiskErrors) throw new OutkeyError('host_failure', `The VM stopped: ${DISK_FAILED}.`, MAKE_ROOM);
     } catch (error) {
       this.#hasDiskFailed ||= this.#hasNewDiskErrors || /error syncing/.test(messageOf(error));

@@ -21,7 +21,7 @@ import type { Gone, Resources } from '../runtime.ts';
 import { type Runsc, runscOf } from './binary.ts';
 import { INSIDE } from './bundle.ts';
 import { type Origin, unpackCheckpoint } from './checkpoint.ts';
-import { GVisorInstance, through } from './instance.ts';
+import { GVisorInstance, through, writeOut } from './instance.ts';
 import { type Processes, startRunsc } from './launcher.ts';
 
 /** What gVisor may use beyond its guest's share. Its kernel's own tables grow with the guest's files and processes. */
@@ -57,7 +57,7 @@ export class GVisorMachines extends Places {
 
   constructor(cache: string, cgroups: Cgroups, directory: string, drafts: Drafts) {
     const openDisk = (pid: number): string => through(pid, INSIDE.rawDisk);
-    super({ name: 'gvisor', openDisk, mountsDisk: true }, cgroups, directory, drafts);
+    super({ name: 'gvisor', openDisk, writeOut, mountsDisk: true }, cgroups, directory, drafts);
     this.#cache = cache;
   }
 

@@ -15,16 +15,21 @@ export const DISK_FILE = 'disk';
 const NOTE_FILE = 'folder.json';
 const noteSchema = z.object({ version: z.literal(1), inode: z.string() });
 
-/** Gives a path to the disk that a process has open. For a machine's other processes, it leads to nothing. */
-export type OpenDisk = (pid: number) => string;
+/** How the host reaches a disk through a machine's processes. */
+export interface DiskAccess {
+  /** Gives a path to the disk that a process has open. For a machine's other processes, it leads to nothing. */
+  openDisk: (pid: number) => string;
+  /** Where the host's kernel mounts the disk, this makes it write what it has cached into the disk's file. */
+  writeOut?: (pid: number) => Promise<void>;
+}
 
 export class Custody {
-  readonly #openDisk: OpenDisk;
+  readonly #access: DiskAccess;
   readonly #cgroups: Cgroups;
   readonly #directory: string;
 
-  constructor(openDisk: OpenDisk, cgroups: Cgroups, directory: string) {
-    this.#openDisk = openDisk;
+  constructor(access: DiskAccess, cgroups: Cgroups, directory: string) {
+    this.#access = access;
     this.#cgroups = cgroups;
     this.#directory = directory;
   }
@@ -54,14 +59,16 @@ export class Custody {
    * ends such a VMM, and takes its disk in place of the older copy.
    */
   async reclaim(id: string): Promise<void> {
-    const orphan = (await this.#openDisks(id)).find((disk) => statOf(disk)?.nlink === 0n);
-    if (orphan === undefined) return;
-    const disk = join(this.#directory, id, DISK_FILE);
+    const { openDisk, writeOut } = this.#access;
     const pids = await this.#cgroups.members(id);
+    const holder = pids.find((pid) => statOf(openDisk(pid))?.nlink === 0n);
+    if (holder === undefined) return;
+    const disk = join(this.#directory, id, DISK_FILE);
     // The VMM is all that keeps that disk, so it is only stopped until the copy is safe.
     for (const pid of pids) signalIfAlive(pid, 'SIGSTOP');
     try {
-      await cloneFile(orphan, `${disk}.newer`);
+      await writeOut?.(holder);
+      await cloneFile(openDisk(holder), `${disk}.newer`);
       await flush(`${disk}.newer`);
       await rename(`${disk}.newer`, disk);
       await flush(join(this.#directory, id));
@@ -74,7 +81,7 @@ export class Custody {
 
   /** Gives a path for each of the machine's processes. Only the VMM's leads to a disk. */
   async #openDisks(id: string): Promise<string[]> {
-    return (await this.#cgroups.members(id)).map((pid) => this.#openDisk(pid));
+    return (await this.#cgroups.members(id)).map((pid) => this.#access.openDisk(pid));
   }
 }
 
