@@ -130,4 +130,17 @@ describe('set-up', () => {
     await install('auto');
     expect(asked).toEqual(Array(3).fill('storage.googleapis.com:443'));
   });
+
+  test('does not wait for a proxy that never answers', async () => {
+    const proxy = createServer();
+    vi.stubEnv('https_proxy', await listen(proxy));
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    onTestFinished(() => void vi.useRealTimers());
+    const installed = installRuntime({ setting: 'auto', earlier: [], cache }, report, signal);
+    const [, socket] = await once(proxy, 'connect');
+    onTestFinished(() => void socket.destroy());
+    vi.advanceTimersByTime(30_000);
+    await installed;
+    expect(lines.join('\n')).toMatch(/nothing came for 30 s.*\nGoing on with QEMU/);
+  });
 });
