@@ -14,7 +14,7 @@ import { freeBytes } from './host/disk-space.ts';
 import { tryJail } from './host/jail.ts';
 import { probeKvm } from './host/kvm.ts';
 import { requirePackages, requirePlatform, requireRoot } from './host/requirements.ts';
-import { bestFor, chooseVmm, describeMove, hasGVisor, ISOLATION, type RuntimeName } from './runtime/choose.ts';
+import { bestFor, currentVmm, describeMove, ISOLATION, type RuntimeName } from './runtime/choose.ts';
 import { BINARY as QEMU } from './runtime/qemu/command.ts';
 import { runtimesOf } from './templates/template.ts';
 
@@ -147,7 +147,7 @@ async function checkSwap(): ReturnType<Check['run']> {
 
 async function runtimeOf(home: Home): Promise<RuntimeName> {
   const earlier = await runtimesOf(join(home.root, 'templates'));
-  return chooseVmm(loadConfig(home).vmm, { earlier, hasGVisor: hasGVisor(home.cache) });
+  return currentVmm(loadConfig(home).vmm, earlier, home.cache);
 }
 
 async function checkIsolation(home: Home): ReturnType<Check['run']> {

@@ -42,6 +42,11 @@ export function chooseVmm(
   throw new OutkeyError('not_set_up', message, kvm.fix + wayOut);
 }
 
+/** Gives the runtime that a daemon would open, with what the cache has now. */
+export function currentVmm(setting: Config['vmm'], earlier: readonly RuntimeKind[], cache: string): RuntimeName {
+  return chooseVmm(setting, { earlier, hasGVisor: hasGVisor(cache) });
+}
+
 export function bestFor(kvm: Kvm): RuntimeName {
   return kvm.status === 'usable' ? 'firecracker' : 'gvisor';
 }

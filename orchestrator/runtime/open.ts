@@ -5,7 +5,7 @@ import type { Config } from '../../core/config.ts';
 import { codeOf } from '../../core/errors.ts';
 import type { Home } from '../../core/home.ts';
 import { type GuestImage, requireImage } from '../../guest-image/image.ts';
-import { chooseVmm, hasGVisor, requireFirecracker, type RuntimeName } from './choose.ts';
+import { currentVmm, requireFirecracker, type RuntimeName } from './choose.ts';
 import { Firecracker } from './firecracker/driver.ts';
 import { requireFitHome } from './firecracker/file-system.ts';
 import { RELEASE, requireRunsc, tryHost } from './gvisor/binary.ts';
@@ -34,7 +34,7 @@ export interface RuntimeSetting {
 export async function openRuntime({ home, config, drafts, log, earlier }: RuntimeSetting): Promise<Runtime> {
   // Only new templates need the image, so running sandboxes get their broker back while it is missing.
   const images = new Images(home.cache, log);
-  const name = chooseVmm(config.vmm, { earlier, hasGVisor: hasGVisor(home.cache) });
+  const name = currentVmm(config.vmm, earlier, home.cache);
   const directory = join(home.root, 'machines');
   if (name === 'gvisor') {
     const machines = new GVisorMachines(home.cache, await Cgroups.open(), directory, drafts);
