@@ -25,8 +25,9 @@ afterAll(() => world.close());
 
 test("a command wakes the sandbox, has every command's variables, and opens no port", async () => {
   await world.post(id, 'pause');
+  // Under gVisor, ss complains that it cannot use netlink, and reads /proc instead.
   const script =
-    'cat; echo "$ODD" $USER; curl -sS -H "Authorization: Bearer $API_KEY" https://api.example.test/v1/a; ss -Hlt "not sport 1021"; exit 7';
+    'cat; echo "$ODD" $USER; curl -sS -H "Authorization: Bearer $API_KEY" https://api.example.test/v1/a; ss -Hlt "not sport 1021" 2>&1 | grep -v netlink; exit 7';
   expect(await world.home.run(['ssh', 'Fix', '--', script], { stdin: 'in\n' })).toEqual({
     code: 7,
     stdout: `in\nit's "a"\nb user\nok`,
