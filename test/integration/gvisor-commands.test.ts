@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { Cgroups } from '../../core/cgroups.ts';
 import { Drafts } from '../../orchestrator/host/drafts.ts';
+import { LINK } from '../../orchestrator/host/link.ts';
 import { formatDisk } from '../../orchestrator/runtime/disk.ts';
 import { findObstacle } from '../../orchestrator/runtime/gvisor/binary.ts';
 import { FLAGS } from '../../orchestrator/runtime/gvisor/bundle.ts';
@@ -112,6 +113,13 @@ test("a data directory that is moved by a copy gets the writes that were still i
 
   expect(await runtime.isForeign(id)).toBe(false);
   expect(String(execFileSync('debugfs', ['-R', 'cat /later', disk], { stdio: 'pipe' }))).toBe('not synced');
+});
+
+test("a call that meets the end of a guest's link is the guest's failure", async () => {
+  const { instance } = await launch(openRuntime());
+  execFileSync('nsenter', [`--target=${instance.guest.keeper}`, '--net', 'ip', 'link', 'delete', LINK.tap]);
+  expect(() => instance.dialAgent()).toThrow(expect.objectContaining({ code: 'guest_failure' }));
+  await expect(instance.openBrokerSockets()).rejects.toMatchObject({ code: 'guest_failure' });
 });
 
 test("a start that fails gives runsc's words, and leaves nothing", async () => {

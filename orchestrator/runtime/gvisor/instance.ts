@@ -53,6 +53,12 @@ export async function writeOut(keeper: number): Promise<void> {
   await runProgram('sync', ['--file-system', through(keeper, INSIDE.disk)], { env: { LC_ALL: 'C' }, fix: MAKE_ROOM });
 }
 
+/** The link and its addresses go with the kernel, a moment before its end is known. */
+function blameEndedKernel(error: unknown): never {
+  const isLinkGone = codeOf(error) === 'ENETUNREACH' || codeOf(error) === 'EADDRNOTAVAIL';
+  throw isLinkGone ? new AgentUnreachable('its kernel has ended') : error;
+}
+
 /** One kernel of gVisor's, with its gofer, its namespaces and its folder. */
 export class GVisorInstance implements Instance {
   readonly id: string;
@@ -93,11 +99,15 @@ export class GVisorInstance implements Instance {
   }
 
   dialAgent(): Duplex {
-    return this.#namespace.dialAgent();
+    try {
+      return this.#namespace.dialAgent();
+    } catch (error) {
+      return blameEndedKernel(error);
+    }
   }
 
   openBrokerSockets(): ReturnType<Instance['openBrokerSockets']> {
-    return this.#namespace.openBrokerSockets();
+    return this.#namespace.openBrokerSockets().catch(blameEndedKernel);
   }
 
   freeze(): Promise<void> {
