@@ -53,8 +53,8 @@ export function injectFaults(run, load) {
     if (leftMiB === 0) spawnSync('dd', ['if=/dev/zero', `of=${filler}.rest`, 'bs=4K']);
     await run.rest(5, 25);
     for (const path of [filler, `${filler}.rest`]) rmSync(path, { force: true });
-    // A gVisor guest whose disk could not be written is booted again, once there is room.
-    if (VMM === 'gvisor') for (const guest of load.guests.values()) guest.noteDeath();
+    // A gVisor guest whose disk could not be written is booted again. Short of the last block, it must only be frozen.
+    if (VMM === 'gvisor' && leftMiB === 0) for (const guest of load.guests.values()) guest.noteDeath();
     return status === 0;
   }
 
