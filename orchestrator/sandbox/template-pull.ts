@@ -5,16 +5,18 @@ import { applyOverrides } from '../../broker/policy/layers.ts';
 import { matchesAllButPath } from '../../broker/policy/match.ts';
 import type { Policy, Rule } from '../../broker/policy/model.ts';
 import { passthroughFor } from '../../broker/policy/passthrough.ts';
+import { holdsUnder } from '../../broker/policy/taint.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord } from '../store/schema.ts';
 import type { CheckHost } from '../templates/oci/guarded-proxy.ts';
 import { registryHostOf, type Source } from '../templates/oci/source.ts';
 import type { PolicyText, SandboxPolicies } from './policies.ts';
+import { NO_TAINTS } from './taints.ts';
 
 /** Gives a policy as it would hold for a new sandbox of the tenant, under the guardrails and any revocation. */
 export async function policyInForce(policies: SandboxPolicies, tenant: string, source: PolicyText): Promise<Policy> {
   // The build's sandbox does not exist yet, and these fields are all that decide its policy.
-  const origin = { id: '', tenant, ancestors: '[]', narrowing: '[]', subject: null };
+  const origin = { id: '', tenant, ancestors: '[]', narrowing: '[]', subject: null, taints: NO_TAINTS, holdsWrites: 0 };
   const record = { ...origin, policyName: source.file, policyText: source.text } as SandboxRecord;
   return applyOverrides(await policies.own({ record }), await policies.overrides({ record }));
 }
@@ -33,11 +35,15 @@ function requireHost(policy: Policy, host: string, port: number): void {
   if (policy.revoked !== undefined)
     throw new OutkeyError('permission_denied', `Access was revoked: ${policy.revoked}`, 'Ask an admin to restore it.');
   const refusing = [{ ...policy, kind: 'policy', isCeiling: true }, ...policy.layers].find(({ rules, isCeiling }) => {
-    const concerned = rules.filter(({ pattern }) => matchesAllButPath(pattern, target));
-    return concerned.some(({ verdict }) => verdict !== 'allow') || (isCeiling && !concerned.some(coversHost));
+    const concerned = rules.filter((rule) => matchesAllButPath(rule.pattern, target) && holdsUnder(rule));
+    // No sandbox exists yet that a pull could taint.
+    return (
+      concerned.some(({ verdict, taints }) => verdict !== 'allow' || taints.length > 0) ||
+      (isCeiling && !concerned.some(coversHost))
+    );
   });
   if (!refusing) return;
-  const fix = `An admin must allow "GET https://${authorityOf(target)}/**" there, with no deny or ask rule on a GET of that host.`;
+  const fix = `An admin must allow "GET https://${authorityOf(target)}/**" there, with no deny, ask or taint on a GET of that host.`;
   const message = `A pull from ${authorityOf(target)} is not allowed by the ${refusing.kind} "${refusing.name}".`;
   throw new OutkeyError('permission_denied', message, fix);
 }

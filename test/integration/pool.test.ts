@@ -245,7 +245,7 @@ test('a sandbox is busy while a request waits for a reply or for approval, and n
   const asking = { name: 'asking', rules: [{ ask: `https://api.example.test:${sandbox.ports.tcp}/` }] };
   await pool.setPolicy('one', parsePolicy(stringify(asking), 'asking.yaml'));
   get();
-  await expect.poll(() => authority.approvals.pending('default'), PATIENTLY).toHaveLength(1);
+  await expect.poll(() => authority.approvals.pending({ tenant: 'default' }), PATIENTLY).toHaveLength(1);
   expect(await pool.isBusy('one')).toBe(true);
 });
 

@@ -24,7 +24,7 @@ const server = usePostgres();
 const SETTINGS = {
   ...{ policyName: 'agent', policyText: null, narrowing: '[]', template: 'tp', maxProcesses: 16 },
   ...{ idleSeconds: null, expiresAt: null, checkpointSeconds: null, keepCheckpoints: 3, state: 'running' },
-  ...{ labels: '{}', subject: null, repository: null },
+  ...{ labels: '{}', subject: null, repository: null, taints: '[]', holdsWrites: 0 },
 };
 const sandbox = (id, more = {}) => newRecord('a', { tenant: 't', name: 'test' }, id, { ...SETTINGS, ...more });
 const snapshot = (id, ...older) => ({ id, tenant: 't', createdAt: id, layers: [id, ...older] });
@@ -36,6 +36,7 @@ const checkpoint = (id, of) => ({
   name: null,
   kind: 'manual',
   isPrunable: 0,
+  taints: '[]',
   createdAt: id,
 });
 const node = (id, occupant = 'first') => ({

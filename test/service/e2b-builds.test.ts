@@ -206,6 +206,7 @@ test('an image comes only from a host that the policy and the guardrails allow w
     [[{ allow: `POST ${host}/**` }], [], 'not allowed by the policy'],
     [[{ ask: `GET ${host}/**` }], [], 'not allowed by the policy'],
     [[whole, { deny: `${host}/v2/private/**` }], [], 'not allowed by the policy'],
+    [[{ ...whole, taint: 'private' }], [], 'not allowed by the policy'],
     [[whole], [{ deny: `${host}/v2/private/**` }], 'not allowed by the guardrails'],
     [[whole], [{ allow: 'https://api.example.test/**' }], 'not allowed by the guardrails'],
   ];
