@@ -1,4 +1,5 @@
 // The Approvals page says only what the daemon knows, and a request reaches the people who can answer it.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
@@ -153,6 +154,8 @@ test('an approval is not spent by a request that is over its budget, or whose ke
   await first.reply;
   const [over, keyless] = [await hold('/once'), await hold()];
   await service.api.call('DELETE', '/v1/secrets/pay-key');
+  // A worker keeps its lease of a secret for a second.
+  await sleep(1500);
   for (const { id } of [over, keyless]) await answer(id, 'approve');
   expect([(await over.reply).status, (await keyless.reply).status]).toEqual([429, 503]);
   for (const { id } of [over, keyless]) await eventually(async () => expect((await read(id)).state).toBe('approved'));
