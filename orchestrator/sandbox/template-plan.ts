@@ -3,7 +3,8 @@ import { z } from 'zod';
 import { parseJson } from '../../core/text.ts';
 import { done } from '../runtime/guest/agent.ts';
 import { MAX_ENVIRONMENT_BYTES } from '../runtime/guest/environment.ts';
-import { readSystemFile, writeSystemFile } from '../runtime/guest/system-files.ts';
+import { killAllProcesses, SYSRQ } from '../runtime/guest/kill-all.ts';
+import { readSystemFile } from '../runtime/guest/system-files.ts';
 import { type Action, type ImageSettings, locate, type Plan, WORKDIR_VARIABLE } from '../templates/plan.ts';
 import type { Progress } from '../templates/template.ts';
 import { copyIntoGuest } from './template-copy.ts';
@@ -11,7 +12,6 @@ import { asAccount, type Builder, failed, run } from './template-steps.ts';
 
 /** This layer of variables lies above the image's, and below those of --env. */
 const LAYER = '00-plan';
-const SYSRQ = '/proc/sysrq-trigger';
 
 /** A build's variables lie in these layers, the lowest first. */
 const BUILD_LAYERS = ['00-image', LAYER, '01-template'];
@@ -69,8 +69,8 @@ async function perform(builder: Builder, action: Action, progress: Progress, inh
         const exitCode = await run(builder, { command, cwd, user, env: { ...env, ...action.env } }, progress);
         if (exitCode !== 0) throw failed('The command', exitCode);
         if (inherited) return;
-        // In a container, a step's processes end with it. This key has the guest's kernel kill all but its init.
-        await files.change(actor, id, SYSRQ, (agent) => writeSystemFile(agent, SYSRQ, 'i'));
+        // In a container, a step's processes end with it.
+        await files.change(actor, id, SYSRQ, killAllProcesses);
       });
   }
 }
