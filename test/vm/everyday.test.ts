@@ -7,7 +7,7 @@ import { stringify } from 'yaml';
 import { runProgram } from '../../core/program.ts';
 import { service } from '../clients/guest.ts';
 import { npmRoutes, pipRoutes } from '../clients/registries.ts';
-import { World } from '../support/world.ts';
+import { VMM, World } from '../support/world.ts';
 
 const world = new World();
 const API = 'https://api.example.test';
@@ -45,7 +45,8 @@ test.for([
   ['watchers and databases have room', 'sysctl -n fs.inotify.max_user_watches vm.max_map_count', '524288\n1048576'],
   ['common tools are there', 'type -P file jq make mount nano patch rsync ssh unzip vim wget xz zip | wc -l', '13'],
   ['no host key is shared', 'find /etc/ssh -name "*_key"', ''],
-])('%s', async ([, script, expected]) => {
+])('%s', async ([, script, expected], { skip }) => {
+  skip(VMM === 'gvisor' && /mqueue|sysctl/.test(script), 'gVisor has few sysctls, and its /dev/mqueue takes no files');
   expect(await sh(script)).toBe(expected);
 });
 
