@@ -72,7 +72,7 @@ test.each([
   ],
   [
     ['--secret', 'key', '--since', '24h'],
-    ['/read', '/write', '/graphql', '/echo'],
+    ['/read', '/write', '/graphql', '/echo', '/foreign'],
   ],
   [['--host', 'Else*', '--unseen'], [null]],
   [['--until', '2020-01-01'], []],
