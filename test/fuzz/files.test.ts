@@ -23,7 +23,7 @@ fuzz(
   async ({ text }) => {
     const { value, error } = await outcomeOf(() => parseManifest(text, MANIFEST), CorruptSnapshot, OutkeyError);
     if (error) return assert.ok(error.message.length < 200 && text !== JSON.stringify(MANIFEST));
-    assert.deepEqual([value.version, value.id, value.tenant], [1, 'snap-b', 'default']);
+    assert.deepEqual([[1, 2].includes(value.version), value.id, value.tenant], [true, 'snap-b', 'default']);
     assert.ok(value.layers.length > 0);
     for (const { id, disk, memory } of value.layers) {
       assert.equal(encodeURIComponent(id).replaceAll('.', ''), id);

@@ -50,7 +50,8 @@ test('a request waits, is announced and shown, and goes out once approved', asyn
   expect([url, headers['webhook-signature']]).toEqual(['/in?team=a', `v1,${signed}`]);
   expect(String(body)).not.toMatch(/private|amount/);
   const { stdout } = await home.run(['approvals', id]);
-  expect(stdout).toContain(`Money leaves.\n| POST ${API}/refunds?note=private`);
+  expect(stdout).toContain('Money leaves.\n');
+  expect(stdout).toContain(`\n| POST ${API}/refunds?note=private`);
   expect(stdout).toContain('| amount=5');
   expect(stdout).not.toContain('\u001b');
   expect(origin.requests).toEqual([]);

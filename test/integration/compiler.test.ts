@@ -32,7 +32,7 @@ test('a policy comes back as it would be parsed here, and reaches a worker as th
   expect(received).toEqual({ ...effective, text: '' });
   expect(received.credentials).toContain(received.rules.find(({ credential }) => credential).credential);
   expect(JSON.parse(await compiler.ask('t', 'describe', effective))).toEqual(describePolicy(effective));
-  expect(await compiler.ask('t', 'explain', effective, { method: 'GET', url: 'https://b.test/' })).toMatchObject({
+  expect(await compiler.ask('t', 'explain', effective, targetOf('GET', 'https://b.test/'))).toMatchObject({
     from: 'grant',
   });
 });
