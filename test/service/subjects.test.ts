@@ -137,10 +137,10 @@ test("a workload's token carries its subject, whose revocation reaches it", asyn
   await expect(service.cli(['broker', 'token', 'assistant'])).rejects.toThrow('no subject was named');
   await owner.subjects.revoke('eve', 'why');
   await expect.poll(() => call(eve), PATIENTLY).toBe(403);
-  expect(await call(bob)).toBe(keyOf('bob'));
-  expect(await service.home.auditEntries('--subject', 'eve', '--verdict', 'deny')).toMatchObject([
-    { error: 'revoked' },
-  ]);
+  // That call may have been allowed, and then cut by the revocation.
+  expect([await call(eve), await call(bob)]).toEqual([403, keyOf('bob')]);
+  const denied = await service.home.auditEntries('--subject', 'eve', '--verdict', 'deny');
+  expect(new Set(denied.map(({ error }) => error))).toEqual(new Set(['revoked']));
 });
 
 test('a token that is held to subjects acts for those alone, and sees no other sandbox', async () => {
