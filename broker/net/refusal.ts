@@ -52,6 +52,13 @@ const STATUS_BY_ERROR = {
 
 export type RefusalCode = keyof typeof STATUS_BY_ERROR;
 
+const FAILURES_TO_CONNECT: readonly RefusalCode[] = ['address_refused', 'upstream_unreachable', 'upstream_certificate'];
+
+/** After such an error, the origin has not seen the request. */
+export function isFailureToConnect(error: string | undefined): boolean {
+  return FAILURES_TO_CONNECT.some((code) => code === error);
+}
+
 /** The message goes to the guest and into the audit log, so it never quotes a header, a query or an origin. */
 export class Refusal extends Error {
   override readonly name = 'Refusal';

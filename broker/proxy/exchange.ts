@@ -6,7 +6,7 @@ import { type RequestHead, withHeader } from '../http/message.ts';
 import { minterFor } from '../mint/minters.ts';
 import { CancelToken } from '../net/cancel-token.ts';
 import { SELF_SERVICE_HOST } from '../net/host.ts';
-import { Refusal, type RefusalCode } from '../net/refusal.ts';
+import { isFailureToConnect, Refusal } from '../net/refusal.ts';
 import type { Allowed } from '../policy/decision.ts';
 import { toolFilter } from '../policy/listed-tools.ts';
 import { isModelCall } from '../policy/model-calls.ts';
@@ -31,9 +31,6 @@ import { modelUsageOf } from './request/model-call.ts';
 import { RequestBody } from './request/request-body.ts';
 import { screen, type ScreenedRequest } from './request/screen.ts';
 import { type LocalReply, selfService } from './request/self-service.ts';
-
-/** These are failures to connect, so the origin has not seen the request. */
-const NOT_SENT: readonly RefusalCode[] = ['address_refused', 'upstream_unreachable', 'upstream_certificate'];
 
 /** What the stages up to `admit` have found out about a request that may be sent. */
 interface AdmittedRequest {
@@ -120,7 +117,7 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
     await send(sandbox, incoming, audit, { canonical, request, body, policy, decision, screened, admitted, usage });
   } catch (error) {
     const refusal = toRefusal(sandbox, error);
-    if (admitted && (!audit.isStarted || NOT_SENT.includes(refusal.error))) {
+    if (admitted && (!audit.isStarted || isFailureToConnect(refusal.error))) {
       usage?.unsent();
       // The approval goes back before the refusal is sent, so that the client's next try finds it.
       await returnApproval(sandbox, admitted.approval);

@@ -1,4 +1,5 @@
 // What became of a request. A verdict of "allow" says only that the policy agreed.
+import { isFailureToConnect } from '../../net/refusal.ts';
 import type { AuditRecord } from '../record.ts';
 
 /**
@@ -14,8 +15,6 @@ export const NOT_FAILED = RESULTS.filter((result) => !FAILED.includes(result));
 /** With these results, the origin may have seen the request and its secret. */
 export const SENT = RESULTS.filter((result) => result !== 'unsent');
 
-const FAILURES_TO_CONNECT = ['address_refused', 'upstream_unreachable', 'upstream_certificate'];
-
 /** `last` is the entry's latest record. */
 export function resultOf(last: AuditRecord): Result | undefined {
   if (last.type === 'start') return 'pending';
@@ -23,7 +22,7 @@ export function resultOf(last: AuditRecord): Result | undefined {
   if (last.type !== 'end') return undefined;
   const { error, firstByteMs } = last;
   const status = last.status ?? 0;
-  if (error && FAILURES_TO_CONNECT.includes(error)) return 'unsent';
+  if (isFailureToConnect(error)) return 'unsent';
   // The server may have seen a proof of the password, so this is a use of the secret.
   if (error === 'login_failed') return 'rejected';
   // With an error, a failing status is the broker's own. A success is the origin's, whose reply was then cut.

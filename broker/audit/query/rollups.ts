@@ -1,11 +1,11 @@
 // Counts of the traffic, for each five minutes, hour and day, so that a summary need not read every entry. An entry joins
 // them once it has ended, and so they only grow. When a counted entry changes or goes, its day is counted anew.
+import { DAY_MS } from '../../../core/units.ts';
 import { TRAFFIC } from './entry.ts';
 import type { Clause } from './filter.ts';
 import { type IndexDb, rowsOf } from './index-db.ts';
 import { combined, DIMENSIONS, EVERY_MEASURE, type Measure, measured, MEASURES } from './measures.ts';
 
-const DAY_MS = 86_400_000;
 const FINEST_MS = 300_000;
 /** Each divides the one before it. */
 export const GRAINS_MS: readonly number[] = [DAY_MS, 3_600_000, FINEST_MS];

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import { parseHeaderLines } from '../../../broker/http/header-lines.ts';
 import type { Explanation } from '../../../broker/policy/explain.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { readSmallFile } from '../../../core/yaml-file.ts';
 import { connectDaemon } from '../calls.ts';
 import { printJson, printLine } from '../output.ts';
@@ -38,7 +38,7 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
   const { body, header = [], git, websocket, sandbox, tainted = [], json } = flags;
   // A request is a method and a URL, or a URL alone for git and PostgreSQL.
   const isSession = /^postgres(ql)?:/i.test(given.at(-1) ?? '');
-  if (isSession && header.length > 0) throw invalid('A PostgreSQL session has no headers.', 'Leave out --header.');
+  if (isSession && header.length > 0) throw invalidInput('A PostgreSQL session has no headers.', 'Leave out --header.');
   const hasOnlyRequest = sandbox !== undefined && given.length <= (git === undefined && !isSession ? 2 : 1);
   const [reference, ...words] = hasOnlyRequest ? [undefined, ...given] : given;
   const { policyInForce, sourcesOf } = await import('../policy-in-force.ts');
@@ -53,7 +53,7 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
   const headers = parseHeaderLines(header);
   // The header's value may be a key, so the error does not quote it.
   if (!headers)
-    throw invalid('A --header is not a name, a colon and a value.', 'Write it like "stripe-account: acct_1".');
+    throw invalidInput('A --header is not a name, a colon and a value.', 'Write it like "stripe-account: acct_1".');
   const target = { method: words.slice(0, -1).join(' '), url: words.at(-1) ?? '' };
   const request = await requestFor({
     ...target,
@@ -88,7 +88,10 @@ async function explainRequest(given: string[], flags: Flags): Promise<void> {
 
 function readBody(path: string): Buffer {
   if (existsSync(path)) return readSmallFile(path, 'invalid_input');
-  throw invalid('The file of --body does not exist.', "Give --body the path of a file that holds the request's body.");
+  throw invalidInput(
+    'The file of --body does not exist.',
+    "Give --body the path of a file that holds the request's body.",
+  );
 }
 
 export function summarise({ verdict, rule, line, credential, from }: Explanation): string {
@@ -97,8 +100,4 @@ export function summarise({ verdict, rule, line, credential, from }: Explanation
   const decidedBy = rule === null ? '' : ` by "${rule}"${line ? ` (line ${line}${place})` : ''}`;
   if (verdict === 'deny') return `deny${decidedBy}`;
   return `${verdict}${decidedBy}, with ${credential === null ? 'no credential' : `the credential ${credential}`}`;
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_input', message, fix);
 }

@@ -4,6 +4,7 @@ import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { z } from 'zod';
 import { OutkeyError } from '../../../core/errors.ts';
+import { Queue } from '../../../core/queue.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
 import { parseJson } from '../../../core/text.ts';
 
@@ -18,8 +19,8 @@ export class Control {
   readonly closed: Promise<void>;
   readonly #socket: Socket;
   readonly #frozenFile: string;
+  readonly #calls = new Queue();
   #isFrozen: boolean;
-  #queue: Promise<unknown> = Promise.resolve();
 
   private constructor(socket: Socket, frozenFile: string) {
     this.#socket = socket.setEncoding('utf8').on('error', () => {});
@@ -39,7 +40,7 @@ export class Control {
   }
 
   freeze(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#calls.run(async () => {
       if (this.#isFrozen) return;
       writeFileSync(this.#frozenFile, '');
       this.#isFrozen = true;
@@ -48,7 +49,7 @@ export class Control {
   }
 
   thaw(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#calls.run(async () => {
       if (!this.#isFrozen) return;
       // The request has left when `#call` returns, and the kernel acts on it whatever becomes of the daemon.
       const replied = this.#call('Resume');
@@ -60,12 +61,6 @@ export class Control {
 
   close(): void {
     this.#socket.destroy();
-  }
-
-  #inTurn(action: () => Promise<void>): Promise<void> {
-    const done = this.#queue.then(action);
-    this.#queue = done.catch(() => {});
-    return done;
   }
 
   async #call(method: string): Promise<void> {
