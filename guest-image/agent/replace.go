@@ -55,7 +55,7 @@ func replaceFile(path string, content io.Reader, mode uint32, modified time.Time
 	if err := syscall.Fchmod(int(staged.Fd()), mode); err != nil {
 		return pathError("chmod", path, err)
 	}
-	if err := takeName(path, staged.link); err != nil {
+	if err := staged.moveTo(path); err != nil {
 		return err
 	}
 	return setModified(path, modified, 0)

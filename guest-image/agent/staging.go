@@ -4,6 +4,7 @@ package main
 // closed, and after a crash, so a transfer that breaks off changes nothing and leaves nothing.
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -37,14 +38,20 @@ func stage(folder string) (stagedFile, error) {
 	return stagedFile{file, file.Name()}, nil
 }
 
-func (s stagedFile) link(name string) error {
+// moveTo puts the file in the place of whatever file or link is at path.
+func (s *stagedFile) moveTo(path string) error {
 	if s.path == "" {
-		return linkUnnamed(s.File, name)
+		return takeName(path, func(name string) error { return linkUnnamed(s.File, name) })
 	}
-	return os.Link(s.path, name)
+	// A second link would not do: gVisor cannot run a file once the name that it first knew is gone.
+	if err := syscall.Rename(s.path, path); err != nil {
+		return &fs.PathError{Op: "replace", Path: path, Err: err}
+	}
+	s.path = ""
+	return nil
 }
 
-func (s stagedFile) discard() {
+func (s *stagedFile) discard() {
 	s.Close()
 	if s.path != "" {
 		os.Remove(s.path)

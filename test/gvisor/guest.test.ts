@@ -2,6 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { afterAll, describe, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
@@ -66,6 +67,15 @@ describe('files outlive', () => {
       expect(await world.sh(id, 'cat seen replaced; ls')).toBe('one\ntwo\nnew\nreplaced\nseen'),
     );
   });
+});
+
+test('a program that was just written through the API runs, and takes links and attributes', async () => {
+  const id = await world.create();
+  await world.api.call('PUT', `/v1/sandboxes/${id}/files/content?path=hello`, {
+    bytes: Readable.from([Buffer.from('#!/bin/sh\necho hello')]),
+  });
+  const script = `chmod +x hello; ln hello again; python3 -c 'import os; os.setxattr("hello", "user.a", b"b")'; ./again`;
+  expect(await world.sh(id, `set -e; ${script}`)).toBe('hello');
 });
 
 test('past its memory, a guest loses its largest process and nothing else', async () => {

@@ -12,8 +12,8 @@ test('a silent guest can still be checkpointed and removed, and its neighbour wo
   const [hostile, neighbour] = [await world.create(), await world.create()];
   const { machine } = await world.get(hostile);
   const sent = async () =>
-    readFileSync(`/proc/${(await world.vmmOf(hostile)).pid}/net/dev`, 'utf8').match(/tap0: *(\d+)/)[1];
-  const silenced = world.sh(hostile, `${CALL}; ip link set eth0 down`, { user: 'root' }).catch((error) => error);
+    readFileSync(`/proc/${(await world.vmmOf(hostile)).keeper}/net/dev`, 'utf8').match(/tap0: *(\d+)/)[1];
+  const silenced = world.sh(hostile, `${CALL}; ip address flush dev eth0`, { user: 'root' }).catch((error) => error);
   await eventually(async () =>
     expect(await world.home.auditEntries('--sandbox', hostile)).toMatchObject([{ status: 200 }]),
   );
