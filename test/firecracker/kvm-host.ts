@@ -16,7 +16,7 @@ import { Machine } from '../../orchestrator/runtime/machine.ts';
 
 const RESOURCES = { cpus: 1, memoryMiB: 4096, diskMiB: 16_384 };
 /** What the guest image lacks to be a host. */
-const PACKAGES = ['bubblewrap', 'e2fsprogs', 'kmod', 'nftables'];
+const PACKAGES = ['bubblewrap', 'e2fsprogs', 'erofs-utils', 'kmod', 'nftables', 'skopeo', 'umoci'];
 const CHECKOUT = join(import.meta.dirname, '../..');
 
 /** Runs a command in a copy of this checkout, as root on such a host, and returns its exit code. */
@@ -35,7 +35,7 @@ export async function runOnEmulatedHost({ firecracker, jailer }, command, env, r
     report('Preparing the emulated host');
     const upper = join(work, 'tree/upper');
     mkdirSync(upper, { recursive: true });
-    await debootstrap({ scratch: work, report, signal: interrupted.signal }, join(work, 'packages'), [
+    await debootstrap({ scratch: work, env: process.env, report, signal: interrupted.signal }, join(work, 'packages'), [
       '--variant=extract',
       `--include=${PACKAGES}`,
     ]);
@@ -43,13 +43,16 @@ export async function runOnEmulatedHost({ firecracker, jailer }, command, env, r
       mkdirSync(dirname(join(upper, to)), { recursive: true });
       execFileSync('cp', ['-aT', from, join(upper, to)]);
     };
-    place(join(work, 'packages/usr'), 'usr');
+    for (const path of ['usr', 'etc/containers']) place(join(work, 'packages', path), path);
     place(join(image.parts.tools, 'usr/lib/modules'), 'usr/lib/modules');
     for (const part of Object.values(image.parts)) place(`${part}/.`, join('var/cache/outkey', basename(part)));
     place(firecracker, 'var/cache/outkey/firecracker/firecracker');
     place(jailer, 'var/cache/outkey/firecracker/jailer');
     place(CHECKOUT, 'outkey');
-    writeFileSync(join(upper, 'prepare'), `depmod && modprobe -a kvm_amd tun nft_tproxy && cd /outkey && exec "$@"`);
+    writeFileSync(
+      join(upper, 'prepare'),
+      `depmod && modprobe -a kvm_amd loop tun nft_tproxy && cd /outkey && exec "$@"`,
+    );
 
     const disk = join(work, 'disk');
     await createSparseFile(disk, RESOURCES.diskMiB * 2 ** 20);

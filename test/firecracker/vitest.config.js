@@ -7,7 +7,7 @@ export default defineConfig({
     hookTimeout: scaledTimeout(300_000),
     fileParallelism: false,
     reporters: 'verbose',
-    include: ['test/vm/driver.test.ts', 'test/firecracker/*.test.ts'],
+    include: ['test/vm/{driver,incremental}.test.ts', 'test/firecracker/*.test.ts'],
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
   },
 });
