@@ -14,10 +14,10 @@ export class Guest {
   /** By name, the values that each may hold. */
   checkpoints = new Map();
   deaths = 0;
+  mayHaveBooted = false;
 
-  constructor(run, id, values = new Set([0]), mayHaveBooted = false) {
-    Object.assign(this, { run, id, path: `/v1/sandboxes/${id}`, mayHaveBooted });
-    this.values = values;
+  constructor(run, id, { values = new Set([0]), subject, mail = { tried: false, paths: [] } }) {
+    Object.assign(this, { run, id, path: `/v1/sandboxes/${id}`, values, subject, mail });
   }
 
   /** A death may cost it its memory, and never an acknowledged write. */

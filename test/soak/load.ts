@@ -13,32 +13,31 @@ export class Load {
   /** Deaths of VMMs that no sandbox was known to have. */
   strayDeaths = 0;
 
-  constructor(run) {
+  constructor(run, subjects) {
     this.run = run;
+    this.subjects = subjects;
     this.secrets = [run.world.secret];
   }
 
   /** It alone works on its sandboxes, one call at a time, so what they must hold is known. */
   drive() {
-    const { run } = this;
+    const { run, subjects } = this;
     const own = [];
-    const adding = async (count, make, inherit) => {
+    const adding = async (count, make, start, parent) => {
       const { strayDeaths } = this;
       const { reply, isUnheard } = await make();
       if (isUnheard) this.unheard += count;
       for (const { id } of reply ? (reply.sandboxes ?? [reply]) : []) {
-        const guest = new Guest(run, id, ...inherit());
-        if (strayDeaths !== this.strayDeaths) guest.noteDeath();
+        const guest = new Guest(run, id, start);
+        if (strayDeaths !== this.strayDeaths || parent?.mayHaveBooted) guest.noteDeath();
         this.guests.set(id, guest);
         own.push(guest);
       }
     };
-    const create = () =>
-      adding(
-        1,
-        () => run.call('create', 'POST', '/v1/sandboxes', { policy: 'agent' }),
-        () => [],
-      );
+    const create = () => {
+      const settings = subjects.choose();
+      return adding(1, () => run.call('create', 'POST', '/v1/sandboxes', settings), { subject: settings.subject });
+    };
     const remove = async (guest) => {
       own.splice(own.indexOf(guest), 1);
       this.guests.delete(guest.id);
@@ -53,12 +52,13 @@ export class Load {
       (guest) => run.call('resume', 'POST', `${guest.path}/resume`),
       (guest) => guest.checkpoint(),
       (guest) => guest.rollBack(),
-      (guest) =>
-        adding(
-          2,
-          () => guest.save('branch', { count: 2 }),
-          () => [guest.values, guest.mayHaveBooted],
-        ),
+      (guest) => {
+        const start = { ...subjects.inheritance(guest), values: guest.values };
+        return adding(2, () => guest.save('branch', { count: 2 }), start, guest);
+      },
+      (guest) => guest.subject && subjects.readMail(guest),
+      ...Array(3).fill((guest) => guest.subject && subjects.chat(guest)),
+      ...Array(2).fill((guest) => guest.subject && subjects.callModel(guest)),
       create,
     ];
     return run.repeat(async () => {
@@ -86,7 +86,8 @@ export class Load {
   async checkSettings() {
     const { run } = this;
     const { secrets } = (await run.call('settings', 'GET', '/v1/secrets')).reply ?? {};
-    if (secrets && !(secrets[0]?.version >= (this.version ?? 1))) run.violate(`the secret is not at ${this.version}`);
+    const shared = secrets?.find(({ name }) => name === 'api-key');
+    if (secrets && !(shared?.version >= (this.version ?? 1))) run.violate(`the secret is not at ${this.version}`);
     const { reply, error } = await run.call('settings', 'GET', '/v1/policies/agent');
     if (error?.code === 'not_found') run.violate('the policy is gone');
     if (reply && !this.policies.includes(reply.text)) run.violate('the policy is an earlier one');

@@ -62,4 +62,9 @@ export class Run {
       return { error, isUnheard: isLost && !(error instanceof DaemonAbsent) };
     }
   }
+
+  /** Repeats a call until it is acknowledged. */
+  async insist(...call) {
+    while (!(await this.call(...call)).reply) this.over.throwIfAborted();
+  }
 }

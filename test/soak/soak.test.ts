@@ -1,4 +1,4 @@
-// Random lifecycle operations and brokered traffic, while everything that can fail does.
+// Random lifecycle operations and brokered traffic, through an upgrade, while everything that can fail does.
 import { execFileSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { mkdtempSync, readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
@@ -7,17 +7,34 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
+import { CLI } from '../support/home.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
+import { startOrigin } from '../support/origin.ts';
+import { buildRelease } from '../support/release.ts';
 import { filesHolding, memoryHolds } from '../support/search.ts';
-import { World } from '../support/world.ts';
+import { VMM, World } from '../support/world.ts';
 import { injectFaults } from './faults.ts';
 import { Load } from './load.ts';
 import { Run } from './run.ts';
+import { MODEL_HOST, Subjects } from './subjects.ts';
 
 const minutes = Number(process.env.OUTKEY_SOAK_MINUTES ?? 30);
 const seed = process.env.OUTKEY_SOAK_SEED ?? `${randomInt(1e9)}`;
-const CONFIG = { sandbox: { memoryMiB: 256 }, broker: { workers: 2 }, audit: { rotateMiB: 1 } };
+const vendor = await startOrigin({ hosts: [MODEL_HOST] });
+const CONFIG = {
+  sandbox: { memoryMiB: 256 },
+  broker: { workers: 2 },
+  audit: { rotateMiB: 1 },
+  upstream: { hosts: { [MODEL_HOST]: vendor.address }, ca: ['vendor.pem'] },
+};
 const DRIVERS = 3;
+/** The last release runs this share of the soak. It has no gVisor. */
+const RELEASE_SHARE = VMM === 'gvisor' ? 0 : 1 / 6;
+
+const CHECKS = [
+  ...['states checked', 'echoes checked', "subjects' keys checked"],
+  ...['chats sent', 'chats stopped', 'model calls stopped'],
+];
 
 const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
 const world = new World();
@@ -28,9 +45,15 @@ beforeAll(async () => {
   writeFileSync(volume, '');
   truncateSync(volume, 6 * 2 ** 30);
   execFileSync('mkfs.ext4', ['-q', '-m0', volume]);
-  await world.open({ ...CONFIG, pool: { size: 1 } }, ({ root }) => execFileSync('mount', ['-o', 'loop', volume, root]));
+  const program = RELEASE_SHARE > 0 ? await buildRelease() : CLI;
+  await world.open({ ...CONFIG, pool: { size: 1 } }, (home) => {
+    execFileSync('mount', ['-o', 'loop', volume, home.root]);
+    home.program = program;
+    home.write('vendor.pem', vendor.ca);
+  });
   await world.create().then(() => world.removeAll());
-});
+}, 1_200_000);
+afterAll(() => vendor.close());
 afterAll(() =>
   world
     .close(() => execFileSync('umount', ['--lazy', world.home.root]))
@@ -41,10 +64,25 @@ const tally = (items) => items.reduce((counts, item) => counts.set(item, (counts
 
 test(`${minutes} minutes of faults lose nothing, leak nothing and leave a whole log (seed ${seed})`, async () => {
   const run = new Run(world, { seed, minutes });
-  const load = new Load(run);
+  const subjects = new Subjects(run);
+  const load = new Load(run, subjects);
   const machines = new Set();
-  world.origin.handler = ({ headers: { authorization } }, response) =>
-    response.setHeader('x-echo', authorization).end(authorization);
+  vendor.handler = (request, response) => subjects.answer(request, response);
+  world.origin.handler = (request, response) => {
+    if (!request.url.startsWith('/v1/')) return subjects.answer(request, response);
+    const { authorization } = request.headers;
+    if (!load.secrets.includes(authorization?.slice('Bearer '.length))) run.violate(`${request.url} had another key`);
+    return response.setHeader('x-echo', authorization).end(authorization);
+  };
+
+  /** The callers go on meanwhile. The faults wait, since the release's own recovery is not on trial. */
+  async function upgrade() {
+    await sleep(RELEASE_SHARE * minutes * 60_000);
+    world.home.program = CLI;
+    await world.cli(['restart']);
+    run.counts['sandboxes at the upgrade'] = load.guests.size;
+    await subjects.prepare();
+  }
 
   let isCalm = false;
   const supervisor = (async () => {
@@ -54,7 +92,7 @@ test(`${minutes} minutes of faults lose nothing, leak nothing and leave a whole 
     }
   })();
   await Promise.all([
-    injectFaults(run, load),
+    upgrade().then(() => injectFaults(run, load)),
     load.administer(),
     ...Array.from({ length: DRIVERS }, () => load.drive()),
   ]);
@@ -74,7 +112,7 @@ test(`${minutes} minutes of faults lose nothing, leak nothing and leave a whole 
     expect.soft(names).toEqual(expect.arrayContaining([...guest.checkpoints.keys()]));
   }
   const strangers = (await world.list()).filter(({ id }) => !load.guests.has(id));
-  const { requests } = world.origin;
+  const requests = [...world.origin.requests, ...vendor.requests];
   Object.assign(run.counts, {
     'requests at the origin': requests.length,
     VMs: machines.size,
@@ -94,15 +132,13 @@ test(`${minutes} minutes of faults lose nothing, leak nothing and leave a whole 
     'secret',
     'policy',
   ];
-  const wanted = [...operations.map((name) => `${name}: acknowledged`), 'states checked', 'echoes checked'];
+  const wanted = [...operations.map((name) => `${name}: acknowledged`), ...CHECKS];
   expect.soft(wanted.filter((name) => !run.counts[name])).toEqual([]);
   expect.soft(strangers.filter(({ id }) => load.removed.has(id))).toEqual([]);
   expect.soft(strangers.length).toBeLessThanOrEqual(load.unheard);
   expect.soft(Object.keys(run.counts).filter((name) => name.startsWith('fault: '))).toHaveLength(5);
 
-  // The origin was only ever sent the secret, and none of its versions is anywhere else.
-  const sent = new Set(requests.map(({ headers }) => headers.authorization));
-  expect.soft([...sent].filter((header) => !load.secrets.includes(header?.slice('Bearer '.length)))).toEqual([]);
+  // No version of a secret is anywhere but at the origin.
   expect.soft(filesHolding(world.home.root, world.secret)).toEqual([]);
   expect.soft(world.vmms().filter(({ pid }) => memoryHolds(pid, world.secret))).toEqual([]);
 
