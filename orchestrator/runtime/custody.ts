@@ -4,10 +4,10 @@ import { statSync, type BigIntStats } from 'node:fs';
 import { readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import type { Cgroups } from '../../../core/cgroups.ts';
-import { signalIfAlive } from '../../../core/processes.ts';
-import { flush } from '../../host/durable.ts';
-import { cloneFile } from '../../host/sparse.ts';
+import type { Cgroups } from '../../core/cgroups.ts';
+import { signalIfAlive } from '../../core/processes.ts';
+import { flush } from '../host/durable.ts';
+import { cloneFile } from '../host/sparse.ts';
 
 export const DISK_FILE = 'disk';
 

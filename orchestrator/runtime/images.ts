@@ -40,7 +40,7 @@ export class Images {
       throw new OutkeyError(
         'conflict',
         'Outkey was upgraded while its daemon ran.',
-        'Run `outkey down`, and try again.',
+        'Run `outkey restart`, and try again.',
       );
 
     const env = Object.fromEntries(Object.entries(process.env).filter(([key]) => FOR_PACKAGE_MANAGERS.test(key)));

@@ -13,7 +13,7 @@ import type { Drafts } from '../host/drafts.ts';
 import { flush } from '../host/durable.ts';
 import { cloneFile } from '../host/sparse.ts';
 import { otherRuntime, type RuntimeKind, runtimeKindSchema } from '../snapshots/runtime-kind.ts';
-import { Custody, DISK_FILE, type DiskAccess } from './microvm/custody.ts';
+import { Custody, DISK_FILE, type DiskAccess } from './custody.ts';
 import type { Gone, Runtime } from './runtime.ts';
 
 // A range that neither distributions nor systemd hand out. Drawing at random needs no agreement between data directories.

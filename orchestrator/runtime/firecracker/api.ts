@@ -2,7 +2,7 @@ import { request, type IncomingMessage } from 'node:http';
 import { connect, type Socket } from 'node:net';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
-import { atSocket } from '../microvm/shared.ts';
+import { atSocket } from '../microvm/vmm-files.ts';
 
 export const API_SOCKET = 'api.sock';
 /** This is long enough to write and sync the memory of the largest guest. */

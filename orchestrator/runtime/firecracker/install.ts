@@ -4,12 +4,13 @@ import { chmod, copyFile, mkdir, readFile, rename, symlink } from 'node:fs/promi
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../../core/errors.ts';
 import { runProgram } from '../../../core/program.ts';
+import { MIB } from '../../../core/units.ts';
 import { withCacheLock } from '../../../guest-image/cache.ts';
 import { commitDirectory } from '../../host/durable.ts';
 import { download } from '../download.ts';
 import { checkBinaries, findFirecracker, installedPath, type Binaries } from './binaries.ts';
 
-const MAX_ARCHIVE_BYTES = 64 * 1024 * 1024;
+const MAX_ARCHIVE_BYTES = 64 * MIB;
 const BRING_YOUR_OWN = 'Try again, or fetch a release yourself and point OUTKEY_FIRECRACKER at its binary.';
 
 export interface Release {

@@ -1,6 +1,7 @@
 // Everything that the driver asks of Firecracker. Paths are the jail's.
+import { MIB } from '../../../core/units.ts';
 import { LINK } from '../../host/link.ts';
-import { DEVICES_OUT, MIB } from '../microvm/shared.ts';
+import { DEVICES_OUT } from '../microvm/vmm-files.ts';
 import type { Resources } from '../runtime.ts';
 import type { ApiRequest } from './api.ts';
 

@@ -4,6 +4,7 @@ import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { OutkeyError } from '../../../core/errors.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
+import { MIB } from '../../../core/units.ts';
 import { AgentUnreachable, Call, misbehaved, parseMessage, silence, type Request } from './call.ts';
 
 /** The agent has this long for a reply that depends on no command. It is generous, for a busy emulated guest. */
@@ -11,7 +12,7 @@ export const REPLY_DEADLINE_MS = scaledTimeout(30_000);
 const CLOCK_TOLERANCE_MS = 250;
 const CLOCK_ATTEMPTS = 5;
 const LIST_DEADLINE_MS = scaledTimeout(120_000);
-const MAX_LIST_BYTES = 32 * 1024 * 1024;
+const MAX_LIST_BYTES = 32 * MIB;
 const MAX_LISTED_PROCESSES = 10_000;
 
 export interface ProcessSpec {

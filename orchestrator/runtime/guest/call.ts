@@ -2,10 +2,11 @@
 import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { OutkeyError } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 
 const KINDS = { M: 'message', F: 'failure', D: 'data', 1: 'stdout', 2: 'stderr' } as const;
 const HEADER_BYTES = 5;
-const MAX_FRAME_BYTES = 1024 * 1024;
+const MAX_FRAME_BYTES = MIB;
 const MAX_FAILURE_CHARACTERS = 1000;
 
 export type Request = { op: string } & Record<string, unknown>;

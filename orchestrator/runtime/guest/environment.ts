@@ -1,6 +1,5 @@
-import { Readable } from 'node:stream';
-import { REPLY_DEADLINE_MS, type Agent } from './agent.ts';
-import { upload } from './files.ts';
+import type { Agent } from './agent.ts';
+import { writeAsRoot } from './system-files.ts';
 
 /** The guest's agent reads no more than 1 MiB of one layer. */
 export const MAX_ENVIRONMENT_BYTES = 512 * 1024;
@@ -14,10 +13,5 @@ export function addEnvironment(
   layer: string,
   variables: Readonly<Record<string, string>>,
 ): Promise<void> {
-  return upload(
-    agent,
-    { op: 'write', path: `/etc/outkey/env/${layer}.json`, user: 'root' },
-    Readable.from([Buffer.from(JSON.stringify(variables))]),
-    AbortSignal.timeout(REPLY_DEADLINE_MS),
-  );
+  return writeAsRoot(agent, `/etc/outkey/env/${layer}.json`, Buffer.from(JSON.stringify(variables)));
 }

@@ -1,6 +1,7 @@
 // Reads and writes a guest's files through its agent. Replies are untrusted, and are checked only for form and size.
 import { z } from 'zod';
 import { scaledTimeout } from '../../../core/time-scale.ts';
+import { MIB } from '../../../core/units.ts';
 import type { Resources } from '../runtime.ts';
 import { done, REPLY_DEADLINE_MS, type Agent } from './agent.ts';
 import { misbehaved, silence, type Request } from './call.ts';
@@ -39,7 +40,7 @@ const eventSchema = z.object({
 export type FileEvent = z.infer<typeof eventSchema>;
 
 export function mostFileBytes({ diskMiB, memoryMiB }: Resources): number {
-  return (diskMiB + memoryMiB + ROOT_MIB) * 2 ** 20;
+  return (diskMiB + memoryMiB + ROOT_MIB) * MIB;
 }
 
 export function statFile(agent: Agent, place: GuestPath): Promise<FileInfo> {

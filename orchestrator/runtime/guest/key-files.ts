@@ -1,8 +1,7 @@
 // Some SDKs find a key file by a path in a variable. These files hold placeholders for them.
 import { hash } from 'node:crypto';
-import { Readable } from 'node:stream';
-import { REPLY_DEADLINE_MS, type Agent } from './agent.ts';
-import { upload } from './files.ts';
+import type { Agent } from './agent.ts';
+import { writeAsRoot } from './system-files.ts';
 
 const written = new WeakMap<Agent, Map<string, Promise<void>>>();
 
@@ -16,14 +15,7 @@ export async function placeKeyFiles(
   const paths: Record<string, string> = {};
   for (const [variable, text] of Object.entries(files)) {
     const path = `/run/outkey-keys/${hash('sha256', text).slice(0, 16)}.json`;
-    const writing =
-      known.get(path) ??
-      upload(
-        agent,
-        { op: 'write', path, user: 'root' },
-        Readable.from([Buffer.from(text)]),
-        AbortSignal.timeout(REPLY_DEADLINE_MS),
-      );
+    const writing = known.get(path) ?? writeAsRoot(agent, path, Buffer.from(text));
     known.set(path, writing);
     writing.catch(() => known.delete(path));
     await writing;

@@ -3,13 +3,14 @@
 import { OutkeyError } from '../../../core/errors.ts';
 import { newId } from '../../../core/ids.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
+import { MIB } from '../../../core/units.ts';
 import type { Agent } from './agent.ts';
 import { type Loss, parseTime } from './archive-header.ts';
 import { fromBytes, spellBytes } from './byte-names.ts';
 import type { GuestPath } from './files.ts';
 
 const DEADLINE_MS = scaledTimeout(300_000);
-const MAX_OUTPUT_BYTES = 32 * 1024 * 1024;
+const MAX_OUTPUT_BYTES = 32 * MIB;
 /** Linux takes at most 128 KiB in one argument. */
 const MAX_SCRIPT_BYTES = 64 * 1024;
 const FOUND = /^(!)?(\w) (\d+) (\d+) (\S+) (\S+) (.*)$/s;

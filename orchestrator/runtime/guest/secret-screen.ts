@@ -6,6 +6,7 @@ import { readAwsKeys } from '../../../broker/inject/aws-keys.ts';
 import type { SecretOwner } from '../../../broker/secrets/secret-id.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { parseJson } from '../../../core/text.ts';
+import { MIB } from '../../../core/units.ts';
 import { pathBelowRoot } from './archive-header.ts';
 import type { ArchiveEntry } from './archive.ts';
 import { spellBytes } from './byte-names.ts';
@@ -15,7 +16,7 @@ const MIN_CHARACTERS = 8;
 const MIN_RANDOM_CHARACTERS = 20;
 const MIN_RANDOM_SWITCHES = 6;
 /** A file up to this size is read whole before any of it goes on, so that it alone can be left out. */
-const MAX_HELD_BYTES = 8 * 1024 * 1024;
+const MAX_HELD_BYTES = 8 * MIB;
 const MAX_LEFT_OUT = 1000;
 /** A search can cost the product of both lengths, and tenants choose both. These bound one step to milliseconds. */
 const SLICE_BYTES = 256 * 1024;

@@ -3,11 +3,12 @@ import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pack } from 'tar-stream';
 import { codeOf } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 import { REPLY_DEADLINE_MS, type Agent } from './agent.ts';
 import { ARCHIVE_ROOT } from './archive.ts';
 import { download, statFile, upload } from './files.ts';
 
-const MAX_BYTES = 16 * 1024 * 1024;
+const MAX_BYTES = 16 * MIB;
 /** This encoding keeps every byte, whatever the file's own encoding is. */
 const ENCODING = 'latin1';
 
@@ -23,7 +24,11 @@ export async function readSystemFile(agent: Agent, path: string, maxBytes = MAX_
 /** Joins the parts, each of which ends its last line. */
 export function writeSystemFile(agent: Agent, path: string, ...parts: string[]): Promise<void> {
   const text = parts.map((part) => (part === '' || part.endsWith('\n') ? part : `${part}\n`)).join('');
-  const source = Readable.from([Buffer.from(text, ENCODING)]);
+  return writeAsRoot(agent, path, Buffer.from(text, ENCODING));
+}
+
+export function writeAsRoot(agent: Agent, path: string, bytes: Buffer): Promise<void> {
+  const source = Readable.from([bytes]);
   return upload(agent, { op: 'write', path, user: 'root' }, source, AbortSignal.timeout(REPLY_DEADLINE_MS));
 }
 

@@ -2,6 +2,7 @@
 import { closeSync } from 'node:fs';
 import { setImmediate as breathe } from 'node:timers/promises';
 import { codeOf } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 import type { Endpoint } from '../../host/libc.ts';
 import { LINK } from '../../host/link.ts';
 import type { NetworkNamespace } from '../../host/namespace.ts';
@@ -9,7 +10,7 @@ import type { Agent } from '../guest/agent.ts';
 import { readSystemFile } from '../guest/system-files.ts';
 
 /** A table of this size has over 50,000 sockets. */
-const MAX_TABLE_BYTES = 8 * 1024 * 1024;
+const MAX_TABLE_BYTES = 8 * MIB;
 const KNOCKS_AT_ONCE = 64;
 /**
  * This is a row of /proc/net/tcp, or of tcp6 with IPv4 addresses, in a state that still waits for the peer's data:

@@ -1,5 +1,6 @@
 import { rename, symlink, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { MIB } from '../../../core/units.ts';
 import { withCacheLock } from '../../../guest-image/cache.ts';
 import { download, type Download } from '../download.ts';
 import { findRunsc, installedFolder, RELEASE, storeRunsc, tryHost } from './binary.ts';
@@ -10,7 +11,7 @@ const PINNED: Download = {
   algorithm: 'SHA-512',
   digest:
     '84936438d583ec976800f464e75a83e1515f0890b451b9b4db219c4472b54ca9b106a6772ee683f1e64cce2128871d7637b14d800591f8451b8137f6c39fb2ef',
-  maxBytes: 256 * 1024 * 1024,
+  maxBytes: 256 * MIB,
   fix: 'Try again, or fetch that release yourself and point OUTKEY_RUNSC at it.',
 };
 

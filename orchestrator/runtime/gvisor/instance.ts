@@ -6,16 +6,17 @@ import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { isRunning, readArgv } from '../../../core/processes.ts';
 import { runProgram } from '../../../core/program.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
+import { MIB } from '../../../core/units.ts';
 import { cpuSecondsOfGroup, dirtyBytesOfGroup, ext4Errors, packetsFromGuest } from '../../host/counters.ts';
 import type { Extent } from '../../host/extents.ts';
 import { NetworkNamespace } from '../../host/namespace.ts';
 import type { Capture, CapturedState } from '../../snapshots/files.ts';
-import { fileInUse } from '../microvm/custody.ts';
+import { fileInUse } from '../custody.ts';
 import { DiskStamp } from '../disk-stamp.ts';
 import { captureDisk, diskUsageBytes } from '../disk.ts';
 import { Agent } from '../guest/agent.ts';
 import { AgentUnreachable } from '../guest/call.ts';
-import { describeShutdown } from '../microvm/shared.ts';
+import { describeShutdown } from '../failures.ts';
 import type { Place, Places } from '../places.ts';
 import type { CaptureOrder, Instance, Resources } from '../runtime.ts';
 import { FLAGS, INSIDE, maxFileBytes } from './bundle.ts';
@@ -26,7 +27,7 @@ import { type Processes, readLastWords } from './launcher.ts';
 
 const HEALTH_CHECK_MS = 2000;
 /** With less free space on the host than this, a write to the disk may have failed. */
-const RISKY_BYTES = 64 * 1024 * 1024;
+const RISKY_BYTES = 64 * MIB;
 const CHECKPOINT_DEADLINE_MS = scaledTimeout(900_000);
 const MAX_OPENING_CHARACTERS = 65_536;
 const MAX_REASON_CHARACTERS = 500;

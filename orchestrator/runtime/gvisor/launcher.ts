@@ -9,7 +9,7 @@ import { SEARCH_PATH } from '../../../core/program.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
 import { LINK } from '../../host/link.ts';
 import { setUpScript } from '../../host/namespace.ts';
-import { failedToStart } from '../microvm/shared.ts';
+import { failedToStart } from '../failures.ts';
 import type { Place } from '../places.ts';
 import type { Resources } from '../runtime.ts';
 import { DESCRIPTORS, FLAGS, GUEST_IDS, INSIDE, kernelStarter, SPECIFICATION } from './bundle.ts';

@@ -15,7 +15,7 @@ import { ext4Errors } from '../../host/counters.ts';
 import type { Drafts } from '../../host/drafts.ts';
 import type { RunningState } from '../../snapshots/files.ts';
 import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
-import { failedToStart } from '../microvm/shared.ts';
+import { failedToStart } from '../failures.ts';
 import { type Place, Places } from '../places.ts';
 import type { Gone, Resources } from '../runtime.ts';
 import { type Runsc, runscOf } from './binary.ts';

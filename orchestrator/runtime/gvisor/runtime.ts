@@ -3,14 +3,14 @@ import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { OutkeyError } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
-import { requireBuilt } from '../../../guest-image/image.ts';
 import type { BuiltIn } from '../../../guest-image/roots.ts';
 import { describeCpu } from '../../host/cpu.ts';
 import { createSparseFile } from '../../host/sparse.ts';
 import type { Capture, SnapshotBase } from '../../snapshots/files.ts';
 import { kindOf } from '../../snapshots/runtime-kind.ts';
-import { formatDisk, measureDisk } from '../disk.ts';
+import { formatDisk } from '../disk.ts';
 import { requireTemplateOf } from '../families.ts';
+import { HostRuntime } from '../host-runtime.ts';
 import type { Images } from '../images.ts';
 import type { Gone, Runtime, StartingPoint, TemplateFiles } from '../runtime.ts';
 import { RELEASE, requireRunsc, type Runsc } from './binary.ts';
@@ -20,21 +20,18 @@ import type { GVisorMachines } from './machines.ts';
 import { digestOf, filesOf, linkBootParts, writeSavedGuest } from './template-files.ts';
 
 /** Runs each guest on the host's CPU, under a kernel of its own in user space. */
-export class GVisorRuntime implements Runtime {
+export class GVisorRuntime extends HostRuntime<GVisorMachines> implements Runtime {
   readonly name = 'gvisor';
   readonly version = RELEASE;
   readonly cpu = describeCpu();
   readonly isolation = 'software';
   readonly stallsOnFullDisk = false;
   readonly snapshotVersion = 2;
-  readonly machines: GVisorMachines;
-  readonly #images: Images;
   readonly #cache: string;
   #runsc: Runsc | undefined;
 
   constructor(machines: GVisorMachines, images: Images, cache: string) {
-    this.machines = machines;
-    this.#images = images;
+    super(machines, images);
     this.#cache = cache;
   }
 
@@ -44,20 +41,18 @@ export class GVisorRuntime implements Runtime {
 
   /** Another build of runsc gets templates of its own. */
   imageIdOf(builtIn: BuiltIn): string {
-    return hash('sha256', `${this.#images.get(builtIn).id} ${this.#runsc?.build}`).slice(0, 16);
+    return hash('sha256', `${this.images.get(builtIn).id} ${this.#runsc?.build}`).slice(0, 16);
   }
 
-  async ensureImage(builtIn: BuiltIn): Promise<void> {
-    if (builtIn !== 'docker') return this.#images.ensure(builtIn);
+  override async ensureImage(builtIn: BuiltIn): Promise<void> {
+    if (builtIn !== 'docker') return super.ensureImage(builtIn);
     const fix = 'Use a host with KVM, or write `vmm: qemu` in config.yaml.';
     throw new OutkeyError('invalid_input', 'The template "docker" does not run under gVisor.', fix);
   }
 
   async boot(template: TemplateFiles, root: BuiltIn | { path: string }): Promise<GVisorInstance> {
     const files = filesOf(template);
-    const isBuiltIn = typeof root === 'string';
-    const image = requireBuilt(this.#images.get(isBuiltIn ? root : 'base'));
-    await linkBootParts(isBuiltIn ? image : { ...image, root: root.path }, files);
+    await linkBootParts(this.imageWith(root), files);
     await formatDisk(files.disk, template.resources.diskMiB, GUEST_IDS.first);
     if (root === 'base') await writeFile(files.bootsAfresh, '');
     return this.launch(template, { from: 'template disk' });
@@ -96,34 +91,6 @@ export class GVisorRuntime implements Runtime {
 
   adopt(id: string, template: () => Promise<TemplateFiles>): Promise<GVisorInstance | Gone> {
     return this.machines.adopt(id, async () => (await template()).resources);
-  }
-
-  requireAdoptable(ids: Iterable<string>): Promise<void> {
-    return this.machines.requireAdoptable(ids);
-  }
-
-  isForeign(id: string): Promise<boolean> {
-    return this.machines.isForeign(id);
-  }
-
-  kill(id: string): Promise<void> {
-    return this.machines.kill(id);
-  }
-
-  leftDisk(id: string): ReturnType<Runtime['leftDisk']> {
-    return this.machines.leftDisk(id);
-  }
-
-  measureDisk(path: string): Promise<number> {
-    return measureDisk(path);
-  }
-
-  discard(id: string): Promise<void> {
-    return this.machines.discard(id);
-  }
-
-  async close(): Promise<void> {
-    this.#images.close();
   }
 
   async #located(): Promise<Runsc> {

@@ -5,7 +5,7 @@ import { cpuSecondsOf, packetsFromGuest } from '../../host/counters.ts';
 import type { Capture, CapturedState } from '../../snapshots/files.ts';
 import type { RuntimeKind } from '../../snapshots/runtime-kind.ts';
 import type { CaptureOrder, Instance, Resources } from '../runtime.ts';
-import { fileInUse } from './custody.ts';
+import { fileInUse } from '../custody.ts';
 import { captureDisk, diskUsageBytes } from '../disk.ts';
 import type { OpenFiles, Vm, VmSpec } from './vmm.ts';
 

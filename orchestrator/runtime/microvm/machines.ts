@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import type { Cgroups, Limits } from '../../../core/cgroups.ts';
 import { awaitedLater } from '../../../core/promises.ts';
 import { stepDone } from '../../../core/step.ts';
+import { MIB } from '../../../core/units.ts';
 import type { Drafts } from '../../host/drafts.ts';
 import { AGENT_SETTINGS } from '../../host/link.ts';
 import { NetworkNamespace } from '../../host/namespace.ts';
@@ -109,7 +110,7 @@ export class Machines extends Places {
 function limitsFor({ cpus, memoryMiB }: Resources): Limits {
   return {
     cores: cpus + OVERHEAD.cores,
-    memoryBytes: (memoryMiB + OVERHEAD.memoryMiB + Math.ceil(memoryMiB * PAGE_TABLE_SHARE)) * 1024 * 1024,
+    memoryBytes: (memoryMiB + OVERHEAD.memoryMiB + Math.ceil(memoryMiB * PAGE_TABLE_SHARE)) * MIB,
     threads: cpus + OVERHEAD.threads,
   };
 }

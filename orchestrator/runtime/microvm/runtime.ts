@@ -1,7 +1,7 @@
-import { requireBuilt } from '../../../guest-image/image.ts';
 import type { BuiltIn } from '../../../guest-image/roots.ts';
-import { formatDisk, measureDisk } from '../disk.ts';
+import { formatDisk } from '../disk.ts';
 import { requireTemplateOf } from '../families.ts';
+import { HostRuntime } from '../host-runtime.ts';
 import type { Images } from '../images.ts';
 import type { Capture, SnapshotBase } from '../../snapshots/files.ts';
 import type { Gone, Runtime, StartingPoint, TemplateFiles } from '../runtime.ts';
@@ -11,20 +11,17 @@ import type { MemoryPrefetch } from './memory-prefetch.ts';
 import { filesOf, hasBootParts, linkBootParts, snapshotBaseOf, writeSavedGuest } from './template-files.ts';
 
 /** Runs each guest under its own Linux kernel, in Firecracker or QEMU. */
-export class MicroVmRuntime implements Runtime {
+export class MicroVmRuntime extends HostRuntime<Machines> implements Runtime {
   readonly name: string;
   readonly isolation: Runtime['isolation'];
   readonly stallsOnFullDisk: boolean;
-  readonly machines: Machines;
-  readonly #images: Images;
   readonly #prefetch: MemoryPrefetch | undefined;
 
   constructor(machines: Machines, images: Images, prefetch?: MemoryPrefetch) {
+    super(machines, images);
     this.name = machines.vmm.name;
     this.isolation = machines.vmm.isolation;
     this.stallsOnFullDisk = machines.vmm.stallsOnFullDisk;
-    this.machines = machines;
-    this.#images = images;
     this.#prefetch = prefetch;
   }
 
@@ -49,18 +46,12 @@ export class MicroVmRuntime implements Runtime {
   }
 
   imageIdOf(builtIn: BuiltIn): string {
-    return this.#images.get(builtIn).id;
-  }
-
-  ensureImage(builtIn: BuiltIn): Promise<void> {
-    return this.#images.ensure(builtIn);
+    return this.images.get(builtIn).id;
   }
 
   async boot(template: TemplateFiles, root: BuiltIn | { path: string }): Promise<MicroVm> {
     const files = filesOf(template);
-    const isBuiltIn = typeof root === 'string';
-    const image = requireBuilt(this.#images.get(isBuiltIn ? root : 'base'));
-    await linkBootParts(isBuiltIn ? image : { ...image, root: root.path }, files);
+    await linkBootParts(this.imageWith(root), files);
     await formatDisk(files.disk, files.resources.diskMiB);
     return this.launch(template, { from: 'template disk' });
   }
@@ -95,32 +86,8 @@ export class MicroVmRuntime implements Runtime {
     return this.machines.adopt(id, () => template().then(filesOf));
   }
 
-  requireAdoptable(ids: Iterable<string>): Promise<void> {
-    return this.machines.requireAdoptable(ids);
-  }
-
-  isForeign(id: string): Promise<boolean> {
-    return this.machines.isForeign(id);
-  }
-
-  kill(id: string): Promise<void> {
-    return this.machines.kill(id);
-  }
-
-  leftDisk(id: string): { path: string; bytes: number | undefined } {
-    return this.machines.leftDisk(id);
-  }
-
-  measureDisk(path: string): Promise<number> {
-    return measureDisk(path);
-  }
-
-  discard(id: string): Promise<void> {
-    return this.machines.discard(id);
-  }
-
-  async close(): Promise<void> {
-    this.#images.close();
+  override async close(): Promise<void> {
+    await super.close();
     await this.#prefetch?.close();
   }
 }

@@ -1,14 +1,13 @@
-// What the drivers have in common.
+// The sockets and files in a machine's folder, through which the host and a VMM talk.
 import { closeSync, createReadStream, openSync } from 'node:fs';
 import { chown, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { OutkeyError } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 import type { VmSpec } from './vmm.ts';
 
-export const MIB = 1024 * 1024;
 const MAX_DEVICE_BYTES = 16 * MIB;
-const LAST_WORDS_LINES = 3;
 
 /** A socket's path holds only 107 bytes, so reach its folder through a descriptor. `use` must be synchronous. */
 export function atSocket<T>(folder: string, name: string, use: (path: string) => T): T {
@@ -37,14 +36,4 @@ export async function collectDevices(spec: VmSpec, to: string): Promise<void> {
     throw new OutkeyError('host_failure', 'The VMM saved an impossibly large state.', 'Remove the sandbox.');
   }
   await writeFile(to, state);
-}
-
-export function failedToStart(vmm: string, reason: string, cause: unknown): OutkeyError {
-  return new OutkeyError('host_failure', `${vmm} did not start: ${reason}`, 'Run `outkey doctor`.', { cause });
-}
-
-/** Says why a guest shut down, from the end of its console. */
-export function describeShutdown(consoleText: string): string {
-  const telling = consoleText.split(/\r?\n/).filter((line) => /outkey-agent|panic|reboot:/.test(line));
-  return `the guest shut down${telling.length > 0 ? ` (${telling.slice(0, LAST_WORDS_LINES).join('; ')})` : ''}`;
 }

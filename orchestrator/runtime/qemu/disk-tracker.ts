@@ -1,10 +1,10 @@
 // QEMU notes each block that the guest writes or discards in a bitmap, which lives as long as its process.
 import { Socket } from 'node:net';
 import { scaledTimeout } from '../../../core/time-scale.ts';
+import { MIB } from '../../../core/units.ts';
 import type { Extent } from '../../host/extents.ts';
 import { connectToAbstract } from '../../host/libc.ts';
 import { BLOCK_BYTES } from '../../snapshots/block-map.ts';
-import { MIB } from '../microvm/shared.ts';
 import type { VmSpec } from '../microvm/vmm.ts';
 import type { Monitor } from './monitor.ts';
 import { readDirtyExtents } from './nbd.ts';

@@ -3,8 +3,9 @@ import { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { OutkeyError } from '../../../core/errors.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
+import { MIB } from '../../../core/units.ts';
 
-const MAX_MESSAGE_BYTES = 1024 * 1024;
+const MAX_MESSAGE_BYTES = MIB;
 const REPLY_DEADLINE_MS = scaledTimeout(120_000);
 
 interface Message {

@@ -1,8 +1,10 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { killProcess } from '../../../core/processes.ts';
+import { MIB } from '../../../core/units.ts';
 import type { Extent } from '../../host/extents.ts';
-import { collectDevices, describeShutdown, MIB } from '../microvm/shared.ts';
+import { describeShutdown } from '../failures.ts';
+import { collectDevices } from '../microvm/vmm-files.ts';
 import type { SavedMemory, Vm, VmSpec } from '../microvm/vmm.ts';
 import { CONSOLE_BYTES, FILES } from './command.ts';
 import { DiskTracker } from './disk-tracker.ts';
