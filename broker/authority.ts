@@ -26,9 +26,7 @@ import { RefreshTokens } from './mint/refresh-tokens.ts';
 import { TokenStore } from './mint/token-store.ts';
 import { type TokenOrder, Tokens } from './mint/tokens.ts';
 import { Outbound } from './outbound.ts';
-import { trustOf } from './pki/borrowed-root.ts';
 import { CertificateAuthorities } from './pki/ca.ts';
-import type { Identity } from './pki/certificates.ts';
 import { secretsOf, subjectSecretOf } from './policy/credentials.ts';
 import type { Limit, Policy } from './policy/model.ts';
 import { Keys } from './secrets/keys.ts';
@@ -40,13 +38,14 @@ import { signingKey } from './secrets/signing-keys.ts';
 import { Sources } from './secrets/sources/sources.ts';
 import { Subjects } from './secrets/subjects.ts';
 import { takeLock } from './store/locks.ts';
-import { requireUpgradedNodes } from './store/node-levels.ts';
+import { type RequireUpgraded, requireUpgraded } from './store/nodes.ts';
 import { type BrokerStore, openBrokerStore } from './store/tables.ts';
 import { Tenants } from './store/tenants.ts';
 
 /** The trusted side of the broker, which all workers share: keys, secrets, policies and CAs. Only it calls the KMS. */
 export class Authority {
-  readonly compiler = new Compiler();
+  readonly requireUpgraded: RequireUpgraded = (novelty) => requireUpgraded(this.#store, novelty);
+  readonly compiler = new Compiler(this.requireUpgraded);
   readonly keys: Keys;
   readonly secrets: Secrets;
   readonly subjects: Subjects;
@@ -92,8 +91,11 @@ export class Authority {
       new LocalKms(home.issuerKey),
       archive?.writer,
     );
-    // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
-    this.secrets = new Secrets(store, this.keys, new Sources(config.sources), (tenant) => this.issuer(tenant));
+    this.secrets = new Secrets(store, this.keys, new Sources(config.sources), {
+      // Storing a secret needs the KMS anyway. Making the CA then lets a later outage be reported over TLS.
+      prepareTenant: (tenant) => this.certificateAuthorities.issuer({ tenant }),
+      requireUpgraded: this.requireUpgraded,
+    });
     this.limitUsage = new LimitUsage(store);
     this.overrides = new OverrideStore(store, this.compiler);
     this.tenants = new Tenants(store);
@@ -119,10 +121,6 @@ export class Authority {
   /** The root that a new guest must trust, as PEM. */
   async caCertificate(tenant: string): Promise<string> {
     return (await this.certificateAuthorities.currentRoot(tenant)).certificate;
-  }
-
-  issuer(tenant: string, root?: string): Promise<Identity> {
-    return this.certificateAuthorities.issuer(trustOf(tenant, root));
   }
 
   /**
@@ -181,13 +179,8 @@ export class Authority {
     return signingKey(this.#store, this.keys, { tenant, purpose });
   }
 
-  reserve(tenant: string, limits: readonly Limit[], wanted = 1): Promise<LimitExceeded | Share> {
+  reserve(tenant: string, limits: readonly Limit[], wanted: number): Promise<LimitExceeded | Share> {
     return reserve(this.#store, tenant, limits, { wanted });
-  }
-
-  /** Throws unless every running node of a fleet knows of `novelty`, which this release has added. */
-  requireUpgradedNodes(novelty: string): Promise<void> {
-    return requireUpgradedNodes(this.#store as Database, novelty);
   }
 
   workloadTaints(tenant: string, workload: { id: string; expiresAt: number }): WorkloadTaints {

@@ -3,7 +3,6 @@ import type { Database } from '../core/database.ts';
 import { type Home, locateHome } from '../core/home.ts';
 import { closeStore, openStoreOf } from '../core/store-identity.ts';
 import { Authority } from './authority.ts';
-import { requireKnownToAllNodes } from './store/node-levels.ts';
 
 /** Opens the data directory for the length of `work`. It needs neither root nor the daemon, and may run beside one. */
 export async function withAuthority<Result>(
@@ -14,7 +13,6 @@ export async function withAuthority<Result>(
   const database = await openStoreOf(home, config.fleet);
   try {
     const authority = await Authority.open({ home, config, database });
-    if (config.fleet) authority.compiler.checkNewKeys = (keys) => requireKnownToAllNodes(database, keys);
     return await work({ home, config, database, authority }).finally(() => authority.auditService.close());
   } finally {
     await closeStore(home, database);

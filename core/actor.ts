@@ -49,6 +49,10 @@ export function requireUse(actor: Actor, policy: Parameters<typeof mayUse>[1], s
     const fix = `Use one of: ${actor.policies?.join(', ')}.`;
     throw new OutkeyError('permission_denied', 'This token may only name certain applied policies.', fix);
   }
+  requireSubjectUse(actor, subject);
+}
+
+export function requireSubjectUse(actor: Actor, subject: string | undefined): void {
   if (mayActFor(actor, subject)) return;
   const fix = 'Name a subject that the token was issued for.';
   throw new OutkeyError('permission_denied', 'This token may only act for certain subjects.', fix);

@@ -8,7 +8,6 @@ import { intentOf } from '../broker/audit/write/intent.ts';
 import { Authority } from '../broker/authority.ts';
 import { ConsentService } from '../broker/consent/service.ts';
 import { BrokerPool } from '../broker/workers/pool.ts';
-import { requireUpgradedNodes } from '../broker/store/node-levels.ts';
 import { type Actor, systemActor } from '../core/actor.ts';
 import type { Config } from '../core/config.ts';
 import type { Database } from '../core/database.ts';
@@ -248,7 +247,7 @@ async function serve(base: Base, engine: Engine, shutDown: () => void): Promise<
   const auditReader = new AuditReader(home);
   const ports = await Ports.restore({ sandboxes, store: deps.store, jail: broker.jail, log });
   const metrics = new Metrics({ ...deps, broker, meter });
-  const requireUpgraded = (novelty: string): Promise<void> => requireUpgradedNodes(database, novelty);
+  const { requireUpgraded } = authority;
   const releaseTemplates = (tenant: string): Promise<void> | undefined => fleet?.templates.removeTenant(tenant);
   const api = await createApi(log, {
     sandboxes,

@@ -4,6 +4,7 @@ import { exclusively } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import { DAY_MS } from '../../core/units.ts';
+import { withoutQuery } from '../http/url.ts';
 import type { BrokerStore, Row } from '../store/tables.ts';
 import { type Approval, type ApprovalRequest, type ApprovalStatus, describeStatus } from './approval.ts';
 
@@ -198,7 +199,7 @@ function summaryOf(row: Row<'approvals'>): string {
   const question = questionOf(row);
   return JSON.stringify({
     ...question,
-    url: question.url.replace(/\?.*/s, ''),
+    url: withoutQuery(question.url),
     headers: [],
     body: '',
     isBodyCut: false,

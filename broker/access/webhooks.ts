@@ -2,6 +2,7 @@
 // specification says.
 import { createHmac, hash } from 'node:crypto';
 import type { Secret } from '../../core/secret.ts';
+import { withoutQuery } from '../http/url.ts';
 import type { LapsedSecret } from '../mint/lapses.ts';
 import type { Post } from '../net/dial.ts';
 import { targetOf } from '../policy/pattern.ts';
@@ -21,7 +22,7 @@ export interface WebhookEvent {
  */
 export function approvalEvent(tenant: string, approval: Approval, consoleUrl: string | undefined): WebhookEvent {
   const { id, sandbox, method, operations, rule, reason, secret, createdAt, expiresAt } = approval;
-  const url = approval.url.replace(/\?.*/s, '');
+  const url = withoutQuery(approval.url);
   const link = consoleUrl === undefined ? null : `${consoleUrl}/approvals?${new URLSearchParams({ id, tenant })}`;
   const data = { id, tenant, sandbox, method, url, operations, rule, reason, secret, expiresAt, link };
   return { id, type: 'approval.requested', timestamp: createdAt, data };

@@ -2,6 +2,7 @@
 import { closeSync, existsSync, mkdirSync, openSync, readdirSync, readSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { codeOf } from '../../core/errors.ts';
+import { parseJson } from '../../core/text.ts';
 import { MIB } from '../../core/units.ts';
 import { AUDIT_VERSION, type AuditRecord } from './record.ts';
 
@@ -87,12 +88,16 @@ export function readText(fd: number, offset: number, bytes: number): string {
 
 /** Returns undefined unless the text is a record of a version that this Outkey knows. */
 export function parseRecord(text: string): AuditRecord | undefined {
-  try {
-    const record = JSON.parse(text) as AuditRecord;
-    const isKnown =
-      record.v === AUDIT_VERSION && typeof record.requestId === 'string' && typeof record.tenant === 'string';
-    return isKnown && Number.isFinite(Date.parse(record.time)) ? record : undefined;
-  } catch {
-    return undefined;
-  }
+  const record = parseJson(text) as AuditRecord | null | undefined;
+  const isKnown = record?.v === AUDIT_VERSION && [record.requestId, record.tenant, record.time].every(isText);
+  return isKnown && Number.isFinite(Date.parse(record.time)) ? record : undefined;
+}
+
+/** Gives the fields of a line of an export, and none if it is not a JSON object. */
+export function fieldsOf(text = ''): Record<string, unknown> {
+  return { ...(parseJson(text) as object) };
+}
+
+function isText(value: unknown): boolean {
+  return typeof value === 'string';
 }

@@ -4,8 +4,9 @@ import { parseJson, printable } from '../../core/text.ts';
 import { isMapping } from '../../core/yaml-schema.ts';
 import { describeRefusal, isRefusal } from '../mint/issuer-errors.ts';
 import { MintFault } from '../mint/minter.ts';
+import type { Send } from '../outbound.ts';
 import type { Account, SecretInfo } from '../secrets/secret-rows.ts';
-import type { Granted, ProviderSettings, Send } from './provider.ts';
+import type { Granted, ProviderSettings } from './provider.ts';
 
 const MAX_NAME_CHARACTERS = 256;
 

@@ -6,9 +6,10 @@ import { valuesOf } from '../http/message.ts';
 import { describeRefusal, isRefusal } from '../mint/issuer-errors.ts';
 import { MintFault } from '../mint/minter.ts';
 import { MCP_PING } from '../mint/oauth2.ts';
+import type { Send } from '../outbound.ts';
 import type { McpMint } from '../policy/mint-kinds.ts';
 import type { DiscoveredClient } from '../secrets/secret-rows.ts';
-import { type ProviderSettings, requireHttps, type Send } from './provider.ts';
+import { type ProviderSettings, requireHttps } from './provider.ts';
 
 const JSON_BODY = { 'content-type': 'application/json' };
 const DEVICE_GRANT = 'urn:ietf:params:oauth:grant-type:device_code';

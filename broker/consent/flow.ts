@@ -5,19 +5,14 @@ import type { PendingConsent } from '../access/pending-consents.ts';
 import type { Authority } from '../authority.ts';
 import { MintFault } from '../mint/minter.ts';
 import { Refusal } from '../net/refusal.ts';
+import type { Send } from '../outbound.ts';
 import { secretsOf } from '../policy/credentials.ts';
 import { type Mint, type OAuth2Mint, providerOf } from '../policy/mint-kinds.ts';
 import type { DiscoveredClient, OpenSecret } from '../secrets/secret-rows.ts';
 import { accountOf, wouldReplace } from './account.ts';
 import { discover } from './discovery.ts';
-import {
-  type Granted,
-  isProtocolFault,
-  Provider,
-  ProviderRefusal,
-  type ProviderSettings,
-  type Send,
-} from './provider.ts';
+import { ProviderRefusal } from './oauth-fetch.ts';
+import { type Granted, isProtocolFault, Provider, type ProviderSettings } from './provider.ts';
 import type { ConsentTarget } from './target.ts';
 import type { Connected } from './views.ts';
 
@@ -34,7 +29,6 @@ export class ConsentFlow {
   readonly state: FlowState;
   readonly provider: Provider;
   readonly #deps: FlowDeps;
-  readonly #send: Send;
 
   /** Without `redirectUrl`, this is the device flow. */
   static async begin(deps: FlowDeps, target: ConsentTarget, redirectUrl: string | undefined): Promise<ConsentFlow> {
@@ -72,15 +66,15 @@ export class ConsentFlow {
     const shared = clientSecrets.find(({ name }) => name === target.credential.secret)?.value.reveal();
     this.state = state;
     this.#deps = deps;
-    this.#send = sendFor(deps, target, clientSecrets);
-    this.provider = new Provider(settings, discovered?.clientSecret ?? shared ?? '', this.#send);
+    const send = sendFor(deps, target, clientSecrets);
+    this.provider = new Provider(settings, discovered?.clientSecret ?? shared ?? '', send);
   }
 
   /** Stores the token, unless it would replace another account's, or its subject has been removed. */
   async keep(pending: PendingConsent<unknown>, granted: Granted): Promise<Connected> {
     const { target, settings, discovered } = this.state;
     const { refresh_token, access_token, expires_in, scope } = granted.reply;
-    const account = await accountOf(settings, granted, this.#send);
+    const account = await accountOf(settings, granted, sendFor(this.#deps, target, []));
     const expiresAt = expires_in ? Date.now() + 1000 * expires_in : null;
     const accessToken = refresh_token === undefined ? { expiresAt } : undefined;
     const consent = { provider: providerOf(target.credential.mint as Mint), account, discovered, accessToken };
@@ -116,12 +110,12 @@ export function explained({ credential }: ConsentTarget, error: unknown): unknow
   return new OutkeyError('consent_failed', message, fix);
 }
 
-function sendFor({ outbound, overrides }: FlowDeps, target: ConsentTarget, clientSecrets: readonly OpenSecret[]): Send {
+/** Each call is recorded. `secrets` are those of the OAuth client that it carries. */
+function sendFor({ outbound, overrides }: FlowDeps, target: ConsentTarget, secrets: readonly OpenSecret[]): Send {
   const { policy, credential, secret } = target;
   const { tenant, subject } = secret;
-  return async ({ asClient, ...call }) => {
+  return async (call) => {
     const { layers } = (await overrides.load(tenant))({ lineage: [], narrowing: [] });
-    const secrets = asClient ? clientSecrets : [];
     return outbound.call({
       ...call,
       attribution: { tenant, subject, sandbox: null, vmm: null },

@@ -2,13 +2,13 @@
 import * as oauth from 'oauth4webapi';
 import { parseJson } from '../../core/text.ts';
 import { isMapping } from '../../core/yaml-schema.ts';
-import { describeRefusal, errorOf, isRefusal, knownErrorIn } from '../mint/issuer-errors.ts';
+import { isRefusal, knownErrorIn } from '../mint/issuer-errors.ts';
 import { MintFault } from '../mint/minter.ts';
 import { asClient, type OAuthClient } from '../mint/oauth2.ts';
-import type { RecordedCall } from '../mint/recorded-call.ts';
-import type { PostReply } from '../net/dial.ts';
 import { Refusal } from '../net/refusal.ts';
+import type { Send } from '../outbound.ts';
 import type { ConsentSettings } from '../policy/mint-kinds.ts';
+import { ProviderRefusal, through } from './oauth-fetch.ts';
 
 /** RFC 8628, section 3.2. */
 const DEFAULT_INTERVAL_SECONDS = 5;
@@ -20,11 +20,6 @@ export interface ProviderSettings extends ConsentSettings {
   /** The provider has promised to name itself in each callback (RFC 9207). */
   readonly sendsIssuer?: boolean | undefined;
 }
-
-/** Makes a recorded call. With `asClient`, it carries the client's secret and certificate. */
-export type Send = (
-  call: Pick<RecordedCall, 'method' | 'url' | 'headers' | 'body'> & { asClient?: boolean },
-) => Promise<PostReply>;
 
 export interface CodeRequest {
   readonly state: string;
@@ -44,18 +39,6 @@ export interface Granted {
   readonly reply: oauth.TokenEndpointResponse;
   /** The claims of the ID token, if there is one from the issuer that the settings name. */
   readonly claims: oauth.IDToken | undefined;
-}
-
-/** The provider said no. `code` is its own word, and must not be shown. */
-export class ProviderRefusal extends MintFault {
-  readonly code: string | undefined;
-  readonly status: number;
-
-  constructor(message: string, code: string | undefined, status = 400) {
-    super(message);
-    this.status = status;
-    this.code = code;
-  }
 }
 
 /** The client's proof is added as the request leaves, in the one way that refreshes use too. */
@@ -91,11 +74,12 @@ export class Provider {
     };
     this.#options = {
       additionalParameters: client.params,
-      [oauth.customFetch]: async (url, { body }) => {
-        const reply = await send({ method: 'POST', url, ...asClient(client, clientSecret, body), asClient: true });
-        if (isRefusal(reply)) throw new ProviderRefusal(describeRefusal(url, reply), errorOf(reply), reply.status);
-        return Response.json(standardised(parseJson(reply.text), settings));
-      },
+      ...through(async ({ method, url, body }) => {
+        const reply = await send({ method, url, ...asClient(client, clientSecret, new URLSearchParams(body)) });
+        return isRefusal(reply)
+          ? reply
+          : { ...reply, text: JSON.stringify(standardised(parseJson(reply.text), settings)) };
+      }),
     };
   }
 

@@ -10,7 +10,7 @@ import { isConnectable, subjectSecretOf } from '../policy/credentials.ts';
 import type { SecretInfo } from '../secrets/secret-rows.ts';
 import { ConsentFlow, explained, type FlowDeps, type FlowState } from './flow.ts';
 import type { CodeRequest, Granted } from './provider.ts';
-import { type ConsentTarget, requireConnector, targetOf } from './target.ts';
+import { type ConsentTarget, requireConnector, consentTargetOf } from './target.ts';
 import type {
   Connected,
   ConsentRequest,
@@ -25,7 +25,7 @@ const MAX_DEVICE_SECONDS = 1800;
 /** RFC 8628, section 3.5. */
 const SLOW_DOWN_SECONDS = 5;
 
-type Deps = FlowDeps & Pick<Authority, 'auditService' | 'compiler' | 'policies' | 'subjects'>;
+type Deps = FlowDeps & Pick<Authority, 'auditService' | 'compiler' | 'policies' | 'requireUpgraded'>;
 
 interface Details extends FlowState {
   readonly code?: Omit<CodeRequest, 'state'>;
@@ -125,9 +125,9 @@ export class ConsentService {
     redirectUrl: string | undefined,
     start: (flow: ConsentFlow) => Promise<Started>,
   ): Promise<Started> {
-    const target = await targetOf(this.#deps, actor, request);
+    const target = await consentTargetOf(this.#deps, actor, request);
     // The user is spared a consent that could not be stored.
-    await this.#deps.subjects.requireKnown();
+    await this.#deps.requireUpgraded('subjects or consents');
     return this.#audited(actor, 'consent.start', target, async () =>
       start(await ConsentFlow.begin(this.#deps, target, redirectUrl)),
     );

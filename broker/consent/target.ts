@@ -20,7 +20,7 @@ export interface ConsentTarget {
   readonly replace: boolean;
 }
 
-export async function targetOf(deps: Deps, actor: Actor, request: ConsentRequest): Promise<ConsentTarget> {
+export async function consentTargetOf(deps: Deps, actor: Actor, request: ConsentRequest): Promise<ConsentTarget> {
   const { policy: source, subject } = request;
   const isApplied = typeof source === 'string';
   requireConnector(actor, { name: isApplied ? source : '', isApplied }, subject);

@@ -52,6 +52,8 @@ const HOP_BY_HOP = new Set([
 
 const NO_CODING = ['identity', 'none', 'binary', 'utf-8', 'utf8'];
 
+export const FORM_TYPE = 'application/x-www-form-urlencoded';
+
 export function isReservedHeader(name: string): boolean {
   return HOP_BY_HOP.has(name) || ['host', 'content-length', 'expect', 'accept-encoding'].includes(name);
 }
@@ -91,6 +93,10 @@ export function contentCodingsOf(headers: readonly Header[]): string[] {
   return tokensOf(headers, 'content-encoding').filter((coding) => !NO_CODING.includes(coding));
 }
 
+export function isEventStream(headers: readonly Header[]): boolean {
+  return valuesOf(headers, 'content-type').some((type) => /^text\/event-stream/i.test(type));
+}
+
 export function without(headers: readonly Header[], ...names: readonly string[]): Header[] {
   return headers.filter(({ name }) => !names.includes(name));
 }
@@ -113,4 +119,8 @@ export function endToEnd(headers: readonly Header[]): Header[] {
 
 export function mediaTypeOf({ headers }: RequestHead): string {
   return valuesOf(headers, 'content-type')[0]?.split(/[;, ]/, 1)[0]?.toLowerCase() ?? '';
+}
+
+export function hasFormBody(request: RequestHead): boolean {
+  return mediaTypeOf(request) === FORM_TYPE;
 }

@@ -1,6 +1,6 @@
 // The slots in a request's body: a JSON member and a form field.
 import { type Node, parseTree } from 'jsonc-parser';
-import { mediaTypeOf, type RequestHead } from '../http/message.ts';
+import { hasFormBody, mediaTypeOf, type RequestHead } from '../http/message.ts';
 import type { Injector } from './injector.ts';
 import { queryInjector } from './url.ts';
 
@@ -78,14 +78,13 @@ export interface FormInjection {
 /** A form is written as a query is. The other fields keep their bytes and their order. */
 export function formInjector({ name }: FormInjection): Injector {
   const query = queryInjector({ kind: 'query', name });
-  const readsBody = (head: RequestHead): boolean => mediaTypeOf(head) === 'application/x-www-form-urlencoded';
-  const asQuery = (head: RequestHead): RequestHead => ({ ...head, query: readsBody(head) ? head.body : undefined });
+  const asQuery = (head: RequestHead): RequestHead => ({ ...head, query: hasFormBody(head) ? head.body : undefined });
   return {
     slot: `the form field "${name}"`,
-    readsBody,
+    readsBody: hasFormBody,
     presented: (head) => query.presented(asQuery(head)),
     isUsed: (head) => query.isUsed(asQuery(head)),
-    fill: (head, value) => (readsBody(head) ? { ...head, body: query.fill(asQuery(head), value).query } : head),
+    fill: (head, value) => (hasFormBody(head) ? { ...head, body: query.fill(asQuery(head), value).query } : head),
     onWire: query.onWire,
   };
 }

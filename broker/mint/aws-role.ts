@@ -1,9 +1,9 @@
-import { fromRawHeaders } from '../http/message.ts';
+import { FORM_TYPE, fromRawHeaders } from '../http/message.ts';
 import { AWS_KEYS_FORM, readAwsKeys } from '../inject/aws-keys.ts';
 import { scopeOf, sign } from '../inject/sigv4.ts';
 import type { AwsRoleMint } from '../policy/mint-kinds.ts';
 import { targetOf } from '../policy/pattern.ts';
-import { FORM, type Minter, MintFault } from './minter.ts';
+import { type Minter, MintFault } from './minter.ts';
 
 export function awsRoleMinter({ arn, externalId, stsUrl }: AwsRoleMint): Minter {
   return {
@@ -18,7 +18,7 @@ export function awsRoleMinter({ arn, externalId, stsUrl }: AwsRoleMint): Minter 
         ...(externalId !== undefined && { ExternalId: externalId }),
       }).toString();
       const target = targetOf('POST', stsUrl);
-      const head = { headers: fromRawHeaders(['content-type', FORM]), path: target.path, query: undefined, body };
+      const head = { headers: fromRawHeaders(['content-type', FORM_TYPE]), path: target.path, query: undefined, body };
       const region = scopeOf(head, target.host, {})?.region ?? 'us-east-1';
       const { headers } = await sign(head, target, { service: 'sts', region }, keys);
       // STS answers in JSON if it is asked to, and its imitations only ever in XML.

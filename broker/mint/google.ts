@@ -1,8 +1,9 @@
 import { decodeProtectedHeader } from 'jose/decode/protected_header';
 import { z } from 'zod';
 import { parseJson } from '../../core/text.ts';
+import { FORM_TYPE } from '../http/message.ts';
 import type { GoogleMint } from '../policy/mint-kinds.ts';
-import { FORM, type Minter, MintFault, signAssertion } from './minter.ts';
+import { type Minter, MintFault, signAssertion } from './minter.ts';
 import { answerWithPlaceholder, readAccessToken } from './oauth2.ts';
 
 const keyFileSchema = z.object({ client_email: z.string(), private_key: z.string(), private_key_id: z.string() });
@@ -16,7 +17,7 @@ export function googleMinter({ tokenUrl, scopes, subject, project }: GoogleMint)
         grant_type: 'urn:ietf:params:oauth:grant-type:jwt-bearer',
         assertion: await signAssertion(private_key, claims, private_key_id),
       });
-      return { headers: { 'content-type': FORM }, body: form.toString() };
+      return { headers: { 'content-type': FORM_TYPE }, body: form.toString() };
     },
     read: readAccessToken,
     answer: answerWithPlaceholder,

@@ -47,8 +47,6 @@ export class MintFault extends Error {}
 /** The provider will never take the user's token again. */
 export class Lapsed extends Error {}
 
-export const FORM = 'application/x-www-form-urlencoded';
-
 /** The lifetime of a token that the broker makes up, and of one whose issuer names none. */
 export const HOUR_SECONDS = 3600;
 

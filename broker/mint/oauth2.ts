@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { parseJson } from '../../core/text.ts';
+import { FORM_TYPE } from '../http/message.ts';
 import type { OAuth2Mint } from '../policy/mint-kinds.ts';
 import type { DiscoveredClient } from '../secrets/secret-rows.ts';
-import { FORM, HOUR_SECONDS, type Minter, MintFault, type Token, type TokenRequest } from './minter.ts';
+import { HOUR_SECONDS, type Minter, MintFault, type Token, type TokenRequest } from './minter.ts';
 
 const replySchema = z.object({
   access_token: z.string(),
@@ -60,7 +61,7 @@ export function asClient(
   const pair = btoa(`${encodeURIComponent(clientId)}:${encodeURIComponent(secret)}`);
   return {
     headers: {
-      'content-type': json ? 'application/json' : FORM,
+      'content-type': json ? 'application/json' : FORM_TYPE,
       ...(clientAuth === 'basic' && { authorization: `Basic ${pair}` }),
     },
     body: json ? JSON.stringify(fields) : new URLSearchParams(fields).toString(),

@@ -7,10 +7,11 @@ import type { Keys } from '../secrets/keys.ts';
 import { rowKeyOf, type SecretId } from '../secrets/secret-id.ts';
 import { parseSecretValue } from '../secrets/secret-input.ts';
 import { infoOf, type OpenSecret, prepareRow } from '../secrets/secret-rows.ts';
+import { nodeOf } from '../store/nodes.ts';
 import type { BrokerStore, Row } from '../store/tables.ts';
 import { RotationJournal } from './rotation-journal.ts';
 
-/** A node that was trading a token when it lost the store has this long to come back with the next. */
+/** A node that is up stores a rotated token within seconds. If it has not done so in this time, it has none. */
 const OTHER_NODE_MS = 5 * 60_000;
 
 /** Stores the next refresh token. Gives undefined if it is the same, or someone has set the secret meanwhile. */
@@ -83,16 +84,26 @@ export class RefreshTokens {
     const key = { ...rowKeyOf(token), version: token.version };
     const query = this.#store.selectFrom('secrets').select('spent_by');
     const spender = (await query.where((where) => where.and(key)).executeTakeFirst())?.spent_by ?? this.#node;
-    const name = JSON.stringify([key, spender]);
-    const since = this.#waitingSince.get(name) ?? Date.now();
-    if (spender !== this.#node && Date.now() - since < OTHER_NODE_MS) {
-      this.#waitingSince.set(name, since);
-      const message = `Another node was renewing "${token.name}", and may hold its new value.`;
-      throw new OutkeyError('unavailable', message, 'Try again in a few minutes.');
-    }
-    this.#waitingSince.delete(name);
+    if (spender !== this.#node) await this.#requireGivenUp(token, spender);
     if (await this.#mark(token, this.#node)) return;
     throw new OutkeyError('unavailable', `The secret "${token.name}" has just changed.`, 'Try again.');
+  }
+
+  /** Throws while `spender` may hold the successor. Only the time counts in which it is up, or no longer of the fleet. */
+  async #requireGivenUp(token: OpenSecret, spender: string): Promise<void> {
+    const node = await nodeOf(this.#store, spender);
+    const wait = JSON.stringify([rowKeyOf(token), token.version, spender, node?.occupant]);
+    if (node && !node.isUp) {
+      this.#waitingSince.delete(wait);
+      const message = `The node ${node.name} was renewing "${token.name}" when it went down, and may hold its new value.`;
+      const fix = `Start that node. If it is lost, run \`outkey node rm ${node.name}\`, or connect the account again.`;
+      throw new OutkeyError('unavailable', message, fix);
+    }
+    const since = this.#waitingSince.get(wait) ?? Date.now();
+    if (Date.now() - since >= OTHER_NODE_MS) return void this.#waitingSince.delete(wait);
+    this.#waitingSince.set(wait, since);
+    const message = `Another node was renewing "${token.name}", and may hold its new value.`;
+    throw new OutkeyError('unavailable', message, 'Try again in a few minutes.');
   }
 
   async #mark(token: OpenSecret, spender: string | null): Promise<boolean> {

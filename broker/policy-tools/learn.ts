@@ -2,6 +2,7 @@
 import { groupBy } from '../../core/group.ts';
 import { printable } from '../../core/text.ts';
 import type { AuditEntry } from '../audit/query/entry.ts';
+import { withoutQuery } from '../http/url.ts';
 import { hostsOverlap, requestLineOf } from '../net/host.ts';
 import { writtenCredential } from '../policy/describe.ts';
 import type { Policy, Rule } from '../policy/model.ts';
@@ -129,7 +130,7 @@ function merge(observedRequests: readonly ObservedRequest[]): Rule['written'][] 
 
 /** To allow a push is to allow deleting its ref, which the run may not have done. */
 function noDeletions(rules: readonly Rule['written'][]): Rule['written'][] {
-  const byRepository = groupBy(rules, (rule) => String(rule.allow ?? rule.ask).replace(/\?.*/s, ''));
+  const byRepository = groupBy(rules, (rule) => withoutQuery(String(rule.allow ?? rule.ask)));
   return [...byRepository].flatMap(([deny, group]) => {
     const items = new Set(group.flatMap(({ git }) => (git ?? []) as string[]));
     const git = [...items].map((item) => item.replace(/^push /, 'delete ')).filter((item) => !items.has(item));

@@ -3,13 +3,11 @@ import type { AuditEntry } from '../audit/query/entry.ts';
 import type { Target } from '../http/message.ts';
 import { SELF_SERVICE_HOST } from '../net/host.ts';
 import type { PolicyLayer, Protocol, Verdict } from '../policy/model.ts';
-import type { Operation } from '../policy/operations/operation.ts';
+import { MAX_RECORDED_OPERATIONS } from '../policy/observed.ts';
+import { MAX_QUOTED_CHARACTERS, type Operation } from '../policy/operations/operation.ts';
 import { PROTOCOLS } from '../policy/operations/protocols.ts';
 import { isPostgresName, sessionRequest } from '../policy/postgres.ts';
 
-/** The log truncates an entry's operations, and the text of each, at these sizes. */
-const MAX_OPERATIONS = 20;
-const MAX_OPERATION_CHARACTERS = 200;
 const POLICY_REFUSALS = ['denied_by_rule', 'no_matching_rule', 'ambiguous_path', 'unreadable_request'];
 
 export interface Logged {
@@ -51,6 +49,6 @@ function operationsOf({ operations = [] }: AuditEntry): Operation[] | undefined 
     return { protocol: protocol as Protocol, text };
   });
   const isWhole = ({ protocol, text }: Operation): boolean =>
-    Object.hasOwn(PROTOCOLS, protocol) && text.length < MAX_OPERATION_CHARACTERS;
-  return read.length < MAX_OPERATIONS && read.every(isWhole) ? read : undefined;
+    Object.hasOwn(PROTOCOLS, protocol) && text.length < MAX_QUOTED_CHARACTERS;
+  return read.length < MAX_RECORDED_OPERATIONS && read.every(isWhole) ? read : undefined;
 }

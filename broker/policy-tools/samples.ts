@@ -1,6 +1,7 @@
 // Requests that a rule matches, alone and where it meets its neighbours. The likeliest come first.
 import { commonMatch, globMatches } from '../../core/glob.ts';
 import { groupBy } from '../../core/group.ts';
+import { FORM_TYPE } from '../http/message.ts';
 import { authorityOf, stretchHost } from '../net/host.ts';
 import { WILDCARD } from '../policy/match.ts';
 import type { Pattern, Rule } from '../policy/model.ts';
@@ -34,7 +35,7 @@ export function* oddSamples(rule: Rule, neighbours: readonly Rule[], asks: reado
       websocket: true,
     };
     yield { ...sample, body: '{' };
-    yield { ...sample, body: '{', headers: { ...sample.headers, 'content-type': 'application/x-www-form-urlencoded' } };
+    yield { ...sample, body: '{', headers: { ...sample.headers, 'content-type': FORM_TYPE } };
     yield respelt((path) => `${path}/`);
     yield respelt((path) => path.toUpperCase());
   }

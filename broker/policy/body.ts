@@ -1,8 +1,7 @@
-import { contentCodingsOf, mediaTypeOf, type RequestHead, tokensOf, valuesOf } from '../http/message.ts';
+import { contentCodingsOf, hasFormBody, mediaTypeOf, type RequestHead, tokensOf, valuesOf } from '../http/message.ts';
 import { decodeText, Unreadable } from './fields.ts';
 import { parseUnambiguousJson } from './json.ts';
 
-const FORM_TYPE = 'application/x-www-form-urlencoded';
 const JSON_TYPE = /^application\/([\w.-]+\+json|json|x-amz-json-1\.[01])$/;
 
 /** At most one of the two fields is set. */
@@ -18,7 +17,7 @@ export function readDocument(request: RequestHead): Document {
   const type = mediaTypeOf(request);
   if (JSON_TYPE.test(type)) return { json: parseUnambiguousJson(bytes) };
   // Many servers read JSON whatever it is labelled.
-  const form = type === FORM_TYPE ? decodeText(bytes) : undefined;
+  const form = hasFormBody(request) ? decodeText(bytes) : undefined;
   if (form !== undefined && !/^\s*[[{]/.test(form)) {
     if (/(^|[&;])([_. +]|%5f|%2e|%20)(m|%6d)(e|%65)(t|%74)(h|%68)(o|%6f)(d|%64)=/i.test(form))
       throw new Unreadable('have no _method field');
@@ -39,8 +38,4 @@ export function plainBody({ headers, body = '', decodedBody }: RequestHead): str
 
 export function hasJsonBody(request: RequestHead): boolean {
   return JSON_TYPE.test(mediaTypeOf(request));
-}
-
-export function hasFormBody(request: RequestHead): boolean {
-  return mediaTypeOf(request) === FORM_TYPE;
 }

@@ -1,6 +1,7 @@
 // What rules can ask of a request beyond its method and URL. Each part is parsed when it is first asked for.
 import { isUtf8 } from 'node:buffer';
-import { type Document, hasFormBody, readDocument } from './body.ts';
+import { hasFormBody } from '../http/message.ts';
+import { type Document, readDocument } from './body.ts';
 import { findInForm, findInJson, type Found, NOTHING } from './fields.ts';
 import type { Field, Protocol, Request } from './model.ts';
 import type { Operation } from './operations/operation.ts';

@@ -1,7 +1,6 @@
-import type { Target } from '../http/message.ts';
+import { hasFormBody, type Target } from '../http/message.ts';
 import { pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
 import { hostMatches } from '../net/host.ts';
-import { hasFormBody } from './body.ts';
 import { candidatesAmong, type PathVariants, sortRules } from './candidates.ts';
 import { conclude, type LayerResult, SEND_PLAINLY } from './conclude.ts';
 import { type Contents, contentsOf } from './contents.ts';

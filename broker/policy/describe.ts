@@ -1,10 +1,9 @@
 // A policy in force, as data for people and agents to read.
 import type { Injection } from '../inject/kinds.ts';
 import { grantedRules } from './grants.ts';
+import { UNIT_MS } from './limit-schema.ts';
 import { issuerUrlOf } from './mint-kinds.ts';
 import type { Credential, Limit, Policy, Rule } from './model.ts';
-
-const UNITS = { week: 604_800_000, day: 86_400_000, hour: 3_600_000, minute: 60_000, second: 1000 };
 
 /**
  * The description names secrets and holds none. A guest may read it, so it leaves out comments, tests and a mint's
@@ -49,7 +48,7 @@ export function writtenCredential(credential: Credential): Record<string, unknow
 
 /** One spelling for each limit, such as 60/minute or 500/12hours. */
 export function writtenLimit({ count, periodMs }: Limit): string {
-  const [unit, unitMs] = Object.entries(UNITS).find(([, ms]) => periodMs % ms === 0) ?? ['second', 1000];
+  const [unit, unitMs] = Object.entries(UNIT_MS).findLast(([, ms]) => periodMs % ms === 0) ?? ['second', 1000];
   return periodMs === unitMs ? `${count}/${unit}` : `${count}/${periodMs / unitMs}${unit}s`;
 }
 

@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { OutkeyError } from '../../core/errors.ts';
 import { described, parsedBy } from '../../core/yaml-schema.ts';
-import { fromRawHeaders, tokensOf, valuesOf, withHeader } from '../http/message.ts';
+import { FORM_TYPE, fromRawHeaders, tokensOf, valuesOf, withHeader } from '../http/message.ts';
 import type { PolicyTest, Request } from './model.ts';
 import { fullRef, packet } from './operations/git.ts';
 import { parseTargets } from './pattern.ts';
@@ -79,7 +79,7 @@ export function requestsOf(example: Example): Request[] {
   const bytes = (
     Buffer.isBuffer(body) ? body : Buffer.from(typeof body === 'string' ? body : JSON.stringify(body))
   ).toString('latin1');
-  const type = /^\s*[[{]/.test(bytes) ? 'application/json' : 'application/x-www-form-urlencoded';
+  const type = /^\s*[[{]/.test(bytes) ? 'application/json' : FORM_TYPE;
   const typed = valuesOf(given, 'content-type').length > 0 ? given : withHeader(given, 'content-type', type);
   return targets.map((request) => ({ ...request, headers: typed, body: bytes }));
 }

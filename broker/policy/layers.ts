@@ -3,8 +3,6 @@ import { invalidPolicy } from '../../core/errors.ts';
 import type { Grant, Policy, PolicyLayer, Rule } from './model.ts';
 import { parsePolicy } from './parse.ts';
 
-export type { Grant };
-
 export interface PolicyOverrides {
   readonly layers: readonly PolicyLayer[];
   readonly grants: readonly Grant[];

@@ -3,7 +3,7 @@ import { invalidPolicy } from '../../core/errors.ts';
 import { described, parsedBy, writtenAs } from '../../core/yaml-schema.ts';
 import type { Limit } from './model.ts';
 
-const UNIT_MS = { second: 1000, minute: 60_000, hour: 3_600_000, day: 86_400_000, week: 604_800_000 };
+export const UNIT_MS = { second: 1000, minute: 60_000, hour: 3_600_000, day: 86_400_000, week: 604_800_000 };
 const QUOTA =
   /^([1-9]\d{0,11}) ?(?:\/|per) ?([1-9]\d{0,3})? ?(s(?:ec|econd)?|m(?:in|inute)?|h(?:our)?|d(?:ay)?|w(?:eek)?)s?$/i;
 

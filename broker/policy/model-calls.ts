@@ -1,4 +1,5 @@
-// The calls of model vendors whose replies report their usage, and the most that one can use.
+// The calls of model vendors whose replies report their usage.
+import { isMapping } from '../../core/yaml-schema.ts';
 import type { Target } from '../http/message.ts';
 import { hostMatches } from '../net/host.ts';
 import { Unreadable } from './fields.ts';
@@ -8,23 +9,9 @@ export const MODEL_HOSTS = ['api.anthropic.com', 'api.openai.com'];
 const REGIONAL_HOSTS = '*.api.openai.com';
 
 const GENERATING = /^\/v1\/(messages|chat\/completions|completions|responses|responses\/compact)$/;
-const EMBEDDING = '/v1/embeddings';
+export const EMBEDDING = '/v1/embeddings';
 const FREE = /^\/v1\/(messages\/count_tokens|responses\/input_tokens|responses\/resp_\w+\/cancel|moderations|files)$/;
 const FREE_METHODS = ['GET', 'HEAD', 'DELETE'];
-
-const OUTPUT_BOUNDS = ['max_tokens', 'max_completion_tokens', 'max_output_tokens'];
-/** A call that states no bound is taken to write this much. */
-const UNBOUNDED_OUTPUT_TOKENS = 32_768;
-/** No model writes more, whatever a call asks for. */
-const MAX_OUTPUT_TOKENS = 1_000_000;
-const MAX_CHOICES = 128;
-/** Vendors add a prompt of their own, such as the one that explains tools. */
-const VENDOR_PROMPT_TOKENS = 1024;
-
-export interface TokenCounts {
-  readonly inputTokens: number;
-  readonly outputTokens: number;
-}
 
 /** `host` may be a pattern. */
 export function isModelHost(host: string): boolean {
@@ -42,35 +29,10 @@ export function requireCountable(target: Target): void {
   throw new Unreadable('be a call whose tokens can be counted, since its credential has a token budget');
 }
 
-/**
- * A token is at least one byte long, so the body's length bounds the input that it holds. `call` is the parsed body. If
- * that cannot be read, the worst is assumed.
- */
-export function estimateTokens(
-  { path }: Target,
-  bodyBytes: number,
-  call: Record<string, unknown> | undefined,
-): TokenCounts {
-  if (path === EMBEDDING) return { inputTokens: bodyBytes, outputTokens: 0 };
-  const inputTokens = bodyBytes + VENDOR_PROMPT_TOKENS;
-  if (!call) return { inputTokens, outputTokens: MAX_OUTPUT_TOKENS };
-  const each = largest(call, OUTPUT_BOUNDS, MAX_OUTPUT_TOKENS) ?? UNBOUNDED_OUTPUT_TOKENS;
-  const choices = largest(call, ['n', 'best_of'], MAX_CHOICES) || 1;
-  // The older Completions API answers each prompt of a list.
-  const prompts = Array.isArray(call.prompt) ? Math.max(1, call.prompt.length) : 1;
-  return { inputTokens, outputTokens: Math.min(each * choices * prompts, MAX_OUTPUT_TOKENS * MAX_CHOICES) };
-}
-
-/** A vendor reads only the body's own field, so one in the query or in another spelling bounds nothing. */
-function largest(call: Record<string, unknown>, names: readonly string[], ceiling: number): number | undefined {
-  let found: number | undefined;
-  for (const name of names) {
-    const value = call[name] ?? undefined;
-    if (value === undefined) continue;
-    found = Math.max(
-      found ?? 0,
-      typeof value === 'number' && value >= 0 ? Math.min(Math.ceil(value), ceiling) : ceiling,
-    );
-  }
-  return found;
+/** A stream of OpenAI's Chat Completions, or of the older Completions, reports its usage only if it is asked to. */
+export function streamsWithoutUsage({ path }: Target, call: Record<string, unknown> | undefined): boolean {
+  const options = call?.stream_options;
+  return (
+    path.endsWith('/completions') && call?.stream === true && !(isMapping(options) && options.include_usage === true)
+  );
 }

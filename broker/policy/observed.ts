@@ -5,7 +5,7 @@ import { isRead } from './effect.ts';
 import type { Protocol, Request } from './model.ts';
 import { describeOperation, type Operation } from './operations/operation.ts';
 
-const MAX_RECORDED_OPERATIONS = 20;
+export const MAX_RECORDED_OPERATIONS = 20;
 /** How much of a streamed body is kept, to find its operations. */
 export const MAX_OBSERVED_BYTES = 64 * 1024;
 

@@ -8,6 +8,7 @@ import type { RequestFacts } from '../audit/record.ts';
 import type { SandboxAuditLogger } from '../audit/write/sandbox-logger.ts';
 import { Refusal } from '../net/refusal.ts';
 import type { LeafCertificates, Trust } from '../pki/leaves.ts';
+import type { Policy } from '../policy/model.ts';
 import type { ApprovalGate } from './admit/approval-gate.ts';
 import type { Leases } from './admit/leases.ts';
 import type { Shares } from './admit/shares.ts';
@@ -41,11 +42,11 @@ export interface SandboxContext {
   report(error: unknown): void;
 }
 
-export function newFacts({ inForce: { current: policy } }: SandboxContext, known: Partial<Destination>): RequestFacts {
-  return {
+export function newFacts({ inForce }: SandboxContext, known: Partial<Destination>): RequestFacts {
+  const facts: RequestFacts = {
     requestId: randomUUID(),
-    policy: policy.name,
-    policyHash: policy.hash,
+    policy: '',
+    policyHash: '',
     method: null,
     scheme: known.scheme ?? null,
     host: known.host ?? null,
@@ -55,8 +56,15 @@ export function newFacts({ inForce: { current: policy } }: SandboxContext, known
     rule: null,
     secret: null,
     secretVersion: null,
-    tainted: policy.taints?.length ? policy.taints : undefined,
   };
+  notePolicy(facts, inForce.current);
+  return facts;
+}
+
+export function notePolicy(facts: RequestFacts, { name, hash, taints }: Policy): void {
+  facts.policy = name;
+  facts.policyHash = hash;
+  facts.tainted = taints?.length ? taints : undefined;
 }
 
 export function requireAuditBudget({ auditLogger }: SandboxContext): void {

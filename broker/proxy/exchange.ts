@@ -17,6 +17,7 @@ import { missingSecret } from './admit/lease-credentials.ts';
 import { requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } from './context.ts';
 import type { Incoming } from './downstream.ts';
 import { replyFor } from './reply/error-formats.ts';
+import { filterTools } from './reply/filter-tools.ts';
 import { askForScannable, guardReply } from './reply/guard.ts';
 import type { ModelUsage } from './reply/model-usage.ts';
 import { jsonReply, sendWhole } from './reply/refusal-reply.ts';
@@ -27,7 +28,7 @@ import { canonicalise, type CanonicalRequest } from './request/canonicalise.ts';
 import { cancelWhenDisallowed, decideRequest } from './request/decide.ts';
 import { inject } from './request/inject.ts';
 import { misplacedPlaceholder } from './request/misplaced-placeholder.ts';
-import { modelUsageOf } from './request/model-call.ts';
+import { askForUsage, modelUsageOf } from './request/model-call.ts';
 import { RequestBody } from './request/request-body.ts';
 import { screen, type ScreenedRequest } from './request/screen.ts';
 import { type LocalReply, selfService } from './request/self-service.ts';
@@ -82,7 +83,7 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
       audit.noteSelfService();
       return await answerLocally(sandbox, incoming, audit, await selfService(sandbox, request, cancelToken));
     }
-    audit.noteFindings(await cancelToken.race(misplacedPlaceholder(sandbox, request)));
+    audit.facts.findings = await cancelToken.race(misplacedPlaceholder(sandbox, request));
 
     const following = sandbox.taintGate.follow((error) => cancelToken.cancel(toRefusal(sandbox, error)));
     if (following) unfollowTaints = await following;
@@ -98,7 +99,6 @@ async function runStages(sandbox: SandboxContext, incoming: Incoming, audit: Req
     const { answers } = decision.rule;
     if (answers) return await answerLocally(sandbox, incoming, audit, await placeholderToken(sandbox, answers));
     if (isModelCall(request)) usage = await modelUsageOf(request, decision, body);
-    audit.noteUsage(usage);
     const screened = await screen(sandbox.leases, judged, cancelToken);
 
     const admission = await admit(sandbox, {
@@ -141,15 +141,17 @@ async function send(
   const { sending } = admitted.leased;
   const guard = guardReply(screened.hostCredentials, admitted.leased.all, decision.permits);
   const listsTools = decision.operations.some(({ protocol, text }) => protocol === 'mcp' && text === TOOL_LIST);
-  const isListed = listsTools ? toolFilter(policy, body.attachTo(request)) : undefined;
+  const rewrite = listsTools ? filterTools(toolFilter(policy, body.attachTo(request))) : usage?.hideUsage;
 
   cancelToken.throwIfCancelled();
   requireNodeLease(sandbox);
-  const meter = await audit.start(sending?.secret, guard);
+  audit.noteReaders(guard, usage);
+  const meter = await audit.start(sending?.secret);
 
   body.invite();
   const stream = sent.body && (screened.screenBody?.(sent.body) ?? sent.body);
-  const scannable = guard ? askForScannable(screened.head, guard) : screened.head;
+  const head = usage?.hideUsage ? askForUsage(screened.head, body) : screened.head;
+  const scannable = guard ? askForScannable(head, guard) : head;
   const outgoing = withBodyStream(sending ? await inject(scannable, screened, sending) : scannable, stream);
 
   cancelToken.throwIfCancelled();
@@ -167,8 +169,8 @@ async function send(
   if (received.status === 401 && sending?.credential.mint)
     sandbox.leases.invalidateToken(sending.credential.source).catch(sandbox.report);
 
-  await relay(received, { reply, method: target.method, guard, isListed, cancelToken, meter, usage });
-  audit.end({ status: reply.status ?? null });
+  await relay(received, { reply, method: target.method, guard, rewrite, cancelToken, meter, usage });
+  audit.end(reply.status);
 }
 
 /** A body that was read is sent from memory, with the length that it has after injection. */
@@ -190,9 +192,9 @@ async function answerLocally(
 ): Promise<void> {
   cancelToken.throwIfCancelled();
   requireNodeLease(sandbox);
-  await audit.start(undefined, undefined);
+  await audit.start();
   sendWhole(reply, jsonReply(status, json));
-  audit.end({ status: reply.status ?? null });
+  audit.end(reply.status);
 }
 
 /** An SDK that asks a credential's token endpoint for a token is given the placeholder. */
@@ -207,7 +209,7 @@ async function placeholderToken({ leases }: SandboxContext, credential: Credenti
 /** The record is written first, so that whoever sees the refusal finds its entry. */
 async function refuse({ request, reply, cancelToken }: Incoming, audit: RequestAudit, refusal: Refusal): Promise<void> {
   const canReply = refusal.status !== null && reply.status === undefined;
-  const whole = canReply ? replyFor(audit.knownRequest, refusal, audit.reference) : undefined;
+  const whole = canReply ? replyFor(audit.knownRequest, refusal, audit.facts) : undefined;
   audit.refuse(refusal, whole?.status ?? reply.status ?? null);
   if (!whole) return reply.abort();
   if (whole.awaitsUpload && request.body) {

@@ -1,8 +1,7 @@
 import type { SelectQueryBuilder } from 'kysely';
-import type { Database } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { Secret } from '../../core/secret.ts';
-import { requireUpgradedNodes } from '../store/node-levels.ts';
+import type { RequireUpgraded } from '../store/nodes.ts';
 import type { BrokerStore, Row, Tables } from '../store/tables.ts';
 import type { Keys } from './keys.ts';
 import { refuseMangledFile, warningsAbout } from './mistakes.ts';
@@ -50,19 +49,25 @@ interface Content {
   readonly checkReplaced?: (present: OpenSecret) => void;
 }
 
+/** These run before a secret is stored. */
+interface Hooks {
+  prepareTenant(tenant: string): Promise<unknown>;
+  readonly requireUpgraded: RequireUpgraded;
+}
+
 export class Secrets {
   readonly retired: RetiredSecrets;
   readonly #store: BrokerStore;
   readonly #keys: Keys;
   readonly #sources: Sources;
-  readonly #prepareTenant: (tenant: string) => Promise<unknown>;
+  readonly #hooks: Hooks;
 
-  constructor(store: BrokerStore, keys: Keys, sources: Sources, prepareTenant: (tenant: string) => Promise<unknown>) {
+  constructor(store: BrokerStore, keys: Keys, sources: Sources, hooks: Hooks) {
     this.#store = store;
     this.#keys = keys;
     this.retired = new RetiredSecrets(store, keys);
     this.#sources = sources;
-    this.#prepareTenant = prepareTenant;
+    this.#hooks = hooks;
   }
 
   /** Stores a new version. It keeps the placeholder, and the sealed hosts unless `hosts` names others. */
@@ -75,8 +80,7 @@ export class Secrets {
   async setSource(id: SecretId, source: string, hosts: readonly string[] = []): Promise<StoredSecret> {
     checkSecretId(id);
     const named = parseSealedHosts(hosts);
-    if (parseReference(source).store === 'command')
-      await requireUpgradedNodes(this.#store as Database, 'command sources');
+    if (parseReference(source).store === 'command') await this.#hooks.requireUpgraded('command sources');
     return this.#save(id, { value: await this.#sources.read(id.name, source), source, hosts: named });
   }
 
@@ -133,9 +137,8 @@ export class Secrets {
     checkSecretLength(value);
     refuseMangledFile(value);
     // An older node would take a subject's secret for a shared one, and drop a consent when its token rotates.
-    if (id.subject !== undefined || consent)
-      await requireUpgradedNodes(this.#store as Database, 'subjects or consents');
-    await this.#prepareTenant(id.tenant);
+    if (id.subject !== undefined || consent) await this.#hooks.requireUpgraded('subjects or consents');
+    await this.#hooks.prepareTenant(id.tenant);
     for (;;) {
       const previous = await this.#find(id);
       // Hosts are inherited through the seal, so that an edit of the row is not carried into the next version.

@@ -1,8 +1,6 @@
 // The secrets of all subjects together: pages of them, and the removal of one subject's.
 import { sql } from 'kysely';
-import type { Database } from '../../core/database.ts';
 import { withLock } from '../store/locks.ts';
-import { requireUpgradedNodes } from '../store/node-levels.ts';
 import type { BrokerStore } from '../store/tables.ts';
 import { parseStoredName, type SecretOwner, storedName } from './secret-id.ts';
 import { EMPTY_COLUMNS, infoOf, type SecretInfo } from './secret-rows.ts';
@@ -24,11 +22,6 @@ export class Subjects {
 
   constructor(store: BrokerStore) {
     this.#store = store;
-  }
-
-  /** Throws while a fleet has a node that knows nothing of subjects. */
-  requireKnown(): Promise<void> {
-    return requireUpgradedNodes(this.#store as Database, 'subjects');
   }
 
   /** Lists the subjects that have a secret. A page's cursor is its last subject. */

@@ -73,7 +73,8 @@ export class Workloads {
     }
     const { authority, tenant, root } = this.#options;
     const taints = authority.workloadTaints(tenant, { id, expiresAt });
-    const attached = this.#pool.attach({ sandbox: id, tenant, subject, root, vmm: null, policy, proxyToken, taints });
+    const attribution = { sandbox: id, tenant, subject, vmm: null };
+    const attached = this.#pool.attach({ ...attribution, trust: { tenant, root }, policy, proxyToken, taints });
     const client = { attached, policy: policy.name, hash: policy.hash, expiresAt };
     this.#clients.set(id, client);
     attached.catch(() => this.#clients.delete(id));

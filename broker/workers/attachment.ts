@@ -15,8 +15,12 @@ import type { WorkerProcess } from './process.ts';
 import type { Cut, SandboxSockets } from './protocol.ts';
 import type { WorkerSlot } from './slot.ts';
 
-export interface AttachOptions extends Attribution, Trust {
+export interface AttachOptions extends Attribution {
   readonly sandbox: string;
+  /** A guest from a shared template trusts a root of the tenant that built it. By default it is its tenant's own. */
+  readonly trust?: Trust;
+  /** A new sandbox has no questions from before, so its worker need not judge any again. */
+  readonly isNew?: boolean;
   readonly policy: Policy;
   /** Without a scope, the sandbox has no ancestors and is not narrowed. */
   readonly scope?: PolicyScope;
@@ -36,7 +40,7 @@ export interface AttachOptions extends Attribution, Trust {
 export class Attachment {
   readonly slot: WorkerSlot<WorkerProcess>;
   readonly tenant: string;
-  readonly root: string | undefined;
+  readonly trust: Trust;
   readonly attribution: Attribution;
   readonly attachWorkload: AttachOptions['attachWorkload'];
   /** The effective policy, with its overrides. */
@@ -56,6 +60,7 @@ export class Attachment {
    * The sockets are held here too, so that the kernel queues connections and queries while a dead worker is replaced.
    */
   #sockets: SandboxSockets | undefined;
+  #isNew: boolean;
   #isDetached = false;
   #isDraining = false;
   readonly #operations = new Queue();
@@ -69,7 +74,8 @@ export class Attachment {
     this.#sockets = inherited;
     this.slot = slot;
     this.tenant = options.tenant;
-    this.root = options.root;
+    this.trust = options.trust ?? { tenant: options.tenant };
+    this.#isNew = options.isNew ?? false;
     this.attribution = { tenant: options.tenant, sandbox: options.sandbox, vmm: options.vmm, subject: options.subject };
     this.attachWorkload = options.attachWorkload;
     this.#taints = options.taints ?? new ProcessTaints();
@@ -96,11 +102,12 @@ export class Attachment {
       this.#sockets ??= await this.#takeSockets();
       const worker = await this.slot.current;
       if (this.#isDetached || this.#isDraining || worker === this.#holder) return;
-      const { sandbox, tenant, subject, root, vmm, proxyToken } = this.#options;
+      const { sandbox, proxyToken } = this.#options;
       const policy = await packPolicy(this.policy);
+      const assignment = { ...this.attribution, sandbox, trust: this.trust, proxyToken, policy, isNew: this.#isNew };
       this.#holder = worker;
+      this.#isNew = false;
       try {
-        const assignment = { sandbox, tenant, subject, root, vmm, proxyToken, policy };
         await worker.call('attach', { ...assignment, sharesTaints: this.#taints.isShared }, this.#sockets);
       } catch (error) {
         await this.#withdraw();

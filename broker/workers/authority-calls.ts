@@ -64,8 +64,8 @@ export function authorityCalls(
     },
     placeholders: (sandbox) => authority.secrets.placeholders(own(sandbox).tenant),
     issuer({ tenant, root }) {
-      if (!servedAll().some((each) => each.tenant === tenant && each.root === root)) notEntitled();
-      return authority.issuer(tenant, root);
+      if (!servedAll().some(({ trust }) => trust.tenant === tenant && trust.root === root)) notEntitled();
+      return authority.certificateAuthorities.issuer({ tenant, root });
     },
     attachWorkload: ({ sandbox, token }) => own(sandbox).attachWorkload?.(token) ?? notEntitled(),
     async reserve({ sandbox, limits, wanted }) {

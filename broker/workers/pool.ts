@@ -164,9 +164,10 @@ export class BrokerPool {
     const cut = await this.#drain();
     this.#closing.abort();
     clearInterval(this.#timer);
+    // The sandboxes stay attached meanwhile, since a worker dials for them to cancel their PostgreSQL queries.
+    await Promise.all(this.#slots.map((slot) => slot.close()));
     const attachments = [...this.#attachments.values()];
     this.#attachments.clear();
-    await Promise.all(this.#slots.map((slot) => slot.close()));
     const waitMs = await this.#hold(attachments);
     await Promise.all([this.#resolver.close(), ...attachments.map((attachment) => attachment.detach())]);
     await this.#options.authority.tokens.settled();
@@ -218,7 +219,7 @@ export class BrokerPool {
   }
 
   async #reattach(sandbox: string, attachment: Attachment): Promise<void> {
-    while (this.#attachments.get(sandbox) === attachment) {
+    while (!this.#closing.signal.aborted && this.#attachments.get(sandbox) === attachment) {
       try {
         await attachment.handOver();
         return;

@@ -24,7 +24,9 @@ export interface WorkerSettings {
   readonly serveUntil: number;
 }
 
-export interface Assignment extends Attribution, Trust {
+export interface Assignment extends Attribution {
+  readonly trust: Trust;
+  readonly isNew: boolean;
   readonly policy: PackedPolicy;
   readonly sandbox: string;
   readonly proxyToken: string | undefined;

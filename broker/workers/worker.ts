@@ -60,14 +60,14 @@ export class Worker {
   }
 
   attach(
-    { policy, proxyToken, root, sharesTaints, ...attribution }: Assignment,
+    { policy, proxyToken, trust, isNew, sharesTaints, ...attribution }: Assignment,
     sockets: SandboxSockets | undefined,
   ): void {
     const limits = this.#limits;
     const { sandbox } = attribution;
     const inForce = new PolicyInForce(unpackPolicy(policy));
     const context: SandboxContext = {
-      trust: { tenant: attribution.tenant, root },
+      trust,
       inForce,
       fencing: this.fencing,
       auditLogger: new SandboxAuditLogger(
@@ -93,7 +93,7 @@ export class Worker {
     if (dns) serveDns(dns, context);
     const acceptor = new Acceptor(context, listener, { maxConnections: limits.connections, proxyToken, holderOf });
     this.#sandboxes.set(sandbox, { context, acceptor, dns });
-    this.#reviewQuestions(sandbox);
+    if (!isNew) this.#reviewQuestions(sandbox);
   }
 
   setPolicy(sandbox: string, policy: PackedPolicy): void {

@@ -97,11 +97,11 @@ export function createRequest(flags: CreateFlags): CreateRequest {
 /** Creates a sandbox, and sends it the repository in `folder` if there is one. */
 export async function createWithOptionalRepository(
   daemon: Transport,
-  folder: string | undefined,
+  { repo: folder, subject }: { repo?: string | undefined; subject?: string | undefined },
   create: () => Promise<SandboxView>,
 ): Promise<SandboxView> {
   if (folder === undefined) return create();
-  return (await import('../sdk/repository/send.ts')).createWithRepository(daemon, { folder, notify }, create);
+  return (await import('../sdk/repository/send.ts')).createWithRepository(daemon, { folder, subject, notify }, create);
 }
 
 /** Waits for a new sandbox, explaining a long wait and warning of a weak boundary. */

@@ -73,7 +73,8 @@ export class Outkey {
     // This call starts the local daemon, which packing needs for its scan.
     await connection.get('/healthz', { signal });
     const { createWithRepository } = await import('./repository/send.ts');
-    const created = await createWithRepository(connection.transport, { folder: repo, notify: onNotice }, create);
+    const source = { folder: repo, subject: settings.subject, notify: onNotice };
+    const created = await createWithRepository(connection.transport, source, create);
     return new Sandbox(connection, created);
   }
 

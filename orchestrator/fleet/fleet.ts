@@ -6,7 +6,7 @@ import { sql } from 'kysely';
 import type { Logger } from 'pino';
 import type { EncryptedObjectStore } from '../../broker/secrets/object-store.ts';
 import type { Authority } from '../../broker/authority.ts';
-import { POLICY_LEVEL, requireKnownToAllNodes } from '../../broker/store/node-levels.ts';
+import { POLICY_LEVEL } from '../../broker/store/nodes.ts';
 import { type Database, openPostgres } from '../../core/database.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { FleetConfig } from '../../core/fleet-config.ts';
@@ -64,7 +64,6 @@ export async function openFleet(config: FleetConfig, deps: Deps): Promise<Fleet>
   const { home, store, database, authority, runtime, capacity, log } = deps;
   const id = homeId(home);
   const nodes = new NodeStore(database);
-  authority.compiler.checkNewKeys = (keys) => requireKnownToAllNodes(database, keys);
   const objects = authority.objects as EncryptedObjectStore;
   const peers = new Peers(await authority.signingKey(DEFAULT_TENANT, 'nodes').catch(explainKeyFailure));
   capacity.isDraining = Boolean((await nodes.get(id))?.isDraining);

@@ -5,6 +5,7 @@ import type { PolicySources } from '../../broker/admin/views.ts';
 import type { AdminAction, ActionResult } from '../../broker/audit/write/intent.ts';
 import type { Grant } from '../../broker/policy/model.ts';
 import type { Subjects } from '../../broker/secrets/subjects.ts';
+import type { RequireUpgraded } from '../../broker/store/nodes.ts';
 import type { Actor } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { callerKeyOf } from '../auth/caller-key.ts';
@@ -22,6 +23,7 @@ const MAX_LOGGED_RULE = 4096;
 type Deps = Needs<'audit' | 'network' | 'policies' | 'registry'> & {
   overrides: OverrideStore;
   subjects: Subjects;
+  requireUpgraded: RequireUpgraded;
   approvals: Approvals;
   directory: Pick<Directory, 'broadcastChange'>;
 };
@@ -166,7 +168,7 @@ export class SandboxAccess {
   async revokeSubject(actor: Actor, subject: string, reason: string): Promise<string[]> {
     requireRole(actor, ADMINS);
     // An older node would go on serving the subject's sandboxes.
-    await this.#deps.subjects.requireKnown();
+    await this.#deps.requireUpgraded('subjects');
     await this.#enforce(actor, { action: 'access.revoke', subject, details: { reason } }, () =>
       this.#deps.overrides.revoke(actor.tenant, everySandboxOf(subject), reason),
     );

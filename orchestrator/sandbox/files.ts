@@ -1,6 +1,6 @@
 // Files in a sandbox. Reading or changing a file's content is audited, and no stored secret's value goes in.
 import type { Authority } from '../../broker/authority.ts';
-import type { Actor } from '../../core/actor.ts';
+import { type Actor, requireSubjectUse } from '../../core/actor.ts';
 import type { Agent } from '../runtime/guest/agent.ts';
 import type { Loss } from '../runtime/guest/archive-header.ts';
 import { ARCHIVE_ROOT, readArchive } from '../runtime/guest/archive.ts';
@@ -104,7 +104,12 @@ export class SandboxFiles {
   }
 
   /** Says where bytes hold a stored secret, for a caller that is about to send them into a guest compressed. */
-  async scan(actor: Actor, bytes: AsyncIterable<Buffer>, options: { guessable: boolean }): Promise<number[]> {
+  async scan(
+    actor: Actor,
+    bytes: AsyncIterable<Buffer>,
+    options: { guessable: boolean; subject?: string | undefined },
+  ): Promise<number[]> {
+    if (options.subject !== undefined) requireSubjectUse(actor, options.subject);
     const screen = await this.#screenFor(actor, options);
     const offsets = await screen.locate(bytes, MAX_SCAN_MATCHES + 1);
     if (offsets.length <= MAX_SCAN_MATCHES) return offsets;
@@ -133,9 +138,12 @@ export class SandboxFiles {
   }
 
   /** This comes before a sandbox is woken, since it fails while a secret cannot be read. */
-  #screenFor(actor: Actor, { id, guessable }: { id?: string; guessable: boolean }): Promise<SecretScreen> {
+  #screenFor(
+    actor: Actor,
+    { id, guessable, subject: named }: { id?: string; guessable: boolean; subject?: string | undefined },
+  ): Promise<SecretScreen> {
     requireRole(actor, OPERATORS);
-    const subject = id === undefined ? undefined : (this.#deps.registry.use(actor, id).record.subject ?? undefined);
+    const subject = id === undefined ? named : (this.#deps.registry.use(actor, id).record.subject ?? undefined);
     return screenFor(
       this.#deps.authority,
       { tenant: actor.tenant, subject },

@@ -70,8 +70,11 @@ export class LocalSandboxes implements SandboxService {
     this.commands = new SandboxCommands(deps, this.#sessions);
     this.files = new SandboxFiles({ ...deps, authority }, this.#sessions);
     this.repositories = new SandboxRepositories(deps, this.commands);
-    const { approvals, overrides, subjects } = authority;
-    this.access = new SandboxAccess({ ...deps, directory, approvals, overrides, subjects }, this.#lookup);
+    const { approvals, overrides, subjects, requireUpgraded } = authority;
+    this.access = new SandboxAccess(
+      { ...deps, directory, approvals, overrides, subjects, requireUpgraded },
+      this.#lookup,
+    );
     this.templates = new TemplateBuilds({ ...deps, scratch, upstream }, this.commands, this.files);
     this.node = nodeSandboxes(deps, this.#sessions);
     this.#authority = authority;
@@ -104,7 +107,7 @@ export class LocalSandboxes implements SandboxService {
     const parent = this.#deps.registry.use(actor, id);
     await this.#lookup.requireFreeNames(actor, options.names);
     // An older node would send the writes.
-    if (options.holdWrites) await this.#authority.requireUpgradedNodes('held writes');
+    if (options.holdWrites) await this.#authority.requireUpgraded('held writes');
     return this.#deliver(actor, await branch(this.#deps, actor, parent, options), call);
   }
 

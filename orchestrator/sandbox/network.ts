@@ -1,5 +1,6 @@
 // Hands each running sandbox's sockets to the broker, and keeps the broker's copy of its policy current.
 import type { TaintStore } from '../../broker/access/taint-store.ts';
+import type { Trust } from '../../broker/pki/leaves.ts';
 import type { BrokerPool } from '../../broker/workers/pool.ts';
 import { Queue } from '../../core/queue.ts';
 import { stepDone } from '../../core/step.ts';
@@ -41,8 +42,8 @@ export class SandboxNetwork {
     return this.#broker.inheritSockets();
   }
 
-  /** From here on, the broker takes the machine's traffic for this sandbox's. `root` is the CA that its guest trusts. */
-  async attach(sandbox: Sandbox, machine: Machine, root: string | undefined): Promise<void> {
+  /** From here on, the broker takes the machine's traffic for this sandbox's. */
+  async attach(sandbox: Sandbox, machine: Machine, trust: Trust): Promise<void> {
     const scope = await this.#policies.scope(sandbox);
     const policy = await this.#policies.own(sandbox);
     if (sandbox.hasMoved) throw new Moved(sandbox.id);
@@ -53,7 +54,8 @@ export class SandboxNetwork {
       sandbox: id,
       tenant,
       subject: scope.subject,
-      root,
+      trust,
+      isNew: sandbox.record.state === 'creating',
       vmm: this.#runtime,
       policy,
       scope,

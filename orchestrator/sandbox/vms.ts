@@ -1,6 +1,5 @@
 // Gives sandboxes their machines, and takes them away.
 import { availableParallelism } from 'node:os';
-import { rootFor } from '../../broker/pki/borrowed-root.ts';
 import type { OutkeyError } from '../../core/errors.ts';
 import type { Drafts } from '../host/drafts.ts';
 import { Machine } from '../runtime/machine.ts';
@@ -84,7 +83,7 @@ export class SandboxVms {
     if (!this.ownership.isHeld) await machine.hold('lease');
     if (this.capacity.freezesGuests) await machine.hold('disk');
     const { tenant, trustedRoot: root } = await templates.get(sandbox.record.template);
-    await network.attach(sandbox, machine, rootFor(sandbox.record.tenant, { tenant, root }));
+    await network.attach(sandbox, machine, { tenant, root });
   }
 
   /** Ends the sandbox's machine, if it has one. Calls to its agent fail with `reason`. */

@@ -4,10 +4,10 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { AuditLog } from '../../broker/audit/query/log.ts';
-import { AuditWriter } from '../../broker/audit/write/writer.ts';
 import { Authority } from '../../broker/authority.ts';
 import { loadConfig } from '../../core/config.ts';
 import { openDatabase } from '../../core/database.ts';
+import { openWriter } from '../support/audit-records.ts';
 import { CLI, createTestHome } from '../support/home.ts';
 import { interleave, time } from './measure.ts';
 import { chainsIn, fileOf, linesOf } from '../../broker/audit/files.ts';
@@ -74,7 +74,7 @@ async function fill(home, count) {
   const { chains } = (await Authority.open({ home, config: loadConfig(home), database })).auditService;
   for (let done = 0; done < count; done += CHAIN_ENTRIES) {
     const id = await chains.register();
-    const writer = new AuditWriter(home.audit, id.chain);
+    const writer = openWriter(home.audit, id.chain);
     for (let index = done; index < done + CHAIN_ENTRIES; index++) append(writer, index, index % (count / MATCHES));
     await chains.sign(id, writer.close(), 'closed');
   }

@@ -8,6 +8,7 @@ import { fromRawHeaders } from '../../broker/http/message.ts';
 import { Refusal } from '../../broker/net/refusal.ts';
 import { redactionPatternsOf } from '../../broker/proxy/reply/redaction-patterns.ts';
 import { filterTools } from '../../broker/proxy/reply/filter-tools.ts';
+import { rewriteReply } from '../../broker/proxy/reply/rewrite.ts';
 import { MessageScrubber } from '../../broker/proxy/reply/scrub-messages.ts';
 import { Scrubber } from '../../broker/proxy/reply/scrub.ts';
 import { scrubFrames } from '../../broker/proxy/reply/websocket.ts';
@@ -162,7 +163,8 @@ fuzz(
   async ({ text, sizes }) => {
     const isStream = !/^[[{]/.test(text);
     const headers = fromRawHeaders(['Content-Type', isStream ? 'text/event-stream' : 'application/json']);
-    const { body } = filterTools({ headers, body: Readable.from(chunksOf(text, sizes)) }, (name) => name === 'search');
+    const rewrite = filterTools((name) => name === 'search');
+    const { body } = rewriteReply({ headers, body: Readable.from(chunksOf(text, sizes)) }, rewrite);
     const read = (bytes, isListed) =>
       (isStream ? eventsIn(String(bytes)) : [String(bytes)]).map((data) => asListed(data, isListed));
     assert.deepEqual(

@@ -4,10 +4,10 @@ import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { fileOf } from '../../broker/audit/files.ts';
 import { chainsOf, verify } from '../../broker/audit/sign/verify.ts';
-import { AuditWriter } from '../../broker/audit/write/writer.ts';
 import { Authority } from '../../broker/authority.ts';
 import { loadConfig } from '../../core/config.ts';
 import { openDatabase } from '../../core/database.ts';
+import { openWriter } from '../support/audit-records.ts';
 import { createTestHome } from '../support/home.ts';
 
 let home, database, chains, ids;
@@ -20,7 +20,7 @@ beforeEach(async () => {
   ids = [];
   for (const state of ['closed', 'closed', 'open']) {
     const id = await chains.register();
-    const writer = new AuditWriter(home.audit, id.chain);
+    const writer = openWriter(home.audit, id.chain);
     for (let seq = 0; seq < 5; seq++)
       writer.append(
         { tenant: 'default', sandbox: 'sb', vmm: null },
@@ -104,7 +104,7 @@ test('a writer that lives and dies in a KMS outage gets a chain that was signed 
   const { auditService } = await Authority.open({ home, config: loadConfig(home), database });
   const [first, second] = [await auditService.chains.register(), await auditService.chains.register()];
   ids.push(first.chain);
-  const writer = new AuditWriter(home.audit, first.chain);
+  const writer = openWriter(home.audit, first.chain);
   writer.append({ tenant: 'default' }, { type: 'dns', requestId: 'r', host: 'h' });
   writer.close();
   expect([first.number, second.number, await remarks()]).toEqual([4, 5, '']);
@@ -119,7 +119,7 @@ test('a spare is signed once the KMS is back, and a used chain that was marked a
   const later = (await Authority.open({ home, config: loadConfig(home), database })).auditService.chains;
   const [marked, spare] = [await later.register(), await later.register()];
   renameSync(`${home.masterKey}.away`, home.masterKey);
-  const close = (id) => later.sign(id, new AuditWriter(home.audit, id.chain).close(), 'closed');
+  const close = (id) => later.sign(id, openWriter(home.audit, id.chain).close(), 'closed');
   await expect(close(marked)).rejects.toThrow('was marked as unused');
   await close(spare);
   expect(await remarks()).toMatch(/^0:0 The tail is cut off: 5 signed[^\n]*$/);

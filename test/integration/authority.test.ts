@@ -3,10 +3,14 @@ import { renameSync, rmSync } from 'node:fs';
 import { sql } from 'kysely';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Authority } from '../../broker/authority.ts';
+import { RefreshTokens } from '../../broker/mint/refresh-tokens.ts';
+import { openBrokerStore } from '../../broker/store/tables.ts';
 import { loadConfig } from '../../core/config.ts';
 import { type Database, openDatabase } from '../../core/database.ts';
 import { pemBlocksOf } from '../../core/pem.ts';
 import { Secret } from '../../core/secret.ts';
+import { NodeStore } from '../../orchestrator/store/nodes.ts';
+import { Store } from '../../orchestrator/store/store.ts';
 import { createTestHome, type TestHome } from '../support/home.ts';
 
 const DAY_MS = 86_400_000;
@@ -109,7 +113,7 @@ test('a data key unwraps after a restart, under its own context only', async () 
 });
 
 test('the intermediate is renewed under the same root, and outlasts an outage until it expires', async () => {
-  const issuer = async () => (await (await open()).issuer('t')).cert;
+  const issuer = async () => (await (await open()).certificateAuthorities.issuer({ tenant: 't' })).cert;
   const first = await issuer();
   const root = new X509Certificate(await (await open()).caCertificate('t'));
   rmSync(home.issuerKey);
@@ -172,4 +176,28 @@ test.each([
   const { code, stderr } = await home.run(['secret', 'set', ...args], { stdin });
   expect([code, stderr]).toEqual([1, expect.stringContaining(cause)]);
   expect(stderr).not.toContain('hunter2');
+});
+
+test('a refresh token that a node was trading is not sent again while that node is down, however long', async () => {
+  vi.useFakeTimers({ toFake: ['Date'] });
+  const { secrets, keys } = await open();
+  await Store.open(database);
+  const nodes = new NodeStore(database);
+  const node = { id: 'a', name: 'host-a', address: 'a:1', vmm: 'qemu', isolation: 'emulation', isDraining: 0 };
+  const load = { running: 0, freeSandboxes: 1, freeMemory: 1 };
+  const startNode = (occupant) => nodes.renew({ ...node, ...load, occupant }, DAY_MS / 2);
+  await startNode('first');
+  const id = { tenant: 't', name: 'mail' };
+  await secrets.set(id, new Secret('refresh-token'));
+  await sql`update secrets set spent_by = 'a'`.execute(database);
+  const other = new RefreshTokens(await openBrokerStore(database), keys, { folder: home.rotations, node: 'b' });
+  const spendAfter = async (ms) => {
+    vi.advanceTimersByTime(ms);
+    return other.spend(await secrets.open(id), async () => 'sent').catch((error) => error.fix);
+  };
+  expect(await spendAfter(0)).toBe('Try again in a few minutes.');
+  expect(await spendAfter(DAY_MS)).toContain('outkey node rm host-a');
+  // A node that is back, and stores no successor, never had one.
+  await startNode('second');
+  expect([await spendAfter(0), await spendAfter(6 * 60_000)]).toEqual(['Try again in a few minutes.', 'sent']);
 });

@@ -10,10 +10,10 @@ import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test
 import { parse } from 'yaml';
 import { fileOf } from '../../broker/audit/files.ts';
 import { chainsOf, verify } from '../../broker/audit/sign/verify.ts';
-import { AuditWriter } from '../../broker/audit/write/writer.ts';
 import { Authority } from '../../broker/authority.ts';
 import { loadConfig } from '../../core/config.ts';
 import { openDatabase } from '../../core/database.ts';
+import { openWriter } from '../support/audit-records.ts';
 import { createTestHome } from '../support/home.ts';
 import { S3_ENVIRONMENT, startS3 } from '../support/s3.ts';
 import { usePostgres } from '../support/use-postgres.ts';
@@ -146,7 +146,7 @@ describe('with a bucket', () => {
   test('a chain reaches another home in segments, verifies there at every stage, and is retired everywhere', async () => {
     const id = await a.chains.register();
     const [original, copy] = [a, b].map(({ home }) => fileOf(home.audit, id.chain));
-    const writer = new AuditWriter(a.home.audit, id.chain);
+    const writer = openWriter(a.home.audit, id.chain);
     const write = () => writer.append({ tenant: 'default' }, { type: 'dns', requestId: 'r', host: 'h' });
     async function verified() {
       const { files, registered } = await b.chains.list();
@@ -192,7 +192,7 @@ describe('with a bucket', () => {
       const config = loadConfig(home);
       const database = openDatabase(home, config.fleet);
       const authority = await Authority.open({ home, config, database });
-      return (await authority.issuer('t').finally(() => database.destroy())).cert;
+      return (await authority.certificateAuthorities.issuer({ tenant: 't' }).finally(() => database.destroy())).cert;
     };
     const first = [await issuer(a), await issuer(b)];
     expect([await issuer(a), await issuer(b)]).toEqual(first);

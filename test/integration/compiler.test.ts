@@ -98,15 +98,16 @@ test('a job ends at its deadline, and the next one is served', async ({ onTestFi
 });
 
 test('new keys are put to the hook each time that they come as new input, and never when they are stored', async () => {
-  const guarded = new Compiler();
+  let refuse;
+  const guarded = new Compiler((novelty) => refuse?.(novelty));
   const socket = { allow: 'GET https://a.test/', websocket: true };
   const source = sourceOf({ rules: [socket] });
   await guarded.policy('t', source, 'caps');
-  guarded.checkNewKeys = (keys) => Promise.reject(new Error(`Not all nodes know ${keys}.`));
+  refuse = (novelty) => Promise.reject(new Error(`Not all nodes know ${novelty}.`));
   const policy = await guarded.policy('t', source, 'none');
-  await expect(guarded.policy('t', source, 'caps')).rejects.toThrow('know websocket');
-  await expect(guarded.layer('t', 'narrowing', source, 'caps')).rejects.toThrow('know websocket');
-  await expect(guarded.checkGrant('t', policy, grantOf(socket))).rejects.toThrow('know websocket');
+  await expect(guarded.policy('t', source, 'caps')).rejects.toThrow('know the key websocket');
+  await expect(guarded.layer('t', 'narrowing', source, 'caps')).rejects.toThrow('know the key websocket');
+  await expect(guarded.checkGrant('t', policy, grantOf(socket))).rejects.toThrow('know the key websocket');
 });
 
 test.for([

@@ -79,11 +79,11 @@ test('its policy and guardrails load, and the budget that was spent stays spent'
 test('its root stays, and signs a new intermediate once the stored one has expired', async () => {
   const root = await (await openAuthority()).caCertificate('default');
   expect(hash('sha256', root.trimEnd())).toBe(FACTS.rootSha256);
-  const stored = await (await openAuthority()).issuer('default');
+  const stored = await (await openAuthority()).certificateAuthorities.issuer({ tenant: 'default' });
   expect(stored.expiresAt).toBeLessThan(Date.parse(FACTS.writtenAt) + 7 * DAY_MS);
 
   vi.setSystemTime(THEN + 30 * DAY_MS);
-  const renewed = await (await openAuthority()).issuer('default');
+  const renewed = await (await openAuthority()).certificateAuthorities.issuer({ tenant: 'default' });
   expect(renewed.expiresAt).toBeGreaterThan(Date.now());
   expect(new X509Certificate(renewed.cert).verify(new X509Certificate(root).publicKey)).toBe(true);
 });

@@ -191,6 +191,17 @@ test("a server whose certificate is another's is refused", async () => {
   expect(await send(startup(['database', 'app']), MISNAMED)).toContain('is for another name');
 });
 
+test('a broker that stops cancels the queries of its sessions', async () => {
+  const rules = [{ allow: `postgres://${DB}/app`, credential: 'db' }];
+  const own = await startDatabaseBroker(database.ca, { [DB]: database.address }, { rules });
+  onTestFinished(() => own.close());
+  const query = 'select pg_sleep(605)';
+  const { result } = psql(`port=${await own.portOf(DB)}`, query);
+  await expect.poll(() => database.isRunning(query), PATIENTLY).toBe(true);
+  await Promise.all([own.broker.stop(), result]);
+  await expect.poll(() => database.isRunning(query), PATIENTLY).toBe(false);
+});
+
 test('a wrong password is reported as that', async () => {
   await database.query("alter role agent password 'another'");
   onTestFinished(() => database.query(`alter role agent password '${PASSWORD}'`));

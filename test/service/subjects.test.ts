@@ -1,5 +1,8 @@
 // One policy, many end users: each sandbox gets its own subject's key, and nobody else's.
+import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { Sandbox } from 'e2b';
 import { sql } from 'kysely';
@@ -205,6 +208,31 @@ test("no file that is written into a sandbox may hold its subject's key", async 
   await give('fay', value);
   const path = `/v1/sandboxes/${await createFor('fay')}/files/content?path=.env`;
   await expect(service.api.call('PUT', path, { bytes: Readable.from([`KEY=${value}`]) })).rejects.toThrow(/secret/);
+});
+
+test("a repository is checked for its subject's key too, and only by a caller that may act for that subject", async () => {
+  const folder = join(service.home.root, 'repo');
+  execFileSync('git', ['init', '-q', folder]);
+  const key = randomBytes(24).toString('hex');
+  await give('ada', key);
+  onTestFinished(() => give('ada'));
+  writeFileSync(join(folder, 'key.txt'), key);
+  for (const words of ['add .', '-c user.name=a -c user.email=a@a.test commit -qm Oops'])
+    execFileSync('git', words.split(' '), { cwd: folder });
+  await expect(owner.create({ policy: 'assistant', subject: 'ada', repo: folder })).rejects.toThrow(
+    'committed in key.txt',
+  );
+  const { token } = await owner.tokens.create({
+    name: 'b',
+    role: 'operator',
+    policies: ['assistant'],
+    subjects: ['bob'],
+  });
+  await refused(
+    new Outkey({ url: service.url, token }).create({ policy: 'assistant', subject: 'ada', repo: folder }),
+    'permission_denied',
+    /subjects/,
+  );
 });
 
 test('an id stays text in paths, listings and the log, and one that cannot is refused', async () => {

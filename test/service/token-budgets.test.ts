@@ -1,10 +1,11 @@
 // The vendors' own SDKs call mocks of their APIs through the broker, which counts each call's tokens.
 import { connect } from 'node:tls';
+import { gzipSync } from 'node:zlib';
 import Anthropic from '@anthropic-ai/sdk';
 import OpenAI from 'openai';
 import { Agent, fetch } from 'undici';
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
-import { modelVendor, USED } from '../support/model-vendors.ts';
+import { modelVendor, REPLIES, USED } from '../support/model-vendors.ts';
 import { PATIENTLY } from '../support/stage.ts';
 import { postJson, useTraffic } from '../support/traffic.ts';
 
@@ -71,6 +72,51 @@ test('plain and streamed calls of both vendors are counted, cached tokens includ
   ]);
 });
 
+test.each([
+  ['no options', '', false],
+  ['null for its options', '"stream_options":null,', false],
+  ['other options', '"stream_options":{"include_obfuscation":false,"include_usage":false},', false],
+  ['a compressed body', '', true],
+])('a streamed chat with %s is counted, and gets no event that it did not ask for', async (_, options, isGzip) => {
+  const { id } = await agent('1000000/day');
+  const rest = '"model":"gpt-a","stream":true,"user":"é","seed":9007199254740993';
+  const text = `{${options}${rest}}`;
+  const { body } = await service.fetchAs(id, 'https://api.openai.com/v1/chat/completions', {
+    method: 'POST',
+    headers: { 'content-type': 'application/json', ...(isGzip && { 'content-encoding': 'gzip' }) },
+    body: isGzip ? gzipSync(text) : text,
+  });
+  const { events } = REPLIES['/v1/chat/completions']({ ...CHAT, stream_options: {} });
+  expect(body).toBe(events.join(''));
+  const [seen] = service.origin.requests;
+  expect([String(seen.body).includes(rest), seen.headers['content-encoding']]).toEqual([true, undefined]);
+  expect(JSON.parse(seen.body).stream_options).toEqual({ ...JSON.parse(text).stream_options, include_usage: true });
+  const [entry] = await service.entries(id, 1);
+  expect([entry.inputTokens + entry.outputTokens, entry.tokensEstimated]).toEqual([CALL, undefined]);
+});
+
+test('input from outside the body is reserved, so that calls at once cannot overshoot, and a cut stream pays for it', async () => {
+  const use = [{ preset: 'anthropic@2', secret: 'api-key', tokens: '500000/day', hostedTools: ['web_search'] }];
+  const { id, anthropic } = await agent(undefined, { use: [...use, { preset: 'openai@2', secret: 'api-key' }] });
+  service.origin.handler = modelVendor(() => new Promise(() => {}));
+  const searching = { ...MESSAGE, tools: [{ type: 'web_search_20250305', name: 'web_search' }] };
+  for await (const _ of await anthropic.messages.create({ ...searching, stream: true })) {
+    expect((await service.fetchAs(id, MESSAGES, postJson(MESSAGE))).body).toContain('(tokens_reserved,');
+    break;
+  }
+  expect((await service.entries(id, 2))[0].inputTokens).toBeGreaterThan(1_000_000);
+});
+
+test('a call that follows a response reserves the tokens of that response', async () => {
+  const { id, openai } = await agent('1000000/day');
+  const first = await openai.responses.create({ model: 'gpt-a', input: 'Hello' });
+  await service.entries(id, 1);
+  service.origin.handler = (_, response) => response.end('{}');
+  const next = postJson({ model: 'gpt-a', previous_response_id: first.id });
+  await service.fetchAs(id, 'https://api.openai.com/v1/responses', next);
+  expect((await service.entries(id, 2))[1].inputTokens).toBe(CALL + next.body.length + 1024);
+});
+
 test('an event reaches the client before the next one is sent', async () => {
   const { anthropic } = await agent('100000/day');
   let hasFirst;
@@ -135,12 +181,13 @@ test('the estimate stands for a stream that is cut or reports no usage, and an e
   service.origin.handler = modelVendor(() => new Promise(() => {}));
   for await (const _ of await anthropic.messages.create({ ...MESSAGE, max_tokens: 20_000, stream: true })) break;
   await service.entries(id, 2);
-  service.origin.handler = modelVendor();
+  service.origin.handler = (seen, response) =>
+    modelVendor()({ ...seen, body: JSON.stringify({ ...CHAT, stream: true }) }, response);
   await drain(openai.chat.completions.create({ ...CHAT, stream: true }));
   expect(await service.entries(id, 3)).toMatchObject([
     { status: 529, inputTokens: 0, outputTokens: 0 },
     { inputTokens: 1000, outputTokens: 20_000, tokensEstimated: true },
-    { model: 'gpt-a-20260101', outputTokens: 32_768, tokensEstimated: true },
+    { model: 'gpt-a-20260101', outputTokens: 128_000, tokensEstimated: true },
   ]);
   expect(await call(id)).toBe('rate_limit_error');
   await expect(openai.chat.completions.create(CHAT)).rejects.toMatchObject({ code: 'insufficient_quota' });
@@ -153,7 +200,7 @@ test('a maximum that the vendor would not read does not lower the estimate', asy
   await service.fetchAs(id, `${url}?max_tokens=1`, postJson(CHAT));
   await service.fetchAs(id, url, postJson({ ...CHAT, maxTokens: 1 }));
   await service.fetchAs(id, url, postJson({ ...CHAT, max_tokens: 7, n: 2 }));
-  expect((await service.entries(id, 3)).map(({ outputTokens }) => outputTokens)).toEqual([32_768, 32_768, 14]);
+  expect((await service.entries(id, 3)).map(({ outputTokens }) => outputTokens)).toEqual([128_000, 128_000, 14]);
 });
 
 test('a call that a rate refuses gives its reservation back', async () => {

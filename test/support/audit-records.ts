@@ -1,5 +1,6 @@
 // Writes request records as a broker's worker would, for tests whose guests send nothing.
 import { randomUUID } from 'node:crypto';
+import { ChainFile } from '../../broker/audit/write/chain-file.ts';
 import { AuditWriter } from '../../broker/audit/write/writer.ts';
 import { Authority } from '../../broker/authority.ts';
 import { loadConfig } from '../../core/config.ts';
@@ -19,7 +20,7 @@ export async function withChains(home, work) {
 export function writeChain(home, write, { isSigned = true } = {}) {
   return withChains(home, async (chains) => {
     const id = await chains.register();
-    const writer = new AuditWriter(home.audit, id.chain);
+    const writer = openWriter(home.audit, id.chain);
     write(writer);
     const head = writer.close();
     if (isSigned) await chains.sign(id, head, 'closed');
@@ -48,4 +49,12 @@ export function appendAllowed(writer, whose, facts, end?) {
   });
   if (end) writer.append(attribution, { type: 'end', requestId, status: 200, durationMs: 9, ...end });
   return requestId;
+}
+
+/** Opens a registered chain as the audit service does, but with no signer. */
+export function openWriter(folder, chain) {
+  const file = new ChainFile(folder, { chain });
+  const writer = new AuditWriter(file.openForWriter(), chain, async () => {});
+  file.close();
+  return writer;
 }

@@ -3,13 +3,15 @@ import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { fromRawHeaders } from '../../broker/http/message.ts';
 import { filterTools } from '../../broker/proxy/reply/filter-tools.ts';
+import { rewriteReply } from '../../broker/proxy/reply/rewrite.ts';
 
 const listOf = (...names) => JSON.stringify({ result: { tools: names.map((name) => ({ name })) } });
 const [BOTH, ONE] = [listOf('search', 'remove'), listOf('search')];
 
 function filtered(type, reply) {
   const body = Readable.from([...Buffer.from(reply)].map((byte) => Buffer.of(byte)));
-  return text(filterTools({ headers: fromRawHeaders(['Content-Type', type]), body }, (name) => name === 'search').body);
+  const rewrite = filterTools((name) => name === 'search');
+  return text(rewriteReply({ headers: fromRawHeaders(['Content-Type', type]), body }, rewrite).body);
 }
 
 test.for(['\n\n', '\r\r', '\r\n\r\n', '\n\r\n', '\r\n\n', '\n\r', '\r\r\n'])(

@@ -1,4 +1,4 @@
-// Taints, effects, recorded fields and token budgets in the policy engine and its tools.
+// Taints, effects and recorded fields in the policy engine and its tools.
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
@@ -6,7 +6,6 @@ import { decide } from '../../broker/policy/decide.ts';
 import { requestsOf } from '../../broker/policy/examples.ts';
 import { explain, failingTests } from '../../broker/policy/explain.ts';
 import { applyOverrides, parseLayer } from '../../broker/policy/layers.ts';
-import { estimateTokens } from '../../broker/policy/model-calls.ts';
 import { newKeysOf } from '../../broker/policy/new-keys.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { withTaints } from '../../broker/policy/taint.ts';
@@ -245,18 +244,5 @@ describe('what the log keeps', () => {
       verdict: 'allow',
       effect: undefined,
     });
-  });
-});
-
-test.each([
-  ['a stated maximum', { max_tokens: 100 }, 100],
-  ['each choice and prompt', { max_tokens: 100, n: 3, prompt: ['a', 'b'] }, 600],
-  ['no maximum', { max_tokens: null, maxTokens: 1 }, 32_768],
-  ['a maximum that is no number', { max_output_tokens: '5' }, 1_000_000],
-  ['a body that cannot be read', undefined, 1_000_000],
-])("a model call's estimate covers %s", (_, call, outputTokens) => {
-  expect(estimateTokens(sent('POST https://api.openai.com/v1/completions'), 50, call)).toEqual({
-    inputTokens: 1074,
-    outputTokens,
   });
 });

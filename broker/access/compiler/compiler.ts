@@ -6,6 +6,7 @@ import { scaledTimeout } from '../../../core/time-scale.ts';
 import type { Grant, Policy, PolicyLayer } from '../../policy/model.ts';
 import { newKeysOfRule } from '../../policy/new-keys.ts';
 import { type PackedPart, packPolicy, unpackInSlices } from '../../policy/pack.ts';
+import type { RequireUpgraded } from '../../store/nodes.ts';
 import { type Compilation, compile, QUERIES } from './jobs.ts';
 import { CompilerProcess } from './process.ts';
 
@@ -23,11 +24,7 @@ type Compiled = ReturnType<typeof compile>;
 type Queries = typeof QUERIES;
 
 export class Compiler {
-  /**
-   * The compiler calls this before it accepts new input with keys that the first release does not know. It throws to
-   * refuse.
-   */
-  checkNewKeys: (keys: readonly string[]) => Promise<void> | void = () => {};
+  readonly #requireUpgraded: RequireUpgraded;
   #isIsolated = false;
   readonly #processes = new Map<string, CompilerProcess>();
   readonly #compiled = new LRUCache<string, Compiled, { tenant: string; compilation: Compilation }>({
@@ -37,6 +34,11 @@ export class Compiler {
     ignoreFetchAbort: true,
     fetchMethod: (_key, _stale, { context }) => this.#compile(context.tenant, context.compilation),
   });
+
+  /** New input is refused if it has keys that a node of the fleet does not know. */
+  constructor(requireUpgraded: RequireUpgraded = async () => {}) {
+    this.#requireUpgraded = requireUpgraded;
+  }
 
   /** From here on, each tenant's work runs in a process of its own. A command that serves one caller needs none. */
   isolate(): void {
@@ -101,7 +103,7 @@ export class Compiler {
   }
 
   async #allowKeys(keys: readonly string[]): Promise<void> {
-    if (keys.length > 0) await this.checkNewKeys(keys);
+    if (keys.length > 0) await this.#requireUpgraded(`the key ${keys.join(' or ')}`);
   }
 
   #processOf(tenant: string): CompilerProcess {

@@ -1,8 +1,7 @@
 // The whole log in one file, which an auditor can verify with only the public key.
 import { createHash, type KeyObject } from 'node:crypto';
 import { OutkeyError } from '../../../core/errors.ts';
-import { parseJson } from '../../../core/text.ts';
-import { type Line, linesOf } from '../files.ts';
+import { fieldsOf, type Line, linesOf } from '../files.ts';
 import { type AuditKeys, manifestSchema, readSigned, sealSchema, sign } from '../sign/signed-head.ts';
 import { type Chain, type Verification, verify } from '../sign/verify.ts';
 
@@ -52,14 +51,14 @@ export async function verifyBundle(file: string, publicKey: KeyObject): Promise<
   }
   const lines = sealed();
   const first = lines.next().value;
-  const manifest = await readSigned(String(fieldsOf(first).manifest), publicKey, manifestSchema);
+  const manifest = await readSigned(String(fieldsOf(first?.text).manifest), publicKey, manifestSchema);
   if (!manifest) {
     const fix =
       'Give a file from `outkey audit export --format log`, and the key that `outkey audit key` prints there.';
     throw new OutkeyError('corrupt_data', `${file} does not start with a manifest that this key signed.`, fix);
   }
   const result = await verify(chainsIn(lines), publicKey, manifest.chains);
-  const signed = await readSigned(String(fieldsOf(seal).seal), publicKey, sealSchema);
+  const signed = await readSigned(String(fieldsOf(seal?.text).seal), publicKey, sealSchema);
   if (signed?.digest !== digest.digest('hex'))
     result.problems.push({ chain: null, line: null, message: 'The export was changed or cut off after it was made.' });
   return { ...result, exportedAt: manifest.time };
@@ -73,7 +72,7 @@ function* chainsIn(lines: Generator<Line, void>): Generator<Chain, void> {
     }
   }
   while (line) {
-    const { chain, checkpoint, hasFile } = fieldsOf(line);
+    const { chain, checkpoint, hasFile } = fieldsOf(line.text);
     line = lines.next().value;
     // Records that follow a torn line, or a chain that has no file, then stand under no heading and are reported.
     yield {
@@ -83,8 +82,4 @@ function* chainsIn(lines: Generator<Line, void>): Generator<Chain, void> {
     };
     if (line && line.text.startsWith(TORN)) line = lines.next().value;
   }
-}
-
-function fieldsOf(line: Line | void): Record<string, unknown> {
-  return { ...(parseJson(line?.text ?? '') as object) };
 }

@@ -17,7 +17,7 @@ const [BAD_REQUEST, TOO_LARGE] = [400, 413];
 
 const replySchema = z.object({ partialSuccess: z.object({ rejectedLogRecords: z.coerce.number() }) });
 
-export type Send = (body: string) => Promise<{ status: number; text: string }>;
+type SendBatch = (body: string) => Promise<{ status: number; text: string }>;
 
 /** Is told of records that the collector will not take, which no retry would change. */
 export type Report = (problem: OutkeyError) => void;
@@ -25,13 +25,13 @@ export type Report = (problem: OutkeyError) => void;
 export class Shipper {
   readonly #store: BrokerStore;
   readonly #chains: Pick<Chains, 'folder' | 'writer'>;
-  readonly #send: Send;
+  readonly #send: SendBatch;
   /** OTLP forbids sending a refused batch again, and no record is skipped, so these chains wait for a restart. */
   readonly #halted = new Set<string>();
   readonly #owners: SandboxOwners;
   #batchBytes = BATCH_BYTES;
 
-  constructor(store: BrokerStore, chains: Pick<Chains, 'folder' | 'writer'>, send: Send) {
+  constructor(store: BrokerStore, chains: Pick<Chains, 'folder' | 'writer'>, send: SendBatch) {
     this.#store = store;
     this.#chains = chains;
     this.#send = send;

@@ -2,8 +2,7 @@
 import { createHash, type KeyObject } from 'node:crypto';
 import { z } from 'zod';
 import { OutkeyError } from '../../../core/errors.ts';
-import { parseJson } from '../../../core/text.ts';
-import { linesOf } from '../files.ts';
+import { fieldsOf, linesOf } from '../files.ts';
 import { type AuditKeys, readSigned, sign } from '../sign/signed-head.ts';
 import type { Remark } from '../sign/verify.ts';
 
@@ -81,7 +80,7 @@ export async function verifyTenantExport(file: string, publicKey: KeyObject): Pr
     if (!text.startsWith(ENDING)) entries += 1;
     last = text;
   }
-  const jws = String(fieldsOf(last ?? '').ending);
+  const jws = String(fieldsOf(last).ending);
   // Nothing signs the last line itself, so it may hold nothing beside the signature.
   const signed = `${last}\n` === endingLine(jws) ? await readSigned(jws, publicKey, endingSchema) : undefined;
   const ending = signed?.tenantExportEnding;
@@ -129,8 +128,4 @@ function endingLine(ending: string): string {
 
 function remarkOf(message: string): Remark {
   return { chain: null, line: null, message };
-}
-
-function fieldsOf(text: string): Record<string, unknown> {
-  return { ...(parseJson(text) as object) };
 }

@@ -7,10 +7,11 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { syncFolder } from '../../../core/files.ts';
 import { fileOf, linesOf, makeAuditFolder, readText } from '../files.ts';
 import { linkOf } from '../sign/verify.ts';
-import { APPEND_ONLY, type ChainHead, startOf, type WriterFiles } from './writer.ts';
+import { type ChainHead, startOf, type WriterFiles } from './writer.ts';
 
 /** This many lines take a few milliseconds to hash. */
 const LINES_PER_TURN = 500;
+const APPEND_ONLY = constants.O_WRONLY | constants.O_APPEND;
 
 export type Displacement = 'deleted' | 'moved' | 'replaced' | 'truncated';
 

@@ -1,14 +1,11 @@
 import { hash } from 'node:crypto';
-import { closeSync, constants, fdatasync, fdatasyncSync, fstatSync, ftruncateSync, openSync, writeSync } from 'node:fs';
+import { closeSync, fdatasync, fdatasyncSync, fstatSync, ftruncateSync, writeSync } from 'node:fs';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
-import { fileOf } from '../files.ts';
 import { AUDIT_VERSION, type AuditEvent, type Attribution } from '../record.ts';
 
 const SYNC_DELAY_MS = 50;
 /** How soon the signer is asked again about a file that it has found in place. */
 const RECHECK_INTERVAL_MS = 1000;
-
-export const APPEND_ONLY = constants.O_WRONLY | constants.O_APPEND;
 
 /** How far a chain has come. */
 export interface ChainHead {
@@ -25,8 +22,8 @@ export interface WriterStatus {
   readonly isLost: boolean;
 }
 
-/** The descriptors of a chain's file, and of its second copy if it has one. The writer closes them. */
-export type WriterFiles = readonly [log: number, shadow: number] | readonly [log: number];
+/** The descriptors of a chain's file and of its second copy. The writer closes them. */
+export type WriterFiles = readonly [log: number, shadow: number];
 
 export function startOf(chain: string): ChainHead {
   return { records: 0, hash: chain, bytes: 0 };
@@ -46,9 +43,9 @@ export class AuditWriter {
   /** Is set once the file can no longer be trusted to hold what was written. */
   #broken: unknown;
 
-  /** `place` is the open files, or the chain's folder. `askSigner` has a displaced file replaced through `rotate`. */
-  constructor(place: WriterFiles | string, chain: string, askSigner: () => Promise<void> = async () => {}) {
-    this.#files = typeof place === 'string' ? [openSync(fileOf(place, chain), APPEND_ONLY)] : place;
+  /** `askSigner` has a displaced file replaced through `rotate`. */
+  constructor(files: WriterFiles, chain: string, askSigner: () => Promise<void>) {
+    this.#files = files;
     this.#durable = this.#head = startOf(chain);
     this.#askSigner = askSigner;
   }
@@ -147,10 +144,9 @@ export class AuditWriter {
   #catchUp(): void {
     clearTimeout(this.#syncTimer);
     this.#syncTimer = undefined;
-    const shadow = this.#files[1];
     const lines = this.#unshadowed?.splice(0);
     try {
-      if (shadow !== undefined && lines) writeAll(shadow, Buffer.concat(lines));
+      if (lines) writeAll(this.#files[1], Buffer.concat(lines));
     } catch {
       this.#unshadowed = undefined;
     }

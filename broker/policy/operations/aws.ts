@@ -1,6 +1,5 @@
 // AWS services that take every call at one path and name its action in a field or a header, as STS and DynamoDB do.
-import { mediaTypeOf, valuesOf } from '../../http/message.ts';
-import { hasFormBody } from '../body.ts';
+import { hasFormBody, mediaTypeOf, valuesOf } from '../../http/message.ts';
 import { findInForm, Unreadable } from '../fields.ts';
 import type { Reader } from './operation.ts';
 

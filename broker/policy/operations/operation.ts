@@ -1,7 +1,7 @@
 import type { Document } from '../body.ts';
 import type { Protocol, Request } from '../model.ts';
 
-const MAX_QUOTED_CHARACTERS = 200;
+export const MAX_QUOTED_CHARACTERS = 200;
 
 /** One thing that a request does. A request may do several. */
 export interface Operation {

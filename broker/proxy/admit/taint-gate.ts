@@ -4,6 +4,8 @@ import { Refusal } from '../../net/refusal.ts';
 import { newTaints, waitsForTaints } from '../../policy/taint.ts';
 import type { PolicyInForce } from '../policy-in-force.ts';
 
+const LATE = new Refusal('unavailable', 'The store did not say in time whether this client is tainted. Try again.');
+
 type Source = Pick<TaintStore, 'isShared' | 'add'>;
 type OnFailure = (error: unknown) => void;
 
@@ -13,6 +15,7 @@ export class TaintGate {
   readonly #followers = new Set<{ onFailure: OnFailure }>();
   /** All open requests share one poll. */
   #poll: NodeJS.Timeout | undefined;
+  #isReading = false;
 
   constructor(inForce: PolicyInForce, source: Source) {
     this.#inForce = inForce;
@@ -37,8 +40,7 @@ export class TaintGate {
     return this.#read().then(() => {
       const follower = { onFailure };
       this.#followers.add(follower);
-      const fail = (error: unknown): void => this.#followers.forEach((each) => each.onFailure(error));
-      this.#poll ??= setInterval(() => this.#read().catch(fail), TAINT_POLL_MS);
+      this.#poll ??= setInterval(() => this.#readAgain(), TAINT_POLL_MS);
       return () => {
         this.#followers.delete(follower);
         if (this.#followers.size > 0) return;
@@ -46,6 +48,16 @@ export class TaintGate {
         this.#poll = undefined;
       };
     });
+  }
+
+  /** Another broker waits for only two polls before it lets a tainting request go, so a late answer is a failure. */
+  #readAgain(): void {
+    const fail = (error: unknown): void => this.#followers.forEach((each) => each.onFailure(error));
+    if (this.#isReading) return fail(LATE);
+    this.#isReading = true;
+    void this.#read()
+      .catch(fail)
+      .finally(() => (this.#isReading = false));
   }
 
   /** The policy is looked at each time, since a rule that waits for a taint may come while a request is open. */

@@ -7,9 +7,9 @@ import { canonicalHost } from '../../net/host.ts';
 import { CLOSED, Refusal } from '../../net/refusal.ts';
 import type { PassthroughRule } from '../../policy/model.ts';
 import { passthroughFor } from '../../policy/passthrough.ts';
-import { newFacts, requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } from '../context.ts';
+import { requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } from '../context.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from '../bounds.ts';
-import { Meter } from '../meter.ts';
+import { EntryAudit } from '../entry-audit.ts';
 import { splice } from '../splice.ts';
 import { NO_CERTIFICATE, STALLED } from './handshake.ts';
 
@@ -55,13 +55,13 @@ export async function passThrough(
   { kind, label, port }: PassthroughRule,
   host: string,
 ): Promise<void> {
-  const facts = { ...newFacts(sandbox, { host, port }), scheme: kind, verdict: 'allow' as const, rule: label };
+  const audit = new EntryAudit(sandbox, { host, port });
+  Object.assign(audit.facts, { scheme: kind, verdict: 'allow', rule: label });
   requireAuditBudget(sandbox);
   requireNodeLease(sandbox);
   const judgedUnder = sandbox.inForce.current;
-  await sandbox.auditLogger.start(facts);
+  const meter = await audit.start();
   sandbox.inFlight.count += 1;
-  const meter = new Meter();
   let refusal: Refusal | undefined;
   const ended = new CancelToken();
   const unwatch = sandbox.inForce.watch(judgedUnder, (policy) => {
@@ -80,12 +80,7 @@ export async function passThrough(
   unwatch();
   unfollowTaints?.();
   sandbox.inFlight.count -= 1;
-  sandbox.auditLogger.end(facts.requestId, {
-    status: null,
-    ...(refusal && { error: refusal.error, reason: refusal.message }),
-    ...(refusal?.error === 'address_refused' && { verdict: 'deny' }),
-    ...meter.figures,
-  });
+  audit.end(null, refusal);
 }
 
 /** Gives up as soon as the guest does, so that a slow dial holds up no pause. */

@@ -5,14 +5,13 @@ import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { serialize } from 'pg-protocol';
-import { codeOf } from '../../../core/errors.ts';
 import type { RequestFacts } from '../../audit/record.ts';
 import { CancelToken } from '../../net/cancel-token.ts';
 import { DIAL_TIMEOUT_MS } from '../../net/connect.ts';
 import { CLOSED, Refusal } from '../../net/refusal.ts';
 import { LINGER_MS } from '../bounds.ts';
 import { requireAuditBudget, requireNodeLease, type SandboxContext } from '../context.ts';
-import type { SessionAudit } from './audit.ts';
+import type { EntryAudit } from '../entry-audit.ts';
 
 const PROCESS_ID_BYTES = 4;
 const SECRET_BYTES = 4;
@@ -50,18 +49,20 @@ export async function cancelQuery(
   sandbox: SandboxContext,
   guest: Socket,
   session: Cancellable | undefined,
-  audit: SessionAudit,
+  audit: EntryAudit,
 ): Promise<void> {
-  audit.noteCancel(session?.facts);
+  Object.assign(audit.facts, { operations: ['postgres cancel'], effect: 'read' });
   if (!session)
     throw new Refusal('unsupported_request', 'No open session of this sandbox has that key to cancel with.');
+  const { host, port, database, role, rule } = session.facts;
+  Object.assign(audit.facts, { host, port, database, role, rule, verdict: 'allow' });
   requireAuditBudget(sandbox);
   requireNodeLease(sandbox);
   // The wait ends with the guest's connection, so that a slow server holds up no pause.
   const cancelToken = new CancelToken();
   if (guest.destroyed) cancelToken.cancel(CLOSED);
   guest.once('close', () => cancelToken.cancel(CLOSED));
-  await audit.start(undefined);
+  await audit.start();
   await cancelToken.race(sendCancel(sandbox, session));
   audit.end();
 }
@@ -71,10 +72,7 @@ export async function cancelQuery(
  * this, but not for a slow server.
  */
 export async function stopQuery(sandbox: SandboxContext, session: Cancellable): Promise<void> {
-  const sending = sendCancel(sandbox, session).catch((error: unknown) => {
-    // A broker that is stopping dials nothing.
-    if (codeOf(error) !== 'unavailable') sandbox.report(error);
-  });
+  const sending = sendCancel(sandbox, session).catch(sandbox.report);
   await Promise.race([sending, sleep(LINGER_MS, undefined, { ref: false })]);
 }
 

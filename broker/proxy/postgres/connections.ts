@@ -5,8 +5,8 @@ import { Refusal } from '../../net/refusal.ts';
 import { HANDSHAKE_TIMEOUT_MS, LINGER_MS } from '../bounds.ts';
 import { type Dialled, handshake, takeHandshake } from '../connection/handshake.ts';
 import { type SandboxContext, toRefusal } from '../context.ts';
+import { EntryAudit } from '../entry-audit.ts';
 import type { Destination } from '../downstream.ts';
-import { SessionAudit } from './audit.ts';
 import { CancelKeys, cancelQuery } from './cancel.ts';
 import { LoginRefused } from './login.ts';
 import { runSession } from './session.ts';
@@ -50,7 +50,7 @@ export class PostgresConnections {
   async #run(guest: Socket, dialled: Dialled, isSecure: boolean): Promise<void> {
     const sandbox = this.#sandbox;
     const { host = dialled.address, port } = dialled;
-    const audit = new SessionAudit(sandbox, host, port);
+    const audit = new EntryAudit(sandbox, { scheme: 'postgres', host, port });
     let packet: Packet | undefined;
     try {
       packet = await readOpening(guest, isSecure);

@@ -2,9 +2,9 @@
 import type { Socket } from 'node:net';
 import type { CancelToken } from '../../net/cancel-token.ts';
 import { type SandboxContext, toRefusal } from '../context.ts';
+import type { EntryAudit } from '../entry-audit.ts';
 import type { Meter } from '../meter.ts';
 import { splice } from '../splice.ts';
-import type { SessionAudit } from './audit.ts';
 import { type CancelKeys, stopQuery } from './cancel.ts';
 import type { LoggedIn } from './login.ts';
 import type { Startup } from './startup.ts';
@@ -16,7 +16,7 @@ interface OpenSession extends LoggedIn {
   readonly host: string;
   readonly port: number;
   readonly startup: Startup;
-  readonly audit: SessionAudit;
+  readonly audit: EntryAudit;
   readonly cancelKeys: CancelKeys;
   readonly cancelToken: CancelToken;
   readonly meter: Meter;

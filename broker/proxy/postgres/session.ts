@@ -12,9 +12,9 @@ import { sessionRequest } from '../../policy/postgres.ts';
 import { admit, type Admitted, returnApproval } from '../admit/admit.ts';
 import type { HeldRequest } from '../admit/approval-gate.ts';
 import { requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } from '../context.ts';
+import type { EntryAudit } from '../entry-audit.ts';
 import { describeForApproval } from '../request/approval-request.ts';
 import { cancelWhenDisallowed, type JudgedRequest } from '../request/decide.ts';
-import type { SessionAudit } from './audit.ts';
 import type { CancelKeys } from './cancel.ts';
 import { failure, type LoggedIn, logIn, type Login } from './login.ts';
 import { relaySession } from './relay.ts';
@@ -33,7 +33,7 @@ export interface SessionOrder {
   readonly host: string;
   readonly port: number;
   readonly startup: Startup;
-  readonly audit: SessionAudit;
+  readonly audit: EntryAudit;
   readonly cancelKeys: CancelKeys;
 }
 
@@ -70,7 +70,7 @@ export async function runSession(sandbox: SandboxContext, order: SessionOrder): 
       describe,
       cancelToken,
     });
-    if (admission.approval) audit.facts.approval = admission.approval;
+    audit.noteApproval(admission.approval);
     if (!admission.isAdmitted) throw admission.error;
     admitted = admission;
     const secret = admission.leased.sending?.secret;

@@ -1,6 +1,6 @@
 // A reply that an origin compressed, such as a stored .tar.gz. It is searched in its decoded form, and the guest gets
 // the origin's own bytes unless something in it must be replaced.
-import { type Header, valuesOf } from '../../http/message.ts';
+import { type Header, isEventStream, valuesOf } from '../../http/message.ts';
 import { MAX_UNDECIDED_BYTES } from '../bounds.ts';
 import type { Reply } from '../upstream/forward.ts';
 import { asDecoded, decode, type Decoder, unscannable } from './scannable.ts';
@@ -24,7 +24,7 @@ export async function searchCompressed(reply: Reply, decoder: Decoder, scrubber:
   const hasLength = valuesOf(headers, 'content-length').length > 0;
   const deadline = performance.now() + STREAM_DELAY_MS;
   const search = new Search(reply.body, decoder, scrubber);
-  let isLive = /^text\/event-stream/i.test(type);
+  let isLive = isEventStream(headers);
   while (!search.hasEnded && !search.hasReplaced && !isLive && search.heldBytes < MAX_UNDECIDED_BYTES) {
     if (hasLength) await search.advance();
     else isLive = await isLate(search.advance(), deadline);

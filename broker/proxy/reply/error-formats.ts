@@ -3,7 +3,8 @@ import { parseJson } from '../../../core/text.ts';
 import { mediaTypeOf, type RequestHead, valuesOf } from '../../http/message.ts';
 import { signaturesIn } from '../../inject/sigv4.ts';
 import type { Refusal } from '../../net/refusal.ts';
-import { packet, parsePush, type Push } from '../../policy/operations/git.ts';
+import { ifReadable } from '../../policy/fields.ts';
+import { packet, parsePush } from '../../policy/operations/git.ts';
 import { MAX_KEYED_BODY_BYTES } from '../bounds.ts';
 import { errorFormOf } from './client-errors.ts';
 import { type AuditReference, jsonReply, lineOf, refusalReply, type WholeReply } from './refusal-reply.ts';
@@ -67,7 +68,7 @@ function grpc({ request, usual, line }: Context): WholeReply | undefined {
 /** Git shows the body of a failed push only if it is a report on each ref. */
 function gitPush({ request, line }: Context): WholeReply | undefined {
   if (!isGit(request) || !request.path.endsWith('/git-receive-pack')) return undefined;
-  const { updates = [], capabilities = [] } = pushIn(request) ?? {};
+  const { updates = [], capabilities = [] } = ifReadable(() => parsePush(request.body ?? '')) ?? {};
   if (!capabilities.some((name) => name.startsWith('report-status'))) return undefined;
   const reason = Buffer.from(line).toString('latin1');
   let report = `${packet('unpack ok\n')}${updates.map(({ ref }) => packet(`ng ${ref} ${reason}\n`)).join('')}0000`;
@@ -167,12 +168,4 @@ function jsonOf(request: RequestHead): unknown {
 
 function retyped(usual: WholeReply, type: string, body: WholeReply['body']): WholeReply {
   return { ...usual, headers: { ...usual.headers, 'content-type': type }, body };
-}
-
-function pushIn({ body = '' }: RequestHead): Push | undefined {
-  try {
-    return parsePush(body);
-  } catch {
-    return undefined;
-  }
 }

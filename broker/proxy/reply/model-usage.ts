@@ -1,11 +1,13 @@
 // Reads the tokens that a model call used, from a copy of the reply that has already gone to the guest.
 import { createParser, type EventSourceParser } from 'eventsource-parser';
+import { LRUCache } from 'lru-cache';
 import { parseJson } from '../../../core/text.ts';
 import { isMapping } from '../../../core/yaml-schema.ts';
 import type { Outcome } from '../../audit/record.ts';
-import { type Header, valuesOf } from '../../http/message.ts';
-import type { TokenCounts } from '../../policy/model-calls.ts';
+import { type Header, isEventStream } from '../../http/message.ts';
+import type { Estimate, TokenCounts } from '../../policy/token-estimate.ts';
 import { MAX_MESSAGE_BYTES } from '../bounds.ts';
+import type { Rewrite } from './rewrite.ts';
 
 const MODEL_NAME = /^[\w.:/@-]{1,128}$/;
 /** Only an event that may report usage is parsed. Within a string its quotes would be escaped. */
@@ -14,12 +16,29 @@ const HAS_USAGE = /"usage"\s*:\s*\{/;
 const INPUT_FIELDS = ['input_tokens', 'prompt_tokens', 'cache_creation_input_tokens', 'cache_read_input_tokens'];
 const OUTPUT_FIELDS = ['output_tokens', 'completion_tokens'];
 const MAX_COUNT = 1e9;
+const RESPONSE_ID = /^resp_\w{1,128}$/;
+
+/** A later call can name one of OpenAI's responses, and then has all of its tokens as input. */
+const responseTokens = new LRUCache<string, number>({ max: 10_000 });
 
 type Usage = Pick<Outcome, 'model' | 'inputTokens' | 'outputTokens' | 'tokensEstimated'>;
 
+interface ModelCall {
+  readonly estimate: Estimate | undefined;
+  readonly model: unknown;
+  /** The broker asks the stream for its usage, which the client did not. */
+  readonly isAskedByBroker: boolean;
+}
+
+export function tokensOfResponse(id: string): number | undefined {
+  return responseTokens.get(id);
+}
+
 export class ModelUsage {
   /** What was reserved, if the call has a budget. */
-  readonly estimate: TokenCounts | undefined;
+  readonly estimate: Estimate | undefined;
+  /** Is set if the broker asks for the usage. That comes in an event without choices, on which a client could fail. */
+  readonly hideUsage: Rewrite | undefined;
   #model: string | undefined;
   /** The counts so far. A stream's later events repeat and raise them. */
   #reported: Record<string, unknown> | undefined;
@@ -30,9 +49,10 @@ export class ModelUsage {
   #chunks: Buffer[] | undefined;
   #bytes = 0;
 
-  constructor(estimate: TokenCounts | undefined, requestedModel: unknown) {
+  constructor({ estimate, model, isAskedByBroker }: ModelCall) {
     this.estimate = estimate;
-    this.#noteModel(requestedModel);
+    this.hideUsage = isAskedByBroker ? (data) => this.#takeUsage(data) : undefined;
+    this.#noteModel(model);
   }
 
   /** Until this is called, and after `unsent`, the call has used nothing. */
@@ -47,7 +67,7 @@ export class ModelUsage {
   begin(status: number, headers: readonly Header[]): void {
     // Vendors bill no call that they answer with an error.
     if (status >= 400) this.#isFree = true;
-    else if (!valuesOf(headers, 'content-type').some((type) => /^text\/event-stream/i.test(type))) this.#chunks = [];
+    else if (!isEventStream(headers)) this.#chunks = [];
     else {
       this.#stream = createParser({
         maxBufferSize: MAX_MESSAGE_BYTES,
@@ -81,7 +101,9 @@ export class ModelUsage {
       return { model, inputTokens: reported.inputTokens, outputTokens: reported.outputTokens };
     const { estimate } = this;
     const outputTokens = estimate ? Math.max(estimate.outputTokens, this.#events) : reported?.outputTokens;
-    return { model, inputTokens: reported?.inputTokens ?? estimate?.inputTokens, outputTokens, tokensEstimated: true };
+    const known = reported?.inputTokens ?? estimate?.inputTokens;
+    const inputTokens = estimate?.hasHostedTools ? Math.max(estimate.inputTokens, known ?? 0) : known;
+    return { model, inputTokens, outputTokens, tokensEstimated: true };
   }
 
   get total(): number {
@@ -95,11 +117,25 @@ export class ModelUsage {
     // Anthropic's first event wraps a message, and those of OpenAI's Responses API wrap a response.
     const inner = [event.message, event.response].find(isMapping) ?? event;
     this.#noteModel(inner.model);
-    if (!isMapping(inner.usage)) return;
-    const stated = Object.entries(inner.usage).filter(([, value]) => value !== null);
-    if (!stated.some(([key]) => INPUT_FIELDS.includes(key) || OUTPUT_FIELDS.includes(key))) return;
+    if (!this.#noteUsage(inner.usage, event.type !== 'message_start')) return;
+    if (typeof inner.id === 'string' && RESPONSE_ID.test(inner.id)) responseTokens.set(inner.id, this.total);
+  }
+
+  /** This event has not been scrubbed, so only its numbers are kept. */
+  #takeUsage(data: string): null | undefined {
+    const event = HAS_USAGE.test(data) ? parseJson(data) : undefined;
+    if (!isMapping(event) || !Array.isArray(event.choices) || event.choices.length > 0) return undefined;
+    this.#noteUsage(event.usage, true);
+    return null;
+  }
+
+  /** Says whether `usage` holds any counts. */
+  #noteUsage(usage: unknown, isFinal: boolean): boolean {
+    const stated = isMapping(usage) ? Object.entries(usage).filter(([, value]) => value !== null) : [];
+    if (!stated.some(([key]) => INPUT_FIELDS.includes(key) || OUTPUT_FIELDS.includes(key))) return false;
     this.#reported = { ...this.#reported, ...Object.fromEntries(stated) };
-    this.#isFinal = event.type !== 'message_start';
+    this.#isFinal = isFinal;
+    return true;
   }
 
   #noteModel(name: unknown): void {

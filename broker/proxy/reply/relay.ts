@@ -8,11 +8,11 @@ import type { Meter } from '../meter.ts';
 import { splice } from '../splice.ts';
 import type { Reply } from '../upstream/forward.ts';
 import { searchCompressed } from './compressed.ts';
-import { filterTools } from './filter-tools.ts';
 import type { ReplyGuard } from './guard.ts';
 import type { ModelUsage } from './model-usage.ts';
 import { mayBeJson, Redactor } from './redact.ts';
-import { decodeReply, requireScannable } from './scannable.ts';
+import { type Rewrite, rewriteReply } from './rewrite.ts';
+import { requireScannable } from './scannable.ts';
 import { MESSAGE_STREAM, MessageScrubber } from './scrub-messages.ts';
 import type { BodyScrubber, Scrubber } from './scrub.ts';
 import { scrubFrames } from './websocket.ts';
@@ -21,8 +21,8 @@ interface Recipient {
   readonly reply: GuestReply;
   readonly method: string;
   readonly guard: ReplyGuard | undefined;
-  /** Filters the reply to MCP's `tools/list`. */
-  readonly isListed: ((tool: string) => boolean) | undefined;
+  /** Only a reply with the status 200 is rewritten. */
+  readonly rewrite: Rewrite | undefined;
   readonly cancelToken: CancelToken;
   readonly meter: Meter;
   readonly usage: ModelUsage | undefined;
@@ -32,8 +32,7 @@ interface Recipient {
 export async function relay(received: Reply, to: Recipient): Promise<void> {
   try {
     if (received.socket) await relayWebSocket(received, received.socket, to);
-    else if (to.isListed && received.status === 200)
-      await relayMessage(filterTools(decodeReply(received), to.isListed), to);
+    else if (to.rewrite && received.status === 200) await relayMessage(rewriteReply(received, to.rewrite), to);
     else await relayMessage(received, to);
   } catch (error) {
     received.abandon();

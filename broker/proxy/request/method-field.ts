@@ -1,9 +1,8 @@
 // Rails, Laravel and Express take the method of a POST from a `_method` field of its body, which no rule would judge.
 import { Readable } from 'node:stream';
-import { contentCodingsOf, mediaTypeOf, valuesOf } from '../../http/message.ts';
+import { contentCodingsOf, hasFormBody, mediaTypeOf, valuesOf } from '../../http/message.ts';
 import type { CancelToken } from '../../net/cancel-token.ts';
 import { Refusal } from '../../net/refusal.ts';
-import { hasFormBody } from '../../policy/body.ts';
 import { candidateRulesFor } from '../../policy/decide.ts';
 import { closingQuote, isEscapedAt } from '../../policy/json.ts';
 import type { Policy, Request } from '../../policy/model.ts';

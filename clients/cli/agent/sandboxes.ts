@@ -62,7 +62,7 @@ export async function createTries(job: Job): Promise<SandboxView[]> {
   const [name, ...others] = job.names;
   requireMemory(job);
   const registries = findRegistries();
-  const first = await createWithRepository(daemon, { folder, notify }, async () => {
+  const first = await createWithRepository(daemon, { folder, subject: job.flags.subject, notify }, async () => {
     const json = { ...(await prepareRequest(job, await registries)), name };
     return announce(daemon.call('POST', '/v1/sandboxes', { json })).catch((error: unknown) =>
       explainPolicy(job, error),

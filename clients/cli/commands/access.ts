@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
-import type { Grant } from '../../../broker/policy/layers.ts';
+import type { Grant } from '../../../broker/policy/model.ts';
 import type { Taint } from '../../../orchestrator/sandbox/taints.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon, runningDaemon } from '../calls.ts';

@@ -62,7 +62,7 @@ async function run(command: string[], { user, cwd, env, ...flags }: CreateFlags 
       lease.next().then(({ value }) => value as SandboxView),
       flags.template,
     );
-  const { id } = await createWithOptionalRepository(daemon, flags.repo, start).catch(async (error: unknown) => {
+  const { id } = await createWithOptionalRepository(daemon, flags, start).catch(async (error: unknown) => {
     await lease.return();
     throw error;
   });

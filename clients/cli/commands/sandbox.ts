@@ -112,7 +112,7 @@ async function create(flags: CreateFlags): Promise<void> {
   const json = createRequest(flags);
   const daemon = await connectDaemon();
   const start = (): Promise<SandboxView> => announce(daemon.call('POST', '/v1/sandboxes', { json }), flags.template);
-  printLine((await createWithOptionalRepository(daemon, flags.repo, start)).id);
+  printLine((await createWithOptionalRepository(daemon, flags, start)).id);
 }
 
 async function extend(id: string, { lifetime, json }: { lifetime: number; json?: boolean }): Promise<void> {

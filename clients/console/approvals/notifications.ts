@@ -1,6 +1,7 @@
 // The browser's notifications of new requests, for a person who asks for them.
 import { useEffect, useRef } from 'react';
 import type { ApprovalView } from '../../../broker/admin/views.ts';
+import { withoutQuery } from '../../../broker/http/url.ts';
 import { printable } from '../../../core/text.ts';
 import { Failure } from '../lib/api.ts';
 import { navigate } from '../lib/place.ts';
@@ -38,7 +39,7 @@ export function useNotifications(approvals: readonly ApprovalView[] | undefined)
 
 /** A locked screen may show this, so it has no query. */
 function notify(approval: ApprovalView, more: number): Notification {
-  const request = printable(`${approval.method} ${approval.url.replace(/\?.*/s, '')}`);
+  const request = printable(`${approval.method} ${withoutQuery(approval.url)}`);
   const body = request.length > MAX_CHARACTERS ? `${request.slice(0, MAX_CHARACTERS)}…` : request;
   const title = `${taskNameOf(approval)} asks for approval${more > 0 ? `, and ${more} more wait` : ''}`;
   // The tag keeps several tabs from showing one request twice.

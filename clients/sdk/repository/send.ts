@@ -17,7 +17,7 @@ const DEFAULT_BRANCH = 'work';
 /** What is wrong with the repository is thrown before `create` starts a VM. A later failure removes that sandbox. */
 export async function createWithRepository(
   daemon: Transport,
-  { folder, notify }: { folder: string; notify: Sender['notify'] },
+  { folder, subject, notify }: { folder: string } & Pick<Sender, 'subject' | 'notify'>,
   create: () => Promise<SandboxView>,
 ): Promise<SandboxView> {
   const repository = await openRepository(folder);
@@ -26,7 +26,7 @@ export async function createWithRepository(
     const own = { GIT_INDEX_FILE: join(scratch, 'index'), GIT_OBJECT_DIRECTORY: scratch };
     const git = repository.git.with({ env: { ...own, ...repository.borrowObjects } });
     await buffer(git.program('sh', ['-c', '[ ! -e "$0" ] || cp -p "$0" "$1"', repository.index, own.GIT_INDEX_FILE]));
-    const sender = { daemon, git, notify };
+    const sender = { daemon, git, subject, notify };
     const { scanned, ...start } = await commitWorkTree(sender, repository.subfolder).catch(explainMissingObjects);
     const history = await chooseHistory(sender, { ...repository, base: start.base, scanned });
     const head = await git.textOrNothing(['symbolic-ref', '-q', 'HEAD']);

@@ -1,10 +1,11 @@
 // The console's dealings with its OpenID provider: discovery, the code flow with PKCE, and the ID token's checks.
 import * as oauth from 'oauth4webapi';
+import { through } from '../../../broker/consent/oauth-fetch.ts';
 import { authorizationUrlOf, isProtocolFault, requireHttps } from '../../../broker/consent/provider.ts';
-import { describeRefusal, isRefusal, knownErrorIn } from '../../../broker/mint/issuer-errors.ts';
+import { knownErrorIn } from '../../../broker/mint/issuer-errors.ts';
 import { MintFault } from '../../../broker/mint/minter.ts';
 import { Refusal } from '../../../broker/net/refusal.ts';
-import type { Outbound, Send } from '../../../broker/outbound.ts';
+import type { Outbound } from '../../../broker/outbound.ts';
 import type { OidcConfig } from '../../../core/console-config.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import type { Claims } from '../../auth/people.ts';
@@ -18,11 +19,6 @@ export interface Flow {
   readonly nonce: string;
   readonly verifier: string;
 }
-
-type Fetch = (
-  url: string,
-  init: { method: string; headers: Record<string, string>; body?: unknown },
-) => Promise<Response>;
 
 export class OpenIdProvider {
   readonly #config: OidcConfig;
@@ -86,17 +82,6 @@ export class OpenIdProvider {
     this.#discovery = discovery;
     return server;
   }
-}
-
-function through(send: Send): { [oauth.customFetch]: Fetch } {
-  return {
-    async [oauth.customFetch](url, { method, headers, body }) {
-      const form = body instanceof URLSearchParams ? body.toString() : undefined;
-      const reply = await send({ method: method === 'POST' ? 'POST' : 'GET', url, headers, body: form });
-      if (reply.status !== 200 || isRefusal(reply)) throw new MintFault(describeRefusal(url, reply));
-      return new Response(reply.text, { headers: { 'content-type': 'application/json' } });
-    },
-  };
 }
 
 /** Words a failure without quoting the provider, whose reply could hold the client's secret. */

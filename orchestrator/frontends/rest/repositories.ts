@@ -6,7 +6,7 @@ import type { SandboxService } from '../../sandbox/service.ts';
 import { type Api, bodyBytes, callerLeft, streamBytes } from '../http/api.ts';
 import { OPERATORS } from '../../auth/roles.ts';
 import { wakeQuery } from './processes.ts';
-import { sandboxParams as params } from './schemas.ts';
+import { sandboxParams as params, subject } from './schemas.ts';
 
 const REPOSITORY = '/v1/sandboxes/:id/repository';
 
@@ -96,7 +96,7 @@ export function repositoryRoutes(
         takesBytes: true,
       },
       schema: {
-        querystring: z.strictObject({ guessable: z.stringbool().default(false) }),
+        querystring: z.strictObject({ guessable: z.stringbool().default(false), subject: subject.optional() }),
         response: { 200: z.object({ offsets: z.array(z.int()) }) },
       },
     },
