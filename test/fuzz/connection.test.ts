@@ -27,6 +27,13 @@ const HEADS = [
   `POST http://a.test/ HTTP/1.1\r\nHost: a.test\r\n\r\nproxy-authorization: basic ${btoa(':d.e')}\r\n\r\n`,
 ];
 
+const SSL_REQUEST = '\0\0\0\x08\x04\xd2\x16\x2f';
+
+function isPostgresOpening(chunk) {
+  const length = chunk.length < 8 ? 0 : chunk.readUInt32BE();
+  return length >= 8 && length <= 10_000 && /^(0003|04d216(2e|2f|30))/.test(chunk.toString('hex', 4, 8));
+}
+
 /** What `peek` makes of the chunks. If it still waits after the last, the client hangs up. */
 async function look(peek, chunks) {
   const socket = new PassThrough({ highWaterMark: 2 ** 20 });
@@ -43,16 +50,21 @@ async function look(peek, chunks) {
 fuzz(
   'the first byte names the protocol, and nothing is consumed',
   200,
-  { bytes: mutated([...HELLOS, ...HEADS, 'SSH-2.0', 'get /'].map((text) => text.slice(0, 12))), sizes: chunkSizes },
+  {
+    bytes: mutated([...HELLOS, ...HEADS, 'SSH-2.0', 'get /', SSL_REQUEST].map((text) => text.slice(0, 12))),
+    sizes: chunkSizes,
+  },
   async ({ bytes, sizes }) => {
+    const chunks = chunksOf(bytes, sizes);
     const kinds = {
       waiting: bytes === '',
       tls: bytes[0] === '\x16',
       http: /^[A-Z]/.test(bytes),
+      postgres: chunks.length > 0 && isPostgresOpening(chunks[0]),
       unknown_protocol: true,
     };
     assert.equal(
-      await look(sniff, chunksOf(bytes, sizes)),
+      await look(sniff, chunks),
       Object.keys(kinds).find((kind) => kinds[kind]),
     );
   },

@@ -1,12 +1,18 @@
-// What Outkey reads back from its own home.
+// What Outkey reads back from its own home, and from an export.
 import assert from 'node:assert/strict';
 import { generateKeyPairSync, hash } from 'node:crypto';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { text as textOf } from 'node:stream/consumers';
 import fc from 'fast-check';
+import { afterAll } from 'vitest';
+import { tenantExportText, verifyTenantExport } from '../../broker/audit/export/tenant-format.ts';
 import { sign } from '../../broker/audit/sign/signed-head.ts';
 import { verify } from '../../broker/audit/sign/verify.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { CorruptSnapshot, parseManifest } from '../../orchestrator/snapshots/manifest.ts';
-import { fuzz, mutated, outcomeOf, reshaped } from './fuzz.ts';
+import { bytesOf, fuzz, mutated, outcomeOf, reshaped } from './fuzz.ts';
 
 const layer = (id) => ({ id, key: 'a2V5', disk: 1, memory: 2 });
 const MANIFEST = {
@@ -52,5 +58,26 @@ fuzz(
       .map((line) => ({ text: line.replace(/\n$/, ''), isTorn: !line.endsWith('\n') }));
     const { problems } = await verify([{ id: 'chain', checkpoint, lines }], publicKey, 1);
     assert.equal(problems.length === 0, text === log);
+  },
+);
+
+const folder = mkdtempSync(join(tmpdir(), 'outkey-fuzz-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+const scope = { tenant: 't', since: null, until: '2030-01-01T00:00:00.000Z' };
+const coverage = { isLogIntact: true, unsignedEntries: 0, awaitsNodes: false, retentionAt: null };
+const exported = await textOf(tenantExportText(scope, coverage, [['{"a":1}', '{"a":2}']], { privateKey }));
+
+fuzz(
+  "any change to what a tenant's export says is found",
+  100,
+  { text: mutated([exported], exported.split(/(?<=\n)/)) },
+  async ({ text }) => {
+    const file = join(folder, 'export.jsonl');
+    writeFileSync(file, bytesOf(text));
+    const { value } = await outcomeOf(() => verifyTenantExport(file, publicKey), OutkeyError);
+    // Base64 has several spellings of the last signature.
+    const said = (whole) => whole.slice(0, whole.lastIndexOf('.'));
+    if (value?.problems.length === 0) assert.equal(said(text), said(exported));
+    else assert.notEqual(text, exported);
   },
 );

@@ -1,4 +1,4 @@
-// What reads a PostgreSQL client's bytes before its login, and what follows the server's after it.
+// What reads a PostgreSQL client's bytes before its login, and the server's during and after it.
 import assert from 'node:assert/strict';
 import { Duplex } from 'node:stream';
 import fc from 'fast-check';
@@ -7,9 +7,11 @@ import { Refusal } from '../../broker/net/refusal.ts';
 import { decide } from '../../broker/policy/decide.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';
 import { sessionRequest } from '../../broker/policy/postgres.ts';
+import { logIn } from '../../broker/proxy/postgres/login.ts';
 import { parseStartup, readPacket, startupMessage } from '../../broker/proxy/postgres/startup.ts';
-import { message, MessageBoundary } from '../../broker/proxy/postgres/wire.ts';
-import { CANCEL, GSS, packet, SSL, startup } from '../support/postgres-stage.ts';
+import { int32, message, MessageBoundary } from '../../broker/proxy/postgres/wire.ts';
+import { Secret } from '../../core/secret.ts';
+import { CANCEL, GSS, packet, PASSWORD, SSL, startup } from '../support/postgres-stage.ts';
 import { bytesOf, chunkSizes, chunksOf, fuzz, mutated, outcomeOf } from './fuzz.ts';
 
 const bodyOf = (words) => [...words, '', ''].join('\0');
@@ -106,5 +108,42 @@ fuzz(
       boundary.follow(chunk);
       assert.equal(boundary.isReached, ends.has((at += chunk.length)));
     }
+  },
+);
+
+const authentication = (step, text) => message('R', int32(step), Buffer.from(text)).toString('latin1');
+/** The client's nonce takes the place of these 24 characters. */
+const NONCE = 'N'.repeat(24);
+const LOGIN = [
+  authentication(10, 'SCRAM-SHA-256\0\0'),
+  authentication(11, `r=${NONCE}more,s=c2FsdA==,i=1`),
+  authentication(12, `v=${btoa('x'.repeat(32))}`) + authentication(0, '') + message('Z', bytesOf('I')),
+];
+const ERROR = message('E', Buffer.from(`SFATAL\0C28P01\0M${PASSWORD}\0\0`)).toString('latin1');
+
+fuzz(
+  'a server that does not know the password gets no session, is not sent it, and is not quoted',
+  200,
+  { step: fc.nat(2), text: mutated([...LOGIN, ERROR], [',', 'i=', 'e=', '9']), sizes: chunkSizes },
+  async ({ step, text, sizes }) => {
+    const replies = LOGIN.with(step, text);
+    const server = new Duplex({
+      read() {},
+      write(bytes, _, done) {
+        assert.ok(!bytes.includes(PASSWORD));
+        const reply = replies.shift()?.replace(NONCE, /r=(.*)/.exec(bytes)?.[1]) ?? '';
+        for (const chunk of chunksOf(reply, sizes)) server.push(chunk);
+        // A reply that is cut short would be waited for.
+        if (reply.length < 5 || bytesOf(reply).readUInt32BE(1) >= reply.length || replies.length === 0)
+          server.push(null);
+        done();
+      },
+    }).on('error', () => {});
+    const login = { host: 'db.test', role: 'agent', password: new Secret(PASSWORD), startup: read(BODIES[0]) };
+    const { error } = await outcomeOf(() => logIn(server, login), Refusal);
+    assert.deepEqual(
+      [error?.error, error.response, error.message.includes(PASSWORD)],
+      ['login_failed', undefined, false],
+    );
   },
 );
