@@ -20,3 +20,7 @@ export function formatRoughly(seconds: number): string {
   const unit = [SECONDS.d, SECONDS.h, SECONDS.m].find((each) => seconds >= 2 * each) ?? 1;
   return formatDuration(Math.max(1, unit * Math.floor(seconds / unit)));
 }
+
+export function formatTimeUntil(time: string): string {
+  return formatRoughly((Date.parse(time) - Date.now()) / 1000);
+}

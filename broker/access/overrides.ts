@@ -118,7 +118,7 @@ export class OverrideStore {
   }
 
   /** `policy` is the sandbox's own, which the grant must fit. */
-  async grant(tenant: string, policy: Policy, wanted: Omit<Grant, 'id'>): Promise<Grant> {
+  async grant(tenant: string, policy: Policy, wanted: Omit<Grant, 'id'> & { id?: string }): Promise<Grant> {
     const grant = { id: newId('grant'), ...wanted };
     await this.#compiler.checkGrant(tenant, policy, grant);
     await this.#change(tenant, async (tx) => {

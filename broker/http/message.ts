@@ -21,6 +21,8 @@ export interface RequestHead {
 
 export type Scheme = 'http' | 'https' | 'postgres';
 
+export const DEFAULT_PORTS: Readonly<Record<Scheme, number>> = { http: 80, https: 443, postgres: 5432 };
+
 export interface Origin {
   readonly scheme: Scheme;
   /** The host in its canonical form. */

@@ -2,9 +2,7 @@
 import { isIP, isIPv4 } from 'node:net';
 import { domainToASCII } from 'node:url';
 import { globMatches, globsOverlap } from '../../core/glob.ts';
-import type { Origin, Scheme, Target } from '../http/message.ts';
-
-export const DEFAULT_PORTS: Readonly<Record<Scheme, number>> = { http: 80, https: 443, postgres: 5432 };
+import { DEFAULT_PORTS, type Origin, type Target } from '../http/message.ts';
 
 /** The broker answers for this host itself, and tells an agent what it may do. */
 export const SELF_SERVICE_HOST = 'outkey.internal';

@@ -2,9 +2,9 @@
 import { METHODS } from 'node:http';
 import { invalidInput } from '../../core/errors.ts';
 import { suggest } from '../../core/yaml-issues.ts';
-import type { Scheme } from '../http/message.ts';
+import { DEFAULT_PORTS, type Scheme } from '../http/message.ts';
 import { fold, pathVariantsOf, segmentsOf } from '../http/path-variants.ts';
-import { canonicalHostPattern, DEFAULT_PORTS, parseAuthority } from '../net/host.ts';
+import { canonicalHostPattern, parseAuthority } from '../net/host.ts';
 import { lowerAscii, WILDCARD } from './match.ts';
 import type { PathPattern, Pattern, Request } from './model.ts';
 import { canonicalDatabasePath } from './postgres.ts';

@@ -3,6 +3,7 @@ import type { AdminService } from '../../broker/admin/service.ts';
 import type { ConsentService } from '../../broker/consent/service.ts';
 import type { Paging } from '../../broker/secrets/subjects.ts';
 import type { Actor } from '../../core/actor.ts';
+import { paginate } from '../sdk/pages.ts';
 import { type Method, queryOf } from '../sdk/transport.ts';
 import { runningDaemon } from './calls.ts';
 import { asHostOwner } from './local-store.ts';
@@ -24,19 +25,17 @@ export async function callAdmin<Result>(
 }
 
 /** Yields a listing's pages, each fetched as `callAdmin` would. */
-export async function* adminPages<Selection extends object, Page extends { next: string | null }>(
+export function adminPages<Selection extends object, Page extends { next: string | null }>(
   path: string,
   selection: Selection,
   direct: (admin: AdminService, actor: Actor, query: Selection & Paging) => Promise<Page>,
 ): AsyncGenerator<Page, void> {
-  for (let after: string | null = ''; after !== null;) {
-    const query: Selection & Paging = { ...selection, after, limit: PAGE };
-    const page: Page = await callAdmin({ method: 'GET', path: `${path}?${queryOf(query)}` }, (admin, actor) =>
+  return paginate((after) => {
+    const query = { ...selection, after, limit: PAGE };
+    return callAdmin({ method: 'GET', path: `${path}?${queryOf(query)}` }, (admin, actor) =>
       direct(admin, actor, query),
     );
-    yield page;
-    after = page.next;
-  }
+  });
 }
 
 /** Like `callAdmin`, for a consent. */

@@ -11,13 +11,14 @@ import { codeOf, OutkeyError } from '../../core/errors.ts';
 import { locateHome } from '../../core/home.ts';
 import { nearest } from '../../core/nearest.ts';
 import { type AuditQuery, PAGE_ENTRIES, parametersOf } from '../sdk/audit.ts';
+import { paginate } from '../sdk/pages.ts';
 import { route, type Transport } from '../sdk/transport.ts';
 import { callAdmin } from './admin.ts';
 import { withAuditChains } from './local-store.ts';
 import { progress } from './output.ts';
 import { namedTenant } from '../sdk/actor.ts';
 import { remoteDaemon, requireLocal } from './remote.ts';
-import { addLabel, duration } from './values.ts';
+import { addLabel, pastTime } from './values.ts';
 
 export interface AuditSource {
   page(filter: AuditFilter, order: Order, limit: number, cursor?: string): Page | Promise<Page>;
@@ -43,12 +44,12 @@ export async function* pagesOf(
   order: Order = 'oldest',
   most = Infinity,
 ): AsyncGenerator<AuditEntry[], void> {
-  let cursor: string | undefined;
-  for (let left = most; left > 0 && !process.stdout.errored; left -= PAGE_ENTRIES) {
-    const { entries, next } = await source.page(filter, order, Math.min(left, PAGE_ENTRIES), cursor);
+  let left = most;
+  for await (const { entries } of paginate((cursor) =>
+    source.page(filter, order, Math.min(left, PAGE_ENTRIES), cursor),
+  )) {
     yield entries;
-    if (next === null) return;
-    cursor = next;
+    if ((left -= PAGE_ENTRIES) <= 0 || process.stdout.errored) return;
   }
 }
 
@@ -129,8 +130,8 @@ export function withFilterFlags(command: Command): Command {
     .option('--writes', 'only requests that are meant to change something')
     .option('--findings', 'only foreign keys, echoed secrets and misplaced placeholders')
     .option('--unseen', 'only traffic that the broker did not inspect')
-    .option('--since <time>', 'start time, as a date or an age such as 24h', moment)
-    .option('--until <time>', 'end time, in the same forms', moment)
+    .option('--since <time>', 'start time, as a date or an age such as 24h', pastTime)
+    .option('--until <time>', 'end time, in the same forms', pastTime)
     .option('--kind <kinds>', `any of ${KINDS.join(', ')} (default: the first three)`, listOf(KINDS))
     .option('--all', 'include every kind of entry, and quiet refusals');
 }
@@ -181,16 +182,6 @@ function requireWritableDataDirectory(): void {
     const fix = 'Run as the user who owns this data directory, or set OUTKEY_HOME to another folder.';
     throw new OutkeyError('permission_denied', `You may not open the audit log in ${root}.`, fix, { cause });
   }
-}
-
-/** Parses an age or a time. A time without a zone is in UTC, like the log. */
-function moment(text: string): number {
-  if (/^(\d+[smhdw])+$/.test(text)) return Date.now() - 1000 * duration(text);
-  const [, day, clock = '00:00', zone = 'Z'] =
-    /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-]\d\d:\d\d)?)?$/.exec(text) ?? [];
-  const time = Date.parse(`${day}T${clock}${zone}`);
-  if (day && !Number.isNaN(time)) return time;
-  throw new InvalidArgumentError('Write it like 24h, 2026-03-01 or 2026-03-01T09:30Z.');
 }
 
 function listOf<Choice extends string>(choices: readonly Choice[]): (text: string) => Choice[] {

@@ -4,14 +4,12 @@ import { createServer, type Server } from 'node:http';
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { createInterface } from 'node:readline';
 import type { Connected, ConsentRequest, StartedConsent } from '../../broker/consent/views.ts';
-import { readPolicyFile } from '../../broker/policy/file.ts';
-import { NAME } from '../../core/names.ts';
 import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
 import { pollUntilConnected } from '../sdk/subjects.ts';
 import { callConsents } from './admin.ts';
 import { openBrowser } from './browser.ts';
 import { printJson, printLine, progress } from './output.ts';
-import { isPolicyFile } from './policy-files.ts';
+import { policySource } from './policy-files.ts';
 
 export interface ConnectFlags {
   policy: string;
@@ -31,8 +29,8 @@ interface Callback {
 }
 
 export async function connect(credential: string, flags: ConnectFlags): Promise<void> {
-  const { policy: given, subject, replace } = flags;
-  const policy = NAME.test(given) && !isPolicyFile(given) ? given : { text: readPolicyFile(given), file: given };
+  const { subject, replace } = flags;
+  const policy = policySource(flags.policy);
   const connected = await (flags.device ? byDevice : byBrowser)({ policy, credential, subject, replace }, flags);
   if (flags.json) return printJson(connected);
   const { secret, version, account, missingScopes } = connected;

@@ -4,7 +4,7 @@ import { readPolicyFile } from '../../broker/policy/file.ts';
 import type { CreateRequest, SandboxView } from '../../orchestrator/frontends/rest/schemas.ts';
 import type { Transport } from '../sdk/transport.ts';
 import { notify, progress } from './output.ts';
-import { isPolicyFile } from './policy-files.ts';
+import { policySource } from './policy-files.ts';
 import { addLabel, addVariable, duration, size, wholeNumber } from './values.ts';
 import { isBuiltIn } from '../../guest-image/roots.ts';
 
@@ -72,13 +72,12 @@ export function withLimitFlags(command: Command): Command {
 
 export function createRequest(flags: CreateFlags): CreateRequest {
   const { name, env, subject, policy, narrow, template, from, fromDisk, cpus, maxProcesses } = flags;
-  const isFile = policy !== undefined && isPolicyFile(policy);
   return {
     name,
     labels: flags.label,
     env,
     subject,
-    policy: isFile ? { text: readPolicyFile(policy), file: policy } : policy,
+    policy: policy === undefined ? undefined : policySource(policy),
     narrow: narrow === undefined ? undefined : { text: readPolicyFile(narrow), file: narrow },
     template,
     from,

@@ -10,7 +10,7 @@ export class LineBuffer {
   }
 
   add(text: string): void {
-    const lines = (this.#held + text).split(/\r*\n|\r/);
+    const lines = (this.#held + text).split(/\r{0,2}\n|\r/);
     this.#held = lines.pop() ?? '';
     lines.forEach(this.#show);
     if (this.#held.length > MAX_HELD_CHARACTERS) this.flush();

@@ -34,12 +34,14 @@ export function duration(text: string): number {
   return seconds;
 }
 
-/** Parses a duration before now, or a date. */
-export function pastTime(text: string): Date {
-  const seconds = parseDuration(text);
-  if (seconds !== undefined) return new Date(Math.max(0, Date.now() - 1000 * seconds));
-  if (/^\d{4}-\d\d-\d\d/.test(text) && !Number.isNaN(Date.parse(text))) return new Date(text);
-  throw new InvalidArgumentError('Write it like 7d or 2026-01-01.');
+/** Parses an age or a time into milliseconds since 1970. A time without a zone is in UTC, like the log. */
+export function pastTime(text: string): number {
+  if (/^(\d+[smhdw])+$/.test(text)) return Math.max(0, Date.now() - 1000 * duration(text));
+  const [, day, clock = '00:00', zone = 'Z'] =
+    /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-]\d\d:\d\d)?)?$/.exec(text) ?? [];
+  const time = Date.parse(`${day}T${clock}${zone}`);
+  if (day && !Number.isNaN(time)) return time;
+  throw new InvalidArgumentError('Write it like 24h, 2026-03-01 or 2026-03-01T09:30Z.');
 }
 
 /** Parses `512`, `512M` or `2GiB` into MiB. */

@@ -137,7 +137,7 @@ export class Tokens extends Resource {
     return (await this.connection.get<{ tokens: TokenView[] }>('/v1/tokens', options)).tokens;
   }
 
-  /** Gives the tokens and sandboxes that it leaves behind. With `stop`, those are revoked, and cut off and paused. */
+  /** Also revokes the tokens that it issued. Gives those, and their sandboxes, which `stop` cuts off and pauses. */
   revoke(id: string, { stop, ...options }: Cancellable & { stop?: boolean } = {}): Promise<LeftoversView> {
     return this.connection.send('POST', route`/v1/tokens/${id}/revoke`, { stop }, options);
   }

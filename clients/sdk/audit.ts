@@ -6,6 +6,7 @@ import type { Summary } from '../../broker/audit/query/summary.ts';
 import type { Verification } from '../../broker/audit/sign/verify.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { type Cancellable, Resource } from './connection.ts';
+import { paginate } from './pages.ts';
 import { queryOf, route } from './transport.ts';
 
 /** The API's maximum page size. */
@@ -39,11 +40,8 @@ export class Audit extends Resource {
 
   /** Yields every entry that matches, by default the oldest first. It holds one page at a time. */
   async *entries(query: Omit<AuditPageQuery, 'limit' | 'before'> & Cancellable = {}): AsyncGenerator<AuditEntry, void> {
-    for (let before: string | null | undefined; before !== null;) {
-      const page: Page = await this.page({ ...query, order: query.order ?? 'oldest', limit: PAGE_ENTRIES, before });
-      yield* page.entries;
-      before = page.next;
-    }
+    const asked = { ...query, order: query.order ?? 'oldest', limit: PAGE_ENTRIES };
+    for await (const { entries } of paginate((before) => this.page({ ...asked, before }))) yield* entries;
   }
 
   /** `id` is an entry's `requestId`, or a prefix that only one has. */
@@ -75,7 +73,7 @@ export function parametersOf({ labels, since, until, ...rest }: AuditPageQuery):
   return queryOf({ ...rest, label: labels, since: timeOf(since), until: timeOf(until) });
 }
 
-function timeOf(time: Date | number | undefined): string | undefined {
+export function timeOf(time: Date | number | undefined): string | undefined {
   if (time === undefined) return undefined;
   const date = new Date(time);
   if (!Number.isNaN(date.getTime())) return date.toISOString();

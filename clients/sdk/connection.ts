@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { OutkeyError } from '../../core/errors.ts';
 import { type Home, locateHome } from '../../core/home.ts';
 import { ensureDaemon } from './daemon.ts';
+import { paginate } from './pages.ts';
 import {
   type CallOptions,
   ConnectionLost,
@@ -66,17 +67,12 @@ export class Connection {
     return this.persist(() => this.transport.call<Result>('GET', path, { signal }), signal);
   }
 
-  /** Yields a listing's pages, each of which names the next. */
-  async *pages<Page extends { next: string | null }>(
+  pages<Page extends { next: string | null }>(
     path: string,
     selection: object,
     options: Cancellable,
   ): AsyncGenerator<Page, void> {
-    for (let after: string | null = ''; after !== null;) {
-      const page: Page = await this.get(`${path}?${queryOf({ ...selection, limit: PAGE, after })}`, options);
-      yield page;
-      after = page.next;
-    }
+    return paginate((after) => this.get<Page>(`${path}?${queryOf({ ...selection, limit: PAGE, after })}`, options));
   }
 
   /** Every attempt has the same Idempotency-Key, so the call takes effect once. */

@@ -1,5 +1,6 @@
 import { text } from 'node:stream/consumers';
 import type { Dimension, UsageReport } from '../../orchestrator/teams/usage.ts';
+import { timeOf } from './audit.ts';
 import { type Cancellable, Resource } from './connection.ts';
 import { queryOf } from './transport.ts';
 
@@ -7,7 +8,7 @@ export interface UsageOptions extends Cancellable {
   /** The default is `tenant`. */
   by?: Dimension | undefined;
   /** The whole of this day in UTC counts. The default is 30 days ago. */
-  since?: Date | undefined;
+  since?: Date | number | undefined;
 }
 
 export class Usage extends Resource {
@@ -22,5 +23,5 @@ export class Usage extends Resource {
 }
 
 export function usageQuery({ by, since }: UsageOptions): string {
-  return queryOf({ by, since: since?.toISOString() });
+  return queryOf({ by, since: timeOf(since) });
 }

@@ -11,6 +11,7 @@ import type { TokenRecord, TokenTrace } from '../store/schema.ts';
 
 const AUDIENCE = 'outkey-api-v1';
 const MAX_TOKENS = 10_000;
+const REVOKED = 'The token was revoked, or has expired.';
 
 export interface TokenInfo extends Omit<TokenRecord, 'policies' | 'subjects' | 'isSuspended' | 'isShared'> {
   policies: string[];
@@ -22,6 +23,14 @@ export interface TokenInfo extends Omit<TokenRecord, 'policies' | 'subjects' | '
 export interface IssuedToken extends TokenInfo {
   token: string;
   isNewTenant: boolean;
+}
+
+interface Revocation {
+  tenant: string;
+  /** The token and all that descend from it, whether or not they still stood. */
+  family: TokenTrace[];
+  /** Those of them that stood until now. */
+  revoked: TokenInfo[];
 }
 
 type Deps = Pick<Authority, 'auditService' | 'signingKey' | 'tenants'>;
@@ -68,7 +77,13 @@ export class ApiTokens {
       .sign(await this.#key());
     const isNewTenant = await this.#authority.tenants.ensure(actor.tenant);
     const event = { action: 'token.issue', target: record.id, details: { name, role, until: record.expiresAt } };
-    await this.#perform(actor, event, () => this.#store.addToken(record));
+    await this.#perform(actor, event, async () => {
+      await this.#store.addToken(record);
+      // A revocation of the issuer that has already listed its tokens would miss this one.
+      if (!actor.token || (await this.#store.token(actor.token.id))) return;
+      await this.#store.removeToken(record.id);
+      throw unauthenticated(REVOKED);
+    });
     return { ...infoOf(record), token, isNewTenant };
   }
 
@@ -76,25 +91,31 @@ export class ApiTokens {
     return (await this.#store.tokens(tenant)).map(infoOf);
   }
 
-  /** Finds a token that the caller may know of, whether or not it still stands. */
-  async trace(actor: Actor, id: string): Promise<TokenTrace> {
-    const [found] = await this.#store.traces('id', [id]);
-    if (found && (spansTenants(actor) || found.tenant === actor.tenant)) return found;
-    throw noSuchToken(id);
-  }
-
-  /** Lists the tokens that these have issued, whether or not they still stand. */
-  issuedBy(issuers: readonly TokenTrace[]): Promise<TokenTrace[]> {
-    return this.#store.traces('createdBy', issuers.map(actorNameOf));
-  }
-
-  revoke(actor: Actor, id: string): Promise<void> {
-    return this.#change(actor, 'token.revoke', id, () => this.#store.removeToken(id));
+  /** Revokes a token and all that descend from it, or a stolen token could live on in those. This can be called again. */
+  async revoke(caller: Actor, id: string): Promise<Revocation> {
+    const token = await this.#trace(caller, id);
+    const actor = { ...caller, tenant: token.tenant };
+    const revocation: Revocation = { tenant: token.tenant, family: [], revoked: [] };
+    // Each generation is listed after the one before was revoked, so that none can issue its way out.
+    for (let next = [token]; next.length > 0; next = await this.#store.traces('createdBy', next.map(actorNameOf))) {
+      revocation.family.push(...next);
+      for (const { id: target } of next) {
+        const record = await this.#store.token(target);
+        if (!record) continue;
+        await this.#perform(actor, { action: 'token.revoke', target }, () => this.#store.removeToken(target));
+        revocation.revoked.push(infoOf(record));
+      }
+    }
+    return revocation;
   }
 
   /** Lets a token work again that a restore has suspended. */
-  confirm(actor: Actor, id: string): Promise<void> {
-    return this.#change(actor, 'token.confirm', id, () => this.#store.confirmToken(id));
+  async confirm(caller: Actor, id: string): Promise<void> {
+    const { tenant } = await this.#trace(caller, id);
+    if (!(await this.#store.token(id))) throw noSuchToken(id);
+    await this.#perform({ ...caller, tenant }, { action: 'token.confirm', target: id }, () =>
+      this.#store.confirmToken(id),
+    );
   }
 
   /** Gives the caller that an `Authorization` header stands for. */
@@ -113,7 +134,7 @@ export class ApiTokens {
   /** Gives the caller behind a token whose id it has already proved. */
   async actorOf(id: string): Promise<Actor> {
     const record = await this.#store.token(id);
-    if (!record) throw unauthenticated('The token was revoked, or has expired.');
+    if (!record) throw unauthenticated(REVOKED);
     if (record.isSuspended) {
       const message =
         'The token is suspended: a backup was restored, and it may have been revoked since that was taken.';
@@ -141,10 +162,11 @@ export class ApiTokens {
     }
   }
 
-  async #change(actor: Actor, action: string, id: string, work: () => Promise<void>): Promise<void> {
-    const found = await this.trace(actor, id);
-    if (!(await this.#store.token(id))) throw noSuchToken(id);
-    await this.#perform({ ...actor, tenant: found.tenant }, { action, target: id }, work);
+  /** Finds a token that the caller may know of, whether or not it still stands. */
+  async #trace(actor: Actor, id: string): Promise<TokenTrace> {
+    const [found] = await this.#store.traces('id', [id]);
+    if (found && (spansTenants(actor) || found.tenant === actor.tenant)) return found;
+    throw noSuchToken(id);
   }
 
   #perform(actor: Actor, event: AdminAction, work: () => Promise<void>): Promise<void> {
@@ -161,7 +183,7 @@ export function actorNameOf({ name, id }: Pick<TokenRecord, 'name' | 'id'>): str
   return `token:${name}:${id}`;
 }
 
-function noSuchToken(id: string): OutkeyError {
+export function noSuchToken(id: string): OutkeyError {
   return new OutkeyError('not_found', `There is no token ${id}.`, 'See `outkey token list`.');
 }
 

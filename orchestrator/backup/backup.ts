@@ -50,7 +50,7 @@ export function backUp({ folder, actor, report, saveRunning }: BackupOrder): Pro
     }
     async function fill(target: Home, note: BackupNote): Promise<BackupResult> {
       const { gaps, leftOut } = await copy(target, note);
-      const damaged = await withStateFile(target.database, (db) => findGaps(db, target.root, authority.keys));
+      const damaged = await withStateFile(target.database, (db) => findGaps(db, target, authority));
       return { gaps: [...gaps, ...damaged], leftOut };
     }
     const act = { action: config.fleet ? 'fleet.backup' : 'home.backup', target: folder };

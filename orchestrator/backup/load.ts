@@ -88,12 +88,12 @@ async function load(
 
   const templates = new FleetTemplates(database, objects);
   const needed = new Set(await foldersOf(database));
-  const shelf = join(source.root, 'templates');
-  for (const id of existsSync(shelf) ? await readdir(shelf) : []) {
+  const templatesFolder = join(source.root, 'templates');
+  for (const id of existsSync(templatesFolder) ? await readdir(templatesFolder) : []) {
     if (!needed.has(`templates/${id}`)) continue;
     report(`Uploading the template ${id}`);
-    const object = await templates.offer(await readTemplate(join(shelf, id)), join(shelf, id));
-    if (object && holder.isNode) await markOrigin(join(shelf, id), object);
+    const object = await templates.offer(await readTemplate(join(templatesFolder, id)), join(templatesFolder, id));
+    if (object && holder.isNode) await markOrigin(join(templatesFolder, id), object);
   }
 
   const place = { ...fleet.config, id: holder.id, directory: join(source.root, 'snapshots') };

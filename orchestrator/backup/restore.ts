@@ -26,7 +26,7 @@ import { copyChains, copyFolder } from './copy-folders.ts';
 import { loadBackup } from './load.ts';
 import { withoutDaemon, type Report } from './fleet-connection.ts';
 import { createTables } from './tables.ts';
-import { suspendAccess } from './suspend-access.ts';
+import { assumeEveryTaint, suspendAccess } from './suspend-access.ts';
 
 interface Restored {
   takenAt: string;
@@ -51,12 +51,12 @@ export async function restoreBackup(home: Home, folder: string, actor: string, r
     await copyFile(backupAt(folder).database, source.database);
     const { lines, gaps } = await withStateFile(source.database, async (database) => {
       await createTables(database);
-      const { keys } = await Authority.open({ home, config: { ...config, fleet: undefined }, database });
+      const authority = await Authority.open({ home, config: { ...config, fleet: undefined }, database });
       // This shows that the KMS key opens the backup, before anything is changed.
-      await keys.rewrap();
+      await authority.keys.rewrap();
       await renewIdentity(database);
       await rememberBackup(database, folder, note);
-      return { lines: await suspendAccess(database), gaps: await findGaps(database, folder, keys) };
+      return { lines: await suspendAccess(database), gaps: await findGaps(database, backupAt(folder), authority) };
     });
     if (config.fleet) await loadBackup(home, source, note, actor, report);
     else await withoutDaemon(home, () => fillHome(home, source, note, actor, report));
@@ -79,7 +79,7 @@ export function restoreInPlace(home: Home, actor: string): Promise<string[]> {
       await keys.rewrap();
       const intent = { kind: 'admin', tenant: DEFAULT_TENANT, actor, action: 'home.restore' } as const;
       return await perform(auditService, { ...intent, details: { from: 'in place' } }, async () => {
-        const lines = await suspendAccess(database);
+        const lines = [...(await suspendAccess(database)), ...(await assumeEveryTaint(database))];
         if (!fleet) await auditService.chains.registerFound();
         await forgetStore(home);
         return [...lines, ...(await describeNewer(home))];

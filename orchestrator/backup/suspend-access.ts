@@ -1,7 +1,10 @@
 // A restored store has forgotten later revocations. So access that could leak is suspended, and the rest is reported.
 import { sql } from 'kysely';
+import { EVERY_TAINT } from '../../broker/policy/taint.ts';
 import type { Database } from '../../core/database.ts';
 import { DAY_MS } from '../../core/units.ts';
+import { addTaints } from '../sandbox/taints.ts';
+import { tablesOf } from '../store/schema.ts';
 
 /** Gives the lines that the user must read. */
 export async function suspendAccess(db: Database): Promise<string[]> {
@@ -23,11 +26,28 @@ export async function suspendAccess(db: Database): Promise<string[]> {
     tokens.rows.length > 0 &&
       `${tokens.rows.length} API token(s) are suspended, since they may have been revoked later. Look through \`outkey token list\`, and run \`outkey token confirm ID\` for each that should work.`,
     workloads.rows.length > 0 && 'No token from `outkey broker token` works any more. Issue new ones.',
-    'Secrets, policies, guardrails, grants and revocations went back. Repeat any later change, rotation, revocation or removal of a subject.',
+    'Secrets, policies, guardrails, narrowings, grants and revocations went back. Repeat any later change, rotation, revocation or removal of a subject.',
     'Tenants and their usage went back. Repeat any later suspension, removal or change of quotas.',
     expiring.rows.length > 0 &&
       `${expiring.rows.length} sandbox(es) had expired or soon would, and now last until ${grace}. To keep one, run \`outkey extend\`.`,
     'Rates and budgets went back, so what was spent later can be spent again.',
     'Forwarded ports were closed, waiting approvals were dropped, and an OAuth refresh token that was rotated later must be set or connected again.',
   ].filter((line) => line !== false);
+}
+
+/** A guest that ran on may hold what it read after the store was copied, so it counts as having every taint. */
+export async function assumeEveryTaint(db: Database): Promise<string[]> {
+  const tables = tablesOf(db);
+  const origin = { name: EVERY_TAINT, since: new Date().toISOString(), rule: 'restore --in-place' };
+  const sandboxes = await tables.selectFrom('sandboxes').select(['id', 'taints']).execute();
+  await tables.transaction().execute(async (tx) => {
+    for (const { id, taints } of sandboxes) {
+      const changes = { taints: addTaints(taints, [{ ...origin, source: id }]) };
+      await tx.updateTable('sandboxes').set(changes).where('id', '=', id).execute();
+    }
+  });
+  if (sandboxes.length === 0) return [];
+  return [
+    `Later taints are not known, so ${sandboxes.length} sandbox(es) now have the taint ${EVERY_TAINT}, under which every \`whenTainted\` rule holds. See what one has read in \`outkey audit query --sandbox ID\`, and lift it with \`outkey untaint ID '${EVERY_TAINT}' --reason WHY\`.`,
+  ];
 }

@@ -4,12 +4,14 @@ import { codeOf, OutkeyError } from '../../core/errors.ts';
 import type { BranchOptions } from '../sandbox/branch.ts';
 import type { RecoveryDeps } from '../sandbox/recovery.ts';
 import type { SandboxInfo } from '../sandbox/lookup.ts';
+import { DIGEST_HEADER } from '../sandbox/repeats.ts';
 import type { CallContext, GuestConnection, RemoveOptions, SandboxService } from '../sandbox/service.ts';
 import type { CreateOptions } from '../sandbox/settings.ts';
 import type { Node } from '../store/nodes.ts';
 import { BASE_TEMPLATE } from '../templates/template.ts';
 import type { Fleet } from './fleet.ts';
 import type { PeerCall, Peers } from './peers/peers.ts';
+import { openTunnel } from './peers/tunnel.ts';
 import { findCapacity, needOf, resumeAnywhere } from './placement.ts';
 import { MAX_HOPS, type Routed, type RoutedCall, routeToOwner } from './routing.ts';
 import { abandon, OwnerLost } from './takeover.ts';
@@ -49,6 +51,7 @@ export class FleetSandboxes implements SandboxService {
   readonly changePort: SandboxService['changePort'] = (...call) => this.#local.changePort(...call);
   readonly resolve: SandboxService['resolve'] = (...call) => this.#local.resolve(...call);
   readonly explainAbsence: SandboxService['explainAbsence'] = (...call) => this.#local.explainAbsence(...call);
+  readonly madeBy: SandboxService['madeBy'] = (...call) => this.#local.madeBy(...call);
   readonly get: SandboxService['get'] = (...call) => this.#local.get(...call);
   readonly list: SandboxService['list'] = (...call) => this.#local.list(...call);
   readonly tree: SandboxService['tree'] = (...call) => this.#local.tree(...call);
@@ -72,7 +75,9 @@ export class FleetSandboxes implements SandboxService {
       if (options.from === undefined) return createOn(await this.scheduleElsewhere(actor, options, call, error));
       // Variables are written into a running guest, which a sandbox that is handed over does not have yet.
       if (Object.keys(options.env ?? {}).length > 0) throw error;
-      const [placed] = await this.#spread(actor, [await this.#local.create(actor, { ...options, paused: true })]);
+      const [placed] = await this.#spread(actor, [
+        await this.#local.create(actor, { ...options, paused: true }, { digest: call.digest }),
+      ]);
       return placed as SandboxInfo;
     }
   }
@@ -100,7 +105,10 @@ export class FleetSandboxes implements SandboxService {
       return await this.#local.branch(actor, id, options, call);
     } catch (error) {
       if (call.onlyHere || codeOf(error) !== 'at_capacity') throw error;
-      return this.#spread(actor, await this.#local.branch(actor, id, { ...options, paused: true }));
+      return this.#spread(
+        actor,
+        await this.#local.branch(actor, id, { ...options, paused: true }, { digest: call.digest }),
+      );
     }
   }
 
@@ -136,17 +144,9 @@ export class FleetSandboxes implements SandboxService {
   ): Promise<GuestConnection> {
     const { client: reply, hops = 0 } = call;
     const routed = await this.routeToOwner({ actor, id, hops, reply, wakes: true }, (node) =>
-      this.peers.send(node, { method: 'CONNECT', path: `${id}:${port}`, actor, hops: hops + 1 }),
+      openTunnel(this.peers, node, { id, port, actor, hops: hops + 1 }),
     );
-    if (routed.isHere) return this.#local.connect(actor, id, port, call);
-    const { statusCode, socket, headers } = routed.result;
-    if (statusCode === 200) return { guest: socket, end: () => socket.destroy() };
-    socket.destroy();
-    throw new OutkeyError(
-      'unavailable',
-      Buffer.from(String(headers['x-outkey-reason']), 'base64').toString(),
-      'Try again.',
-    );
+    return routed.isHere ? this.#local.connect(actor, id, port, call) : routed.result;
   }
 
   /** Gives a node that could make the sandbox for which this one lacked capacity. Otherwise it throws `failure` again. */
@@ -194,6 +194,12 @@ export class FleetSandboxes implements SandboxService {
   }
 }
 
-function relayed(path: string, actor: Actor, body: CreateOptions, { callerLeft, hops = 0 }: CallContext): PeerCall {
-  return { method: 'POST', path, actor, body, hops: hops + 1, signal: callerLeft };
+function relayed(
+  path: string,
+  actor: Actor,
+  body: CreateOptions,
+  { callerLeft, digest, hops = 0 }: CallContext,
+): PeerCall {
+  const headers = digest === undefined ? {} : { [DIGEST_HEADER]: digest };
+  return { method: 'POST', path, actor, headers, body, hops: hops + 1, signal: callerLeft };
 }

@@ -8,7 +8,8 @@ import { startBackgroundJobs, trimTemplates } from './background-jobs.ts';
 import { FleetSandboxes } from './fleet-sandboxes.ts';
 import type { Fleet } from './fleet.ts';
 import { FleetNodes } from './nodes.ts';
-import { serveNodes, serveTunnels } from './peers/routes.ts';
+import { serveNodes } from './peers/routes.ts';
+import { serveTunnels } from './peers/tunnel.ts';
 import { dropTaken } from './takeover.ts';
 
 export interface Membership {
@@ -50,7 +51,7 @@ export async function joinFleet(deps: Deps, fleet: Fleet, local: SandboxService)
     nodes: new FleetNodes(deps, fleet),
     async serve(prunePorts) {
       serveNodes(deps, fleet, () => Promise.all([network.followPolicies(), network.refresh(), prunePorts()]));
-      serveTunnels(fleet, sandboxes);
+      serveTunnels(fleet.peers, sandboxes);
       await fleet.peers.listen(fleet.config.listen);
       startBackgroundJobs(deps, fleet, () => network.followPolicies().then(prunePorts), stopping.signal);
     },

@@ -8,6 +8,7 @@ import type { Subjects } from '../../broker/secrets/subjects.ts';
 import type { RequireUpgraded } from '../../broker/store/nodes.ts';
 import type { Actor } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
+import { newId } from '../../core/ids.ts';
 import { callerKeyOf } from '../auth/caller-key.ts';
 import { ADMINS, AUDITORS, requireRole } from '../auth/roles.ts';
 import { NoSuchSandbox } from '../store/states.ts';
@@ -15,6 +16,7 @@ import type { Needs } from './deps.ts';
 import type { SandboxLookup } from './lookup.ts';
 import type { Directory } from './ownership.ts';
 import { type Narrowing, narrowingsIn, type PolicyText, withNarrowing, withoutNarrowingsOf } from './policies.ts';
+import { isWithinRepeatWindow } from './repeats.ts';
 import { removeTaint, type Taint, taintsOf } from './taints.ts';
 
 /** No grant's rule is longer, but the intent of one that is then refused may be. */
@@ -127,11 +129,23 @@ export class SandboxAccess {
     actor: Actor,
     id: string,
     { rule, seconds, reason }: Pick<Grant, 'rule' | 'reason'> & { seconds: number },
+    callDigest?: string,
   ): Promise<Grant> {
     const { overrides, policies } = this.#deps;
     const sandbox = await this.#lookup.find(actor, id, ADMINS);
     const expiresAt = new Date(Date.now() + 1000 * seconds).toISOString();
-    const wanted = { sandbox: id, rule, reason, actor: actor.name, expiresAt };
+    // The id comes from the call, so that a repeat finds what its first try has stored.
+    const called = callDigest && `grant-${callDigest.slice(0, 16)}`;
+    const earlier = called && (await policies.overrides(sandbox)).grants.find((grant) => grant.id === called);
+    if (earlier && isWithinRepeatWindow(Date.parse(earlier.expiresAt) - 1000 * seconds)) return earlier;
+    const wanted = {
+      id: called && !earlier ? called : newId('grant'),
+      sandbox: id,
+      rule,
+      reason,
+      actor: actor.name,
+      expiresAt,
+    };
     return this.#enforce(
       actor,
       { action: 'grant.add', sandbox: id, details: { rule: JSON.stringify(rule).slice(0, MAX_LOGGED_RULE), reason } },

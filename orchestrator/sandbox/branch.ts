@@ -20,7 +20,7 @@ import { addTaints, taintsOf } from './taints.ts';
 
 export type BranchDeps = BringUpDeps & CheckpointDeps & Needs<'policies'>;
 
-export interface BranchOptions extends Pick<CreateOptions, 'narrow' | 'hasOwnEnd'> {
+export interface BranchOptions extends Pick<CreateOptions, 'narrow' | 'hasOwnEnd' | 'callDigest'> {
   count: number;
   /** There is one name for each branch, or none at all. */
   names?: readonly (string | undefined)[] | undefined;
@@ -30,7 +30,8 @@ export interface BranchOptions extends Pick<CreateOptions, 'narrow' | 'hasOwnEnd
   holdWrites?: boolean | undefined;
 }
 
-interface Descent extends Pick<BranchOptions, 'count' | 'names' | 'paused' | 'hasOwnEnd'>, Pick<CreateOptions, 'env'> {
+interface Descent
+  extends Pick<BranchOptions, 'count' | 'names' | 'paused' | 'hasOwnEnd' | 'callDigest'>, Pick<CreateOptions, 'env'> {
   parent: Sandbox;
   change(inherited: Settings): Settings & Partial<SandboxRecord>;
   /** This runs under the parent's lock. */
@@ -91,6 +92,7 @@ export async function createFromCheckpoint(
     names: [options.name],
     env: options.env,
     paused: options.paused,
+    callDigest: options.callDigest,
     change: (inherited) => ({
       ...withOptions({ ...inherited, ...policy }, options),
       ephemeral: Number(options.ephemeral ?? 0),
@@ -127,16 +129,19 @@ async function startChildren(deps: BranchDeps, actor: Actor, descent: Descent): 
     const { children, snapshot } = await insertChildren(deps, descent, insert);
     // All of them start from the same files, so a runtime can let them share the memory that they do not write.
     await snapshots.withUnpacked(parent, { id: snapshot }, (files) =>
-      vms.start(children, () => vms.launch(template, { from: 'snapshot', files, consume: count === 1 })),
+      vms.start(
+        children,
+        () => vms.launch(template, { from: 'snapshot', files, consume: count === 1 }),
+        (child) => setVariables(child, descent.env),
+      ),
     );
-    for (const child of children) await setVariables(child, descent.env);
   });
 }
 
 /** Once the children's records hold the snapshot, the parent is free to move on or to be removed. */
 function insertChildren(
   { snapshots }: Needs<'snapshots'>,
-  { parent, names, hasOwnEnd, change, pickSnapshot }: Descent,
+  { parent, names, hasOwnEnd, callDigest, change, pickSnapshot }: Descent,
   insert: Insert,
 ): Promise<{ children: Sandbox[]; snapshot: string }> {
   return parent.withLock(async () => {
@@ -147,7 +152,16 @@ function insertChildren(
     const settings = change(settingsOf(parent.record));
     const { uploaded } = await snapshots.storage.persist({ tenant: parent.record.tenant, id: snapshot });
     const ancestors = JSON.stringify(lineageOf(parent.record));
-    const children = await insert({ ...settings, names, hasOwnEnd, parent: parent.id, ancestors, snapshot, uploaded });
+    const children = await insert({
+      ...settings,
+      names,
+      hasOwnEnd,
+      callDigest,
+      parent: parent.id,
+      ancestors,
+      snapshot,
+      uploaded,
+    });
     return { snapshot, children };
   });
 }

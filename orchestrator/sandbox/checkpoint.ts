@@ -5,11 +5,18 @@ import { repair } from './adopt.ts';
 import { findCheckpoint, newCheckpoint, pruneCheckpoints } from './checkpoint-records.ts';
 import type { CrashDeps } from './crash.ts';
 import type { Needs } from './deps.ts';
+import { isWithinRepeatWindow } from './repeats.ts';
 import { giveUpMemory, resumeFrom, type ResumeOptions } from './resume.ts';
 import type { Sandbox } from './sandbox.ts';
 import { addTaints, taintsOf } from './taints.ts';
 
 const MAX_CHECKPOINTS = 1000;
+
+export interface CheckpointOptions {
+  name?: string | undefined;
+  /** A repeat of the call with this digest gets the same checkpoint. */
+  callDigest?: string | undefined;
+}
 
 export type CheckpointDeps = CrashDeps & Needs<'log'>;
 
@@ -44,9 +51,11 @@ export async function checkpoint(
   deps: CheckpointDeps & Needs<'tenancy'>,
   sandbox: Sandbox,
   kind: 'manual' | 'rolling',
-  name?: string,
+  { name, callDigest }: CheckpointOptions = {},
 ): Promise<CheckpointRecord> {
   const existing = await deps.store.checkpoints(sandbox.id);
+  const earlier = callDigest && existing.findLast((other) => other.callDigest === callDigest);
+  if (earlier && isWithinRepeatWindow(Date.parse(earlier.createdAt))) return earlier;
   if (existing.some((other) => other.name === name)) {
     const message = `Sandbox ${sandbox.id} has a checkpoint named "${name}".`;
     throw new OutkeyError('conflict', message, 'Choose another name, or remove that one.');
@@ -58,7 +67,7 @@ export async function checkpoint(
   await deps.tenancy.requireStorage(sandbox.record.tenant);
   // The guest runs on while its capture is stored, and a rollback lists its writes from this time on.
   const createdAt = new Date().toISOString();
-  const record = { ...newCheckpoint(sandbox, await snapshotNow(deps, sandbox), kind, name), createdAt };
+  const record = { ...newCheckpoint(sandbox, await snapshotNow(deps, sandbox), kind, name), createdAt, callDigest };
   await deps.store.addCheckpoint(record);
   await pruneCheckpoints(deps, sandbox);
   return record;

@@ -1,6 +1,6 @@
 // Cells of Python in a sandbox. Each request is a command, so it has a command's variables and survives a pause.
 // A context's state is all in the guest, and so goes wherever the guest's memory does.
-import { addAbortListener, once } from 'node:events';
+import { addAbortListener } from 'node:events';
 import type { Actor } from '../../core/actor.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
@@ -9,7 +9,6 @@ import type { LabelledProcess, OutputEvent, ProcessSpec } from '../runtime/guest
 import type { CellOutput, ContextInfo, ContextRequest, Progress, Reply } from '../runtime/guest/cells.ts';
 import { commandFor, malformed, MAX_CONTEXTS, readReplies } from '../runtime/guest/cells.ts';
 import type { Needs } from './deps.ts';
-import { agentOf } from './sandbox.ts';
 
 export const DEFAULT_CONTEXT = 'default';
 const LABEL_PREFIX = 'outkey-code ';
@@ -36,7 +35,7 @@ export interface Cell extends Context {
 interface Commands {
   start(actor: Actor, id: string, spec: Omit<ProcessSpec, 'id'>, options: { processId: string }): Promise<unknown>;
   list(actor: Actor, id: string): Promise<LabelledProcess[]>;
-  killIfRunning(actor: Actor, id: string, process: string): Promise<void>;
+  kill(actor: Actor, id: string, process: string): Promise<void>;
   input(actor: Actor, id: string, to: Stream & { close: boolean }, source: Buffer[]): Promise<void>;
   output(actor: Actor, id: string, from: Stream & { offset: number }): AsyncIterable<OutputEvent>;
 }
@@ -147,10 +146,10 @@ export class SandboxCode {
     try {
       // A branch, a rollback or a restart of the daemon can each leave a cell that nobody reads or would end.
       const running = (await commands.list(actor, id)).filter((each) => each.label === label && !open.has(each.id));
-      for (const orphan of running.slice(0, MAX_OPEN_REQUESTS)) await commands.killIfRunning(actor, id, orphan.id);
+      for (const orphan of running.slice(0, MAX_OPEN_REQUESTS)) await commands.kill(actor, id, orphan.id);
       await commands.start(actor, id, { command, user, env: {}, stdin: true, label }, { processId: process });
       // This does not wait for the generator's next turn, which a caller that has stopped reading never gives it.
-      addAbortListener(signal, () => void (isDone || this.#interrupt(actor, id, process).catch(() => {})));
+      addAbortListener(signal, () => void (isDone || commands.kill(actor, id, process).catch(() => {})));
       // Whatever breaks the input also breaks the output, which reports it.
       commands.input(actor, id, { process, close: true, signal }, input).catch(() => {});
       yield* readReplies(commands.output(actor, id, { process, offset: 0, signal }));
@@ -160,15 +159,6 @@ export class SandboxCode {
       open.delete(process);
       if (open.size === 0) this.#open.delete(id);
     }
-  }
-
-  /** An interrupt is no reason to wake a paused sandbox, so it waits for someone else to. */
-  async #interrupt(actor: Actor, id: string, process: string): Promise<void> {
-    const sandbox = this.#deps.registry.find(id);
-    if (!sandbox) return;
-    const { timeline } = sandbox;
-    while (!timeline.endedBy && !agentOf(sandbox)) await once(sandbox, 'change');
-    await this.#commands.killIfRunning(actor, id, process);
   }
 
   #enter(id: string, process: string): Set<string> {

@@ -123,9 +123,9 @@ export class SandboxCommands {
     else await this.#deferred.run(this.#deps.registry.use(actor, id), `${signal} ${process}`, send);
   }
 
-  /** Someone may have paused the sandbox on purpose, and a kill is no reason to undo that. */
-  async killIfRunning(actor: Actor, id: string, process: string): Promise<void> {
-    if (this.#deps.registry.find(id)?.record.state === 'running') await this.signal(actor, id, process, 'SIGKILL');
+  /** Someone may have paused the sandbox on purpose, so the kill then waits for the resume. */
+  async kill(actor: Actor, id: string, process: string): Promise<void> {
+    if (this.#deps.registry.find(id)) await this.signal(actor, id, process, 'SIGKILL', { wake: false });
   }
 
   /** A paused guest learns the size when it is resumed. */
@@ -223,7 +223,7 @@ export class SandboxCommands {
       }
     } catch (error) {
       if (!signal.aborted) throw error;
-      await this.killIfRunning(actor, id, process);
+      await this.kill(actor, id, process);
     } finally {
       clearTimeout(timer);
       stop.abort();

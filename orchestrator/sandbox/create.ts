@@ -111,11 +111,20 @@ export async function createFromTemplate(
       taints: source.taints ?? NO_TAINTS,
       holdsWrites: 0,
     };
-    const { name, hasOwnEnd } = options;
+    const { name, hasOwnEnd, callDigest } = options;
     const ephemeral = Number(options.ephemeral ?? 0);
-    const inserted = await insert({ ...withOptions(unchosen, options), ephemeral, hasOwnEnd, names: [name] });
-    await vms.start(inserted, () => source.launch(template));
-    for (const sandbox of inserted) await setVariables(sandbox, options.env);
+    const inserted = await insert({
+      ...withOptions(unchosen, options),
+      ephemeral,
+      hasOwnEnd,
+      callDigest,
+      names: [name],
+    });
+    await vms.start(
+      inserted,
+      () => source.launch(template),
+      (sandbox) => setVariables(sandbox, options.env),
+    );
   });
   const sandbox = made[0] as Sandbox;
   await audit.record(sandbox, actor, 'sandbox.create', { policy: policy.policyName, template: source.name });

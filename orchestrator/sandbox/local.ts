@@ -85,7 +85,11 @@ export class LocalSandboxes implements SandboxService {
   }
 
   async create(actor: Actor, options: CreateOptions, call: CallContext = {}): Promise<SandboxInfo> {
-    const [info] = await this.#deliver(actor, [await this.#create(actor, options)], call);
+    const [info] = await this.#deliver(
+      actor,
+      [await this.#create(actor, { ...options, callDigest: call.digest })],
+      call,
+    );
     return info as SandboxInfo;
   }
 
@@ -108,7 +112,11 @@ export class LocalSandboxes implements SandboxService {
     await this.#lookup.requireFreeNames(actor, options.names);
     // An older node would send the writes.
     if (options.holdWrites) await this.#authority.requireUpgraded('held writes');
-    return this.#deliver(actor, await branch(this.#deps, actor, parent, options), call);
+    return this.#deliver(actor, await branch(this.#deps, actor, parent, { ...options, callDigest: call.digest }), call);
+  }
+
+  async madeBy(actor: Actor, digest: string | undefined): Promise<SandboxInfo[]> {
+    return digest === undefined ? [] : this.#lookup.describeAll(await this.#lookup.madeBy(actor, digest));
   }
 
   async remove(actor: Actor, id: string, { force }: RemoveOptions = {}): Promise<void> {

@@ -1,7 +1,7 @@
 import type { AuditAction } from '../../broker/audit/record.ts';
 import type { CheckpointRecord, SandboxRecord } from '../store/schema.ts';
 import type { Author } from './audit.ts';
-import { checkpoint, removeCheckpoint, rollBack } from './checkpoint.ts';
+import { checkpoint, type CheckpointOptions, removeCheckpoint, rollBack } from './checkpoint.ts';
 import { requireLifetime } from './lifetimes.ts';
 import { pause } from './pause.ts';
 import type { RecoveryDeps } from './recovery.ts';
@@ -52,9 +52,9 @@ export class LockedSandbox {
     await this.#record('sandbox.resume');
   }
 
-  async checkpoint(kind: 'manual' | 'rolling', name?: string): Promise<CheckpointRecord> {
-    const taken = await checkpoint(this.#deps, this.#sandbox, kind, name);
-    await this.#record('checkpoint.take', { checkpoint: taken.id, name });
+  async checkpoint(kind: 'manual' | 'rolling', options?: CheckpointOptions): Promise<CheckpointRecord> {
+    const taken = await checkpoint(this.#deps, this.#sandbox, kind, options);
+    await this.#record('checkpoint.take', { checkpoint: taken.id, name: options?.name });
     return taken;
   }
 

@@ -8,11 +8,12 @@ import { BASE_TEMPLATE } from '../templates/template.ts';
 import type { Needs } from './deps.ts';
 import type { Directory, NodeInfo } from './ownership.ts';
 import { isVisible, type Viewer } from './registry.ts';
+import { isWithinRepeatWindow } from './repeats.ts';
 import { type HasRecord, lineageOf } from './sandbox.ts';
 import { idPrefixOf, isSandboxId } from '../../core/sandbox-names.ts';
 import type { Selection } from '../store/store.ts';
 import { type Actor, requireHostOwner } from '../../core/actor.ts';
-import { READERS, requireRole } from '../auth/roles.ts';
+import { OPERATORS, READERS, requireRole } from '../auth/roles.ts';
 
 /** What a caller is told of a sandbox. */
 export interface SandboxInfo extends HasRecord, Omit<NodeInfo, 'name'> {
@@ -77,6 +78,18 @@ export class SandboxLookup {
   async explainAbsence(actor: Actor, reference: string): Promise<OutkeyError | undefined> {
     const expired = await this.#deps.store.expired.find(actor.tenant, reference);
     return expired && isVisible(actor, expired) ? sandboxExpired(reference, expired.expiresAt) : undefined;
+  }
+
+  async madeBy(actor: Actor, digest: string): Promise<HasRecord[]> {
+    requireRole(actor, OPERATORS);
+    return (
+      (await this.#deps.store.sandboxesOfCall(digest))
+        .filter((record) => record.createdBy === actor.name && isVisible(actor, record))
+        .filter((record) => isWithinRepeatWindow(Date.parse(record.createdAt)))
+        // The next daemon removes one that was still being created.
+        .filter(({ state }) => state !== 'creating' && state !== 'deleting')
+        .map((record) => this.#ownOr(record))
+    );
   }
 
   /** The store has the last word. This only spares a caller the wait for a VM. */

@@ -188,7 +188,7 @@ export class SandboxRepositories {
       throw signal.aborted ? failed(failure, 'it took too long, or its caller left') : error;
     } finally {
       over.abort();
-      if (exitCode === undefined) commands.killIfRunning(actor, id, process).catch(() => {});
+      if (exitCode === undefined) commands.kill(actor, id, process).catch(() => {});
     }
     if (exitCode !== 0) throw failed(failure, complaint.trim().replaceAll('\n', ' ') || `it exited with ${exitCode}`);
   }

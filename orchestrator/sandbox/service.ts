@@ -19,6 +19,8 @@ import type { SandboxRepositories } from './repositories.ts';
 export interface CallContext {
   /** This aborts when the caller has gone, and so would never learn the id of what the call makes. */
   readonly callerLeft?: AbortSignal | undefined;
+  /** This identifies the call across its repeats, and is stored with the sandboxes that it makes. */
+  readonly digest?: string | undefined;
   /** New sandboxes must start on this node, or not at all. */
   readonly onlyHere?: boolean;
   /** Says how many nodes have passed the call on. */
@@ -63,6 +65,8 @@ export interface SandboxService {
   ): AsyncGenerator<SandboxInfo, void>;
   /** All of the branches are made, or none is left. */
   branch(actor: Actor, id: string, options: BranchOptions, call?: CallContext): Promise<SandboxInfo[]>;
+  /** Gives the sandboxes that a call with this digest has made within a day, even if a crash cut off its reply. */
+  madeBy(actor: Actor, digest: string | undefined): Promise<SandboxInfo[]>;
   /** Without `force`, this refuses a sandbox whose repository has work that was not pulled. */
   remove(actor: Actor, id: string, call?: RemoveOptions): Promise<void>;
   /** Runs changes of the lifecycle, such as a pause or a rollback, under the sandbox's lock. */

@@ -52,6 +52,8 @@ export interface CreateOptions extends Partial<Resources> {
   hasOwnEnd?: boolean | undefined;
   /** With `from`, leaves the new sandbox paused, so that it gets no machine. */
   paused?: boolean;
+  /** The service takes this from the call's context. */
+  callDigest?: string | undefined;
 }
 
 export function resourcesOf(given: Partial<Resources>, defaults: Resources): Resources {
@@ -108,6 +110,7 @@ export function newRecord(
     snapshot: null,
     uploaded: null,
     notice: null,
+    callDigest: null,
     ...given,
   };
 }

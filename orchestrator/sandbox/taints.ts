@@ -1,4 +1,5 @@
 // A sandbox's taints, as its record, its checkpoints and the templates that were built from it store them.
+import { EVERY_TAINT } from '../../broker/policy/taint.ts';
 import { OutkeyError } from '../../core/errors.ts';
 
 /** An operator can add names with each narrowing. */
@@ -27,7 +28,7 @@ export function taintNamesOf(record: { readonly taints: string }): string[] {
 export function addTaints(stored: string, added: readonly Taint[]): string {
   const taints = taintsOf({ taints: stored });
   const all = [...taints, ...added.filter(({ name }) => !taints.some((taint) => taint.name === name))];
-  if (all.length <= MAX_TAINTS) return JSON.stringify(all);
+  if (all.filter(({ name }) => name !== EVERY_TAINT).length <= MAX_TAINTS) return JSON.stringify(all);
   throw new OutkeyError('unavailable', `A sandbox can have ${MAX_TAINTS} taints.`, 'Have an admin lift some.');
 }
 

@@ -51,7 +51,7 @@ export async function copyIntoGuest(builder: Builder, copy: Copy, owner: Account
     else for (const [inner, child] of file.children) place(posix.join(path, inner), child);
   }
 
-  const doubtful = await findDoubtful(builder, folder, placed.values(), progress.signal);
+  const uncertain = await findUncertain(builder, folder, placed.values(), progress.signal);
   const bytes = writeArchive(entriesOf(folder, placed.values()));
   const target = { path: folder, name: '.', user: owner.name, privileged: true };
   await builder.files.unpack(builder.actor, builder.id, target, {
@@ -60,7 +60,7 @@ export async function copyIntoGuest(builder: Builder, copy: Copy, owner: Account
     skipsSecrets: false,
     listsLosses: false,
   });
-  await mend(builder, doubtful, owner, progress);
+  await setOwnersAndModes(builder, uncertain, owner, progress);
 }
 
 function* entriesOf(folder: string, files: Iterable<Placed>): Generator<ArchiveEntry> {
@@ -76,13 +76,13 @@ function* entriesOf(folder: string, files: Iterable<Placed>): Generator<ArchiveE
 }
 
 /** The agent leaves existing folders as they are, masks the modes of new ones, and sets no special bits. */
-async function findDoubtful(
+async function findUncertain(
   builder: Builder,
   root: string,
   files: Iterable<Placed>,
   signal: AbortSignal,
 ): Promise<Placed[]> {
-  const doubtful: Placed[] = [];
+  const uncertain: Placed[] = [];
   const existing = new Set([root]);
   for (const each of files) {
     const { path, file, mode } = each;
@@ -90,13 +90,18 @@ async function findDoubtful(
     if (file.type === 'directory' && existing.has(posix.dirname(path)) && (await stat(builder, path)))
       existing.add(path);
     const unpacked = file.type === 'directory' ? (mode & 0o755) | 0o700 : mode & 0o777;
-    if (file.type !== 'symlink' && (existing.has(path) || unpacked !== mode)) doubtful.push(each);
+    if (file.type !== 'symlink' && (existing.has(path) || unpacked !== mode)) uncertain.push(each);
   }
-  return doubtful;
+  return uncertain;
 }
 
 /** Has the image's own programs set the owners and modes that the agent did not. */
-async function mend(builder: Builder, files: readonly Placed[], owner: Account, progress: Progress): Promise<void> {
+async function setOwnersAndModes(
+  builder: Builder,
+  files: readonly Placed[],
+  owner: Account,
+  progress: Progress,
+): Promise<void> {
   const pathsByCommand = new Map<string, string[]>();
   const add = (command: string, path: string): unknown =>
     pathsByCommand.get(command)?.push(path) ?? pathsByCommand.set(command, [path]);

@@ -1,6 +1,6 @@
 // Decides whether a private build may pull an image. The daemon fetches it, so no broker sees those requests.
-import type { Target } from '../../broker/http/message.ts';
-import { authorityOf, DEFAULT_PORTS, parseAuthority } from '../../broker/net/host.ts';
+import { DEFAULT_PORTS, type Target } from '../../broker/http/message.ts';
+import { authorityOf, parseAuthority } from '../../broker/net/host.ts';
 import { applyOverrides } from '../../broker/policy/layers.ts';
 import { matchesAllButPath } from '../../broker/policy/match.ts';
 import type { Policy, Rule } from '../../broker/policy/model.ts';

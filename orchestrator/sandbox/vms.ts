@@ -52,7 +52,11 @@ export class SandboxVms {
    * transaction, so that a crash leaves none half made. The caller holds their locks, and capacity for them. After a
    * failure their machines are gone again.
    */
-  async start(sandboxes: readonly Sandbox[], launch: () => Promise<Machine>): Promise<void> {
+  async start(
+    sandboxes: readonly Sandbox[],
+    launch: () => Promise<Machine>,
+    prepare?: (sandbox: Sandbox) => Promise<void>,
+  ): Promise<void> {
     const waiting = [...sandboxes];
     const failures: unknown[] = [];
     const work = async (): Promise<void> => {
@@ -60,6 +64,7 @@ export class SandboxVms {
         const machine = await launch();
         await this.connect(next, machine);
         await machine.wake(next.record.maxProcesses);
+        await prepare?.(next);
       }
     };
     await Promise.all(

@@ -187,4 +187,9 @@ export const MIGRATIONS: Migration[] = [
     `alter table checkpoints add column taints text not null default '[]'`,
     `alter table templates add column taints text not null default '[]'`,
   ),
+  statements(
+    `alter table sandboxes add column call_digest text`,
+    `create index sandboxes_call on sandboxes (call_digest) where call_digest is not null`,
+    `alter table checkpoints add column call_digest text`,
+  ),
 ];

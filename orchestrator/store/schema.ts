@@ -59,6 +59,8 @@ export interface SandboxRecord extends Settings {
   uploaded: string | null;
   /** This tells users of the last thing that happened to the sandbox unasked, such as a crash. */
   notice: string | null;
+  /** This identifies the call that made it, if that had an Idempotency-Key. */
+  callDigest?: string | null | undefined;
 }
 
 export interface SnapshotRecord {
@@ -112,6 +114,8 @@ export interface CheckpointRecord {
   isPrunable: number;
   /** The sandbox had these taints then. They come back with the checkpoint, even if they were lifted since. */
   taints: string;
+  /** This identifies the call that took it, if that had an Idempotency-Key. */
+  callDigest?: string | null | undefined;
   createdAt: string;
 }
 

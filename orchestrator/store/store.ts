@@ -100,6 +100,11 @@ export class Store {
     return this.#db.selectFrom('sandboxes').selectAll().where('id', '=', id).executeTakeFirst();
   }
 
+  /** Gives the sandboxes that a call has made, whichever nodes own them. */
+  sandboxesOfCall(digest: string): Promise<SandboxRecord[]> {
+    return this.#db.selectFrom('sandboxes').selectAll().where('callDigest', '=', digest).orderBy('id').execute();
+  }
+
   /** Searches the sandboxes of all nodes. The oldest comes first. */
   async search(search: Search): Promise<SandboxRecord[]> {
     const { tenant, owner, policies, family, onlyBranches, idPrefix, labels = {}, after, limit = Infinity } = search;

@@ -34,6 +34,6 @@ export async function tallyRequests(file: string, from: number): Promise<{ talli
     end += whole;
     torn = text.slice(whole);
   }
-  // A damaged line must not stop the counting for good.
+  // A line without a tenant or a sandbox has nobody to count for.
   return { tallies: [...tallies.values()].filter(({ tenant, sandbox }) => tenant && sandbox), end };
 }

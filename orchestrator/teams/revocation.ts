@@ -8,7 +8,7 @@ import type { SandboxService } from '../sandbox/service.ts';
 import type { TokenTrace } from '../store/schema.ts';
 
 export interface Leftovers {
-  /** These stood until now, and descend from the token. */
+  /** These descend from the token, and were revoked with it. */
   tokens: TokenInfo[];
   sandboxes: SandboxInfo[];
 }
@@ -19,28 +19,18 @@ interface Deps {
   ports: { closeAll(actor: Actor, id: string): Promise<void> };
 }
 
-/** With `stop`, the leftover tokens are revoked, and the sandboxes cut off and paused. This can be called again. */
+/** With `stop`, the sandboxes that it leaves are cut off and paused. This can be called again. */
 export async function revokeToken(deps: Deps, caller: Actor, id: string, { stop = false }): Promise<Leftovers> {
   requireRole(caller, ADMINS);
   const { sandboxes, tokens } = deps;
-  const token = await tokens.trace(caller, id);
-  const actor = { ...caller, tenant: token.tenant };
-  await tokens.revoke(actor, id).catch(unlessGone);
-
-  const family = [token];
-  const standing: TokenInfo[] = [];
-  // Each generation is listed after the one before was revoked, so that none can issue its way out.
-  for (let issued = await tokens.issuedBy(family); issued.length > 0; issued = await tokens.issuedBy(issued)) {
-    const ids = new Set(issued.map((each) => each.id));
-    const valid = (await tokens.list(actor)).filter((each) => ids.has(each.id));
-    if (stop) for (const each of valid) await tokens.revoke(actor, each.id).catch(unlessGone);
-    family.push(...issued);
-    standing.push(...valid);
-  }
-
+  const { tenant, family, revoked } = await tokens.revoke(caller, id);
+  const actor = { ...caller, tenant };
   const isLeft = leftBy(family, await tokens.list(actor));
   if (stop) await stopAll(deps, actor, (await sandboxes.list(actor)).filter(isLeft), `The token ${id} was revoked.`);
-  return { tokens: standing, sandboxes: (await sandboxes.list(actor)).filter(isLeft) };
+  return {
+    tokens: revoked.filter((token) => token.id !== id),
+    sandboxes: (await sandboxes.list(actor)).filter(isLeft),
+  };
 }
 
 /** A holder's other sandboxes count too, once it has no other token with which to stop them itself. */
@@ -66,7 +56,7 @@ async function stopAll(
     if (record.state !== 'paused' && ids.has(record.id)) await sandboxes.pause(actor, record.id).catch(unlessGone);
 }
 
-/** A token may have been revoked before, and the sandbox of an `outkey run` goes with its caller's token. */
+/** The sandbox of an `outkey run` goes with its caller's token. */
 function unlessGone(error: unknown): void {
   if (codeOf(error) !== 'not_found') throw error;
 }

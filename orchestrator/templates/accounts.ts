@@ -84,6 +84,11 @@ function findAccount(users: string, groups: string, spec: string): Found {
   if (!isId(uid)) throw invalidInput(`There is no user "${user}".`, 'Add it in an earlier step, or give a number.');
   if (given === undefined)
     throw invalidInput(`There is no group "${group}".`, 'Add it in an earlier step, or give a number.');
+  if (!isId(given || ownGid))
+    throw invalidInput(
+      `The group of "${spec}" has no valid id.`,
+      'Correct /etc/passwd or /etc/group, or give a number.',
+    );
   const gid = Number(given || ownGid);
   return { name, uid: Number(uid), gid, hasOwnGroup: gid === Number(ownGid), home, shell };
 }

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
 import { get } from 'node:http';
 import { connect } from 'node:net';
+import { text } from 'node:stream/consumers';
 import { pino } from 'pino';
 import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { Jail } from '../../broker/workers/jail/jail.ts';
@@ -16,7 +17,7 @@ const UPGRADE = 'GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: we
 const OWNER = { kind: 'owner', tenant: 'default' };
 
 /** `open` counts the connections that keep the sandbox awake. */
-let guest, open, ports;
+let guest, open, ports, bridge;
 
 beforeEach(async () => {
   guest = await startOrigin({ plain: true });
@@ -27,6 +28,7 @@ beforeEach(async () => {
     async connect() {
       const socket = connect(guest.port, '127.0.0.1').on('error', () => {});
       open++;
+      bridge = socket;
       return { guest: socket, end: () => (open--, socket.destroy()) };
     },
     node: { on() {} },
@@ -96,5 +98,25 @@ test.for(['', 'not HTTP', 'HTTP/1.1 099 Odd\r\n\r\n'])('a guest that answers %j 
   const { url } = await ports.open(OWNER, 'sb-1', 3000, {});
   guest.handler = (_, response) => response.socket.end(reply);
   expect((await fetch(url)).status).toBe(502);
+  await expect.poll(() => open, PATIENTLY).toBe(0);
+});
+
+test.for([
+  ['its close', (socket) => socket.end(' and ended'), 'begun and ended'],
+  ['a reset', (socket) => socket.resetAndDestroy(), 'broken'],
+  ['a pause or a crash', () => bridge.destroy(), 'broken'],
+])('a reply without a length, and raw TCP, look whole only if the guest ends them: %s', async ([, finish, outcome]) => {
+  let served;
+  guest.handler = (_, { socket }) => (served = socket).write('HTTP/1.0 200 OK\r\n\r\nbegun');
+  const reply = await fetch((await ports.open(OWNER, 'sb-1', 3000, {})).url);
+  finish(served);
+  expect(await reply.text().catch(() => 'broken')).toBe(outcome);
+
+  const { port } = new URL((await ports.open(OWNER, 'sb-1', 3001, { protocol: 'tcp' })).url);
+  const raw = connect(port, '127.0.0.1');
+  raw.write('GET / HTTP/1.1\r\nHost: x\r\n\r\n');
+  await once(raw, 'readable');
+  finish(served);
+  expect(await text(raw).catch(() => 'broken')).toContain(outcome);
   await expect.poll(() => open, PATIENTLY).toBe(0);
 });

@@ -36,6 +36,7 @@ const checkpoint = (id, of) => ({
   name: null,
   kind: 'manual',
   isPrunable: 0,
+  callDigest: null,
   taints: '[]',
   createdAt: id,
 });

@@ -169,6 +169,27 @@ describe('a session', () => {
     expect((await site.call(`POST /v1/sandboxes/${ids.data}/pause`, token)).status).toBe(404);
   });
 
+  test.each([
+    ['removed from the group', () => ({ groups: [] }), 'in no group'],
+    ['moved to another group', () => ({ groups: ['approver'] }), 'groups have changed'],
+  ])('ends at the next check once its person is %s', async (_, change, reason) => {
+    onTestFinished(() => void delete site.claims['lee.auditor']);
+    const started = await site.begin('lee.auditor');
+    const intervals = vi.spyOn(globalThis, 'setInterval');
+    const { token } = await site.finish(started);
+    const [recheck] = intervals.mock.calls.find(([, ms]) => ms === 5 * 60_000);
+    intervals.mockRestore();
+    const status = async () => (await site.call('GET /session', token)).status;
+    // The provider rotates the refresh token each time.
+    for (let count = 0; count < 2; count++) await recheck();
+    expect(await status()).toBe(204);
+
+    site.claims['lee.auditor'] = change;
+    await recheck();
+    expect(await status()).toBe(401);
+    expect((await lastAct('console.refuse')).details.reason).toContain(reason);
+  });
+
   test('is cut off, streams included, when its tenant is suspended or removed', async () => {
     const [team, owner] = [await addTeam(service, 'doomed'), ownerOf(service)];
     const { id } = await team.owner.create({ policy: 'agent' });

@@ -21,6 +21,8 @@ let port, key, secure;
 const web = createServer(async (incoming, response) => {
   const { method, url, headers } = incoming;
   if (url === '/stream') return void response.write('first', () => web.emit('streaming', response));
+  if (url === '/endless')
+    return void response.socket.write('HTTP/1.0 200 OK\r\n\r\nfirst', () => web.emit('streaming', response));
   response.end(JSON.stringify({ method, url, headers, body: await text(incoming) }));
 }).on('upgrade', ({ headers }, socket) => {
   socket.write(
@@ -124,6 +126,19 @@ test('streams and WebSockets pass both ways, and end with either side or with th
   await service.api.call('DELETE', `/v1/tokens/${token.id}`);
   await once(socket, 'close');
   expect((await call('GET /', { ...at(WEB), ...upgrade })).status).toBe(403);
+});
+
+test.for([
+  ['end', 'first'],
+  ['resetAndDestroy', 'broken'],
+])('a reply without a length is whole only if the guest closes it: %s', async ([how, outcome]) => {
+  const { at } = await create();
+  const [[reply], [{ socket }]] = await Promise.all([
+    once(send('GET /endless', at(WEB)).end(), 'response'),
+    once(web, 'streaming'),
+  ]);
+  socket[how]();
+  expect(await text(reply).catch(() => 'broken')).toBe(outcome);
 });
 
 test('an offer of another protocol is declined, and an idle connection outlasts those that the SDKs keep', async () => {

@@ -1,11 +1,14 @@
 // Routing and placement between two daemons in this process, on real PostgreSQL and S3 servers.
 import assert from 'node:assert/strict';
 import { copyFileSync } from 'node:fs';
+import { connect } from 'node:net';
 import { sql } from 'kysely';
 import { stringify } from 'yaml';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Outkey } from '../../clients/sdk/index.ts';
 import { openDatabase } from '../../core/database.ts';
+import { Agent } from '../../orchestrator/runtime/guest/agent.ts';
+import { AccessStore } from '../../orchestrator/store/access.ts';
 import { freePorts } from '../support/conda.ts';
 import { eventually } from '../support/eventually.ts';
 import { startOrigin } from '../support/origin.ts';
@@ -109,6 +112,25 @@ test('creates and branches go where there is capacity, and are refused when ther
   await expect(a.create()).rejects.toMatchObject({ code: 'at_capacity' });
   await expect(a.branch(parent)).rejects.toMatchObject({ code: 'at_capacity' });
   expect(await nodesOf()).toHaveLength(4);
+});
+
+test('a create that went to another node is not made again when its reply was lost', async () => {
+  const lost = vi.spyOn(AccessStore.prototype, 'addReply').mockResolvedValue();
+  onTestFinished(() => lost.mockRestore());
+  const [first] = [await a.create(), await a.create()];
+  const create = () => a.api.call('POST', '/v1/sandboxes', { json: {}, headers: { 'idempotency-key': 'once' } });
+  const { id, node } = await create();
+  await a.remove(first);
+  expect([node, (await create()).id]).toEqual(['b', id]);
+});
+
+test("a port reaches a guest on another node, and its reply's end is the guest's own", async () => {
+  const server = await startOrigin({ plain: true });
+  server.handler = (_, { socket }) => socket.end('HTTP/1.0 200 OK\r\n\r\nfrom b');
+  const bridge = vi.spyOn(Agent.prototype, 'bridge').mockImplementation(() => connect(server.port, '127.0.0.1'));
+  onTestFinished(() => (bridge.mockRestore(), server.close()));
+  const { url } = await a.api.call('PUT', `/v1/sandboxes/${await b.create()}/ports/80`, { json: {} });
+  expect(await (await fetch(url)).text()).toBe('from b');
 });
 
 test('a paused sandbox resumes on another node when its own is full', async () => {

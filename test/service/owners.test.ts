@@ -1,6 +1,7 @@
 // Whose a sandbox is, how long it lives, and what a revoked token leaves behind.
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, test, vi } from 'vitest';
 import { Outkey } from '../../clients/sdk/index.ts';
+import { AccessStore } from '../../orchestrator/store/access.ts';
 import { eventually } from '../support/eventually.ts';
 import { Service } from '../support/service.ts';
 import { addTeam, idsOf, ownerOf } from '../support/teams.ts';
@@ -38,7 +39,7 @@ test('ls shows the owner, the last use and the expiry, also after a restart', as
   expect((await ci.cli('ls')).stdout).toMatch(/OWNER +USED +EXPIRES\n.* token:ci +\d+s ago +in 5h\n$/);
 });
 
-test('revoking a token lists what it left, at any depth, and can stop that afterwards', async () => {
+test('revoking a token revokes those that it issued, at any depth, and can stop their sandboxes afterwards', async () => {
   const { client, owner } = await addTeam(service, 'leavers');
   const [lead, other] = [await client('admin', 'lead'), await client('operator', 'other')];
   const issue = async (issuer, request) => {
@@ -50,14 +51,12 @@ test('revoking a token lists what it left, at any depth, and can stop that after
   const [first, second, spared] = [await lead.create(AGENT), await job.create(AGENT), await other.create(AGENT)];
 
   const { url } = await second.openPort(80);
-  // The link between the two is gone by then.
-  await lead.tokens.revoke(deputy.id);
   const listed = await service.home.run(['token', 'revoke', lead.id]);
-  expect(listed.stdout.match(/^(sb|tok)-\w+/gm)).toEqual([first.id, second.id, job.id]);
-  expect((await second.refresh()).state).toBe('running');
+  expect(listed.stdout.match(/^(sb|tok)-\w+/gm)).toEqual([first.id, second.id, deputy.id, job.id]);
+  await expect(second.refresh()).rejects.toMatchObject({ code: 'unauthenticated' });
+  expect((await owner.get(second.id)).info.state).toBe('running');
   await service.cli(/`outkey (.*)`/.exec(listed.stderr)[1].split(' '));
 
-  await expect(second.refresh()).rejects.toMatchObject({ code: 'unauthenticated' });
   for (const { id } of [first, second]) {
     const seen = await owner.get(id);
     expect([seen.info.state, (await seen.access.sources()).revoked]).toEqual([
@@ -67,6 +66,19 @@ test('revoking a token lists what it left, at any depth, and can stop that after
   }
   await expect(fetch(url)).rejects.toThrow('fetch failed');
   expect((await spared.refresh()).state).toBe('running');
+});
+
+test('a token that is issued while its issuer is being revoked does not stand', async () => {
+  const { client, owner } = await addTeam(service, 'racers');
+  const lead = await client('admin', 'lead');
+  await lead.tokens.create({ name: 'earlier', role: 'auditor' });
+  const { addToken } = AccessStore.prototype;
+  vi.spyOn(AccessStore.prototype, 'addToken').mockImplementationOnce(async function (record) {
+    await service.api.call('DELETE', `/v1/tokens/${lead.id}`);
+    return addToken.call(this, record);
+  });
+  await expect(lead.tokens.create({ name: 'late', role: 'admin' })).rejects.toThrow(/revoked|went away/);
+  await eventually(async () => expect(await owner.tokens.list()).toEqual([]));
 });
 
 test("a holder's older sandboxes count as left behind only with its last token", async () => {

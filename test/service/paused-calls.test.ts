@@ -1,8 +1,9 @@
 // Calls to a command that leave a paused sandbox paused, and input that may be sent twice.
 import { Readable } from 'node:stream';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { useService } from '../support/service.ts';
+import { PATIENTLY } from '../support/stage.ts';
 
 const service = useService();
 
@@ -45,4 +46,19 @@ test('a numbered write is applied once, however its bytes arrive, and is bounded
   await expect(write('writer=a', 'x')).rejects.toThrow('Give both');
   await expect(write('writer=a&sequence=3', 'x'.repeat(256 * 1024 + 1))).rejects.toMatchObject({ code: 'too_large' });
   expect(await service.terminals(id)).toMatchObject([{ output: '$ one two three' }]);
+});
+
+test('a command whose time runs out in a paused sandbox is killed at the resume', async () => {
+  const id = await service.create();
+  const exitCodes = async () =>
+    (await service.api.call('GET', `/v1/sandboxes/${id}/processes`)).processes.map(({ exitCode }) => exitCode);
+  const timers = vi.spyOn(globalThis, 'setTimeout');
+  const running = service.post(id, 'exec', { command: ['sleep', '1000'], timeoutSeconds: 777 });
+  const timeUp = await vi.waitUntil(() => timers.mock.calls.find(([, ms]) => ms === 777_000)?.[0], PATIENTLY);
+  timers.mockRestore();
+  await service.post(id, 'pause');
+  timeUp();
+  expect([(await running).exitCode, (await service.get(id)).state]).toEqual([124, 'paused']);
+  await service.post(id, 'resume');
+  await expect.poll(exitCodes, PATIENTLY).toEqual([137]);
 });

@@ -274,3 +274,16 @@ test("a workload's taint holds at every broker, in an open upload too, and after
   await uploaded;
   expect(paths()).toEqual(['/post', '/inbox/1']);
 });
+
+test('after an older store is accepted, a sandbox that ran on has every taint until an admin lifts that', async () => {
+  const id = await create();
+  await read(id);
+  await service.restart(async () => {
+    await service.amend(id, { taints: '[]' });
+    expect((await service.home.run(['restore', '--in-place'])).stderr).toContain("outkey untaint ID '*'");
+  });
+  const [branch] = (await service.post(id, 'branch')).sandboxes;
+  expect([await post(id), await post(branch.id), await read(id)]).toEqual([403, 403, 200]);
+  await service.cli(['untaint', branch.id, '*', '--reason', 'It read nothing.']);
+  expect([await post(id), await post(branch.id)]).toEqual([403, 200]);
+});

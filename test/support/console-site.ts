@@ -17,13 +17,22 @@ const GROUPS = [
   ...['data', 'doomed', 'dat'].map((tenant) => ({ group: tenant, role: 'admin', tenant })),
 ];
 
-/** An account such as `ada.auditor.data` is in the groups after its name. `claims` overrides what an account has. */
+/** An account such as `ada.auditor.data` is in the groups after its name. Only `lee` gets refresh tokens. `claims` overrides what an account has. */
 export async function startSite() {
   const [port] = await freePorts(1);
   const url = `https://${HOST}:${port}`;
   const claims = {};
   const openId = await startOpenId({
-    clients: [{ client_id: 'console', client_secret: CLIENT_SECRET, redirect_uris: [`${url}/callback`] }],
+    clients: [
+      {
+        client_id: 'console',
+        client_secret: CLIENT_SECRET,
+        redirect_uris: [`${url}/callback`],
+        grant_types: ['authorization_code', 'refresh_token'],
+      },
+    ],
+    issueRefreshToken: (_, __, { accountId }) => accountId.startsWith('lee'),
+    rotateRefreshToken: true,
     claims: { openid: ['sub'], email: ['email', 'email_verified'], groups: ['groups'] },
     findAccount(_, sub) {
       const [name, ...groups] = sub.split('.');

@@ -91,8 +91,8 @@ test('many networks together can fail only so often', async () => {
 
 test('a person who keeps signing in ends only their own sessions', () => {
   const sessions = new Sessions();
-  const other = sessions.open({ name: 'oidc:grace@example.test' }).token;
-  const own = Array.from({ length: 17 }, () => sessions.open({ name: 'oidc:ada@example.test' }).token);
+  const other = sessions.open({ actor: { name: 'oidc:grace@example.test' } }).token;
+  const own = Array.from({ length: 17 }, () => sessions.open({ actor: { name: 'oidc:ada@example.test' } }).token);
   expect(() => sessions.use(own[0])).toThrow('ended');
   for (const token of [other, ...own.slice(1)]) sessions.use(token);
   sessions.clear();

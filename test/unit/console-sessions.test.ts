@@ -46,3 +46,11 @@ test('a busy session ends after eight hours', () => {
   }
   expect(() => sessions.use(token)).toThrow('ended');
 });
+
+test('a person whose groups cannot be read again has an hour', () => {
+  const { token } = sessions.open({ actor: { ...actor, kind: 'person' } });
+  vi.advanceTimersByTime(59 * MINUTE_MS);
+  sessions.use(token);
+  vi.advanceTimersByTime(MINUTE_MS);
+  expect(() => sessions.use(token)).toThrow('ended');
+});

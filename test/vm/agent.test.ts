@@ -1,7 +1,10 @@
 // `outkey agent`, with a small scripted agent. test/clients/agents.test.ts has the real ones.
 import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { freePorts } from '../support/conda.ts';
 import { finish } from '../support/home.ts';
 import { startOrigin } from '../support/origin.ts';
 import { REGISTRY_HOSTS, useMockRegistries } from '../support/registries.ts';
@@ -33,7 +36,7 @@ const AGENT = {
 const KEY = 'sk-toy-4f9a1c7e2b8d6a0c3e5f';
 
 const world = new World();
-let registry, repo, file;
+let registry, repo, file, url;
 
 const agent = (...args) => ['agent', file, ...args];
 const onTerminal = (...args) => new Terminal(agent(...args), { env: world.home.env, cwd: repo.path });
@@ -42,7 +45,10 @@ const modelCalls = () => world.origin.requests.filter(({ url }) => url === '/v1/
 beforeAll(async () => {
   registry = await startOrigin({ hosts: REGISTRY_HOSTS, handler: (_, response) => response.end(PROGRAM) });
   const hosts = Object.fromEntries(REGISTRY_HOSTS.map((host) => [host, registry.address]));
-  await world.open({ upstream: { hosts, ca: ['registry.pem'] } }, (home) => home.write('registry.pem', registry.ca));
+  url = `http://127.0.0.1:${(await freePorts(1))[0]}`;
+  await world.open({ api: { listen: new URL(url).host }, upstream: { hosts, ca: ['registry.pem'] } }, (home) =>
+    home.write('registry.pem', registry.ca),
+  );
   useMockRegistries(world.home);
   file = world.home.write('toy.yaml', AGENT);
 });
@@ -107,6 +113,28 @@ test('the printed policy loads, allows the registries read-only, and can stand i
   const policy = world.home.write('team.yaml', text);
   const status = (method) => `curl -so /dev/null -w '%{http_code} ' -X ${method} $npm_config_registry/left-pad;`;
   expect(await repo.cli(agent('--policy', policy, '--', status('GET') + status('PUT')))).toBe('200 403');
+});
+
+test('an operator on another machine runs it, reads the diff and pulls, and opens no data directory', async () => {
+  await world.cli(['policy', 'apply', world.home.write('team.yaml', await repo.cli(agent('--print-policy')))]);
+  const token = await world.cli(['token', 'create', 'ada', '--role', 'operator', '--policy', 'agent-toy']);
+  const unused = join(repo.parent, 'home');
+  repo.home = { env: { ...world.home.env, OUTKEY_HOME: unused, OUTKEY_URL: url, OUTKEY_TOKEN: token } };
+  const task = ['--', 'sed -i s/-/+/ sum.sh'];
+  expect(await repo.run(agent(...task))).toMatchObject({ code: 125, stderr: expect.stringContaining('with --policy') });
+
+  // A file of the repository must not pass for the policy of that name.
+  repo.write({ 'agent-toy': 'version: 1' });
+  const args = agent('--name', 'far', '--policy', 'agent-toy', ...task);
+  expect(await repo.run(args)).toMatchObject({ code: 125, stderr: expect.stringContaining('./agent-toy') });
+  repo.sh('rm agent-toy && mkdir agent-toy');
+  const { code, stderr } = await repo.run(args);
+  expect([code, stderr]).toEqual([0, expect.stringMatching(/changed +1 file: sum.sh\n +called +unknown. An admin/)]);
+  expect(await repo.cli(['diff', 'far'])).toContain('+echo $(($1 + $2))');
+  expect(await repo.run(['rm', 'far'])).toMatchObject({ code: 1, stderr: expect.stringContaining('not pulled') });
+  expect(repo.sh(`git switch -q ${await repo.cli(['pull', 'far'])}; sh test.sh; echo passed`)).toBe('passed');
+  await repo.cli(['rm', 'far']);
+  expect(existsSync(unused)).toBe(false);
 });
 
 test('the summary names a refusal with a command that allows it, and a follow-up runs on the same files', async () => {

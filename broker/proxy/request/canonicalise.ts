@@ -1,6 +1,7 @@
 // Reduces a request to one meaning, or refuses it.
 import { METHODS } from 'node:http';
 import {
+  DEFAULT_PORTS,
   endToEnd,
   type Origin,
   type RequestHead,
@@ -10,7 +11,7 @@ import {
   valuesOf,
   without,
 } from '../../http/message.ts';
-import { DEFAULT_PORTS, parseAuthority } from '../../net/host.ts';
+import { parseAuthority } from '../../net/host.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { checkProxyToken } from '../connection/proxy-token.ts';
 import type { GuestRequest, Route } from '../downstream.ts';

@@ -5,6 +5,7 @@ import { numberedNames, SANDBOX_NAME, SANDBOX_NAME_RULE } from '../../../core/sa
 import { connectDaemon } from '../calls.ts';
 import type { CreateFlags } from '../creation.ts';
 import { notify } from '../output.ts';
+import { isPolicyFile, looksLikePath } from '../policy-files.ts';
 import { findRegistries } from '../registries.ts';
 import { runAlone } from './alone.ts';
 import { loadAgent } from './definition.ts';
@@ -29,6 +30,7 @@ export async function runAgent(reference: string, args: readonly string[], flags
     process.stdout.write(defaultPolicy(agent, await findRegistries()).text);
     return 0;
   }
+  requireUnambiguous(flags.policy);
   const name = flags.name ?? `${agent.agent}-${randomBytes(2).toString('hex')}`;
   const names = namesOf(name, args, flags);
   const [daemon, task] = await Promise.all([connectDaemon(), readTask(args)]);
@@ -60,6 +62,13 @@ async function rejoin(
   const restarted = tries.filter(({ earlier }) => !earlier).map(({ sandbox }) => sandbox.name);
   if (restarted.length > 0) notify(`starting the agent again in ${restarted.join(', ')}, on the files that are there.`);
   return tries;
+}
+
+/** This runs in a repository, where a file that an earlier agent wrote must not pass for the applied policy of its name. */
+function requireUnambiguous(policy: string | undefined): void {
+  if (policy === undefined || looksLikePath(policy) || !isPolicyFile(policy)) return;
+  const fix = `For the file, write ./${policy}. For the applied policy, run this from another folder, with --repo.`;
+  throw invalidInput(`"${policy}" could be a file here, or an applied policy.`, fix);
 }
 
 function namesOf(name: string, args: readonly string[], { count, json }: AgentFlags): string[] {

@@ -4,13 +4,9 @@ import { type Registries, registryUses } from '../../../broker/policy-tools/star
 import { toYaml } from '../../../broker/policy-tools/yaml-text.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import type { CreateRequest } from '../../../orchestrator/frontends/rest/schemas.ts';
+import type { PolicyText } from '../../../orchestrator/sandbox/policies.ts';
 import { route, type Transport } from '../../sdk/transport.ts';
 import type { AgentDefinition } from './definition.ts';
-
-export interface PolicyText {
-  text: string;
-  file: string;
-}
 
 export function defaultPolicy({ agent, file, policy }: AgentDefinition, registries: Registries): PolicyText {
   const { use, ...rest } = policy;

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { type Approval, describeStatus } from '../../../broker/access/approval.ts';
+import { formatTimeUntil } from '../../../core/duration.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { route } from '../../sdk/transport.ts';
 import { callAdmin } from '../admin.ts';
@@ -41,17 +42,12 @@ async function list({ json }: Flags): Promise<void> {
   const rows = approvals.map((each) => [
     each.id,
     each.task?.name ?? each.sandbox,
-    timeLeft(each),
+    formatTimeUntil(each.expiresAt),
     each.secret ?? '-',
     summary(each).slice(0, 160),
   ]);
   printTable(['ID', 'SANDBOX', 'LEFT', 'SECRET', 'REQUEST'], rows);
   if (rows.length > 0) progress('See the headers and body of one with `outkey approvals ID`.');
-}
-
-function timeLeft({ expiresAt }: Approval): string {
-  const minutes = Math.ceil((Date.parse(expiresAt) - Date.now()) / 60_000);
-  return minutes > 120 ? `${Math.floor(minutes / 60)} h` : `${minutes} min`;
 }
 
 async function show(id: string, { json }: Flags): Promise<void> {

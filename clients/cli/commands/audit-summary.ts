@@ -1,5 +1,5 @@
 // `outkey audit summary` as text.
-import type { Summary, Tally, TallyList, TokenTally } from '../../../broker/audit/query/summary.ts';
+import type { Summary, TallyList, TokenTally } from '../../../broker/audit/query/summary.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printLine, printTable } from '../output.ts';
 
@@ -7,33 +7,31 @@ const TOP = 10;
 
 export function printSummary(summary: Summary): void {
   printTotals(summary.totals);
-  // An older daemon sends none of these.
-  const { owners = [], tenants = [], tokens, omitted } = summary as Partial<Summary>;
-  const tallies = (title: string, list: TallyList, all: readonly Tally[] = summary[list]): void => {
-    const rows = all.map(({ requests, denied, failed = '-', lastAt, name }) => [
+  const { tenants, tokens, omitted } = summary;
+  const tallies = (title: string, list: TallyList): void => {
+    const rows = summary[list].map(({ requests, denied, failed, lastAt, name }) => [
       requests,
       denied,
       failed,
       lastAt,
       name,
     ]);
-    printSection(['COUNT', 'DENIED', 'FAILED', 'LAST', title], rows, omitted?.[list]);
+    printSection(['COUNT', 'DENIED', 'FAILED', 'LAST', title], rows, omitted[list]);
   };
   if (tenants.some(({ name }) => name !== DEFAULT_TENANT)) tallies('TENANT', 'tenants');
-  tallies('OWNER', 'owners', owners);
+  tallies('OWNER', 'owners');
   tallies('SANDBOX', 'sandboxes');
   tallies('HOST', 'hosts');
   tallies('SECRET', 'secrets');
   tallies('WRITE', 'writes');
   tallies('DENIAL', 'denials');
-  if (!tokens) return;
   const tasks = tokens.sandboxes.map((each) => ({
     ...each,
     name: each.sandboxName ? `${each.name} (${each.sandboxName})` : each.name,
   }));
-  printTokens('TASK', tasks, omitted?.tokenSandboxes);
-  printTokens('SUBJECT', tokens.subjects, omitted?.tokenSubjects);
-  printTokens('MODEL', tokens.models, omitted?.tokenModels);
+  printTokens('TASK', tasks, omitted.tokenSandboxes);
+  printTokens('SUBJECT', tokens.subjects, omitted.tokenSubjects);
+  printTokens('MODEL', tokens.models, omitted.tokenModels);
 }
 
 function printTotals(totals: Summary['totals']): void {

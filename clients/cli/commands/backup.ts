@@ -59,5 +59,5 @@ async function restore(folder: string | undefined, { inPlace = false }: { inPlac
   lines.forEach((line) => progress(`- ${line}`));
   if (gaps.length === 0) return;
   const message = `The backup was incomplete: ${printable(gaps.join('; '))}.`;
-  throw new OutkeyError('corrupt_data', message, 'Copy those folders from another backup, or remove what needs them.');
+  throw new OutkeyError('corrupt_data', message, 'Copy those from another backup, or remove what needs them.');
 }

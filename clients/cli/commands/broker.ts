@@ -1,6 +1,4 @@
 import type { Command } from 'commander';
-import type { Policy } from '../../../broker/policy/model.ts';
-import { NAME } from '../../../core/names.ts';
 import type { StandaloneBroker } from '../../../broker/standalone/standalone.ts';
 import { invalidInput } from '../../../core/errors.ts';
 import { checkSubject } from '../../../core/subject.ts';
@@ -76,7 +74,8 @@ async function serve(options: { policy?: string; subject?: string; listen: strin
     throw invalidInput('--subject needs --policy.', "A token's subject comes from `outkey broker token --subject`.");
   // `nextSignal` would let a SIGHUP after a SIGTERM kill the process while it closes its audit chains.
   const stopped = new Promise((resolve) => ENDING_SIGNALS.forEach((signal) => process.once(signal, resolve)));
-  const policy = options.policy === undefined ? undefined : await fileOrName(options.policy);
+  const policy =
+    options.policy !== undefined && isPolicyFile(options.policy) ? await loadPolicy(options.policy) : options.policy;
   const { withAuthority } = await import('../../../broker/with-authority.ts');
   const { startStandalone } = await import('../../../broker/standalone/standalone.ts');
   const { pino } = await import('pino');
@@ -90,11 +89,6 @@ async function serve(options: { policy?: string; subject?: string; listen: strin
     await stopped;
     await broker.close();
   });
-}
-
-async function fileOrName(argument: string): Promise<Policy | string> {
-  if (NAME.test(argument) && !isPolicyFile(argument)) return argument;
-  return loadPolicy(argument);
 }
 
 function printExports({ proxyUrl, caFile, env }: StandaloneBroker): void {

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { OtherTenants } from '../../../broker/store/tenants.ts';
-import { formatRoughly } from '../../../core/duration.ts';
+import { formatRoughly, formatTimeUntil } from '../../../core/duration.ts';
 import type { Guide } from '../../../core/lineage.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
@@ -159,7 +159,7 @@ async function list({ label, state, subject, allTenants, ...flags }: ListFlags):
     ...(allTenants && { TENANT: ({ tenant }) => tenant }),
     OWNER: ({ owner }) => owner,
     USED: ({ lastUsedAt }) => lastUsedAt && `${formatRoughly((Date.now() - Date.parse(lastUsedAt)) / 1000)} ago`,
-    EXPIRES: ({ expiresAt }) => expiresAt && `in ${formatRoughly((Date.parse(expiresAt) - Date.now()) / 1000)}`,
+    EXPIRES: ({ expiresAt }) => expiresAt && `in ${formatTimeUntil(expiresAt)}`,
   };
   const cellsOf = ({ sandbox, matches, removed }: Row): string[] => {
     if (!sandbox) return [removed ? 'removed' : 'removed or hidden'];

@@ -42,9 +42,9 @@ export function registerTokenCommands(program: Command): void {
     .action(list);
   token
     .command('revoke')
-    .description('revoke a token, end its streams, and list the sandboxes and tokens that it leaves')
+    .description('revoke a token and those that it issued, and list the sandboxes that they leave')
     .argument('<id>')
-    .option('--stop', 'also revoke those tokens, and cut off and pause those sandboxes')
+    .option('--stop', 'also cut off and pause those sandboxes')
     .option('--json', 'print {"tokens","sandboxes"}')
     .action(revoke);
   token
@@ -70,11 +70,12 @@ async function revoke(id: string, { stop, json }: { stop?: boolean; json?: boole
   if (json) return printJson(left);
   const rows = [
     ...left.sandboxes.map((each) => [each.id, each.name ?? '-', stop ? `cut off, ${each.state}` : each.state]),
-    ...left.tokens.map((each) => [each.id, each.name, stop ? 'revoked' : 'valid']),
+    ...left.tokens.map((each) => [each.id, each.name, 'revoked']),
   ];
   if (rows.length === 0) return;
   printTable(['ID', 'NAME', 'STATE'], rows);
-  if (!stop) progress(`The token has left these. To stop them, run \`outkey token revoke ${id} --stop\`.`);
+  if (!stop && left.sandboxes.length > 0)
+    progress(`Those sandboxes keep their network. To stop them, run \`outkey token revoke ${id} --stop\`.`);
 }
 
 async function list({ tenant, json }: { tenant?: string; json?: boolean }): Promise<void> {

@@ -9,7 +9,7 @@ const FIGURES = ['sandboxSeconds', 'cpuSeconds', 'storedBytes', 'requests'] as c
 
 interface Flags {
   by: Dimension;
-  since?: Date;
+  since?: number;
   format?: 'csv' | 'metrics';
   json?: boolean;
 }

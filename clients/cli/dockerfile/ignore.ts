@@ -33,12 +33,15 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
   for (const [index, row] of text.split(/\r\n?|\n/).entries()) {
     if (row.startsWith('#')) continue;
     const parts = posix.resolve('/', row.trim().replace(/^!\s*/, '')).slice(1).split('/');
-    const matchers = at(`${file}:${index + 1}`, () =>
-      parts.map((part) => (part.includes('**') ? '**' : nameMatcher(part))),
-    );
-    if (row.trim().startsWith('!')) exceptions.push(matchers);
     // The library would take these for parts of a regular expression, as Docker no longer does.
-    rules.add(row.replace(/\\.|[+(){}|]/g, (found) => (found.length === 1 ? `\\${found}` : found)));
+    const rule = row.replace(/\\.|[+(){}|]/g, (found) => (found.length === 1 ? `\\${found}` : found));
+    const matchers = at(`${file}:${index + 1}`, () => {
+      const each = parts.map((part) => (part.includes('**') ? '**' : nameMatcher(part)));
+      requireCompiles(rule);
+      return each;
+    });
+    if (row.trim().startsWith('!')) exceptions.push(matchers);
+    rules.add(rule);
   }
 
   function mayKeepInside(folder: string): boolean {
@@ -53,4 +56,13 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
     });
   }
   return { ignores: (path) => rules.ignores(path), mayKeepInside };
+}
+
+/** The library compiles a rule only when a path first needs it. */
+function requireCompiles(rule: string): void {
+  try {
+    dockerignore.default().add(['**', rule]).ignores('a');
+  } catch {
+    throw invalidInput('The pattern is malformed.', 'Check its brackets, ranges and backslashes.');
+  }
 }

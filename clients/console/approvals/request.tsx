@@ -1,5 +1,6 @@
 import { type ReactNode, useEffect, useRef, useState } from 'react';
 import type { ApprovalView } from '../../../broker/admin/views.ts';
+import { formatTimeUntil } from '../../../core/duration.ts';
 import { printable } from '../../../core/text.ts';
 import { mayOpen } from '../lib/access.ts';
 import { route } from '../lib/api.ts';
@@ -11,7 +12,7 @@ import { Empty, Loaded } from '../ui/states.tsx';
 import { Block, Code, Text } from '../ui/text.tsx';
 import { Answer } from './answer.tsx';
 import type { WaitingQuery } from './waiting.ts';
-import { describeTimeLeft, STATES } from './wording.ts';
+import { STATES } from './wording.ts';
 
 export function HeldRequest({ id, waiting }: { id: string; waiting: WaitingQuery }): ReactNode {
   const query = useQuery<ApprovalView>(route`/v1/approvals/${id}`, { everyMs: 1500 });
@@ -63,7 +64,7 @@ function Summary({ approval }: { approval: ApprovalView }): ReactNode {
       <div className="row wraps">
         <Badge tone={STATES[state].tone}>{STATES[state].name}</Badge>
         <Code>{id}</Code>
-        {state === 'pending' && <span className="muted hint">{describeTimeLeft(approval)}</span>}
+        {state === 'pending' && <span className="muted hint">{formatTimeUntil(approval.expiresAt)} left</span>}
       </div>
       <h2 className="request-line" tabIndex={0}>
         <Code>{`${method} ${url}`}</Code>

@@ -35,6 +35,8 @@ export function describeOutcome({ state, by, expiresAt, isClientWaiting, isDeliv
       return `Approved by ${by}, and used by one request. The audit log says what became of it.`;
     case 'denied':
       if (isDelivered) return `Denied by ${by}. The request has been refused with this answer.`;
+      if (Date.parse(expiresAt) <= Date.now())
+        return `Denied by ${by}. The client was never told, and the answer has expired. A retry asks anew.`;
       return `Denied by ${by}. ${isClientWaiting ? 'The client has not been told yet.' : `The client has gone, and is told ${again}.`}`;
     case 'withdrawn':
       return 'Withdrawn, since no answer could let it pass. It was not sent.';
@@ -43,9 +45,4 @@ export function describeOutcome({ state, by, expiresAt, isClientWaiting, isDeliv
         ? 'It expired without an answer, and was not sent.'
         : `Approved by ${by}, but it expired unused.`;
   }
-}
-
-export function describeTimeLeft({ expiresAt }: ApprovalView): string {
-  const minutes = Math.max(0, Math.floor((Date.parse(expiresAt) - Date.now()) / 60_000));
-  return `${minutes >= 120 ? `${Math.floor(minutes / 60)} h` : `${minutes} min`} left`;
 }

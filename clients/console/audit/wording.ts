@@ -2,10 +2,9 @@
 import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
 import { refusalsIn, type Result } from '../../../broker/audit/query/result.ts';
 import type { Finding } from '../../../broker/audit/record.ts';
+import { DEFAULT_PORTS, type Scheme } from '../../../broker/http/message.ts';
 import { plural } from '../lib/format.ts';
 import { shownTenant } from '../lib/tenant.ts';
-
-const DEFAULT_PORTS: Readonly<Record<string, number>> = { http: 80, https: 443, postgres: 5432 };
 
 export const FINDINGS: Readonly<Record<Finding, string>> = {
   foreign_key: "The request carried a key that is not the policy's.",
@@ -44,6 +43,6 @@ export function headline(entry: AuditEntry): { verb: string; subject: string } {
 
 /** Host, port and path, as far as they are known. */
 export function placeOf({ scheme, host, port, path, database }: AuditEntry): string {
-  const shownPort = host && port && port !== DEFAULT_PORTS[scheme ?? ''] ? `:${port}` : '';
+  const shownPort = host && port && port !== DEFAULT_PORTS[scheme as Scheme] ? `:${port}` : '';
   return `${host ?? ''}${shownPort}${path ?? (database ? `/${database}` : '')}`;
 }

@@ -1,15 +1,11 @@
 // What nodes ask of each other, beside the calls that they pass on.
 import { once } from 'node:events';
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import { type Duplex, pipeline } from 'node:stream';
-import { systemActor } from '../../../core/actor.ts';
+import type { ServerResponse } from 'node:http';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { RecoveryDeps } from '../../sandbox/recovery.ts';
-import type { SandboxService } from '../../sandbox/service.ts';
 import type { Fleet } from '../fleet.ts';
 import { releaseUnused } from '../placement.ts';
 import { claim } from '../takeover.ts';
-import { relayIn } from './peers.ts';
 
 /** `enforceChanges` puts in force what other nodes have stored. */
 export function serveNodes(deps: RecoveryDeps, fleet: Fleet, enforceChanges: () => Promise<unknown>): void {
@@ -45,29 +41,4 @@ export function serveNodes(deps: RecoveryDeps, fleet: Fleet, enforceChanges: () 
       },
     );
   });
-}
-
-/** Joins other nodes' forwarded ports to this node's guests. */
-export function serveTunnels({ peers }: Fleet, sandboxes: SandboxService): void {
-  peers.server.on('connect', (request, socket) => {
-    socket.on('error', () => {});
-    void tunnel(sandboxes, request, socket);
-  });
-}
-
-async function tunnel(sandboxes: SandboxService, request: IncomingMessage, client: Duplex): Promise<void> {
-  const [id = '', port] = (request.url ?? '').split(':');
-  const { actor, hops } = relayIn(request) ?? {};
-  if (!actor) return void client.destroy();
-  try {
-    const { guest, end } = await sandboxes.connect(systemActor(actor.tenant, 'port'), id, Number(port), {
-      client,
-      hops,
-    });
-    client.write('HTTP/1.1 200 OK\r\n\r\n');
-    pipeline(client, guest, client, end);
-  } catch (error) {
-    const reason = Buffer.from(messageOf(error)).toString('base64');
-    client.end(`HTTP/1.1 503 Service Unavailable\r\nx-outkey-reason: ${reason}\r\n\r\n`);
-  }
 }

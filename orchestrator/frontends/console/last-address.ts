@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import { codeOf } from '../../../core/errors.ts';
 import { replaceFile } from '../../../core/files.ts';
-import type { Address } from './port.ts';
+import type { Address } from '../http/address.ts';
 
 const stored = z.object({ version: z.literal(1), host: z.string(), port: z.int() });
 

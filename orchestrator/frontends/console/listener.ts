@@ -1,13 +1,13 @@
 // A port of the console: it serves the page, signs people in and out, and passes their calls on to the API.
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import { isIPv6, type AddressInfo } from 'node:net';
+import type { AddressInfo } from 'node:net';
 import type { AuditService } from '../../../broker/audit/service.ts';
 import type { Actor } from '../../../core/actor.ts';
 import { type Callers, mayCall } from '../../auth/roles.ts';
+import { type Address, authorityOf } from '../http/address.ts';
 import { errorBody, toOutkeyError, type Api } from '../http/api.ts';
 import type { Asset } from './assets.ts';
 import { bearerOf, REPLY_HEADERS, requireConsoleRoute, requireOwnHost, requireOwnPage } from './guards.ts';
-import type { Address } from './port.ts';
 import { BACKGROUND_APPROVALS, LINK_PREFIX, SESSION_PATH, SIGN_IN_PATH } from './protocol.ts';
 import type { SessionView, SignInLink, SignInMethod } from './protocol.ts';
 import { Sessions } from './sessions.ts';
@@ -45,7 +45,7 @@ export class Listener {
     this.#site = site;
     const { address, port } = server.address() as AddressInfo;
     this.address = { host: address, port };
-    this.#url = new URL(site.url ?? `http://${isIPv6(address) ? `[${address}]` : address}:${port}`);
+    this.#url = new URL(site.url ?? `http://${authorityOf(this.address)}`);
     server.on('request', (request, response) => void this.#answer(request, response));
   }
 

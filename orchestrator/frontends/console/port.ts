@@ -4,15 +4,12 @@ import type { Server } from 'node:http';
 import type { ConsoleConfig } from '../../../core/console-config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
+import type { Address } from '../http/address.ts';
+import { limitConnections } from '../http/connection-limit.ts';
 import { createHttpServer } from '../http/tcp.ts';
-import { limitConnections } from './limits.ts';
 
+const CONNECTIONS = { inAll: 2048, reserved: 2048, perAddress: 256 };
 const TIMEOUTS = { handshakeTimeout: 10_000, headersTimeout: 30_000 };
-
-export interface Address {
-  host: string;
-  port: number;
-}
 
 /** Opens the loopback address that `outkey console` asks for. */
 export async function openLinkPort(address: Address): Promise<Server> {
@@ -35,7 +32,7 @@ export async function openConfiguredPort({ listen: endpoint, tls }: ConsoleConfi
 }
 
 async function listen(server: Server, { host, port }: Address): Promise<Server> {
-  limitConnections(server);
+  limitConnections(server, CONNECTIONS);
   await once(server.listen(port, host), 'listening');
   return server;
 }

@@ -5,9 +5,10 @@ import { authorizationUrlOf, isProtocolFault, requireHttps } from '../../../brok
 import { knownErrorIn } from '../../../broker/mint/issuer-errors.ts';
 import { MintFault } from '../../../broker/mint/minter.ts';
 import { Refusal } from '../../../broker/net/refusal.ts';
-import type { Outbound } from '../../../broker/outbound.ts';
+import type { Outbound, Send } from '../../../broker/outbound.ts';
 import type { OidcConfig } from '../../../core/console-config.ts';
 import { OutkeyError } from '../../../core/errors.ts';
+import { Secret } from '../../../core/secret.ts';
 import type { Claims } from '../../auth/people.ts';
 
 /** Anyone can start a sign-in, so even a failed discovery is kept for a moment. */
@@ -18,6 +19,11 @@ export interface Flow {
   readonly state: string;
   readonly nonce: string;
   readonly verifier: string;
+}
+
+export interface Identity {
+  readonly claims: Claims;
+  readonly refreshToken: Secret | undefined;
 }
 
 export class OpenIdProvider {
@@ -43,32 +49,65 @@ export class OpenIdProvider {
     });
   }
 
-  /** Trades the callback's code for what the provider says of the person. No token of the provider's is kept. */
-  identify({ state, nonce, verifier }: Flow, callback: URLSearchParams): Promise<Claims> {
+  /** Trades the callback's code for what the provider says of the person. */
+  identify({ state, nonce, verifier }: Flow, callback: URLSearchParams): Promise<Identity> {
     return explained(async () => {
       const [server, client] = [await this.#server(), this.#client];
       const checked = oauth.validateAuthResponse(server, client, callback, state);
-      const { secret, send } = await this.#outbound.withHostSecret(this.#config.secret, 'console sign-in');
-      // Some providers do not undo the escaping that RFC 6749 demands within Basic, so the body is preferred.
-      const takesBody = server.token_endpoint_auth_methods_supported?.includes('client_secret_post');
-      const proof = (takesBody ? oauth.ClientSecretPost : oauth.ClientSecretBasic)(secret.reveal());
+      const { proof, send } = await this.#clientProof(server);
       const response = await oauth.authorizationCodeGrantRequest(
         ...([server, client, proof, checked, this.#redirectUrl, verifier] as const),
         through(send),
       );
       const tokens = await oauth.processAuthorizationCodeResponse(server, client, response, { expectedNonce: nonce });
-      const open = through(this.#outbound.send);
-      await oauth.validateApplicationLevelSignature(server, response, open);
-      const claims = oauth.getValidatedIdTokenClaims(tokens) as oauth.IDToken;
-      if (Object.hasOwn(claims, this.#config.groupsClaim) || !server.userinfo_endpoint) return claims;
-
-      // A provider may keep all but `sub` out of an ID token (OIDC, section 5.4).
-      const reply = await oauth.userInfoRequest(server, client, tokens.access_token, open);
-      const info = await oauth.processUserInfoResponse(server, client, claims.sub, reply);
-      // An address and the word that it is verified must come from one place.
-      const { email, email_verified } = claims.email && claims.email_verified === true ? claims : info;
-      return { ...info, email, email_verified };
+      const { sub } = oauth.getValidatedIdTokenClaims(tokens) as oauth.IDToken;
+      return this.#identityOf(sub, server, response, tokens);
     });
+  }
+
+  /** Asks what the provider says of the same person now. */
+  refresh(sub: string, refreshToken: Secret): Promise<Identity> {
+    return explained(async () => {
+      const [server, client] = [await this.#server(), this.#client];
+      const { proof, send } = await this.#clientProof(server);
+      const response = await oauth.refreshTokenGrantRequest(
+        server,
+        client,
+        proof,
+        refreshToken.reveal(),
+        through(send),
+      );
+      return this.#identityOf(sub, server, response, await oauth.processRefreshTokenResponse(server, client, response));
+    });
+  }
+
+  async #clientProof(server: oauth.AuthorizationServer): Promise<{ proof: oauth.ClientAuth; send: Send }> {
+    const { secret, send } = await this.#outbound.withHostSecret(this.#config.secret, 'console sign-in');
+    // Some providers do not undo the escaping that RFC 6749 demands within Basic, so the body is preferred.
+    const takesBody = server.token_endpoint_auth_methods_supported?.includes('client_secret_post');
+    return { send, proof: (takesBody ? oauth.ClientSecretPost : oauth.ClientSecretBasic)(secret.reveal()) };
+  }
+
+  async #identityOf(
+    sub: string,
+    server: oauth.AuthorizationServer,
+    response: Response,
+    tokens: oauth.TokenEndpointResponse,
+  ): Promise<Identity> {
+    const refreshToken = tokens.refresh_token === undefined ? undefined : new Secret(tokens.refresh_token);
+    const open = through(this.#outbound.send);
+    // A refresh need not bring an ID token (OIDC, section 12.2).
+    if (tokens.id_token) await oauth.validateApplicationLevelSignature(server, response, open);
+    const claims: Claims = oauth.getValidatedIdTokenClaims(tokens) ?? { sub };
+    if (claims.sub !== sub) throw new MintFault('the ID token is for another account');
+    if (Object.hasOwn(claims, this.#config.groupsClaim) || !server.userinfo_endpoint) return { claims, refreshToken };
+
+    // A provider may keep all but `sub` out of an ID token (OIDC, section 5.4).
+    const reply = await oauth.userInfoRequest(server, this.#client, tokens.access_token, open);
+    const info = await oauth.processUserInfoResponse(server, this.#client, sub, reply);
+    // An address and the word that it is verified must come from one place.
+    const { email, email_verified } = claims.email && claims.email_verified === true ? claims : info;
+    return { claims: { ...info, email, email_verified }, refreshToken };
   }
 
   #server(): Promise<oauth.AuthorizationServer> {

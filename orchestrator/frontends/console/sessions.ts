@@ -8,8 +8,17 @@ import type { Actor } from '../../../core/actor.ts';
 const CODE_MS = 2 * 60_000;
 const IDLE_MS = 60 * 60_000;
 const LIFETIME_MS = 8 * 60 * 60_000;
+const RECHECK_MS = 5 * 60_000;
+/** A person whose groups cannot be read again must sign in again this soon. */
+const UNCHECKED_LIFETIME_MS = 60 * 60_000;
 const MAX_CODES = 256;
 const MAX_SESSIONS = { inAll: 10_000, perPerson: 16 };
+
+export interface Admission {
+  readonly actor: Actor;
+  /** Asks the identity provider again, and throws if the session must end. */
+  readonly recheck?: (() => Promise<void>) | undefined;
+}
 
 export interface Session {
   readonly key: string;
@@ -17,6 +26,7 @@ export interface Session {
   readonly expiresAtMs: number;
   /** Replies that are under way, such as a terminal's output. They end with the session. */
   readonly replies: Set<ServerResponse>;
+  readonly rechecks: NodeJS.Timeout | undefined;
   timer?: NodeJS.Timeout;
 }
 
@@ -24,7 +34,8 @@ export class Sessions {
   readonly #codes = new LRUCache<string, { actor: Actor; expiresAtMs: number }>({ max: MAX_CODES });
   readonly #sessions = new LRUCache<string, Session>({
     max: MAX_SESSIONS.inAll,
-    dispose({ timer, replies }) {
+    dispose({ timer, rechecks, replies }) {
+      clearInterval(rechecks);
       clearTimeout(timer);
       for (const reply of replies) reply.destroy();
     },
@@ -44,15 +55,18 @@ export class Sessions {
       const fix = 'Get a new link with `outkey console`.';
       throw new OutkeyError('unauthenticated', 'This link has been used, or has expired.', fix);
     }
-    return this.open(invited.actor);
+    return this.open(invited);
   }
 
   /** A person who signs in again and again ends their own least used session, and nobody else's. */
-  open(actor: Actor): { token: string; actor: Actor } {
+  open({ actor, recheck }: Admission): { token: string; actor: Actor } {
     for (const { key } of this.#sessionsOf(actor).slice(MAX_SESSIONS.perPerson - 1)) this.#sessions.delete(key);
     const token = newToken();
     const key = keyOf(token);
-    this.#sessions.set(key, { key, actor, expiresAtMs: Date.now() + LIFETIME_MS, replies: new Set() });
+    const expiresAtMs = Date.now() + (actor.kind === 'person' && !recheck ? UNCHECKED_LIFETIME_MS : LIFETIME_MS);
+    const rechecks =
+      recheck && setInterval(() => recheck().catch(() => this.#sessions.delete(key)), RECHECK_MS).unref();
+    this.#sessions.set(key, { key, actor, expiresAtMs, rechecks, replies: new Set() });
     return { token, actor: this.use(token).actor };
   }
 

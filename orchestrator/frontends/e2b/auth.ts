@@ -1,12 +1,13 @@
 // Authenticates E2B's callers. A key is an Outkey token, and what is issued under it lasts only as long as that token
 // does.
-import { createHmac, hash, timingSafeEqual } from 'node:crypto';
+import { createHmac, hash } from 'node:crypto';
 import type { Writable } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import { decodeJwt } from 'jose';
 import type { Actor } from '../../../core/actor.ts';
 import { codeOf, OutkeyError } from '../../../core/errors.ts';
 import { OPERATORS, requireRole } from '../../auth/roles.ts';
+import { isSameToken } from '../../auth/same-token.ts';
 import type { ApiTokens } from '../../auth/tokens.ts';
 import { endWithToken } from '../http/token-watch.ts';
 import { fromApiKey } from './api-key.ts';
@@ -54,7 +55,7 @@ export class E2bAuth {
 
   async accessHolder(sandbox: string, token: string): Promise<Actor> {
     const [holder = ''] = token.split('.', 1);
-    if (isSame(token, derive(await this.#signingKey(), sandbox, holder)))
+    if (isSameToken(token, derive(await this.#signingKey(), sandbox, holder)))
       return marked(await this.#tokens.actorOf(holder));
     throw new OutkeyError(
       'unauthenticated',
@@ -70,7 +71,7 @@ export class E2bAuth {
 
   async trafficHolder(sandbox: string, token: string): Promise<Actor> {
     const [holder = ''] = token.split('.', 1);
-    const isGenuine = isSame(token, derive(await this.#signingKey(), sandbox, holder, 'traffic'));
+    const isGenuine = isSameToken(token, derive(await this.#signingKey(), sandbox, holder, 'traffic'));
     const actor = isGenuine ? await this.firstValidHolder([holder]) : undefined;
     if (actor) return actor;
     const message = "That is not this sandbox's traffic access token, or its key has ended.";
@@ -106,7 +107,7 @@ export class E2bAuth {
     for (const [index, { id, holders }] of awake.entries()) {
       // Anyone can ask for this search, so it must hold nobody else up.
       if (index % SEARCH_STEP === 0) await setImmediate();
-      const holder = holders.find((each) => isSame(signature, sign(derive(key, id, each))));
+      const holder = holders.find((each) => isSameToken(signature, sign(derive(key, id, each))));
       if (holder) return { actor: marked(await this.#tokens.actorOf(holder)), id };
     }
     throw new OutkeyError(
@@ -135,11 +136,6 @@ function derive(key: Buffer, sandbox: string, holder: string, ...purpose: ['traf
   return `${holder}.${createHmac('sha256', key)
     .update(JSON.stringify([sandbox, holder, ...purpose]))
     .digest('base64url')}`;
-}
-
-function isSame(given: string, expected: string): boolean {
-  const [a, b] = [Buffer.from(given), Buffer.from(expected)];
-  return a.length === b.length && timingSafeEqual(a, b);
 }
 
 function marked(actor: Actor): Actor {

@@ -117,6 +117,10 @@ export class Entries {
     return sandbox;
   }
 
+  async madeBy(actor: Actor, digest: string | undefined): Promise<E2bSandbox | undefined> {
+    return (await this.#withEntries('sandbox', await this.sandboxes.madeBy(actor, digest)))[0];
+  }
+
   /** Gives all of the sandboxes this entry, or none of them. */
   async add(made: readonly SandboxInfo[], entry: Entry): Promise<E2bSandbox[]> {
     const text = JSON.stringify(entry);

@@ -6,6 +6,7 @@ import { NO_NETWORK } from '../../sandbox/create.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import { lineageOf } from '../../sandbox/sandbox.ts';
+import type { CallContext } from '../../sandbox/service.ts';
 import { type E2bSandbox, type Entries, type Entry, isPaused, type Traffic } from './entries.ts';
 import { ceilingOf, type Hosts, hostsLeft, hostsOf } from './network.ts';
 import { type NewSandbox, withoutTag } from './schemas.ts';
@@ -27,15 +28,23 @@ export function deadlineIn(seconds: number, action: Entry['onTimeout']): Entry['
   return { at: Date.now() + 1000 * seconds, action };
 }
 
-export async function createSandbox(entries: Entries, actor: Actor, wanted: NewSandbox): Promise<E2bSandbox> {
+/** A repeat of the call with this `digest` gets the same sandbox. */
+export async function createSandbox(
+  entries: Entries,
+  actor: Actor,
+  wanted: NewSandbox,
+  digest?: string,
+): Promise<E2bSandbox> {
+  const earlier = await entries.madeBy(actor, digest);
+  if (earlier) return earlier;
   const { templateID, metadata, envVars, timeout, network, allow_internet_access } = wanted;
   const asked = hostsOf({
     ...network,
     allow_internet_access: allow_internet_access !== false && network?.allow_internet_access,
   });
-  const { info, traffic, user } = await make(entries, actor, wanted, asked);
+  const { info, traffic, user } = await make(entries, actor, wanted, asked, { ...HERE, digest });
   const onTimeout = wanted.autoPause ? 'pause' : 'kill';
-  const [sandbox] = await enterOrRemove(entries, actor, [info], async () => {
+  const [sandbox] = await addEntriesOrRemove(entries, actor, [info], async () => {
     // A later layer wins, so these come on top of a snapshot's.
     const layer = `e2b-${String(lineageOf(info.record).length).padStart(4, '0')}`;
     if (Object.keys(envVars).length > 0)
@@ -74,6 +83,7 @@ async function make(
   actor: Actor,
   { templateID, metadata, cpuCount, memoryMB }: NewSandbox,
   asked: Hosts,
+  call: CallContext,
 ): Promise<{ info: SandboxInfo } & Pick<Entry, 'traffic' | 'user'>> {
   const { policy: named, subject } = choicesIn(metadata);
   const policy = named ?? actor.policies?.[0];
@@ -83,7 +93,7 @@ async function make(
     if (snapshot?.id !== templateID) {
       const { template, user } = await entries.catalog.resolve(actor, templateID);
       const options = { template, policy, subject, cpus: cpuCount, memoryMiB: memoryMB, narrow, ...BY_TIMEOUT };
-      return { info: await entries.sandboxes.create(actor, options, HERE), user };
+      return { info: await entries.sandboxes.create(actor, options, call), user };
     }
   } catch (error) {
     if (!snapshot || codeOf(error) !== 'not_found') throw error;
@@ -93,7 +103,7 @@ async function make(
     const message = 'A sandbox from a snapshot has its size, policy and subject.';
     throw new OutkeyError('invalid_input', message, 'Leave those out, or start from a template.');
   }
-  const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, HERE);
+  const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, call);
   return { info: info as SandboxInfo, traffic: snapshot.entry.traffic, user: snapshot.entry.user };
 }
 
@@ -107,7 +117,7 @@ export async function fork(
   const children = await entries.sandboxes.branch(actor, parent.id, { count, ...BY_TIMEOUT }, HERE);
   const deadline = deadlineIn(timeout, inherited.onTimeout);
   const entry = { ...inherited, timeoutSeconds: timeout, deadline, reboots: false, holders: withHolder([], actor) };
-  return enterOrRemove(entries, actor, children, async () => entry);
+  return addEntriesOrRemove(entries, actor, children, async () => entry);
 }
 
 /** The new snapshot replaces an earlier one of the same name, policy and subject. */
@@ -121,7 +131,7 @@ export async function takeSnapshot(
   const earlier = name === null ? undefined : await findSnapshot(entries, actor, name, choices);
   const entry: Entry = { ...toInherit(source), kind: 'snapshot', name, metadata: {}, deadline: null, holders: [] };
   const made = await entries.sandboxes.branch(actor, source.id, { count: 1, paused: true, ...BY_TIMEOUT }, HERE);
-  const [snapshot] = await enterOrRemove(entries, actor, made, async () => entry);
+  const [snapshot] = await addEntriesOrRemove(entries, actor, made, async () => entry);
   if (earlier) await entries.sandboxes.remove(actor, earlier.id);
   return snapshot as E2bSandbox;
 }
@@ -183,7 +193,7 @@ function toInherit({ id, entry }: E2bSandbox): Readonly<Entry> {
 }
 
 /** A sandbox that gets no entry would be seen by nobody and never time out. */
-async function enterOrRemove(
+async function addEntriesOrRemove(
   entries: Entries,
   actor: Actor,
   made: readonly SandboxInfo[],

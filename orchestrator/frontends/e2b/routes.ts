@@ -1,7 +1,6 @@
 // E2B's REST API. Older SDKs call the routes without /v2.
 import { hash } from 'node:crypto';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { LRUCache } from 'lru-cache';
 import type { Actor } from '../../../core/actor.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
@@ -29,14 +28,13 @@ import { connectBody, forkBody, listQuery, metricsQuery, newSandbox, type NewSan
 import { pauseBody, snapshotBody, snapshotsQuery, timeoutBody } from './schemas.ts';
 
 const ONE = '/sandboxes/:id';
-/** A creation is remembered for as long as an SDK might retry. */
-const REPEATS = { max: 10_000, ttl: 600_000 };
-
 const config = { onOwner: {} };
 
 export interface E2bDeps {
   entries: Entries;
   auth: E2bAuth;
+  /** Guests' ports are served under this name. */
+  domain: string | undefined;
   /** In a fleet, this passes calls to the node that owns their sandbox, which checks their keys again. */
   router: RequestRouter | undefined;
 }
@@ -70,17 +68,18 @@ function requireKey(api: Api, { auth, router }: E2bDeps): void {
   api.addHook('preValidation', async (request) => void (request.body ??= {}));
 }
 
-function creationRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
-  const creations = new LRUCache<string, Promise<E2bSandbox>>(REPEATS);
+function creationRoutes(api: Api, deps: E2bDeps): void {
+  const { entries, router, domain } = deps;
+  const underWay = new Map<string, Promise<E2bSandbox>>();
   /** These are the bodies as they came, since validation renames and fills in. */
   const bodies = new WeakMap<FastifyRequest, object>();
 
   function createOnce(actor: Actor, wanted: NewSandbox, idempotencyKey: unknown): Promise<E2bSandbox> {
     if (idempotencyKey === undefined) return createSandbox(entries, actor, wanted);
-    const key = hash('sha256', JSON.stringify([actor.name, idempotencyKey, wanted]));
-    const creation = creations.get(key) ?? createSandbox(entries, actor, wanted);
-    creations.set(key, creation);
-    creation.catch(() => creations.delete(key));
+    const digest = hash('sha256', JSON.stringify([actor.name, idempotencyKey, wanted]));
+    const creation =
+      underWay.get(digest) ?? createSandbox(entries, actor, wanted, digest).finally(() => underWay.delete(digest));
+    underWay.set(digest, creation);
     return creation;
   }
 
@@ -92,7 +91,7 @@ function creationRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
     if (snapshot && !(await router.toOwner(reply, { actor, id: snapshot.id }, json))) return;
     try {
       const sandbox = await createOnce(actor, wanted, headers['idempotency-key']);
-      await reply.code(201).send(await connectionView(auth, actor, sandbox));
+      await reply.code(201).send(await connectionView(deps, actor, sandbox));
     } catch (error) {
       if (!router) throw error;
       const need = { template: wanted.templateID, memoryMiB: wanted.memoryMB };
@@ -112,12 +111,15 @@ function creationRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
     );
 
     api.get(`${version}/sandboxes`, { schema: { querystring: listQuery } }, async ({ actor, query }, reply) =>
-      pageOf(matching(await entries.list('sandbox', actor), query), query, reply).map(sandboxView),
+      pageOf(matching(await entries.list('sandbox', actor), query), query, reply).map((each) =>
+        sandboxView(each, domain),
+      ),
     );
   }
 }
 
-function sandboxRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
+function sandboxRoutes(api: Api, deps: E2bDeps): void {
+  const { entries, router, domain } = deps;
   const metrics = new GuestMetrics(entries.sandboxes);
   const find = ({ actor, params: { id } }: SandboxRequest): Promise<E2bSandbox> => entries.get(actor, id);
 
@@ -136,12 +138,12 @@ function sandboxRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
       { config: { onOwner: { wakes: true } }, schema: { params, body: connectBody } },
       async (request, reply) => {
         const wasPaused = await connect(entries, request.actor, (await find(request)).id, request.body);
-        return reply.code(wasPaused ? 201 : 200).send(await connectionView(auth, request.actor, await find(request)));
+        return reply.code(wasPaused ? 201 : 200).send(await connectionView(deps, request.actor, await find(request)));
       },
     );
   }
 
-  api.get(ONE, { config, schema: { params } }, async (request) => sandboxView(await find(request)));
+  api.get(ONE, { config, schema: { params } }, async (request) => sandboxView(await find(request), domain));
 
   api.delete(ONE, { schema: { params } }, async (request, reply) => {
     await entries.sandboxes.remove(request.actor, (await find(request)).id, { hops: router?.hopsOf(request) });
@@ -163,7 +165,7 @@ function sandboxRoutes(api: Api, { entries, auth, router }: E2bDeps): void {
 
   api.post(`${ONE}/fork`, { config, schema: { params, body: forkBody } }, async (request, reply) => {
     const children = await fork(entries, request.actor, await find(request), request.body);
-    const views = await Promise.all(children.map((child) => connectionView(auth, request.actor, child)));
+    const views = await Promise.all(children.map((child) => connectionView(deps, request.actor, child)));
     return reply.code(201).send(views.map((sandbox) => ({ sandbox })));
   });
 
@@ -207,6 +209,11 @@ function snapshotRoutes(api: Api, entries: Entries): void {
 }
 
 /** Adds what the SDK needs in order to work in the sandbox. */
-async function connectionView(auth: E2bAuth, actor: Actor, sandbox: E2bSandbox): Promise<object> {
-  return { ...sandboxView(sandbox), envdAccessToken: await auth.accessToken(actor, sandbox.id) };
+async function connectionView({ auth, domain }: E2bDeps, actor: Actor, sandbox: E2bSandbox): Promise<object> {
+  return {
+    ...sandboxView(sandbox, domain),
+    envdAccessToken: await auth.accessToken(actor, sandbox.id),
+    // The code interpreter's clients have no other credential for contexts, so every connection gets this.
+    trafficAccessToken: await auth.trafficToken(actor, sandbox.id),
+  };
 }

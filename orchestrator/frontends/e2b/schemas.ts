@@ -1,10 +1,11 @@
 // What E2B's REST routes take. Fields that are not named here change nothing on Outkey, and are dropped.
 import { z } from 'zod';
 import { SANDBOX_RANGES } from '../../../core/config.ts';
+import { YEAR_SECONDS } from '../../../core/tenant.ts';
+import { noNul, variables, within } from '../http/schemas.ts';
 import { networkSchema } from './network.ts';
 
 const DEFAULT_TIMEOUT_SECONDS = 300;
-const YEAR_SECONDS = 366 * 86_400;
 const MAX_METADATA_BYTES = 32 * 1024;
 
 /** The SDKs send null for what was not given. */
@@ -20,13 +21,6 @@ function refused(what: string, fix: string): z.ZodType {
   return z.unknown().refine(isEmpty, `Outkey does not support ${what}. ${fix}`).optional();
 }
 
-export const text = (maxLength: number): z.ZodString =>
-  z
-    .string()
-    .max(maxLength)
-    .regex(/^[^\0]*$/, 'It must not hold a NUL');
-export const variables = z.record(z.string().regex(/^[^\0=]{1,256}$/), text(128 * 1024 - 1));
-
 const seconds = z.int().min(0).max(YEAR_SECONDS);
 const timeout = or(seconds, DEFAULT_TIMEOUT_SECONDS);
 const metadata = z
@@ -35,7 +29,6 @@ const metadata = z
     (all) => Buffer.byteLength(JSON.stringify(all)) <= MAX_METADATA_BYTES,
     `It holds at most ${MAX_METADATA_BYTES} bytes`,
   );
-export const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
 /** E2B's names have tags. This removes the default tag. */
 export function withoutTag(name: string): string {
@@ -61,7 +54,7 @@ const trafficOptions = {
 };
 
 export const newSandbox = z.object({
-  templateID: or(text(256), 'base'),
+  templateID: or(noNul(256), 'base'),
   timeout,
   metadata: or(metadata, {} as Record<string, string>),
   envVars: or(

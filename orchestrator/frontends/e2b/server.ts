@@ -19,7 +19,6 @@ import type { Ports } from '../ports/ports.ts';
 import { dispatcher, INTERPRETER_PREFIX } from './dispatch.ts';
 import { GuestPorts } from './guest-ports.ts';
 import { interpreterRoutes } from './interpreter/routes.ts';
-import { withPortAccess } from './views.ts';
 
 const INSTEAD: Record<string, string> = {
   templates: 'Use `outkey template build`, and give its name to Sandbox.create.',
@@ -45,12 +44,12 @@ export async function openE2b(
   const entries = await Entries.open(sandboxes, store);
   const router = fleet && new RequestRouter(fleet, 'e2b');
   const auth = new E2bAuth(tokens, signingKey);
-  const api = await createApi(log, { entries, auth, router }, config.domain);
+  const api = await createApi(log, { entries, auth, router, domain: config.domain });
   const guestPorts = new GuestPorts({ entries, auth, store, ports, publicPorts: config.publicPorts, log });
   return { api: dispatcher(api, guestPorts), stop: startTimeouts(entries) };
 }
 
-async function createApi(log: FastifyBaseLogger, deps: E2bDeps, domain: string | undefined): Promise<Api> {
+async function createApi(log: FastifyBaseLogger, deps: E2bDeps): Promise<Api> {
   const api: Api = Fastify({
     loggerInstance: log,
     logController: new LogController({ disableRequestLogging: true }),
@@ -71,9 +70,6 @@ async function createApi(log: FastifyBaseLogger, deps: E2bDeps, domain: string |
       Object.entries(INSTEAD).find(([part]) => path.includes(`/${part}`)) ?? [];
     return unsupported(`E2B's route ${method} ${path}`, fix);
   });
-  api.addHook('preSerialization', ({ actor }, _reply, payload) =>
-    withPortAccess(payload, { domain, trafficToken: (sandbox) => deps.auth.trafficToken(actor, sandbox) }),
-  );
   await api.register(async (scope: Api) => restRoutes(scope, deps));
   await api.register(async (scope: Api) => envdRoutes(scope, deps));
   await api.register(async (scope: Api) => interpreterRoutes(scope, deps), { prefix: INTERPRETER_PREFIX });

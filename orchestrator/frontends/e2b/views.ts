@@ -11,7 +11,7 @@ const ENVD_VERSION = '0.6.4';
 /** This name never resolves. Without a domain, an SDK whose sandbox URL is unset would send its calls to E2B. */
 const DOMAIN = 'outkey.invalid';
 
-export function sandboxView(sandbox: E2bSandbox): object {
+export function sandboxView(sandbox: E2bSandbox, domain = DOMAIN): object {
   const { name, metadata, deadline, onTimeout, autoResume, hosts } = sandbox.entry;
   // A damaged template must not hide the sandbox from whoever would kill it.
   const { cpus = 0, memoryMiB = 0, diskMiB = 0 } = sandbox.resources ?? {};
@@ -25,7 +25,7 @@ export function sandboxView(sandbox: E2bSandbox): object {
     clientID: 'outkey',
     metadata,
     envdVersion: ENVD_VERSION,
-    domain: DOMAIN,
+    domain,
     state: stateOf(sandbox),
     startedAt: sandbox.record.createdAt,
     endAt,
@@ -37,20 +37,6 @@ export function sandboxView(sandbox: E2bSandbox): object {
     lifecycle: { onTimeout, autoResume },
     ...(hosts && { network: { allowOut: hosts, denyOut: [ALL_TRAFFIC] } }),
   };
-}
-
-/** Adds what a caller needs to reach ports to each sandbox in a reply. A fork's reply wraps each in `sandbox`. */
-export async function withPortAccess(
-  reply: unknown,
-  access: { domain: string | undefined; trafficToken(sandbox: string): Promise<string> },
-): Promise<unknown> {
-  if (Array.isArray(reply)) return Promise.all(reply.map((each) => withPortAccess(each, access)));
-  if (typeof reply !== 'object' || reply === null) return reply;
-  if ('sandbox' in reply) return { ...reply, sandbox: await withPortAccess(reply.sandbox, access) };
-  if (!('sandboxID' in reply && 'domain' in reply)) return reply;
-  // The code interpreter's clients have no other credential for contexts, so every connection gets the token.
-  const token = 'envdAccessToken' in reply ? await access.trafficToken(String(reply.sandboxID)) : undefined;
-  return { ...reply, domain: access.domain ?? reply.domain, trafficAccessToken: token };
 }
 
 export function snapshotView({ id, entry: { name } }: E2bSandbox): object {

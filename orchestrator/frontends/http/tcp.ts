@@ -8,12 +8,15 @@ import { createSecureContext } from 'node:tls';
 import type { Config, ListenerConfig } from '../../../core/config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
 import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { limitConnections } from './connection-limit.ts';
 import { headersOf, headOf } from './head.ts';
 import type { Isolation } from '../../store/schema.ts';
 
-const MAX_CONNECTIONS = 4096;
+/** One address may be a load balancer, so it can have all but the reserve. */
+const CONNECTIONS = { inAll: 5120, reserved: 1024, perAddress: 64 };
 /** A body has no deadline, since a command's input may come for days. TCP's probes find a caller that is gone. */
 const TIMEOUTS = {
+  handshakeTimeout: 30_000,
   headersTimeout: 30_000,
   requestTimeout: 0,
   keepAlive: true,
@@ -39,7 +42,7 @@ export async function listenOnTcp(
   requireBoundary(config, isolation);
   try {
     const server = createHttpServer(TIMEOUTS, tls).on('request', api.routing);
-    server.maxConnections = MAX_CONNECTIONS;
+    limitConnections(server, CONNECTIONS);
     if (api.takeWebSocket) serveUpgrades(server, api.takeWebSocket);
     await once(server.listen(listen.port, bareHost(listen)), 'listening');
     return server;

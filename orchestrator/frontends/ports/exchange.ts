@@ -3,11 +3,12 @@
 // ends, and the caller's connection serves no further request.
 import { closeSync } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
-import { Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { Transform } from 'node:stream';
 import { socketPair } from '../../../broker/workers/descriptors.ts';
 import type { GuestConnection } from '../../sandbox/service.ts';
 import { type Header, headOf } from '../http/head.ts';
+import { socketOf } from './sockets.ts';
 
 /** Node has answered an Expect already. */
 const OF_CONNECTION = /^(connection|keep-alive|expect)$/i;
@@ -38,7 +39,7 @@ export async function exchange(
   };
   function open(): Socket {
     const [fd, other] = socketPair();
-    const near = new Socket({ fd, readable: true, writable: true, allowHalfOpen: true }).on('error', () => {});
+    const near = socketOf(fd);
     far.push(other);
     opened.push(near);
     return near;
@@ -49,11 +50,7 @@ export async function exchange(
     // A TLS socket that is piped both ways has more listeners than Node allows without a warning.
     for (const socket of [guest, caller]) socket.setMaxListeners(MAX_LISTENERS);
     back.pipe(guest).pipe(back);
-    guest.once('close', () => {
-      // A pause or a removal has cut the guest off, which must not pass for the end of a reply that has no length.
-      if (!guest.readableEnded && !guest.errored && front.bytesRead > 0) caller.destroy();
-      else back.destroySoon();
-    });
+    guest.once('close', () => back.destroySoon());
     await handOver(far as [number, number]);
     if (caller.destroyed) return finish();
     caller.once('close', finish);

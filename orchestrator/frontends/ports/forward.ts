@@ -3,14 +3,14 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { GuestConnection } from '../../sandbox/service.ts';
-import { refuse, relayRequest, relayUpgrade } from './relay.ts';
+import { type Bridge, refuse, relayRequest, relayUpgrade } from './relay.ts';
 import { admit, ownOrigin, TOKEN_PARAMETER } from './token.ts';
 
 const MAX_CONNECTIONS = 256;
 const NEEDS_TOKEN = `Add ?${TOKEN_PARAMETER}=TOKEN to the URL, or send X-Outkey-Token. \`outkey port\` prints one.`;
 
 /** Gives a fresh connection to the guest's port, for a caller that has shown `token`. */
-export type Dial = (token: string) => Promise<GuestConnection>;
+export type Dial = (token: string) => Promise<GuestConnection & Pick<Bridge, 'wasCut'>>;
 
 /** One guest port, served on a host port of its own, and so on an origin that it shares with nothing. */
 export class Forward {
@@ -52,7 +52,7 @@ export class Forward {
     if (origin && admitted.setCookie && 'writeHead' in client)
       return void client.writeHead(307, { location: `${origin}${url}`, 'cache-control': 'no-store' }).end();
     const { socket } = request;
-    let bridged: GuestConnection | undefined;
+    let bridged: Awaited<ReturnType<Dial>> | undefined;
     const finish = (): void => {
       socket.off('close', finish);
       bridged?.end();
@@ -64,7 +64,7 @@ export class Forward {
       // A reply that waits behind another on its connection never closes by itself.
       socket.once('close', finish);
       client.once('close', finish);
-      const bridge = { guest: bridged.guest, port: this.#port, setCookie: admitted.setCookie };
+      const bridge = { ...bridged, port: this.#port, setCookie: admitted.setCookie };
       if (head) relayUpgrade(request, client as Duplex, head, bridge);
       else relayRequest(request, client as ServerResponse, bridge);
     } catch (error) {

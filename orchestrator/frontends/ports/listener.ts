@@ -1,21 +1,18 @@
 // The daemon's part of a forwarded port. It holds the socket, and moves bytes to and from the guest without reading them.
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
-import { type AddressInfo, createServer, type Server, Socket } from 'node:net';
-import type { Writable } from 'node:stream';
+import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import type { Duplex, Writable } from 'node:stream';
 import { Descriptor } from '../../../core/ipc-channel.ts';
 import { socketPair, takeDescriptor } from '../../../broker/workers/descriptors.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { GuestConnection } from '../../sandbox/service.ts';
+import type { Address } from '../http/address.ts';
+import { isCut, socketOf } from './sockets.ts';
 import { isToken } from './token.ts';
 
 /** This bounds the requests in flight. A connection may pipeline several. */
 const MAX_BRIDGES = 1024;
-
-export interface Address {
-  host: string;
-  port: number;
-}
 
 export interface Target {
   /** This is the guest's port. */
@@ -28,8 +25,8 @@ export class Listener {
   readonly address: AddressInfo;
   readonly target: Target;
   tokenHash: string;
-  /** This holds the daemon's end of each bridge, by the number that the relay gave it. */
-  readonly #bridges = new Map<number, Socket>();
+  /** This holds the daemon's sockets for each bridge, by the number that the relay gave it, until the relay ends it. */
+  readonly #bridges = new Map<number, { near: Socket; guest?: Duplex }>();
   #isClosed = false;
 
   static async open(at: Address, target: Target, tokenHash: string): Promise<Listener> {
@@ -51,12 +48,12 @@ export class Listener {
     if (this.#bridges.size >= MAX_BRIDGES)
       throw new OutkeyError('at_capacity', `${MAX_BRIDGES} requests to this port are under way.`, 'Wait for some.');
     const [fd, far] = socketPair();
-    const near = new Socket({ fd, readable: true, writable: true, allowHalfOpen: true }).on('error', () => {});
-    this.#bridges.set(bridge, near);
-    near.once('close', () => this.#bridges.get(bridge) === near && this.#bridges.delete(bridge));
+    const near = socketOf(fd);
+    this.#bridges.set(bridge, { near });
     try {
       const { guest, end } = await this.target.dial(near);
       if (near.destroyed) throw (end(), changed());
+      this.#bridges.set(bridge, { near, guest });
       near.once('close', end).pipe(guest).pipe(near);
       guest.once('close', () => near.destroySoon());
       return new Descriptor(far);
@@ -67,13 +64,18 @@ export class Listener {
     }
   }
 
+  isCut(bridge: number): boolean {
+    return isCut(this.#bridges.get(bridge)?.guest);
+  }
+
   unbridge(bridge: number): void {
-    this.#bridges.get(bridge)?.destroy();
+    this.#bridges.get(bridge)?.near.destroy();
+    this.#bridges.delete(bridge);
   }
 
   /** Ends the requests that are under way, WebSockets among them. */
   hangUp(): void {
-    for (const near of this.#bridges.values()) near.destroy();
+    for (const { near } of this.#bridges.values()) near.destroy();
     this.#bridges.clear();
   }
 

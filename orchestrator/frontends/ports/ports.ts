@@ -1,5 +1,4 @@
 import { lookup } from 'node:dns/promises';
-import { isIPv6 } from 'node:net';
 import type { Logger } from 'pino';
 import type { Jail } from '../../../broker/workers/jail/jail.ts';
 import { type Actor, requireHostOwner, systemActor } from '../../../core/actor.ts';
@@ -7,8 +6,9 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { Queue } from '../../../core/queue.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { Store } from '../../store/store.ts';
+import { type Address, authorityOf } from '../http/address.ts';
 import type { Exchange } from './exchange.ts';
-import { type Address, Listener, type Target } from './listener.ts';
+import { Listener, type Target } from './listener.ts';
 import { RelayProcess } from './relay-process.ts';
 import { newToken, TOKEN_PARAMETER } from './token.ts';
 import { TcpListener } from './tcp-listener.ts';
@@ -152,7 +152,7 @@ export class Ports {
     const replaced = this.#of(id).get(port);
     this.#of(id).set(port, forward);
     if (replaced && !stays) await this.#close(replaced);
-    const authority = `${isIPv6(listenHost) ? `[${listenHost}]` : listenHost}:${listenPort}`;
+    const authority = authorityOf({ host: listenHost, port: listenPort });
     if (forward instanceof TcpListener) return { port, token: null, url: `tcp://${authority}` };
     forward.tokenHash = tokenHash;
     if (stays) await this.#relay.serve(forward);

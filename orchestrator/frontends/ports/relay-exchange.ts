@@ -1,23 +1,27 @@
 // The relay's part of one request that the daemon has admitted. exchange.ts is the daemon's.
 import { closeSync } from 'node:fs';
 import { createServer, maxHeaderSize } from 'node:http';
-import { Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { connect, createSecureContext } from 'node:tls';
 import { type Bridge, relayRequest, relayUpgrade } from './relay.ts';
+import { socketOf } from './sockets.ts';
 
 /** This is made before the jail closes, after which nothing can be read from disk. */
 const secureContext = createSecureContext();
 
-export function serveExchange({ port, isTls }: { port: number; isTls: boolean }, fds: [number, number]): void {
+export function serveExchange(
+  { port, isTls, wasCut }: Pick<Bridge, 'port' | 'wasCut'> & { isTls: boolean },
+  fds: [number, number],
+): void {
   const [clientFd, guestFd] = fds;
-  const client = open(clientFd);
+  const client = socketOf(clientFd);
   let plain: Socket | undefined;
   // The guest's socket is opened only with the request, or a port that is closed could hang up before anyone listens.
   function bridge(): Bridge {
-    plain = open(guestFd);
+    plain = socketOf(guestFd);
     // A guest's certificate proves nothing, and the socket leads nowhere else.
     const guest = isTls ? connect({ socket: plain, secureContext, rejectUnauthorized: false }) : plain;
-    return { guest: guest.on('error', () => {}), port, setCookie: undefined };
+    return { guest: guest.on('error', () => {}), port, setCookie: undefined, wasCut };
   }
   client.once('close', () => (plain ? plain.destroy() : closeSync(guestFd)));
   // The daemon may have added to a head that was at the limit.
@@ -25,8 +29,4 @@ export function serveExchange({ port, isTls }: { port: number; isTls: boolean },
     .once('request', (request, response) => relayRequest(request, response, bridge()))
     .once('upgrade', (request, socket, head) => relayUpgrade(request, socket, head, bridge()))
     .emit('connection', client);
-}
-
-function open(fd: number): Socket {
-  return new Socket({ fd, readable: true, writable: true, allowHalfOpen: true }).on('error', () => {});
 }

@@ -1,10 +1,10 @@
 // The entry point of the port relay, which reads callers' requests and guests' replies in a jail.
-import { Socket } from 'node:net';
 import type { Channel } from '../../../core/ipc-channel.ts';
 import { serveParent } from '../../../broker/workers/jail/child.ts';
 import { type Dial, Forward } from './forward.ts';
 import { serveExchange } from './relay-exchange.ts';
 import type { DaemonCalls, RelayCalls } from './relay-process.ts';
+import { socketOf } from './sockets.ts';
 
 const forwards = new Map<number, Forward>();
 let bridges = 0;
@@ -12,13 +12,18 @@ let bridges = 0;
 function dialFor(listener: number): Dial {
   return async (token) => {
     const bridge = bridges++;
-    const { fd } = await daemon.call('bridge', { listener, token, bridge });
-    const guest = new Socket({ fd, readable: true, writable: true, allowHalfOpen: true }).on('error', () => {});
+    const unbridge = (): void => void daemon.call('unbridge', { listener, bridge }).catch(() => {});
+    const { fd } = await daemon.call('bridge', { listener, token, bridge }).catch((error: unknown) => {
+      unbridge();
+      throw error;
+    });
+    const guest = socketOf(fd);
     return {
       guest,
+      wasCut: () => daemon.call('isBridgeCut', { listener, bridge }),
       end() {
         guest.destroy();
-        daemon.call('unbridge', { listener, bridge }).catch(() => {});
+        unbridge();
       },
     };
   };
@@ -34,7 +39,9 @@ const daemon: Channel<DaemonCalls, RelayCalls> = serveParent<DaemonCalls, RelayC
     close(listener);
     forwards.set(listener, new Forward(fd, { dial: dialFor(listener), port, tokenHash }));
   },
-  exchange: serveExchange,
+  exchange({ exchange, ...target }, sockets) {
+    serveExchange({ ...target, wasCut: () => daemon.call('isExchangeCut', exchange) }, sockets);
+  },
   close,
   ping() {},
 });

@@ -1,4 +1,5 @@
 // Keeps the jailed process of relay-main.ts running, from the first forwarded port on.
+import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
 import { z } from 'zod';
 import type { Descriptor, Schemas } from '../../../core/ipc-channel.ts';
@@ -8,6 +9,7 @@ import { WorkerSlot } from '../../../broker/workers/slot.ts';
 import { OutkeyError } from '../../../core/errors.ts';
 import { type Exchange, exchange } from './exchange.ts';
 import { changed, type Listener } from './listener.ts';
+import { isCut } from './sockets.ts';
 
 const PING_EVERY_MS = 5000;
 
@@ -15,7 +17,7 @@ export type RelayCalls = {
   /** A forward replaces one that has the same number, and ends that one's connections. */
   serve(forward: { listener: number; port: number; tokenHash: string }, sockets: [number]): void;
   /** Serves the one request that comes on `client`. */
-  exchange(target: { port: number; isTls: boolean }, sockets: [client: number, guest: number]): void;
+  exchange(target: { exchange: number; port: number; isTls: boolean }, sockets: [client: number, guest: number]): void;
   close(listener: number): void;
   ping(nothing: null): void;
 };
@@ -23,13 +25,20 @@ export type RelayCalls = {
 export type DaemonCalls = {
   bridge(request: { listener: number; bridge: number; token: string }): Descriptor;
   unbridge(request: { listener: number; bridge: number }): void;
+  isBridgeCut(request: { listener: number; bridge: number }): boolean;
+  isExchangeCut(exchange: number): boolean;
 };
 
 type Relay = JailedProcess<RelayCalls, DaemonCalls>;
 
 const request = z.object({ listener: z.int(), bridge: z.int() });
 const SCHEMAS: Schemas<RelayCalls, DaemonCalls> = {
-  calls: { bridge: request.extend({ token: z.string().max(256) }), unbridge: request },
+  calls: {
+    bridge: request.extend({ token: z.string().max(256) }),
+    unbridge: request,
+    isBridgeCut: request,
+    isExchangeCut: z.int(),
+  },
   answers: { serve: z.undefined(), exchange: z.undefined(), close: z.undefined(), ping: z.undefined() },
 };
 
@@ -38,6 +47,8 @@ export class RelayProcess {
   readonly #log: Logger;
   readonly #listeners = new Map<number, Listener>();
   readonly #numbers = new WeakMap<Listener, number>();
+  /** This holds each exchange's connection to its guest. */
+  readonly #exchanges = new Map<number, Duplex>();
   #nextNumber = 0;
   #isStopped = false;
   #slot: WorkerSlot<Relay> | undefined;
@@ -60,7 +71,16 @@ export class RelayProcess {
   exchange(wanted: Exchange): Promise<void> {
     return exchange(wanted, async (sockets) => {
       if (this.#isStopped) throw stopping();
-      await (await this.#running()).call('exchange', { port: wanted.port, isTls: wanted.isTls }, sockets);
+      const {
+        port,
+        isTls,
+        request: { socket },
+        connection: { guest },
+      } = wanted;
+      const number = this.#nextNumber++;
+      if (!socket.destroyed) this.#exchanges.set(number, guest);
+      socket.once('close', () => this.#exchanges.delete(number));
+      await (await this.#running()).call('exchange', { exchange: number, port, isTls }, sockets);
     });
   }
 
@@ -112,6 +132,8 @@ export class RelayProcess {
         bridge: ({ listener, bridge, token }) =>
           this.#listeners.get(listener)?.bridge(bridge, token) ?? Promise.reject(changed()),
         unbridge: ({ listener, bridge }) => this.#listeners.get(listener)?.unbridge(bridge),
+        isBridgeCut: ({ listener, bridge }) => this.#listeners.get(listener)?.isCut(bridge) ?? true,
+        isExchangeCut: (number) => isCut(this.#exchanges.get(number)),
       },
       schemas: SCHEMAS,
       log: this.#log,

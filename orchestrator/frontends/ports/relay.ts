@@ -11,6 +11,8 @@ export interface Bridge {
   guest: Duplex;
   port: number;
   setCookie: string | undefined;
+  /** Asks the daemon how the connection ended, since every end looks the same from here. */
+  wasCut(): Promise<boolean>;
 }
 
 export function relayRequest(request: IncomingMessage, response: ServerResponse, bridge: Bridge): void {
@@ -19,18 +21,26 @@ export function relayRequest(request: IncomingMessage, response: ServerResponse,
   // The library would pass on a head that Node refuses to write, and that would end the relay.
   proxy.on('proxyRes', (reply) => {
     const { headers } = guardCookies(reply, bridge);
+    const isChunked = /chunked$/i.test(headers['transfer-encoding'] ?? '');
+    const endsWithConnection = !isChunked && headers['content-length'] === undefined;
     for (const name of HOP_BY_HOP) delete headers[name];
     const status = reply.statusCode ?? 0;
     if (status < 200)
       return refuse(response, 502, `Port ${bridge.port} in the sandbox answered with the status ${status}.`);
     try {
       response.writeHead(status, headers).flushHeaders();
-      pipeline(reply, response, () => {});
+      pipeline(endsWithConnection ? unlessCut(reply, bridge) : reply, response, () => {});
     } catch {
       response.destroy();
     }
   });
   proxy.web(request, response, { selfHandleResponse: true });
+}
+
+/** A reply without a length would otherwise look whole. The caller gets it in chunks, and then without the last. */
+async function* unlessCut(reply: IncomingMessage, { wasCut }: Bridge): AsyncGenerator<Buffer> {
+  yield* reply;
+  if (await wasCut()) throw new Error('The connection to the guest was cut.');
 }
 
 export function relayUpgrade(request: IncomingMessage, client: Duplex, head: Buffer, bridge: Bridge): void {

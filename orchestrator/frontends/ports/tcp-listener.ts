@@ -2,7 +2,9 @@
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import ipaddr from 'ipaddr.js';
 import { invalidInput } from '../../../core/errors.ts';
-import { type Address, listenAt, type Target } from './listener.ts';
+import type { Address } from '../http/address.ts';
+import { listenAt, type Target } from './listener.ts';
+import { isCut } from './sockets.ts';
 
 const MAX_CONNECTIONS = 256;
 
@@ -44,7 +46,8 @@ export class TcpListener {
       const { guest, end } = await target.dial(client);
       if (client.destroyed) return end();
       client.once('close', end).pipe(guest).pipe(client);
-      guest.once('close', () => client.destroySoon());
+      // Only a reset tells the client that what it has read is not the whole.
+      guest.once('close', () => (isCut(guest) && !client.destroyed ? client.resetAndDestroy() : client.destroySoon()));
     } catch {
       client.resetAndDestroy();
     }

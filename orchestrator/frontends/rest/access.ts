@@ -3,6 +3,7 @@ import { z } from 'zod';
 import type { SandboxAccess } from '../../sandbox/access.ts';
 import type { Api } from '../http/api.ts';
 import { ADMINS, AUDITORS, OPERATORS, READERS } from '../../auth/roles.ts';
+import { digestOfCall } from './idempotency.ts';
 import { grantBody, idParams, policyBody, revokeBody, sandboxParams as params } from './schemas.ts';
 
 const ONE = '/v1/sandboxes/:id';
@@ -77,7 +78,8 @@ export function accessRoutes(api: Api, access: SandboxAccess): void {
       },
       schema: { params, body: grantBody },
     },
-    async ({ actor, params: { id }, body }, reply) => reply.code(201).send(await access.grant(actor, id, body)),
+    async (request, reply) =>
+      reply.code(201).send(await access.grant(request.actor, request.params.id, request.body, digestOfCall(request))),
   );
 
   api.delete(

@@ -7,6 +7,7 @@ import type { SandboxService } from '../../sandbox/service.ts';
 import type { CheckpointRecord } from '../../store/schema.ts';
 import type { Api } from '../http/api.ts';
 import { OPERATORS, READERS } from '../../auth/roles.ts';
+import { digestOfCall } from './idempotency.ts';
 import { viewOf } from './sandboxes.ts';
 import {
   checkpointBody,
@@ -66,10 +67,13 @@ export function checkpointRoutes(api: Api, sandboxes: SandboxService, audit: Aud
       },
       schema: { params: sandboxParams, body: checkpointBody, response: { 201: checkpointView } },
     },
-    async ({ actor, params, body }, reply) =>
-      reply
+    async (request, reply) => {
+      const { actor, params, body } = request;
+      const options = { name: body.name, callDigest: digestOfCall(request) };
+      return reply
         .code(201)
-        .send(await sandboxes.change(actor, params.id, (sandbox) => sandbox.checkpoint('manual', body.name))),
+        .send(await sandboxes.change(actor, params.id, (sandbox) => sandbox.checkpoint('manual', options)));
+    },
   );
 
   api.get(

@@ -1,13 +1,12 @@
 // A call that is sent again with the same Idempotency-Key gets the first one's reply, and does nothing more.
 import { hash } from 'node:crypto';
 import type { FastifyRequest } from 'fastify';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
+import { REPEAT_WINDOW_MS } from '../../sandbox/repeats.ts';
 import type { AccessStore } from '../../store/access.ts';
 import type { Api } from '../http/api.ts';
 
-const KEPT_MS = 86_400_000;
-
-export function hasIdempotencyKey({ headers }: FastifyRequest): boolean {
+function hasIdempotencyKey({ headers }: FastifyRequest): boolean {
   return headers['idempotency-key'] !== undefined;
 }
 
@@ -40,9 +39,9 @@ export function rememberReplies(
     const { actor, headers, routeOptions } = request;
     if (!hasIdempotencyKey(request) || routeOptions.url === undefined) return undefined;
     const { idempotent } = routeOptions.config;
-    if (!idempotent) throw invalid('This route takes no Idempotency-Key.', 'Leave the header out.');
+    if (!idempotent) throw invalidInput('This route takes no Idempotency-Key.', 'Leave the header out.');
     if (!/^[!-~]{1,255}$/.test(String(headers['idempotency-key'])))
-      throw invalid('The Idempotency-Key is not 1 to 255 visible ASCII characters.', 'Use a UUID.');
+      throw invalidInput('The Idempotency-Key is not 1 to 255 visible ASCII characters.', 'Use a UUID.');
     const { key, fingerprint } = identify(request);
 
     while (underWay.has(key)) await underWay.get(key);
@@ -78,7 +77,7 @@ export function rememberReplies(
       tenant: request.actor.tenant,
       status,
       body: String(body),
-      expiresAt: new Date(Date.now() + KEPT_MS).toISOString(),
+      expiresAt: new Date(Date.now() + REPEAT_WINDOW_MS).toISOString(),
     };
     // A call that failed may be tried again.
     if (status < 300)
@@ -87,8 +86,4 @@ export function rememberReplies(
         .catch((error: unknown) => request.log.error({ err: error }, 'a reply was not kept'));
     first.finish();
   });
-}
-
-function invalid(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_input', message, fix);
 }

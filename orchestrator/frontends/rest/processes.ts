@@ -3,7 +3,6 @@ import { processSchema } from '../../runtime/guest/agent.ts';
 import type { SandboxCommands } from '../../sandbox/commands.ts';
 import { type Api, bodyBytes, callerLeft, streamLines } from '../http/api.ts';
 import { OPERATORS } from '../../auth/roles.ts';
-import { codeRoutes } from './code.ts';
 import { digestOfCall } from './idempotency.ts';
 import { execBody, execResult, flag, inputQuery, outputQuery, processParams, sandboxParams } from './schemas.ts';
 import { signalBody, startBody, startResult, terminalSize, type OutputLine } from './schemas.ts';
@@ -30,8 +29,6 @@ const numberedInputQuery = inputQuery
   .refine(({ writer, sequence }) => !writer === !sequence, 'Give both a writer and a sequence, or neither');
 
 export function processRoutes(api: Api, commands: SandboxCommands): void {
-  codeRoutes(api, commands.code);
-
   api.post(
     '/v1/sandboxes/:id/exec',
     {

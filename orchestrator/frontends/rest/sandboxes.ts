@@ -6,12 +6,13 @@ import { type Actor, holderOf } from '../../../core/actor.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
 import type { SandboxInfo } from '../../sandbox/lookup.ts';
 import { cursorOf } from '../../sandbox/registry.ts';
+import { DIGEST_HEADER } from '../../sandbox/repeats.ts';
 import type { CallContext, SandboxService } from '../../sandbox/service.ts';
 import { taintNamesOf } from '../../sandbox/taints.ts';
 import { type Api, callerLeft, streamLines } from '../http/api.ts';
 import { OPERATORS, READERS } from '../../auth/roles.ts';
 import type { RequestRouter } from '../http/routing.ts';
-import { hasIdempotencyKey } from './idempotency.ts';
+import { digestOfCall } from './idempotency.ts';
 import {
   branchBody,
   createBody,
@@ -38,10 +39,11 @@ export function sandboxRoutes(
 ): void {
   /** A caller with an Idempotency-Key can ask again for what it missed, so what is made for it stays. */
   function contextOf(reply: FastifyReply): CallContext {
-    return {
-      hops: router?.hopsOf(reply.request),
-      callerLeft: hasIdempotencyKey(reply.request) ? undefined : callerLeft(reply),
-    };
+    const { request } = reply;
+    const hops = router?.hopsOf(request);
+    const digest =
+      digestOfCall(request) ?? (hops ? request.headers[DIGEST_HEADER]?.toString().slice(0, 64) : undefined);
+    return { hops, digest, callerLeft: digest === undefined ? callerLeft(reply) : undefined };
   }
 
   api.post(
@@ -50,8 +52,11 @@ export function sandboxRoutes(
       config: { callers: OPERATORS, summary: 'Create a sandbox', idempotent: 'any node' },
       schema: { body: createBody, response: { 201: sandboxView } },
     },
-    async ({ actor, body }, reply) =>
-      reply.code(201).send(viewOf(await sandboxes.create(actor, body, contextOf(reply)))),
+    async ({ actor, body }, reply) => {
+      const call = contextOf(reply);
+      const [earlier] = await sandboxes.madeBy(actor, call.digest);
+      return reply.code(201).send(viewOf(earlier ?? (await sandboxes.create(actor, body, call))));
+    },
   );
 
   api.post(
@@ -133,7 +138,9 @@ export function sandboxRoutes(
       schema: { params: sandboxParams, body: branchBody, response: { 201: many } },
     },
     async ({ actor, params, body }, reply) => {
-      const children = await sandboxes.branch(actor, params.id, body, contextOf(reply));
+      const call = contextOf(reply);
+      const earlier = await sandboxes.madeBy(actor, call.digest);
+      const children = earlier.length > 0 ? earlier : await sandboxes.branch(actor, params.id, body, call);
       return reply.code(201).send({ sandboxes: children.map(viewOf) });
     },
   );

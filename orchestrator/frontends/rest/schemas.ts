@@ -11,16 +11,11 @@ import { MAX_ENVIRONMENT_BYTES } from '../../runtime/guest/environment.ts';
 import { type CellEnd, DEFAULT_CONTEXT } from '../../sandbox/code.ts';
 import { repositoryState } from '../../sandbox/repository-state.ts';
 import { BUILT_IN_TEMPLATES } from '../../../guest-image/roots.ts';
+import { argument, noNul, variables, within } from '../http/schemas.ts';
 
-const MAX_ARGUMENT_BYTES = 128 * 1024 - 1;
 const WEEK_SECONDS = 7 * 24 * 3600;
 
 const id = z.string().regex(/^[a-z0-9-]{1,64}$/, 'An id has up to 64 lower-case letters, digits and hyphens');
-const noNul = (maxLength: number): z.ZodString =>
-  z
-    .string()
-    .max(maxLength)
-    .regex(/^[^\0]*$/, 'It must not hold a NUL');
 export const flag = z.stringbool();
 
 /** A route whose `id` has this schema takes a name or a prefix too, and its handler gets the id. */
@@ -45,13 +40,10 @@ export const labelQuery = z
   .refine((pairs) => new Map(pairs).size === pairs.length, 'Give each key once')
   .transform((pairs) => Object.fromEntries(pairs));
 
-const variables = z.record(z.string().regex(/^[^\0=]{1,256}$/), noNul(MAX_ARGUMENT_BYTES));
-
 export const policyBody = z.strictObject({ text: z.string(), file: z.string().max(4096).default('policy') });
 
 const { cpus, memoryMiB, diskMiB, maxProcesses } = SANDBOX_RANGES;
 export const seconds = z.int().min(1).max(YEAR_SECONDS);
-const within = ([min, max]: readonly [number, number]): z.ZodInt => z.int().min(min).max(max);
 
 const templateName = z
   .string()
@@ -201,7 +193,7 @@ export const portBody = z.strictObject({
 export const terminalSize = z.strictObject({ rows: within([1, 10_000]), columns: within([1, 10_000]) });
 
 const command = {
-  command: z.array(noNul(MAX_ARGUMENT_BYTES)).min(1).max(10_000),
+  command: z.array(argument).min(1).max(10_000),
   user,
   cwd: noNul(4096).optional(),
   env: variables.default({}),

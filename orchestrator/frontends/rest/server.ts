@@ -32,6 +32,7 @@ import { approvalRoutes, guardrailRoutes, policyRoutes, secretRoutes } from './a
 import { auditRoutes } from './audit.ts';
 import { guardRoutes } from './auth.ts';
 import { checkpointRoutes } from './checkpoints.ts';
+import { codeRoutes } from './code.ts';
 import { type ConsoleDeps, consoleRoutes } from './console.ts';
 import { fileRoutes } from './files.ts';
 import { type FleetLock, rememberReplies } from './idempotency.ts';
@@ -108,6 +109,7 @@ export async function createApi(log: FastifyBaseLogger, deps: ApiDeps): Promise<
   consentRoutes(api, deps.consents);
   templateRoutes(api, { ...deps, templates: sandboxes.templates });
   processRoutes(api, sandboxes.commands);
+  codeRoutes(api, sandboxes.commands.code);
   fileRoutes(api, sandboxes.files);
   repositoryRoutes(api, sandboxes);
   portRoutes(api, deps.ports);

@@ -2,16 +2,16 @@ import { z } from 'zod';
 import type { AdminService } from '../../../broker/admin/service.ts';
 import { NAME, NAME_FIX } from '../../../core/names.ts';
 import { inTenant, ROLES } from '../../../core/actor.ts';
-import type { ApiTokens } from '../../auth/tokens.ts';
+import { type ApiTokens, noSuchToken } from '../../auth/tokens.ts';
 import type { Api } from '../http/api.ts';
 import { ADMINS, AUDITORS } from '../../auth/roles.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import { revokeToken } from '../../teams/revocation.ts';
 import type { Ports } from '../ports/ports.ts';
 import { viewOf } from './sandboxes.ts';
-import { partialListing, idParams as params, sandboxView, subject, tenantQuery } from './schemas.ts';
+import { idParams as params, partialListing, sandboxView, seconds, subject, tenantQuery } from './schemas.ts';
 
-const DAY_SECONDS = 86_400;
+const DEFAULT_SECONDS = 30 * 86_400;
 const MAX_SUBJECTS = 100;
 
 const name = z.string().regex(NAME, NAME_FIX);
@@ -22,11 +22,7 @@ const issueBody = tenantQuery
     policies: z.array(name).max(100).default([]),
     subjects: z.array(subject).min(1).max(MAX_SUBJECTS).optional(),
     shared: z.boolean().default(false),
-    seconds: z
-      .int()
-      .min(1)
-      .max(366 * DAY_SECONDS)
-      .default(30 * DAY_SECONDS),
+    seconds: seconds.default(DEFAULT_SECONDS),
   })
   .refine(
     ({ role, policies }) => (role === 'operator') === policies.length > 0,
@@ -94,9 +90,10 @@ export function tokenRoutes(
 
   api.delete(
     '/v1/tokens/:id',
-    { config: { callers: ADMINS, summary: 'Revoke a token' }, schema: { params } },
+    { config: { callers: ADMINS, summary: 'Revoke a token, and those that it issued' }, schema: { params } },
     async ({ actor, params: { id } }, reply) => {
-      await tokens.revoke(actor, id);
+      const { revoked } = await tokens.revoke(actor, id);
+      if (revoked[0]?.id !== id) throw noSuchToken(id);
       return reply.code(204).send();
     },
   );
@@ -104,7 +101,7 @@ export function tokenRoutes(
   api.post(
     '/v1/tokens/:id/revoke',
     {
-      config: { callers: ADMINS, summary: 'Revoke a token, and list or stop what it has left' },
+      config: { callers: ADMINS, summary: 'Revoke a token and those that it issued, and list or stop their sandboxes' },
       schema: { params, body: z.strictObject({ stop: z.boolean().default(false) }), response: { 200: leftoversView } },
     },
     async ({ actor, params: { id }, body }) => {

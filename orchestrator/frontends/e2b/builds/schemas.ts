@@ -1,12 +1,11 @@
 // What E2B's routes for templates take. There is no cache of layers, so the fields that bypass one are dropped.
 import { z } from 'zod';
 import { SANDBOX_RANGES } from '../../../../core/config.ts';
-import { or, text, within } from '../schemas.ts';
+import { argument, noNul, within } from '../../http/schemas.ts';
+import { or } from '../schemas.ts';
 import { DEFAULT_TAG, MAX_TAGS, parseReference } from './reference.ts';
 
 export const MAX_STEPS = 500;
-/** Linux starts no program with a longer argument. */
-const MAX_ARGUMENT_CHARACTERS = 128 * 1024 - 1;
 
 const NAME_RULE = 'A name or a tag has up to 100 letters, digits and . - _, and a name may have slashes';
 /** Fastify routes no longer part of a path than 100 characters. */
@@ -40,23 +39,23 @@ export type NewBuild = z.output<typeof newBuild>;
 export const policyHeader = z.looseObject({ 'outkey-policy': z.string().max(128).optional() });
 
 const filesHash = z.string().regex(/^[\da-f]{64}$/, 'A hash has 64 hexadecimal digits');
-const command = or(text(MAX_ARGUMENT_CHARACTERS), undefined);
+const command = or(argument, undefined);
 const step = z.object({
-  type: text(32),
-  args: or(z.array(text(MAX_ARGUMENT_CHARACTERS)).max(2000), [] as string[]),
+  type: noNul(32),
+  args: or(z.array(argument).max(2000), [] as string[]),
   filesHash: or(filesHash, undefined),
 });
 export type Step = z.output<typeof step>;
 
 const login = z.object({
   type: z.literal('registry', "Outkey does not support logins of AWS or GCP. Give the registry's user and a token"),
-  username: text(1024),
-  password: text(64 * 1024),
+  username: noNul(1024),
+  password: noNul(64 * 1024),
 });
 
 export const recipeBody = z.object({
-  fromImage: or(text(600), undefined),
-  fromTemplate: or(text(256), undefined),
+  fromImage: or(noNul(600), undefined),
+  fromTemplate: or(noNul(256), undefined),
   fromImageRegistry: or(login, undefined),
   steps: or(z.array(step).max(MAX_STEPS), [] as Step[]),
   startCmd: command,

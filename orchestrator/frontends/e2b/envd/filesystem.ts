@@ -1,12 +1,12 @@
 // envd's Filesystem service. watch.ts has its calls that watch a folder.
 import { z } from 'zod';
 import { type Agent, done } from '../../../runtime/guest/agent.ts';
-import { text } from '../schemas.ts';
+import { noNul } from '../../http/schemas.ts';
 import type { Caller } from './caller.ts';
 import { AlreadyExists, type Rpc } from './rpc.ts';
 import { fromHome, listEntries, guestPathOf, statEntry } from './entry.ts';
 
-export const path = text(4096).default('');
+export const path = noNul(4096).default('');
 const atPath = z.object({ path });
 
 export function filesystemService(rpc: Rpc): void {
@@ -37,7 +37,7 @@ export function filesystemService(rpc: Rpc): void {
   );
 
   // An empty path would mean the user's home folder.
-  rpc.unary('Remove', z.object({ path: text(4096).min(1) }), (caller, message) =>
+  rpc.unary('Remove', z.object({ path: noNul(4096).min(1) }), (caller, message) =>
     change(caller, message.path, (agent) =>
       agent.ask({ op: 'remove', ...guestPathOf(caller.user, message.path) }, done),
     ),

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { OutkeyError } from '../../../../core/errors.ts';
 import type { LabelledProcess } from '../../../runtime/guest/agent.ts';
 import { isCodeRequest } from '../../../sandbox/code.ts';
-import { text, variables } from '../schemas.ts';
+import { argument, noNul, variables } from '../../http/schemas.ts';
 import type { Caller } from './caller.ts';
 import type { Rpc } from './rpc.ts';
 import { fromHome } from './entry.ts';
@@ -11,12 +11,11 @@ import { fromHome } from './entry.ts';
 const KEEPALIVE = { event: { keepalive: {} } };
 const SIGNALS = { SIGNAL_SIGTERM: 'SIGTERM', SIGNAL_SIGKILL: 'SIGKILL' } as const;
 
-const argument = text(128 * 1024 - 1);
 const config = z.object({
   cmd: argument,
   args: z.array(argument).max(10_000).default([]),
   envs: variables.default({}),
-  cwd: text(4096).optional(),
+  cwd: noNul(4096).optional(),
 });
 const side = z.int().min(1).max(10_000);
 const pty = z
@@ -57,7 +56,7 @@ export function processService(rpc: Rpc): void {
       };
       const { id, pid } = await sandboxes.commands.start(actor, caller.id, spec);
       // The timeout holds although the caller disconnects.
-      const stop = (): unknown => sandboxes.commands.killIfRunning(actor, caller.id, id).catch(() => {});
+      const stop = (): unknown => sandboxes.commands.kill(actor, caller.id, id).catch(() => {});
       const timer = timeoutMs && setTimeout(stop, timeoutMs).unref();
       yield* events(caller, { id, pid, pty: size !== undefined, outputBytes: 0 });
       clearTimeout(timer);

@@ -9,7 +9,7 @@ import { FILESYSTEM_SERVICE, PROCESS_SERVICE } from './descriptors.ts';
 import { filesystemService } from './filesystem.ts';
 import { processService } from './processes.ts';
 import { transferRoutes } from './transfer.ts';
-import { Uploads } from './uploads.ts';
+import { RecentUploads } from './uploads.ts';
 import { watchService } from './watch.ts';
 import { codeOf } from '../../../../core/errors.ts';
 import { sandboxParams } from '../../rest/schemas.ts';
@@ -39,7 +39,7 @@ export function envdRoutes(api: Api, deps: E2bDeps): void {
     if (isPaused((await entries.get(actor, id)).record)) throw new NotRunning(id);
     return reply.code(204).send();
   });
-  const uploads = new Uploads();
+  const uploads = new RecentUploads();
   transferRoutes(api, deps, uploads);
   processService(new Rpc(api, deps, PROCESS_SERVICE));
   const filesystem = new Rpc(api, deps, FILESYSTEM_SERVICE);

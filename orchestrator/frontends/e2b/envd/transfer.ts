@@ -8,26 +8,26 @@ import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { messageOf, OutkeyError } from '../../../../core/errors.ts';
 import { type Api, streamBytes } from '../../http/api.ts';
+import { noNul } from '../../http/schemas.ts';
 import type { E2bDeps } from '../routes.ts';
 import { unsupported } from '../errors.ts';
-import { text } from '../schemas.ts';
 import { type Caller, identify } from './caller.ts';
 import { guestPathOf, statEntry } from './entry.ts';
 import { inspect, path } from './filesystem.ts';
-import type { Uploads } from './uploads.ts';
+import type { RecentUploads } from './uploads.ts';
 
 const MAX_FILES = 10_000;
 const METADATA_HEADER = 'x-metadata-';
 
 const querystring = z.object({
   path,
-  username: text(64).default(''),
+  username: noNul(64).default(''),
   signature: z.string().max(128).optional(),
   signature_expiration: z.coerce.number().int().optional(),
 });
 type Request = FastifyRequest & { query: z.output<typeof querystring> };
 
-export function transferRoutes(api: Api, deps: E2bDeps, uploads: Uploads): void {
+export function transferRoutes(api: Api, deps: E2bDeps, uploads: RecentUploads): void {
   async function callerOf(request: Request, reply: FastifyReply, operation: 'read' | 'write'): Promise<Caller> {
     const { signature, username: user, signature_expiration: expiry, path: where } = request.query;
     const signed = signature === undefined ? undefined : { signature, path: where, operation, user, expiry };

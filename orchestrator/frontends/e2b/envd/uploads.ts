@@ -5,7 +5,7 @@ import { normalize } from 'node:path/posix';
 /** A watcher reads its events on a connection of its own, and may be a little behind the upload's reply. */
 const LINGER_MS = 1000;
 
-export class Uploads {
+export class RecentUploads {
   readonly #bySandbox = new Map<string, Set<{ path: string }>>();
 
   /** `path` is absolute, or relative to a home folder. */

@@ -9,7 +9,7 @@ import type { Caller } from './caller.ts';
 import type { Rpc } from './rpc.ts';
 import { guestPathOf, statEntry } from './entry.ts';
 import { path } from './filesystem.ts';
-import type { Uploads } from './uploads.ts';
+import type { RecentUploads } from './uploads.ts';
 import type { NodeSandboxes } from '../../../sandbox/service.ts';
 
 const MAX_WATCHERS = 32;
@@ -38,7 +38,7 @@ interface Watcher {
   describing?: Promise<unknown> | undefined;
 }
 
-export function watchService(rpc: Rpc, node: NodeSandboxes, uploads: Uploads): void {
+export function watchService(rpc: Rpc, node: NodeSandboxes, uploads: RecentUploads): void {
   const watchers = new Map<string, Map<string, Watcher>>();
   node.on('unregistered', ({ id }) => watchers.delete(id));
 
@@ -91,7 +91,7 @@ export function watchService(rpc: Rpc, node: NodeSandboxes, uploads: Uploads): v
 function changes(
   { sandboxes, actor, id, user, left }: Caller,
   request: z.output<typeof watchRequest>,
-  uploads: Uploads,
+  uploads: RecentUploads,
   progress: Pick<Watcher, 'describing'> = {},
 ): AsyncGenerator<Change> {
   return sandboxes.files.watch(actor, id, async function* (agent): AsyncGenerator<Change> {

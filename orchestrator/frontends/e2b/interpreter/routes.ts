@@ -6,12 +6,12 @@ import { newId } from '../../../../core/ids.ts';
 import { CONTEXT_NAME, NoSuchContext } from '../../../runtime/guest/cells.ts';
 import { type Context, DEFAULT_CONTEXT } from '../../../sandbox/code.ts';
 import { type Api, callerLeft, stream } from '../../http/api.ts';
+import { noNul, variables } from '../../http/schemas.ts';
 import { TRAFFIC_TOKEN_HEADER } from '../auth.ts';
 import { isGone, requireAwake } from '../envd/caller.ts';
 import { withKeepalive } from '../envd/keepalive.ts';
 import { NotRunning, textOf } from '../errors.ts';
 import type { E2bDeps } from '../routes.ts';
-import { text, variables } from '../schemas.ts';
 import { encodeLine, KEEPALIVE, toLine } from './events.ts';
 
 const KEEPALIVE_MS = 5000;
@@ -30,7 +30,7 @@ const contextId = z.string().max(256);
 const executeBody = z
   .object({ code: z.string(), context_id: contextId.nullish(), language, env_vars: variables.nullish() })
   .refine((body) => !body.context_id || !body.language, 'Give either context_id or language');
-const contextBody = z.object({ language, cwd: text(4096).nullish() });
+const contextBody = z.object({ language, cwd: noNul(4096).nullish() });
 const params = z.object({ context: contextId });
 
 export function interpreterRoutes(api: Api, { entries, auth, router }: E2bDeps): void {

@@ -153,7 +153,7 @@ class AsyncTokens(AsyncResource):
         return decode(list[Token], reply["tokens"])
 
     async def revoke(self, token_id: str, *, stop: bool | None = None) -> Leftovers:
-        """Gives the tokens and sandboxes that it leaves. With `stop`, those are revoked, and cut off and paused."""
+        """Also revokes the tokens that it issued. Gives those, and their sandboxes, which `stop` cuts off."""
         path = route("/v1/tokens/{}/revoke", token_id)
         return decode(Leftovers, await self._connection.once("POST", path, body(stop=stop)))
 

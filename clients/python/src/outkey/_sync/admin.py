@@ -154,7 +154,7 @@ class Tokens(Resource):
         return decode(list[Token], reply["tokens"])
 
     def revoke(self, token_id: str, *, stop: bool | None = None) -> Leftovers:
-        """Gives the tokens and sandboxes that it leaves. With `stop`, those are revoked, and cut off and paused."""
+        """Also revokes the tokens that it issued. Gives those, and their sandboxes, which `stop` cuts off."""
         path = route("/v1/tokens/{}/revoke", token_id)
         return decode(Leftovers, self._connection.once("POST", path, body(stop=stop)))
 

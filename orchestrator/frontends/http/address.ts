@@ -1,0 +1,11 @@
+import { isIPv6 } from 'node:net';
+
+/** Where a listener of the daemon is. */
+export interface Address {
+  host: string;
+  port: number;
+}
+
+export function authorityOf({ host, port }: Address): string {
+  return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+}
