@@ -16,7 +16,9 @@ var openDisk *os.File
 
 // bootUnderGVisor finds the root image at /image and the sandbox's own disk at /disk, and lays one over the other.
 func bootUnderGVisor() (link, error) {
-	os.Mkdir("/disk/upper", 0o755)
+	if os.Mkdir("/disk/upper", 0o755) == nil {
+		copySymlinks("/image", "/disk/upper")
+	}
 	os.Mkdir("/disk/work", 0o755)
 	var err error
 	if openDisk, err = os.Open("/disk/work"); err != nil {

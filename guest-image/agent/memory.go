@@ -46,6 +46,29 @@ func memoryBytes() (total, free int64) {
 	return int64(info.Totalram) * int64(info.Unit), int64(info.Freeram) * int64(info.Unit)
 }
 
+// freeBytes does not count the pages of mapped files as used, since the host can evict them. gVisor's quick figure does.
+func freeBytes() int64 {
+	total, free := memoryBytes()
+	if free > 0 {
+		return free
+	}
+	figures, _ := os.ReadFile("/proc/meminfo")
+	// At most the mapped pages are free. The count of the others lags a little, so it can only lower that.
+	if free = bytesIn(figures, "Mapped"); free > total-bytesIn(figures, "AnonPages") {
+		free = total - bytesIn(figures, "AnonPages")
+	}
+	if free < total/16 {
+		return 0
+	}
+	return free
+}
+
+func bytesIn(figures []byte, name string) (count int64) {
+	_, rest, _ := bytes.Cut(figures, []byte("\n"+name+":"))
+	fmt.Sscan(string(rest), &count)
+	return count << 10
+}
+
 // guardMemory kills the largest process when memory runs out, as Linux does. gVisor would go on until the host killed
 // the whole guest.
 func guardMemory() {
@@ -54,7 +77,7 @@ func guardMemory() {
 		if syscall.Kill(-1, 0) == syscall.ESRCH {
 			<-processStarted
 		}
-		_, free := memoryBytes()
+		free := freeBytes()
 		if free == 0 {
 			killLargest()
 		}
@@ -70,7 +93,7 @@ func killLargest() {
 	ownKills.Add(1)
 	syscall.Kill(pid, syscall.SIGKILL)
 	for look := 0; look < releaseLooks; look++ {
-		if _, free := memoryBytes(); free > 0 || residentPages("/proc", pid) == 0 && look >= releaseLooks/10 {
+		if freeBytes() > 0 || residentPages("/proc", pid) == 0 && look >= releaseLooks/10 {
 			return
 		}
 		time.Sleep(leastLookInterval)
