@@ -28,8 +28,17 @@ export function cpuSecondsOfGroup([procsFile = '']: readonly string[]): number {
 
 /** Says how much a machine has written that is still only in the host's page cache. */
 export function dirtyBytesOfGroup(procsFiles: readonly string[]): number {
+  return sumMemoryCounters(procsFiles, /^(?:file_)?(?:dirty|writeback) (\d+)$/gm);
+}
+
+/** Says how much shared memory a machine has, which is where gVisor keeps its guest's. */
+export function sharedBytesOfGroup(procsFiles: readonly string[]): number {
+  return sumMemoryCounters(procsFiles, /^shmem (\d+)$/gm);
+}
+
+function sumMemoryCounters(procsFiles: readonly string[], lines: RegExp): number {
   const counters = procsFiles.map((file) => read(join(dirname(file), 'memory.stat'))).join('');
-  return [...counters.matchAll(/^(?:file_)?(?:dirty|writeback) (\d+)$/gm)].reduce((sum, [, n]) => sum + Number(n), 0);
+  return [...counters.matchAll(lines)].reduce((sum, [, n]) => sum + Number(n), 0);
 }
 
 /** Gives how many errors the ext4 on a block device has had in all its life. */

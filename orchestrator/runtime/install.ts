@@ -2,7 +2,7 @@
 import type { Config } from '../../core/config.ts';
 import { OutkeyError } from '../../core/errors.ts';
 import type { RuntimeKind } from '../snapshots/runtime-kind.ts';
-import { chooseVmm } from './choose.ts';
+import { chooseVmm, currentVmm } from './choose.ts';
 import { installFirecracker } from './firecracker/install.ts';
 import { installRunsc } from './gvisor/install.ts';
 
@@ -19,7 +19,7 @@ export async function installRuntime(
     await installRunsc(cache, report, signal);
   } catch (error) {
     const isNamed = Boolean(process.env.OUTKEY_RUNSC) && process.env.OUTKEY_RUNSC !== 'none';
-    const isRequired = isNamed || chooseVmm(setting, { earlier }) === 'gvisor';
+    const isRequired = isNamed || currentVmm(setting, earlier, cache) === 'gvisor';
     if (isRequired || signal.aborted || !(error instanceof OutkeyError)) throw error;
     report(`${error.message} ${error.fix}`);
     report('Going on with QEMU, which is about ten times slower and no security boundary.');

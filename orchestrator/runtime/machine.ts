@@ -79,7 +79,12 @@ export class Machine<Own extends Instance = Instance> {
 
   /** Stops the guest only for what could not be copied while it ran. */
   async captureLive(folder: string, lineage?: Lineage): Promise<Capture & { stoppedMs: number }> {
-    const capture = await this.#capture(folder, lineage, { outlastsThaw: true }).finally(() => this.resumeCpus());
+    const capture = await this.#capture(folder, lineage, { outlastsThaw: true }).catch(async (error: unknown) => {
+      // If the capture has ended the guest, its own failure says more.
+      await this.resumeCpus().catch(() => {});
+      throw error;
+    });
+    await this.resumeCpus();
     return { ...capture, stoppedMs: Math.round(performance.now() - this.#frozenAt) };
   }
 

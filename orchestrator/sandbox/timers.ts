@@ -96,7 +96,7 @@ async function takeRollingCheckpoint(sandbox: Sandbox, locked: LockedSandbox): P
     await locked.checkpoint('rolling');
     if (sandbox.trouble?.startsWith(NO_CHECKPOINTS)) sandbox.trouble = undefined;
   } catch (error) {
-    if (codeOf(error) !== 'over_quota') throw error;
+    if (codeOf(error) !== 'over_quota' && codeOf(error) !== 'too_large') throw error;
     sandbox.trouble ??= `${NO_CHECKPOINTS} ${messageOf(error)}`;
   }
 }

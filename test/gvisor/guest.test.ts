@@ -78,6 +78,35 @@ test('a program that was just written through the API runs, and takes links and 
   expect(await world.sh(id, `set -e; ${script}`)).toBe('hello');
 });
 
+test("the image's symbolic links, and their folders, can be renamed and given away", async () => {
+  const id = await world.create();
+  const script = `mv /usr/local/bin/npm /usr/local/bin/older; touch -h /etc/localtime; chown -hR user /etc/alternatives
+    mv /usr/share/zoneinfo /usr/share/zones; echo $(stat -c '%U %a' /usr/local/bin /usr/bin) $(older --version | wc -l)`;
+  expect(await world.sh(id, script, { user: 'root' })).toBe('user 755 root 755 1');
+});
+
+test("a new commit's objects can be linked", async () => {
+  const id = await world.create();
+  await world.sh(id, 'git init -q a; cd a; echo one >file; git add .; git commit -qm One; git clone -q --local . ../b');
+  expect(await world.sh(id, 'cp -al a c; cat b/file c/file')).toBe('one\none');
+});
+
+test('open deleted files are saved up to what memory allows. Beyond it a save is refused, and the guest runs on', async () => {
+  const id = await world.create({ memoryMiB: 256 });
+  await world.remember(id, 'a bystander');
+  const hold = (name, size) =>
+    world.sh(id, `exec 3>${name}; rm ${name}; yes | head -c ${size} >&3; sleep 999 &>/dev/null & echo $!`);
+  const holder = await hold('large', '100M');
+  for (const action of ['checkpoints', 'pause'])
+    await expect(world.post(id, action)).rejects.toThrow(
+      /100 MiB of deleted files open, such as .home.user.large, .* 2\d MiB/,
+    );
+  await world.sh(id, `kill ${holder}`);
+  await hold('small', '26M');
+  for (const action of ['checkpoints', 'checkpoints', 'pause']) await world.post(id, action);
+  expect([await world.recall(id), (await world.get(id)).notice]).toEqual(['a bystander', null]);
+});
+
 test('past its memory, a guest loses its largest process and nothing else', async () => {
   const id = await world.create({ memoryMiB: 256 });
   expect(await world.sh(id, "free -m | awk '/Mem/ { print $2 }'")).toBe('256');
@@ -86,8 +115,14 @@ test('past its memory, a guest loses its largest process and nothing else', asyn
     const hog = await world.exec(id, ['python3', '-c', "held = []\nwhile True: held.append(b'x' * 2**24)"]);
     expect(hog).toMatchObject({ exitCode: 137, outOfMemory: true });
   }
-  // Files are not memory.
-  await world.sh(id, 'head -c 1G /dev/zero >large; rm large');
+  // Files are not memory, even while they are mapped, and they hide no hog.
+  await world.sh(id, 'head -c 1G /dev/zero >large');
+  const mapper = `import mmap
+with open('large') as file: pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+print(pages.find(b'x'), flush=True)
+held = []
+while True: held.append(b'x' * 2**24)`;
+  expect(await world.exec(id, ['python3', '-c', mapper])).toMatchObject({ stdout: '-1\n', outOfMemory: true });
   expect([await world.recall(id), (await world.get(id)).notice]).toEqual(['a bystander', null]);
 });
 

@@ -2,6 +2,7 @@
 import { MIB } from '../../../core/units.ts';
 import { AGENT_SETTINGS } from '../../host/link.ts';
 import type { Resources } from '../runtime.ts';
+import { overheadBytes } from './limits.ts';
 
 /** These are paths in a machine's own mount namespace. */
 export const INSIDE = {
@@ -87,13 +88,14 @@ export function maxFileBytes({ memoryMiB, diskMiB }: Resources): number {
 /**
  * runsc starts its kernel through this sidecar. It learns a guest's size only from control groups that it makes itself,
  * so the size is added here, before the machine's id. Opening a high descriptor grows their table at once, which takes
- * tens of milliseconds when a process has threads.
+ * tens of milliseconds when a process has threads. Without GOMEMLIMIT, one checkpoint's garbage could stay until the next.
  */
 export function kernelStarter(resources: Resources): string {
   const size = `--cpu-num=${resources.cpus} --total-memory=${resources.memoryMiB * MIB}`;
   return `#!/bin/bash
 exec 1000</dev/null 1000<&-
 ulimit -c 0 -f ${maxFileBytes(resources) / 1024}
+export GOMEMLIMIT=${overheadBytes(resources)}
 exec -a runsc-sandbox ${INSIDE.runsc} "\${@:1:$#-1}" ${size} "\${!#}"
 `;
 }

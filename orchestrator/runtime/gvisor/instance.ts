@@ -7,7 +7,13 @@ import { isRunning, readArgv } from '../../../core/processes.ts';
 import { runProgram } from '../../../core/program.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
 import { MIB } from '../../../core/units.ts';
-import { cpuSecondsOfGroup, dirtyBytesOfGroup, ext4Errors, packetsFromGuest } from '../../host/counters.ts';
+import {
+  cpuSecondsOfGroup,
+  dirtyBytesOfGroup,
+  ext4Errors,
+  packetsFromGuest,
+  sharedBytesOfGroup,
+} from '../../host/counters.ts';
 import type { Extent } from '../../host/extents.ts';
 import { NetworkNamespace } from '../../host/namespace.ts';
 import type { Capture, CapturedState } from '../../snapshots/files.ts';
@@ -23,7 +29,9 @@ import { FLAGS, INSIDE, maxFileBytes } from './bundle.ts';
 import { type Origin, packCheckpoint } from './checkpoint.ts';
 import { resetCutConnections } from './connections.ts';
 import { Control } from './control.ts';
+import { requireRoomForDeletedFiles } from './deleted-files.ts';
 import { type Processes, readLastWords } from './launcher.ts';
+import { limitsFor } from './limits.ts';
 
 const HEALTH_CHECK_MS = 2000;
 /** With less free space on the host than this, a write to the disk may have failed. */
@@ -172,7 +180,9 @@ export class GVisorInstance implements Instance {
 
   /** This uses the guest's own runsc, whatever has become of the cache. */
   async #checkpoint(folder: string): Promise<CapturedState> {
-    const { keeper, build, life } = this.guest;
+    const { keeper, kernel, build, life } = this.guest;
+    const freeBytes = limitsFor(this.resources).memoryBytes - sharedBytesOfGroup(this.place.cgroups);
+    await requireRoomForDeletedFiles(kernel, through(keeper, INSIDE.disk), freeBytes);
     const command = [...FLAGS, 'checkpoint', '--leave-running', '--compression=none', '--exclude-committed-zero-pages'];
     const where = [`--image-path=${through(process.pid, folder)}`, this.id];
     // The cause comes first, before a stack trace that may be long.

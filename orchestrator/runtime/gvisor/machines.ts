@@ -3,14 +3,13 @@ import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import type { Cgroups, Limits } from '../../../core/cgroups.ts';
+import type { Cgroups } from '../../../core/cgroups.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { readArgv } from '../../../core/processes.ts';
 import { runProgram } from '../../../core/program.ts';
 import { awaitedLater } from '../../../core/promises.ts';
 import { stepDone } from '../../../core/step.ts';
 import { scaledTimeout } from '../../../core/time-scale.ts';
-import { MIB } from '../../../core/units.ts';
 import { ext4Errors } from '../../host/counters.ts';
 import type { Drafts } from '../../host/drafts.ts';
 import type { RunningState } from '../../snapshots/files.ts';
@@ -23,12 +22,8 @@ import { INSIDE } from './bundle.ts';
 import { type Origin, unpackCheckpoint } from './checkpoint.ts';
 import { GVisorInstance, through, writeOut } from './instance.ts';
 import { type Processes, startRunsc } from './launcher.ts';
+import { limitsFor } from './limits.ts';
 
-/** What gVisor may use beyond its guest's share. Its kernel's own tables grow with the guest's files and processes. */
-const OVERHEAD = { cores: 0.25, memoryMiB: 384, memoryShare: 1 / 8 };
-/** Each of a guest's processes is a few of the host's. Memory runs out before this many are reached. */
-const THREADS_PER_MIB = 8;
-const MAX_THREADS = 65_536;
 const UNMOUNT_POLL_MS = 10;
 const UNMOUNT_DEADLINE_MS = scaledTimeout(300_000);
 
@@ -137,12 +132,4 @@ export class GVisorMachines extends Places {
     if (!gofer || !device) throw new Error('its gofer or its disk is gone');
     return GVisorInstance.attach(this, place, resources, { ...started, gofer, device, diskErrors: ext4Errors(device) });
   }
-}
-
-function limitsFor({ cpus, memoryMiB }: Resources): Limits {
-  return {
-    cores: cpus + OVERHEAD.cores,
-    memoryBytes: (memoryMiB + OVERHEAD.memoryMiB + Math.ceil(memoryMiB * OVERHEAD.memoryShare)) * MIB,
-    threads: Math.min(MAX_THREADS, memoryMiB * THREADS_PER_MIB),
-  };
 }
