@@ -1,10 +1,11 @@
 // Records which folders may be deleted. A folder that the store merely does not know is never deleted.
 import type { Kysely } from 'kysely';
 import type { Database } from '../../core/database.ts';
+import { DAY_MS } from '../../core/units.ts';
 import { tablesOf, type ReleasedFolder, type Tables } from './schema.ts';
 
 /** This is long enough for every node to learn of a release. A node that is away for longer keeps its copy. */
-const KEPT_MS = 7 * 86_400_000;
+const KEPT_MS = 7 * DAY_MS;
 const IDS_PER_QUERY = 1000;
 
 /** `tx` must be the transaction that drops the last reference to the folders. */

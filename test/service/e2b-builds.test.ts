@@ -7,10 +7,11 @@ import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { Sandbox, Template } from 'e2b';
 import { pack } from 'tar-stream';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { Transport } from '../../clients/sdk/transport.ts';
 import { openSqlite } from '../../core/database.ts';
 import { E2bService } from '../support/e2b-service.ts';
+import { startOrigin } from '../support/origin.ts';
 
 const service = new E2bService();
 const HASH = 'a'.repeat(64);
@@ -196,8 +197,10 @@ test('a recipe that cannot be built names its step, and leaves nothing', async (
 
 test('an image comes only from a host that the policy and the guardrails allow wholly', async () => {
   const before = remains();
-  const image = '127.0.0.1:1/app:v1';
-  const host = 'https://127.0.0.1:1';
+  const registry = await startOrigin();
+  onTestFinished(() => registry.close());
+  const image = `${registry.address}/app:v1`;
+  const host = `https://${registry.address}`;
   const whole = { allow: `GET ${host}/**` };
   const textOf = (name: string, rules: object[]) => JSON.stringify({ version: 1, name, rules });
   const cases: [object[], object[], string][] = [

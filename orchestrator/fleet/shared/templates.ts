@@ -6,11 +6,12 @@ import { LRUCache } from 'lru-cache';
 import type { EncryptedObjectStore } from '../../../broker/secrets/object-store.ts';
 import type { Database } from '../../../core/database.ts';
 import { newId } from '../../../core/ids.ts';
+import { DAY_MS } from '../../../core/units.ts';
 import { type SharedTemplateRecord, type Tables, tablesOf } from '../../store/schema.ts';
 import { ORIGIN_FILE, parseManifest, storedFormOf, type TemplateManifest } from '../../templates/template.ts';
 import { contentOf, writeFolder } from './folders.ts';
 
-const UNUSED_MS = 86_400_000;
+const UNUSED_MS = DAY_MS;
 
 /**
  * A snapshot needs the very build of its template, so a fleet keeps one build of each: the first that reached the
