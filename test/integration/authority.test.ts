@@ -4,6 +4,7 @@ import { sql } from 'kysely';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Authority } from '../../broker/authority.ts';
 import { RefreshTokens } from '../../broker/mint/refresh-tokens.ts';
+import { POLICY_LEVEL } from '../../broker/store/nodes.ts';
 import { openBrokerStore } from '../../broker/store/tables.ts';
 import { loadConfig } from '../../core/config.ts';
 import { type Database, openDatabase } from '../../core/database.ts';
@@ -178,15 +179,28 @@ test.each([
   expect(stderr).not.toContain('hunter2');
 });
 
+async function startNode(fields) {
+  await Store.open(database);
+  const node = { id: 'a', name: 'host-a', address: 'a:1', vmm: 'qemu', isolation: 'emulation', isDraining: 0 };
+  await new NodeStore(database).renew({ ...node, running: 0, freeSandboxes: 1, freeMemory: 1, ...fields }, DAY_MS / 2);
+}
+
+test("nothing is stored that a running node of the first release would misread: a new key, or a subject's secret", async () => {
+  const { policies, secrets } = await open();
+  const changes = [
+    () => policies.apply('t', 'rules: [{ allow: "https://a.test/", taint: private }]', 'p.yaml'),
+    () => secrets.set({ tenant: 't', subject: 'ada', name: 'key' }, new Secret('a-long-value')),
+  ];
+  await startNode({ occupant: 'first', policyLevel: 0 });
+  for (const change of changes) await expect(change()).rejects.toThrow(/does not know .*: host-a/);
+  await startNode({ occupant: 'first', policyLevel: POLICY_LEVEL });
+  for (const change of changes) await change();
+});
+
 test('a refresh token that a node was trading is not sent again while that node is down, however long', async () => {
   vi.useFakeTimers({ toFake: ['Date'] });
   const { secrets, keys } = await open();
-  await Store.open(database);
-  const nodes = new NodeStore(database);
-  const node = { id: 'a', name: 'host-a', address: 'a:1', vmm: 'qemu', isolation: 'emulation', isDraining: 0 };
-  const load = { running: 0, freeSandboxes: 1, freeMemory: 1 };
-  const startNode = (occupant) => nodes.renew({ ...node, ...load, occupant }, DAY_MS / 2);
-  await startNode('first');
+  await startNode({ occupant: 'first' });
   const id = { tenant: 't', name: 'mail' };
   await secrets.set(id, new Secret('refresh-token'));
   await sql`update secrets set spent_by = 'a'`.execute(database);
@@ -198,6 +212,6 @@ test('a refresh token that a node was trading is not sent again while that node 
   expect(await spendAfter(0)).toBe('Try again in a few minutes.');
   expect(await spendAfter(DAY_MS)).toContain('outkey node rm host-a');
   // A node that is back, and stores no successor, never had one.
-  await startNode('second');
+  await startNode({ occupant: 'second' });
   expect([await spendAfter(0), await spendAfter(6 * 60_000)]).toEqual(['Try again in a few minutes.', 'sent']);
 });

@@ -13,7 +13,7 @@ beforeEach(async () => {
   onTestFinished(stage.close);
 });
 
-test('it cannot refill a budget by naming a short period, nor make a malformed call', async () => {
+test('it cannot refill a budget by naming a short period, make a malformed call, or get what is not its own', async () => {
   const { broker, attack } = await startBrokenWorker(
     stage.home,
     `const [limit] = policy.rules.flatMap(({ limits }) => limits);
@@ -27,11 +27,20 @@ test('it cannot refill a budget by naming a short period, nor make a malformed c
       await reserve({ ...forged, count: 1e9 }),
       await outcome(() => parent.call('ask', { sandbox, fingerprint: 'f', question: { url: 7 } })),
       await outcome(() => parent.call('constructor', null)),
+      await outcome(() => parent.call('lease', { sandbox, source: 'another-key', purpose: 'send' })),
+      await outcome(() => parent.call('issuer', { tenant: 'another' })),
     ];`,
   );
   const status = async () => (await broker.curl('https://api.example.test:8443/')).status;
   expect([await status(), await status()]).toEqual([200, 429]);
-  expect(await attack()).toEqual(['spent', 'unavailable', 'invalid_input', 'invalid_input']);
+  expect(await attack()).toEqual([
+    'spent',
+    'unavailable',
+    'invalid_input',
+    'invalid_input',
+    'unavailable',
+    'unavailable',
+  ]);
   expect(await status()).toBe(429);
 });
 
