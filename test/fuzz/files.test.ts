@@ -65,7 +65,9 @@ const folder = mkdtempSync(join(tmpdir(), 'outkey-fuzz-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 const scope = { tenant: 't', since: null, until: '2030-01-01T00:00:00.000Z' };
 const coverage = { isLogIntact: true, unsignedEntries: 0, awaitsNodes: false, retentionAt: null };
-const exported = await textOf(tenantExportText(scope, coverage, [['{"a":1}', '{"a":2}']], { privateKey }));
+const exported = await textOf(
+  tenantExportText(scope, coverage, [[1, 2].map((a) => JSON.stringify({ a, b: 'b'.repeat(500) }))], { privateKey }),
+);
 
 fuzz(
   "any change to what a tenant's export says is found",

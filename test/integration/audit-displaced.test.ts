@@ -75,7 +75,9 @@ test('a secret leaves only on a record in a named file, and an idle file is put 
   rmSync(file);
   await expect.poll(() => isLogged('/first'), PATIENTLY).toBe(true);
 
-  rmSync(home.audit, { recursive: true });
+  // The broker may be adding a file, which would fail a removal in place.
+  renameSync(home.audit, `${home.audit}.old`);
+  rmSync(`${home.audit}.old`, { recursive: true });
   expect((await broker.curl(`${API}/second`)).body).toBe('true');
 
   renameSync(home.audit, `${home.audit}.old`);

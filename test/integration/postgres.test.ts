@@ -171,6 +171,7 @@ test.each(Object.keys(SCRIPTS))('a server that is "%s" gets no session, and nobo
   heardByMock.length = 0;
   const reply = Buffer.from(await send(startup(['database', name]), MOCK), 'latin1');
   expect(String(reply)).toContain('login_failed');
+  expect(String(reply)).not.toContain('did not answer in time');
   expect(heardByMock).toHaveLength(SCRIPTS[name].length);
   const log = readdirSync(stage.home.audit).filter((file) => file.endsWith('.jsonl'));
   const written = log.map((file) => readFileSync(join(stage.home.audit, file)));

@@ -45,15 +45,20 @@ test('it cannot refill a budget by naming a short period, make a malformed call,
 });
 
 test.for([
-  ['bytes that are no message', `fs.writeSync(3, Buffer.from([0, 0, 0, 4, 0, 1, 2, 3, 4]));`],
-  ['the start of a huge message', `fs.writeSync(3, Buffer.from([0x7f, 0, 0, 0, 0]));`],
-  ['a malformed answer', `worker.audit.status = () => ({ head: { records: -1 } });`],
-])('it is replaced if it sends %s, and its parent goes on', async ([, code]) => {
+  [
+    'bytes that are no message',
+    `fs.writeSync(3, Buffer.from([0, 0, 0, 4, 0, 1, 2, 3, 4]));`,
+    'sent a malformed message',
+  ],
+  ['the start of a huge message', `fs.writeSync(3, Buffer.from([0x7f, 0, 0, 0, 0]));`, 'sent a message of'],
+  ['a malformed answer', `worker.audit.status = () => ({ head: { records: -1 } });`, 'gave a malformed answer'],
+])('it is replaced if it sends %s, and its parent goes on', async ([, code, cause]) => {
   const { broker, trigger } = await startBrokenWorker(stage.home, code);
   trigger();
   await expect
     .poll(() => broker.process.exitCode ?? broker.log(), PATIENTLY)
     .toSatisfy((log) => log === 1 || log.includes('killing it'));
+  expect(broker.log()).toContain(cause);
   expect((await broker.curl(API)).body).toBe('ok');
 });
 
