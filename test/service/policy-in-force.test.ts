@@ -3,6 +3,7 @@ import { stringify } from 'yaml';
 import { expect, test } from 'vitest';
 import { modelVendor, USED } from '../support/model-vendors.ts';
 import { API } from '../support/subjects.ts';
+import { addTeam } from '../support/teams.ts';
 import { postJson, useTraffic } from '../support/traffic.ts';
 
 const MESSAGES = 'https://api.anthropic.com/v1/messages';
@@ -135,4 +136,14 @@ test("limits show what the broker has counted, for each subject too, and the gua
     ]);
   expect((await usesOf({ subject: 'eve' }))[0]).toBe('budget eve=0');
   expect(await service.cli(['policy', 'limits', 'limited'])).toMatch(/^2 of 2 +bob +20\S+ +the budget of 2\/day/m);
+});
+
+test("the owner's guardrails bind another tenant, whose admin cannot remove them", async () => {
+  const admin = await (await addTeam(service, 'bound')).client('admin');
+  const { id, info } = await admin.create({ policy: 'agent' });
+  const status = () => service.statusOf(id, `${API}/v1/charges`, { machine: info.machine });
+  expect(await status()).toBe(200);
+  await guard([{ deny: `${API}/v1/charges` }]);
+  await admin.cli('guardrails', '--remove');
+  expect(await status()).toBe(403);
 });

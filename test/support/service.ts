@@ -87,9 +87,12 @@ export class Service extends World {
     return [await read(IN_MEMORY), await read(ON_DISK)];
   }
 
-  /** Sends an HTTPS request as the sandbox's guest would, given `host.hasTraffic`. The broker's certificate is not checked. */
-  async fetchAs(id, url, { method = 'GET', headers = {}, body = '' } = {}) {
-    const { address } = this.host.guests.get((await this.get(id)).machine);
+  /**
+   * Sends an HTTPS request as the sandbox's guest would, given `host.hasTraffic`. The broker's certificate is not checked.
+   * Another tenant's sandbox needs its `machine`.
+   */
+  async fetchAs(id, url, { method = 'GET', headers = {}, body = '', machine = undefined } = {}) {
+    const { address } = this.host.guests.get(machine ?? (await this.get(id)).machine);
     const { host, hostname, pathname, search } = new URL(url);
     const place = { host: address, servername: hostname, path: pathname + search };
     const sent = request({ ...place, method, headers: { host, ...headers }, agent: false, rejectUnauthorized: false });
