@@ -7,6 +7,7 @@ test("a guest's cancellation does not wait for a silent server once its connecti
   const guest = new Socket();
   const dialPostgres = () => new Promise(() => guest.destroy());
   const sandbox = { auditLogger: {}, fencing: {}, upstream: { dialPostgres } };
-  const audit = { noteCancel() {}, async start() {} };
-  await expect(cancelQuery(sandbox, guest, { host: 'db.test', port: 5432 }, audit)).rejects.toBe(CLOSED);
+  const audit = { facts: {}, async start() {} };
+  const session = { host: 'db.test', port: 5432, facts: {} };
+  await expect(cancelQuery(sandbox, guest, session, audit)).rejects.toBe(CLOSED);
 });

@@ -141,7 +141,8 @@ test("S1: after a week, a sandbox resumes with the right time, under today's pol
   const id = await old.create();
   await old.remember(id, 'a week ago');
   // gVisor's guests read the host's clock, which this test does not move.
-  if (VMM !== 'gvisor') expect(Date.now() - Number(await old.sh(id, 'date +%s%3N'))).toBeGreaterThan(7 * 86_400_000);
+  const lagMs = VMM === 'gvisor' ? Infinity : Date.now() - Number(await old.sh(id, 'date +%s%3N'));
+  expect(lagMs).toBeGreaterThan(7 * 86_400_000);
   await old.cli(['pause', id]);
   await old.cli(['down']);
 
