@@ -44,7 +44,14 @@ export function filesHolding(directory, text) {
 
 /** Whether any writable memory of a process holds `text`. For a VMM that includes all of its guest's. */
 export function memoryHolds(pid, text) {
-  const maps = [...readFileSync(`/proc/${pid}/maps`, 'utf8').matchAll(/^(\w+)-(\w+) rw/gm)];
-  const extents = maps.map(([, start, end]) => ({ start: parseInt(start, 16), end: parseInt(end, 16) }));
-  return holds(`/proc/${pid}/mem`, () => extents, text);
+  const maps = [...readFileSync(`/proc/${pid}/maps`, 'utf8').matchAll(/^(\w+)-(\w+) rw.*$/gm)];
+  // Reading the holes of shared memory would fill them, and take gVisor's kernel past its limit.
+  const shared = maps.filter(([line]) => / rw-s .*\/memfd:/.test(line));
+  const extents = maps
+    .filter((map) => !shared.includes(map))
+    .map(([, start, end]) => ({ start: parseInt(start, 16), end: parseInt(end, 16) }));
+  return (
+    holds(`/proc/${pid}/mem`, () => extents, text) ||
+    shared.some(([, start, end]) => holds(`/proc/${pid}/map_files/${start}-${end}`, (fd) => dataExtents({ fd }), text))
+  );
 }
