@@ -194,6 +194,9 @@ function standardised(reply: unknown, { issuer }: ProviderSettings): object {
     ...given,
     token_type: 'bearer',
     id_token: issuer && given.id_token,
+    // The library parses these as text, which throws a TypeError for some objects.
+    ...(typeof given.expires_in === 'object' && { expires_in: null }),
+    ...(typeof given.interval === 'object' && { interval: null }),
   };
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== null));
 }

@@ -95,7 +95,7 @@ fuzz(
 fuzz(
   'a device flow starts with an https URL and a bounded wait',
   200,
-  { text: reshaped([DEVICE], VALUES), status },
+  { text: reshaped([DEVICE, { ...DEVICE, expires_in: { toString: 0 }, interval: { toString: 0 } }], VALUES), status },
   async (reply) => {
     const started = await unlessExplained(() => new Provider(SETTINGS, SECRET, answering(reply)).startDevice());
     if (!started) return;
