@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 const (
@@ -44,6 +45,7 @@ type startRequest struct {
 	Pty               *windowSize
 	Stdin, Background bool
 	Unlisted          bool
+	KillAfterMs       int64
 }
 
 // startProcess starts an id once, so that the host may ask again when a reply was lost.
@@ -104,6 +106,9 @@ func spawn(request startRequest) (*process, error) {
 	if err != nil {
 		p.failToStart(request.Command[0], err)
 	}
+	if request.KillAfterMs > 0 {
+		time.AfterFunc(time.Duration(request.KillAfterMs)*time.Millisecond, killerOf(p.id))
+	}
 	wakeMemoryGuard()
 	return p, nil
 }
@@ -127,13 +132,26 @@ func signalProcess(c *call, request struct {
 	if err != nil {
 		return err
 	}
-	table.Lock()
-	// The whole group, as a terminal does. Once reaped, the number may be another process's.
-	if !p.reaped {
-		syscall.Kill(-p.pid, request.Signal)
-	}
-	table.Unlock()
+	p.signal(request.Signal)
 	return c.reply(empty{})
+}
+
+// killerOf holds only the id, so that a long timer keeps no ended process's output.
+func killerOf(id string) func() {
+	return func() {
+		if p, err := findProcess(id); err == nil {
+			p.signal(syscall.SIGKILL)
+		}
+	}
+}
+
+// signal reaches the whole group, as a terminal does. Once reaped, the number may be another process's.
+func (p *process) signal(signal syscall.Signal) {
+	table.Lock()
+	defer table.Unlock()
+	if !p.reaped {
+		syscall.Kill(-p.pid, signal)
+	}
 }
 
 func (a *account) resolve(path string) string {

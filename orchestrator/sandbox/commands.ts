@@ -21,6 +21,8 @@ const MAX_CAPTURED_BYTES = 4 * 1024 * 1024;
 const INPUT_SLICE_BYTES = 256 * 1024;
 /** This is the exit code that timeout(1) gives. */
 const EXIT_TIMED_OUT = 124;
+/** The daemon kills a command at its timeout and says so. The guest does it this much later, if the daemon has died. */
+export const TIMEOUT_GRACE_MS = 2000;
 
 export type CommandSpec = Omit<ProcessSpec, 'id'>;
 type ExecSpec = Omit<CommandSpec, 'stdin'> & { stdin?: string; timeoutSeconds: number };
@@ -206,7 +208,8 @@ export class SandboxCommands {
     { stdin, timeoutSeconds, ...spec }: ExecSpec,
     callerLeft: AbortSignal,
   ): Promise<ExecResult> {
-    const { id: process } = await this.start(actor, id, { ...spec, stdin: stdin !== undefined });
+    const killAfterMs = Math.ceil(timeoutSeconds * 1000) + TIMEOUT_GRACE_MS;
+    const { id: process } = await this.start(actor, id, { ...spec, stdin: stdin !== undefined, killAfterMs });
     const stop = new AbortController();
     const signal = AbortSignal.any([callerLeft, stop.signal]);
     const timer = setTimeout(() => stop.abort(), timeoutSeconds * 1000);

@@ -159,3 +159,14 @@ describe('outkey run leaves nothing behind', () => {
     await eventually(expectNothing);
   });
 });
+
+test('a command is killed at its timeout though the daemon has died', async () => {
+  const own = await world.create();
+  const cut = world.exec(own, ['sleep', '987'], { timeoutSeconds: 8 }).catch(() => {});
+  const sleepers = async () => (await world.exec(own, ['pgrep', '-xc', 'sleep'])).stdout;
+  await eventually(async () => expect(await sleepers()).toBe('1\n'));
+  await world.killDaemon();
+  await cut;
+  await world.cli(['ls']);
+  await eventually(async () => expect(await sleepers()).toBe('0\n'));
+});

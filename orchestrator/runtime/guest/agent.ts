@@ -32,6 +32,8 @@ export interface ProcessSpec {
   unlisted?: boolean;
   /** The list of processes gives the label back, for as long as the process runs. */
   label?: string;
+  /** The guest kills the command once it has run this long, with or without a daemon. The first release's agent does not. */
+  killAfterMs?: number | undefined;
 }
 
 export interface TerminalSize {

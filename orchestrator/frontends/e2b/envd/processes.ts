@@ -1,6 +1,7 @@
 // envd's Process service.
 import { z } from 'zod';
 import { OutkeyError } from '../../../../core/errors.ts';
+import { TIMEOUT_GRACE_MS } from '../../../sandbox/commands.ts';
 import type { LabelledProcess } from '../../../runtime/guest/agent.ts';
 import { isCodeRequest } from '../../../sandbox/code.ts';
 import { argument, noNul, variables } from '../../http/schemas.ts';
@@ -53,6 +54,7 @@ export function processService(rpc: Rpc): void {
         stdin,
         pty: size,
         label: JSON.stringify({ config: process, tag: rest.tag, stdin }),
+        killAfterMs: timeoutMs && timeoutMs + TIMEOUT_GRACE_MS,
       };
       const { id, pid } = await sandboxes.commands.start(actor, caller.id, spec);
       // The timeout holds although the caller disconnects.
