@@ -222,6 +222,9 @@ test("a repository is checked for its subject's key too, and only by a caller th
   await expect(owner.create({ policy: 'assistant', subject: 'ada', repo: folder })).rejects.toThrow(
     'committed in key.txt',
   );
+  const checkpoint = await (await owner.create({ policy: 'assistant', subject: 'ada' })).checkpoint();
+  await expect(owner.create({ from: checkpoint.id, name: 'heir', repo: folder })).rejects.toThrow('in key.txt');
+  await refused(owner.get('heir'), 'not_found', /heir/);
   const { token } = await owner.tokens.create({
     name: 'b',
     role: 'operator',

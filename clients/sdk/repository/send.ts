@@ -32,8 +32,12 @@ export async function createWithRepository(
     const head = await git.textOrNothing(['symbolic-ref', '-q', 'HEAD']);
     const branch = head?.replace('refs/heads/', '') ?? DEFAULT_BRANCH;
 
-    const path = route`/v1/sandboxes/${(await create()).id}`;
+    const sandbox = await create();
+    const path = route`/v1/sandboxes/${sandbox.id}`;
     try {
+      // A sandbox from a checkpoint inherits a subject, whose keys have not been looked for yet.
+      if (sandbox.subject && sandbox.subject !== subject)
+        return await createWithRepository(daemon, { folder, subject: sandbox.subject, notify }, async () => sandbox);
       const query = queryOf({ ...start, branch: nameOf(branch), subfolder: repository.subfolder });
       await daemon.call('PUT', `${path}/repository?${query}`, {
         bytes: Readable.from(bundle(git, start, history, branch)),
