@@ -7,7 +7,7 @@ import type { Exposure, PassthroughRule, Policy, Rule } from '../policy/model.ts
 import { holdsUnder } from '../policy/taint.ts';
 import type { NormalizedRule } from './normalized-rules.ts';
 import { RuleSet } from './rule-set.ts';
-import type { Warning } from './warnings.ts';
+import type { Warning } from './warning.ts';
 
 /** Each pair of a private and an untrusted source is tried, so only this many kinds of each are. */
 const MAX_SOURCES = 8;

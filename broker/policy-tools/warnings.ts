@@ -4,15 +4,11 @@ import type { Condition, Policy, Rule } from '../policy/model.ts';
 import { covers, matcherImplies } from './covers.ts';
 import { addsNothing } from './irrelevance.ts';
 import type { NormalizedRule } from './normalized-rules.ts';
+import { presetGaps } from './preset-gaps.ts';
 import { RuleSet } from './rule-set.ts';
 import { meetsAll } from './sample-contents.ts';
 import { isSharedDomain } from './shared-domains.ts';
-
-export interface Warning {
-  readonly line: number | undefined;
-  readonly message: string;
-  readonly fix: string;
-}
+import type { Warning } from './warning.ts';
 
 export function warningsOf(policy: Policy): Warning[] {
   const set = new RuleSet(policy);
@@ -21,6 +17,7 @@ export function warningsOf(policy: Policy): Warning[] {
   const own = written.filter(([{ from, answers }]) => from === undefined && !answers);
   const warnings = [
     ...own.flatMap((rules) => impossible(rules[0]) ?? shadowed(rules, set) ?? []),
+    ...presetGaps(own, set),
     ...written.flatMap(([rule]) => exposed(rule) ?? []),
   ];
   return [...warnings.sort((a, b) => (a.line ?? 0) - (b.line ?? 0)), ...unused(policy)];

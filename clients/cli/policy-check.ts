@@ -1,6 +1,7 @@
 // `outkey policy check`. Editors and hooks run it at every save, so the build gives it a bundle of its own.
 import { trifectaOf } from '../../broker/policy-tools/trifecta.ts';
-import { type Warning, warningsOf } from '../../broker/policy-tools/warnings.ts';
+import type { Warning } from '../../broker/policy-tools/warning.ts';
+import { warningsOf } from '../../broker/policy-tools/warnings.ts';
 import { readPolicyFile } from '../../broker/policy/file.ts';
 import { guardrailsAsPolicy } from '../../broker/policy/layers.ts';
 import { parsePolicy } from '../../broker/policy/parse.ts';

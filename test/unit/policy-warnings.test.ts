@@ -71,3 +71,19 @@ test.each([
 ])('%s is shared: %s', (host, expected) => {
   expect(isSharedDomain(host)).toBe(expected);
 });
+
+const POSTING = 'slack.com/api/chat.postMessage';
+test.each([
+  [[`POST https://${POSTING}`], [`misses GET https://${POSTING}`]],
+  [
+    [`POST https://${POSTING}`, `https://www.${POSTING}`],
+    [`misses GET https://${POSTING}`, `misses GET https://${POSTING}`],
+  ],
+  [[`https://${POSTING}`], [`https://www.${POSTING}`]],
+  [['https://slack.com/api/chat.postMesage'], ['matches nothing that is allowed on slack.com']],
+  [[`https://${POSTING}`, `https://www.${POSTING}`], []],
+])("check finds the gaps in asking about a preset's %j", (asks, expected) => {
+  const use = [{ preset: 'slack@2', secret: 'token', channels: 'C1', post: true }];
+  const rules = asks.map((ask) => ({ ask }));
+  expect(messagesOf(rules, { use })).toEqual(expected.map((text) => expect.stringContaining(text)));
+});

@@ -90,9 +90,10 @@ describe.each(builtInPresets())('%s', (id) => {
 
   test('has each parameter in the manual', () => {
     const sections = readFileSync(join(ROOT, 'docs/presets.md'), 'utf8').split(/^#+ /m);
+    // The introduction has the parameters that several presets share.
     const section = sections.find((text) => text.split('\n')[0].split(', ').includes(preset));
     const own = Object.keys(parameters).filter((name) => name !== 'secret' && name !== 'env');
-    expect(own.filter((name) => !section.includes(`\`${name}\``))).toEqual([]);
+    expect(own.filter((name) => !(sections[1] + section).includes(`\`${name}\``))).toEqual([]);
   });
 });
 
