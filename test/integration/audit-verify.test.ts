@@ -168,5 +168,11 @@ test('an auditor verifies an export with only the public key', async ({ onTestFi
   );
   const withoutUnsigned = bundle.replace(linesOf(ids[2])[4], '');
   expect((await check(withoutUnsigned, '--key', key)).stdout).toContain('PROBLEM: The export was changed');
-  expect((await check(bundle)).stderr).toContain('manifest that this key signed');
+  expect((await check(bundle)).stderr).toContain('Give --key');
+  expect(await auditor.run(['audit', 'verify'])).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('no audit log'),
+  });
+  const other = auditor.write('other.pem', (await auditor.run(['audit', 'key'])).stdout);
+  expect((await check(bundle, '--key', other)).stderr).toContain('manifest that this key signed');
 });

@@ -26,6 +26,10 @@ export interface Tally {
   readonly lastAt: string;
 }
 
+interface SandboxName {
+  readonly sandboxName: string | null;
+}
+
 export interface TokenTally {
   readonly name: string;
   readonly calls: number;
@@ -40,9 +44,10 @@ export type TokenList = 'tokenSandboxes' | 'tokenSubjects' | 'tokenModels';
 export interface Summary extends Readonly<Record<TallyList, readonly Tally[]>>, Timeline, Caveats {
   /** `writes` may have changed something, and include `unknownWrites`. `failedWrites` changed nothing. */
   readonly totals: Record<Exclude<Measure, 'calls' | 'first' | 'last'>, number>;
+  readonly sandboxes: readonly (Tally & SandboxName)[];
   /** Each list has the most tokens first. A sandbox's `name` is its id, as in the other lists. */
   readonly tokens: {
-    readonly sandboxes: readonly (TokenTally & { readonly sandboxName: string | null })[];
+    readonly sandboxes: readonly (TokenTally & SandboxName)[];
     readonly subjects: readonly TokenTally[];
     readonly models: readonly TokenTally[];
   };
@@ -74,10 +79,15 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
     omitted[list] = (rows[0]?.names ?? 0) - rows.length;
     return rows.map(({ names: _names, ...row }) => row as Row);
   };
-  const tally = (list: TallyList, { sql, values }: Clause, name = 'name', limit?: number): Tally[] => {
-    const named = `select ${name} name, ${combined(TALLY_MEASURES)} from ${sql} group by 1`;
+  const tally = <Row extends Tally>(
+    list: TallyList,
+    { sql, values }: Clause,
+    name = 'name',
+    { limit = MAX_TALLIES, more = '' } = {},
+  ): Row[] => {
+    const named = `select ${name} name, ${combined(TALLY_MEASURES)} ${more} from ${sql} group by 1`;
     const rows = top<Omit<Tally, 'lastAt'> & { last: number }>(list, { sql: named, values }, 'requests', limit);
-    return rows.map(({ last, ...row }) => ({ ...row, lastAt: new Date(last).toISOString() }));
+    return rows.map(({ last, ...row }) => ({ ...row, lastAt: new Date(last).toISOString() }) as Row);
   };
   const tokens = <Row>(list: TokenList, { sql, values }: Clause, name = 'name', more = ''): Row[] => {
     const named = `select ${name} name, ${combined(TOKEN_MEASURES)} ${more} from ${sql} where calls > 0 group by 1`;
@@ -100,8 +110,8 @@ export function summarise(db: IndexDb, filter: AuditFilter): Summary {
     ...timelineOf(db, filter, first, last),
     hosts: tally('hosts', by('by_host')),
     // Secrets are listed without a limit, since this list also gives each secret's last use.
-    secrets: tally('secrets', by('by_secret'), qualified('name'), -1),
-    sandboxes: tally('sandboxes', sandboxes, qualified('name')),
+    secrets: tally('secrets', by('by_secret'), qualified('name'), { limit: -1 }),
+    sandboxes: tally('sandboxes', sandboxes, qualified('name'), { more: ', sandboxName' }),
     owners: tally('owners', owned, qualified('owner')),
     tenants: tally('tenants', tenants),
     writes: tally('writes', by('by_write')),

@@ -9,13 +9,7 @@ export function printSummary(summary: Summary): void {
   printTotals(summary.totals);
   const { tenants, tokens, omitted } = summary;
   const tallies = (title: string, list: TallyList): void => {
-    const rows = summary[list].map(({ requests, denied, failed, lastAt, name }) => [
-      requests,
-      denied,
-      failed,
-      lastAt,
-      name,
-    ]);
+    const rows = summary[list].map((each) => [each.requests, each.denied, each.failed, each.lastAt, labelOf(each)]);
     printSection(['COUNT', 'DENIED', 'FAILED', 'LAST', title], rows, omitted[list]);
   };
   if (tenants.some(({ name }) => name !== DEFAULT_TENANT)) tallies('TENANT', 'tenants');
@@ -25,11 +19,7 @@ export function printSummary(summary: Summary): void {
   tallies('SECRET', 'secrets');
   tallies('WRITE', 'writes');
   tallies('DENIAL', 'denials');
-  const tasks = tokens.sandboxes.map((each) => ({
-    ...each,
-    name: each.sandboxName ? `${each.name} (${each.sandboxName})` : each.name,
-  }));
-  printTokens('TASK', tasks, omitted.tokenSandboxes);
+  printTokens('TASK', tokens.sandboxes, omitted.tokenSandboxes);
   printTokens('SUBJECT', tokens.subjects, omitted.tokenSubjects);
   printTokens('MODEL', tokens.models, omitted.tokenModels);
 }
@@ -47,8 +37,12 @@ function printTotals(totals: Summary['totals']): void {
 }
 
 function printTokens(title: string, tallies: readonly TokenTally[], omitted: number | undefined): void {
-  const rows = tallies.map(({ calls, inputTokens, outputTokens, name }) => [calls, inputTokens, outputTokens, name]);
+  const rows = tallies.map((each) => [each.calls, each.inputTokens, each.outputTokens, labelOf(each)]);
   printSection(['CALLS', 'INPUT TOKENS', 'OUTPUT TOKENS', title], rows, omitted);
+}
+
+function labelOf({ name, sandboxName }: { name: string; sandboxName?: string | null }): string {
+  return sandboxName ? `${name} (${sandboxName})` : name;
 }
 
 function printSection(header: readonly string[], rows: readonly (string | number)[][], omitted = 0): void {

@@ -1,9 +1,10 @@
 // `audit verify` and `audit key`. With a file and its key, verifying needs neither a daemon nor a data directory.
 import type { KeyObject } from 'node:crypto';
-import { readFileSync, statSync } from 'node:fs';
+import { existsSync, readFileSync, statSync } from 'node:fs';
 import type { Command } from 'commander';
 import type { Remark, Verification } from '../../../broker/audit/sign/verify.ts';
 import { OutkeyError } from '../../../core/errors.ts';
+import { locateHome } from '../../../core/home.ts';
 import { withAuditChains } from '../local-store.ts';
 import { count, printJson, printLine } from '../output.ts';
 import { remoteDaemon, requireLocal } from '../remote.ts';
@@ -33,6 +34,7 @@ async function check(file: string | undefined, { key, json }: { key?: string; js
   if (file === undefined) requireLocal('Without the file of an export, `outkey audit verify`');
   else if (!statSync(file, { throwIfNoEntry: false })?.isFile())
     throw new OutkeyError('not_found', `There is no file ${file}.`, 'Check the path.');
+  if (!remoteDaemon() && (file === undefined || key === undefined)) await requireInstallation(file);
   const publicKey = key === undefined ? await installationKey() : parseKey(key, () => readFileSync(key));
   const { result, subject, extent } = await (file === undefined ? checkLog(publicKey) : checkFile(file, publicKey));
   const { problems, notices } = result;
@@ -43,6 +45,18 @@ async function check(file: string | undefined, { key, json }: { key?: string; js
   for (const notice of notices) printLine(`note: ${place(notice)}${notice.message}`);
   for (const problem of problems) printLine(`PROBLEM: ${place(problem)}${problem.message}`);
   printLine(`The ${subject} is ${problems.length > 0 ? 'NOT ' : ''}intact: ${extent}.`);
+}
+
+/** Opening the store would make a new one, whose empty log is intact. */
+async function requireInstallation(file: string | undefined): Promise<void> {
+  const home = locateHome();
+  if ([home.database, home.storeFile, home.audit].some((path) => existsSync(path))) return;
+  if ((await import('../../../core/config.ts')).loadConfig(home).fleet) return;
+  const fix =
+    file === undefined
+      ? 'Run this as the user who runs Outkey, as with sudo, or set OUTKEY_HOME.'
+      : 'Give --key a file with what `outkey audit key` prints where the export was made.';
+  throw new OutkeyError('not_found', `There is no audit log or key in ${home.root}.`, fix);
 }
 
 async function checkLog(publicKey: KeyObject): Promise<Verdict> {

@@ -152,6 +152,13 @@ class Tally:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SandboxTally(Tally):
+    """`name` is the sandbox's id."""
+
+    sandbox_name: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class TokenTally:
     name: str
     calls: int
@@ -184,7 +191,7 @@ class AuditSummary:
     timeline: list[TimelineBucket]
     hosts: list[Tally]
     secrets: list[Tally]
-    sandboxes: list[Tally]
+    sandboxes: list[SandboxTally]
     owners: list[Tally]
     tenants: list[Tally]
     writes: list[Tally]
