@@ -122,8 +122,13 @@ function explainMiss(input: EvaluationInput, operation: Operation | undefined): 
   const near = candidates.flatMap((rule) => {
     if (rule.verdict !== 'allow' || !namesOperation(rule, operation, 'strict')) return [];
     const unmet = unmetCondition(rule, contents, operation, 'strict');
-    return unmet ? `The rule "${rule.label}" would, but for "${unmet.name}" in the ${unmet.part}.` : [];
+    return unmet ? { rule, unmet } : [];
   });
+  // Where rules differ in where a field goes, the one that is meant looks where the request has it.
+  const nearest = near.find(({ unmet }) => contents.find(unmet, operation).values.length > 0) ?? near[0];
   const advice = input.isWebSocket ? 'Ask its owner to add one with "websocket: true".' : undefined;
-  return { kind: 'unmatched', operation, near: near[0] ?? advice };
+  if (!nearest) return { kind: 'unmatched', operation, near: advice };
+  const { rule, unmet } = nearest;
+  const reason = `The rule "${rule.label}" would, but for "${unmet.name}" in the ${unmet.part}.`;
+  return { kind: 'unmatched', operation, near: reason };
 }

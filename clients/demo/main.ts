@@ -38,7 +38,7 @@ async function showMainJob(): Promise<string> {
   await terminal.show(['secret', 'set', 'api-key'], key);
   for (const line of ['$ cat agent.yaml', ...POLICY.split('\n')]) printLine(line);
 
-  heading('Start a microVM. It holds only a placeholder.');
+  heading('Start a sandbox. It holds only a placeholder.');
   const id = await terminal.show(['create', '--policy', 'agent.yaml']);
   await terminal.show(['exec', id, '--', 'printenv', 'API_KEY']);
 

@@ -66,6 +66,12 @@ describe('fields', () => {
     expect(judge([{ allow: URL }, { deny: URL, body }], { body: sent }).verdict).toBe(verdict);
   });
 
+  test('a refusal names the field where the request has it', () => {
+    const rules = [{ allow: `${URL}?channel=C1` }, { allow: URL, body: { channel: 'C1' } }];
+    for (const each of [rules, rules.toReversed()])
+      expect(judge(each, { body: { channel: 'C2' } }).reason).toContain('"channel" in the body');
+  });
+
   test('a value in the query cannot contradict one in the body, nor the reverse', () => {
     const inBody = [{ allow: URL, body: { channel: 'C1' } }];
     expect(judge(inBody, { text: `POST ${URL}?channel=C2`, body: { channel: 'C1' } }).reason).toContain(

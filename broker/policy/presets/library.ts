@@ -28,7 +28,10 @@ export function findPreset(reference: string, policyText = ''): Preset {
   if (preset) return preset;
   const known = builtInPresets();
   if (!known.includes(id)) {
-    const names = reference.includes('@') ? known : [...new Set(known.map((each) => each.replace(/@.*/, '')))];
+    // Of versions that are equally near, the newest is suggested.
+    const names = reference.includes('@')
+      ? known.toReversed()
+      : [...new Set(known.map((each) => each.replace(/@.*/, '')))];
     throw invalidPolicy(
       `There is no preset "${reference}".`,
       `${suggest(reference, names)} A file's path starts with "./".`,

@@ -90,5 +90,5 @@ function printOutcomes(outcomes: readonly Outcome[]): void {
     if (typeof outcome.change === 'string') progress(`${outcome.name}: ${printable(outcome.change)}`);
     printRefusals(outcome);
   }
-  progress('Compare them with `outkey diff NAME`, and keep one with `outkey pull NAME`.');
+  progress('Read one with `outkey diff NAME`, and keep it with `outkey pull NAME`. `git diff` compares pulled ones.');
 }

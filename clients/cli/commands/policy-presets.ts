@@ -32,7 +32,7 @@ async function list({ json }: Options): Promise<void> {
 
 async function show(reference: string, { json }: Options): Promise<void> {
   const { findPreset } = await import('../../../broker/policy/presets/library.ts');
-  const { isRequired } = await import('../../../broker/policy/presets/parameters.ts');
+  const { commonKeys, isRequired } = await import('../../../broker/policy/presets/parameters.ts');
   const { parsePreset } = await import('../../../broker/policy/presets/preset.ts');
   const preset = isPresetPath(reference)
     ? parsePreset(readYamlFile(reference, 'invalid_policy'), reference)
@@ -43,10 +43,14 @@ async function show(reference: string, { json }: Options): Promise<void> {
     ...spec,
   }));
   if (json) return parameters.forEach(printJson);
-  printLine(`${preset.preset}: ${preset.about}`);
+  const isVersioned = isPresetPath(reference) || reference.includes('@');
+  printLine(`${isVersioned ? reference : `${reference}@1`}: ${preset.about}`);
   printTable(
     ['PARAMETER', 'TYPE', 'MEANING'],
     parameters.map((spec) => [spec.name, spec.list ? `${spec.type} list` : spec.type, meaningOf(spec)]),
+  );
+  printLine(
+    `Every use also takes ${Object.keys(commonKeys).join(', ')}. \`outkey policy presets\` lists the versions.`,
   );
 }
 
