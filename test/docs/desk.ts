@@ -22,7 +22,7 @@ export function useDesk(world) {
 
   function start(script: string, vars = {}) {
     const env = { ...world.home.env, HOME: pathOf(''), PATH: `${pathOf('bin')}:${process.env.PATH}`, KEY, ...vars };
-    return spawn('bash', ['-euxo', 'pipefail', '-c', script], { cwd: pathOf(''), env });
+    return spawn('bash', ['--norc', '-euxo', 'pipefail', '-c', script], { cwd: pathOf(''), env });
   }
 
   /** Runs scripts in one shell, which must end with `code`, and gives what they print. */

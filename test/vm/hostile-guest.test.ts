@@ -11,8 +11,8 @@ const CALL = 'curl -sS https://api.example.test/v1/me';
 test('a silent guest can still be checkpointed and removed, and its neighbour works', async () => {
   const [hostile, neighbour] = [await world.create(), await world.create()];
   const { machine } = await world.get(hostile);
-  const sent = async () =>
-    readFileSync(`/proc/${(await world.vmmOf(hostile)).keeper}/net/dev`, 'utf8').match(/tap0: *(\d+)/)[1];
+  const { pid, keeper = pid } = await world.vmmOf(hostile);
+  const sent = async () => readFileSync(`/proc/${keeper}/net/dev`, 'utf8').match(/tap0: *(\d+)/)[1];
   const silenced = world.sh(hostile, `${CALL}; ip address flush dev eth0`, { user: 'root' }).catch((error) => error);
   await eventually(async () =>
     expect(await world.home.auditEntries('--sandbox', hostile)).toMatchObject([{ status: 200 }]),

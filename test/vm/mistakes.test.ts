@@ -123,7 +123,14 @@ test("a copy of a live home leaves the original's VMs alone", async () => {
   await world.sh(id, 'echo synced >note; sync');
   const vmms = world.vmms();
   const copy = otherHome();
-  execFileSync('cp', ['-a', `${world.home.root}/.`, copy.root]);
+  // The store and its write-ahead log must be copied at one instant.
+  const daemon = await world.daemonPid();
+  process.kill(daemon, 'SIGSTOP');
+  try {
+    execFileSync('cp', ['-a', `${world.home.root}/.`, copy.root]);
+  } finally {
+    process.kill(daemon, 'SIGCONT');
+  }
 
   expect(await copy.run(['exec', id, '--', 'cat', 'note'])).toMatchObject({
     stdout: 'synced\n',
