@@ -1,6 +1,6 @@
 // Makes sandboxes from another's snapshot: branches of its present, or a sandbox from one of its checkpoints.
 import type { Actor } from '../../core/actor.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
 import { findCheckpoint } from './checkpoint-records.ts';
 import { type CheckpointDeps, snapshotNow } from './checkpoint.ts';
@@ -63,11 +63,11 @@ export async function createFromCheckpoint(
   const { policies, registry, store } = deps;
   if (options.cpus ?? options.memoryMiB ?? options.diskMiB) {
     const message = 'A sandbox from a checkpoint has the size of that checkpoint.';
-    throw new OutkeyError('invalid_input', message, 'Leave the size out.');
+    throw invalidInput(message, 'Leave the size out.');
   }
   if (options.template !== undefined) {
     const message = 'A sandbox from a checkpoint has the template of that checkpoint.';
-    throw new OutkeyError('invalid_input', message, 'Leave the template out.');
+    throw invalidInput(message, 'Leave the template out.');
   }
   const found = await store.findCheckpoint(actor.tenant, id);
   const source = found && registry.find(found.sandbox);
@@ -80,7 +80,7 @@ export async function createFromCheckpoint(
   const parent = registry.use(actor, found.sandbox);
   if (options.subject !== undefined && options.subject !== parent.record.subject) {
     const message = 'A sandbox from a checkpoint has the subject of that checkpoint.';
-    throw new OutkeyError('invalid_input', message, 'Leave the subject out, or start from a template.');
+    throw invalidInput(message, 'Leave the subject out, or start from a template.');
   }
   const subject = parent.record.subject ?? undefined;
   const policy = options.policy === undefined ? {} : await policies.choose(actor, options.policy, subject);
@@ -105,19 +105,16 @@ export async function createFromCheckpoint(
 }
 
 async function descend(deps: BranchDeps, actor: Actor, descent: Descent): Promise<Sandbox[]> {
-  const { parent, count, paused } = descent;
-  const insertPaused: Insert = (fields) =>
-    insertSandboxes(deps, actor, newSandboxIds(count), { ...fields, state: 'paused' });
-  const children = paused
-    ? (await insertChildren(deps, descent, insertPaused)).children
-    : await startChildren(deps, actor, descent);
+  const children = await (descent.paused ? addPausedChildren : startChildren)(deps, actor, descent);
   await deps.snapshots.collect();
-  for (const child of children)
-    await deps.audit.record(child, actor, 'sandbox.branch', {
-      parent: parent.id,
-      policy: child.record.policyName,
-      ...(child.record.holdsWrites === 1 && { holdsWrites: true }),
-    });
+  return children;
+}
+
+async function addPausedChildren(deps: BranchDeps, actor: Actor, descent: Descent): Promise<Sandbox[]> {
+  const insert: Insert = (fields) =>
+    insertSandboxes(deps, actor, newSandboxIds(descent.count), { ...fields, state: 'paused' });
+  const { children } = await insertChildren(deps, descent, insert);
+  for (const child of children) await recordBranch(deps, actor, child);
   return children;
 }
 
@@ -132,9 +129,21 @@ async function startChildren(deps: BranchDeps, actor: Actor, descent: Descent): 
       vms.start(
         children,
         () => vms.launch(template, { from: 'snapshot', files, consume: count === 1 }),
-        (child) => setVariables(child, descent.env),
+        async (child) => {
+          await setVariables(child, descent.env);
+          await recordBranch(deps, actor, child);
+        },
       ),
     );
+  });
+}
+
+function recordBranch({ audit }: Needs<'audit'>, actor: Actor, child: Sandbox): Promise<void> {
+  const { parent, policyName, holdsWrites } = child.record;
+  return audit.record(child, actor, 'sandbox.branch', {
+    parent: parent ?? undefined,
+    policy: policyName,
+    ...(holdsWrites === 1 && { holdsWrites: true }),
   });
 }
 

@@ -1,6 +1,6 @@
 // Makes a sandbox from a template. branch.ts makes one from a checkpoint.
 import type { Actor } from '../../core/actor.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput } from '../../core/errors.ts';
 import type { Machine } from '../runtime/machine.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import { isSameSize, requireSize, requireUsable } from '../templates/fit.ts';
@@ -38,7 +38,7 @@ export async function create(deps: CreateDeps, actor: Actor, options: CreateOpti
   const builtIn = namedTemplates.builtInFor(actor.tenant, name);
   if (fromDisk && builtIn) {
     const fix = "Name one with --template. For a checkpoint's files, use `outkey rollback --from-disk`.";
-    throw new OutkeyError('invalid_input', 'A new sandbox boots from disk only with a built template.', fix);
+    throw invalidInput('A new sandbox boots from disk only with a built template.', fix);
   }
   if (from !== undefined) return createFromCheckpoint(deps, actor, from, options);
   return builtIn ? createFromBuiltIn(deps, actor, builtIn, options) : createFromNamed(deps, actor, name, options);
@@ -123,10 +123,12 @@ export async function createFromTemplate(
     await vms.start(
       inserted,
       () => source.launch(template),
-      (sandbox) => setVariables(sandbox, options.env),
+      async (sandbox) => {
+        await setVariables(sandbox, options.env);
+        // The record comes before the sandbox is stored as running, so no crash leaves one that the log does not know.
+        await audit.record(sandbox, actor, 'sandbox.create', { policy: policy.policyName, template: source.name });
+      },
     );
   });
-  const sandbox = made[0] as Sandbox;
-  await audit.record(sandbox, actor, 'sandbox.create', { policy: policy.policyName, template: source.name });
-  return sandbox;
+  return made[0] as Sandbox;
 }

@@ -55,6 +55,10 @@ async function witness() {
   return { id, advance, expectIntact };
 }
 
+async function actionsOf(id) {
+  return (await world.home.auditEntries('--sandbox', id, '--all')).map(({ action }) => action);
+}
+
 const LONG = { timeout: 400_000 };
 
 test('create', LONG, async () => {
@@ -65,7 +69,10 @@ test('create', LONG, async () => {
     async check(acknowledged) {
       const all = await world.list();
       expect(all.length).toBeGreaterThanOrEqual(Number(acknowledged));
-      for (const { id } of all) expect(await world.sh(id, 'echo alive')).toBe('alive');
+      for (const { id } of all) {
+        expect(await world.sh(id, 'echo alive')).toBe('alive');
+        expect(await actionsOf(id)).toContain('sandbox.create');
+      }
     },
   });
   expect(steps).toEqual(expect.arrayContaining(['store.insert', 'machine.start', 'broker.attach', 'store.update']));
@@ -111,6 +118,7 @@ test('branch', LONG, async () => {
       expect(children.length).toBeOneOf(acknowledged ? [2] : [0, 2]);
       for (const child of children) {
         await expectIntact(child.id);
+        expect(await actionsOf(child.id)).toContain('sandbox.branch');
         await world.api.call('DELETE', `/v1/sandboxes/${child.id}`);
       }
     },
