@@ -6,6 +6,7 @@ import type { PolicyOutcome } from './outcome.ts';
 import { toYamlLine } from './yaml-text.ts';
 
 const MAX_SCOPES = 6;
+const AND = new Intl.ListFormat('en-GB');
 
 const HEADINGS: Readonly<Record<ChangeKind, string>> = {
   secret_sent: 'A secret reaches new places',
@@ -140,11 +141,11 @@ function describe(outcome: PolicyOutcome): string {
     isAnswered && 'answered by the broker',
     sends && `with ${toYamlLine(sends)}`,
     mintedAt && `whose secret goes to ${mintedAt}`,
-    permits && `permitting ${permits.join(' and ')}`,
+    permits && `permitting ${AND.format(permits)}`,
     ...limits,
-    taints && `tainting ${taints.join(' and ')}`,
+    taints && `tainting ${AND.format(taints)}`,
     effect && `as a ${effect}`,
-    record && `recording ${record.join(' and ')}`,
+    record && `recording ${AND.format(record)}`,
   ];
   return parts.filter(Boolean).join(', ');
 }

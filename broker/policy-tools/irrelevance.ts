@@ -5,7 +5,7 @@ import { hostMatches, hostsOverlap } from '../net/host.ts';
 import { hasWildcard, pathsOverlap } from '../policy/match.ts';
 import type { PathPattern, Rule } from '../policy/model.ts';
 import { canonical } from './canonical.ts';
-import { injectionKeyOf, type NormalizedRule } from './normalized-rules.ts';
+import { injectionKeyOf, type NormalizedRule, urlPatternOf } from './normalized-rules.ts';
 import type { RuleSet } from './rule-set.ts';
 
 export function isIrrelevant(rule: NormalizedRule, own: RuleSet, other: RuleSet): boolean {
@@ -23,10 +23,21 @@ export function addsNothing(wide: NormalizedRule, narrow: NormalizedRule): boole
     (narrow.verdict === 'allow' || narrow.verdict === wide.verdict) &&
     (narrow.credentialKey === undefined || narrow.credentialKey === wide.credentialKey) &&
     narrow.permits.every((permit) => wide.permits.includes(permit)) &&
-    narrow.limits.length + narrow.taints.length + narrow.record.length === 0 &&
-    (narrow.effect === undefined || (narrow.effect === 'read' && wide.effect === 'read')) &&
+    narrow.limits.length === 0 &&
+    addsNoMarks(wide, narrow) &&
     (wide.websocket || !narrow.websocket) &&
     !narrow.answers
+  );
+}
+
+/** A taint, a recorded field and a write hold for other spellings of a path too, so only the same path is compared. */
+function addsNoMarks(wide: NormalizedRule, { pattern, taints, record, effect }: NormalizedRule): boolean {
+  if (effect !== undefined && effect !== wide.effect) return false;
+  if (taints.length + record.length === 0 && effect !== 'write') return true;
+  return (
+    urlPatternOf(pattern) === urlPatternOf(wide.pattern) &&
+    taints.every((taint) => wide.taints.includes(taint)) &&
+    record.every((field) => wide.record.includes(field))
   );
 }
 

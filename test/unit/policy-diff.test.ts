@@ -49,6 +49,11 @@ test.each([
   [[], [{ allow: `${A}/`, aws: 'GetItem' }], [`opened GET ${A}/?Action=GetItem`]],
   [[], [{ allow: `${A}/b/**`, aws: 's3:PutObject' }], [`opened PUT ${A}/b/example`]],
   [[], [ALL, { deny: `${A}/x` }], [`opened GET ${A}/example`]],
+  [
+    [{ allow: `GET ${A}/x`, query: { c: [1] }, taint: 'x', record: 'c', effect: 'write' }],
+    [{ allow: `GET ${A}/x`, query: { c: [1, 2] }, taint: 'x', record: 'c', effect: 'write' }],
+    [`opened GET ${A}/x?c=2`],
+  ],
   // A rule that reads a body has unreadable ones refused.
   [[ALL], [ALL, { allow: `POST ${A}/x`, body: { a: 1 } }], [`closed POST ${A}/x`]],
 ])('from %j to %j is %j', (old, next, expected) => {
@@ -95,22 +100,36 @@ test('Markdown has policy text only inside fences that it cannot close', () => {
   ).toBe('### Becomes reachable');
 });
 
+const marks = fc.constantFrom(
+  { taint: 'x' },
+  { taint: ['x', 'y'] },
+  { record: 'f' },
+  { effect: 'read' },
+  { effect: 'write' },
+);
+const MARKED_PARTS = { ...PARTS, effects: fc.oneof(PARTS.effects, marks) };
+
 const edit = fc.oneof(
   parts.map((added) => (rules) => [...rules, added]),
   fc.constant((rules) => rules.slice(1)),
-  ...Object.entries(PARTS).flatMap(([key, part]) => [
+  ...Object.entries(MARKED_PARTS).flatMap(([key, part]) => [
     part.map((value) => (rules) => rules.map((rule, at) => (at === 0 ? { ...rule, [key]: value } : rule))),
     part.map((value) => (rules) => [...rules.slice(0, 1).map((rule) => ({ ...rule, [key]: value })), ...rules]),
   ]),
 );
 
 function resultOf(policy, sent) {
-  const { verdict, credential, permits = [], limits = [] } = decide(policy, sent);
-  return [verdict, credential?.secret, permits.length > 0, Math.min(...limits.map(({ count }) => count))].join();
+  const { verdict, credential, permits = [], limits = [], taints, record, effect } = decide(policy, sent);
+  const marks = verdict === 'deny' ? [] : [taints.toSorted(), record.toSorted(), effect];
+  const limit = Math.min(...limits.map(({ count }) => count));
+  return JSON.stringify([verdict, credential?.secret, permits.length > 0, limit, marks]);
 }
 
 const pairs = fc
-  .tuple(fc.array(parts, { minLength: 1, maxLength: 3 }), fc.array(edit, { minLength: 1, maxLength: 2 }))
+  .tuple(
+    fc.array(fc.record(MARKED_PARTS), { minLength: 1, maxLength: 3 }),
+    fc.array(edit, { minLength: 1, maxLength: 2 }),
+  )
   .map(([rules, edits]) => [rules, edits.reduce((all, step) => step(all), rules)])
   .map((pair) => pair.map((rules) => tryCompile(rules.map(ruleOf))))
   .filter(([old, next]) => old && next && old.text !== next.text);
