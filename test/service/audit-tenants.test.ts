@@ -34,7 +34,7 @@ beforeAll(async () => {
     await admin.call('PUT', '/v1/secrets/api-key', { json: { value: service.secret } });
     await admin.call('POST', '/v1/policies', { json: { text: POLICY } });
     const { id } = await admin.call('POST', '/v1/sandboxes', { json: { policy: 'agent', labels: { team: tenant } } });
-    const { id: second } = await other.call('POST', '/v1/sandboxes', { json: { policy: 'agent' } });
+    const { id: second } = await other.call('POST', '/v1/sandboxes', { json: { policy: 'agent', name: 'fix' } });
     await admin.call('POST', `/v1/sandboxes/${id}/exec`, { json: { command: ['false'] } });
     await other.call('DELETE', `/v1/sandboxes/${second}`);
     const { token } = await service.api.call('POST', '/v1/tokens', { json: { name: 'eye', role: 'auditor', tenant } });
@@ -113,7 +113,9 @@ describe('who used which key', () => {
   test("an auditor's commands work remotely, and every format has the owner", async () => {
     const out = async (...args) => (await remote('birch', ...args)).stdout;
     const [entry] = parsed(await out('query', '--json', '--owner', 'birch-ci'));
-    expect(entry).toMatchObject({ path: '/three', tenant: 'birch', owner: 'token:birch-ci' });
+    expect(entry).toMatchObject({ path: '/three', tenant: 'birch', owner: 'token:birch-ci', name: 'fix' });
+    expect(await out('query')).toContain(`${teams.birch.second} (fix)`);
+    expect((await remote('birch', 'show', 'ask-0123')).stderr).toContain('outkey approvals ask-0123');
     for (const args of [['tail'], ['summary'], ['show', entry.requestId]])
       expect(await out(...args)).toContain('token:birch-ci');
     expect(await out('export', '--format', 'csv')).toMatch(

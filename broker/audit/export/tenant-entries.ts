@@ -5,7 +5,7 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import Sqlite from 'libsql';
 import { makeAuditFolder, parseRecord } from '../files.ts';
-import { entryOf, ownerIn } from '../query/entry.ts';
+import { entryOf, ownerIn, type SandboxFacts } from '../query/entry.ts';
 import { rowsOf } from '../query/index-db.ts';
 import { type AuditRecord, COMMAND_ACTION } from '../record.ts';
 import { readSigned, type SignedHead, signedHeadSchema } from '../sign/signed-head.ts';
@@ -19,7 +19,7 @@ const SIGNING_DELAY_MS = 60_000;
 const SCHEMA = `pragma journal_mode = off; pragma synchronous = off;
 create table entries (id text not null unique, time integer, sandbox text, first text, last text, is_unsigned integer);
 create index entries_time on entries (time);
-create table owners (sandbox text primary key, owner text not null) without rowid;`;
+create table sandboxes (sandbox text primary key, owner text not null, name text) without rowid;`;
 
 /** An action may be tried several times, and its entry starts with the first record of them all. */
 const ADD_FIRST = `insert into entries (id, time, sandbox, first, is_unsigned) values (?, ?, ?, ?, ?)
@@ -28,7 +28,7 @@ const ADD_FIRST = `insert into entries (id, time, sandbox, first, is_unsigned) v
 const ADD_LAST = `insert into entries (last, is_unsigned, id) values (?, ?, ?)
   on conflict (id) do update set last = excluded.last, is_unsigned = max(is_unsigned, excluded.is_unsigned)`;
 const UPDATE_LAST = 'update entries set last = ?, is_unsigned = max(is_unsigned, ?) where id = ?';
-const ADD_OWNER = 'insert or ignore into owners values (?, ?)';
+const ADD_SANDBOX = 'insert or ignore into sandboxes values (?, ?, ?)';
 
 export interface LogState {
   readonly folder: string;
@@ -36,12 +36,11 @@ export interface LogState {
   readonly registered: readonly Registered[];
 }
 
-interface Row {
+interface Row extends SandboxFacts {
   readonly place: number;
   readonly time: number;
   readonly first: string;
   readonly last: string | null;
-  readonly owner: string | null;
 }
 
 /** The entries wait in a nameless file, so memory stays bounded and a crash leaves nothing behind. */
@@ -103,12 +102,12 @@ export class TenantEntries {
   /** Gives the next entries as JSON, the oldest first, and none after the last. */
   nextBatch(): string[] {
     const { time, place } = this.#cursor;
-    const query = `select entries.rowid place, time, first, last, owner from entries left join owners using (sandbox)
+    const query = `select entries.rowid place, time, first, last, owner, name from entries left join sandboxes using (sandbox)
       where time >= ? and time < ? and (time, entries.rowid) > (?, ?) order by time, entries.rowid limit ${BATCH_ENTRIES}`;
     const rows = rowsOf<Row>(this.#db, query, [time, this.#until, time, place]);
     this.#cursor = rows.at(-1) ?? this.#cursor;
-    return rows.map(({ first, last, owner }) =>
-      JSON.stringify(entryOf(JSON.parse(first) as AuditRecord, parseRecord(last ?? ''), owner)),
+    return rows.map(({ first, last, ...sandbox }) =>
+      JSON.stringify(entryOf(JSON.parse(first) as AuditRecord, parseRecord(last ?? ''), sandbox)),
     );
   }
 
@@ -137,7 +136,8 @@ export class TenantEntries {
     // An edited line may hold anything, and libsql aborts on what it cannot bind.
     const sandbox = typeof record.sandbox === 'string' ? record.sandbox : null;
     const owner = ownerIn(record);
-    if (owner && sandbox) this.#run(ADD_OWNER, [sandbox, owner]);
+    const name = 'name' in record && typeof record.name === 'string' ? record.name : null;
+    if (owner && sandbox) this.#run(ADD_SANDBOX, [sandbox, owner, name]);
     // An intent from before the period is kept, so that its outcome does not pass for an entry of the period.
     if (time < this.#since && type !== 'intent') return;
     if (type !== 'end' && time < this.#until) this.#run(ADD_FIRST, [requestId, time, sandbox, text, isUnsigned]);

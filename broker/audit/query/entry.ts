@@ -1,5 +1,6 @@
 // The log as a reviewer reads it: one entry for each request, connection, DNS name or action.
 import { holderOf } from '../../../core/actor.ts';
+import { DEFAULT_PORTS, type Scheme } from '../../http/message.ts';
 import type { AuditAction, AuditRecord, CommandEnd, Outcome, RequestFacts, Attribution } from '../record.ts';
 import { type Result, resultOf } from './result.ts';
 
@@ -20,8 +21,14 @@ export type AuditEntry = Attribution &
     outcome?: 'failed' | 'unknown';
   };
 
-/** `end` belongs to a request that was sent, to a command, or to an action's intent. `owner` is the sandbox's. */
-export function entryOf(first: AuditRecord, end?: AuditRecord, owner?: string | null): AuditEntry {
+/** What only a sandbox's lifecycle records say of it. */
+export interface SandboxFacts {
+  readonly owner: string | null;
+  readonly name: string | null;
+}
+
+/** `end` belongs to a request that was sent, to a command, or to an action's intent. */
+export function entryOf(first: AuditRecord, end: AuditRecord | undefined, { owner, name }: SandboxFacts): AuditEntry {
   const {
     v: _v,
     seq: _seq,
@@ -29,7 +36,7 @@ export function entryOf(first: AuditRecord, end?: AuditRecord, owner?: string | 
     hash: _hash,
     type,
     ...fields
-  } = { ...first, ...end, ...(owner && { owner }), type: first.type, time: first.time };
+  } = { ...first, ...end, ...(owner && { owner }), ...(name && { name }), type: first.type, time: first.time };
   if (type === 'act' || type === 'intent') return actionEntry(first, end, fields as AuditEntry);
   if (type === 'dns' || type === 'suppressed') return { kind: kindOf(first), ...fields } as AuditEntry;
   const entry = { status: null, ...fields } as AuditEntry;
@@ -106,8 +113,14 @@ export function describeFields(fields: AuditEntry['fields']): string {
     .join(' ');
 }
 
+/** Gives the host, with its port unless that is the scheme's own. */
+export function authorityIn({ scheme, host, port }: Partial<AuditEntry>): string {
+  return `${host ?? ''}${host && port && port !== DEFAULT_PORTS[scheme as Scheme] ? `:${port}` : ''}`;
+}
+
+/** This names no scheme of HTTP, so it leaves out only the port of HTTPS. */
 function destinationOf({ scheme, host, port, path, database, role }: Partial<AuditEntry>): string {
-  const address = `${host ?? ''}${port && port !== 443 ? `:${port}` : ''}`;
+  const address = authorityIn({ scheme: 'https', host, port });
   if (scheme !== 'postgres') return `${address}${path ?? ''}`;
   return `postgres://${role ? `${role}@` : ''}${address}${database ? `/${database}` : ''}`;
 }

@@ -4,7 +4,7 @@ import { messageOf, OutkeyError } from '../../../core/errors.ts';
 import { createHome, type Home } from '../../../core/home.ts';
 import { fileOf, parseRecord, readText } from '../files.ts';
 import type { AuditRecord } from '../record.ts';
-import { type AuditEntry, entryOf, isUnderWay } from './entry.ts';
+import { type AuditEntry, entryOf, isUnderWay, type SandboxFacts } from './entry.ts';
 import { type AuditFilter, CURSOR, EVERY_TENANT, whereOf } from './filter.ts';
 import { type IndexDb, openIndexDb, rowsOf } from './index-db.ts';
 import { catchUp, newestIn } from './indexer.ts';
@@ -14,11 +14,12 @@ import { summarise, type Summary } from './summary.ts';
 
 const PAGE_ENTRIES = 1000;
 const REBUILD = 'Run `outkey audit reindex`, and check the log with `outkey audit verify`.';
+const OF_SANDBOX = 'from sandboxes where sandboxes.id = entries.sandbox and sandboxes.tenant = entries.tenant';
 const SELECT = `select entries.id, time, first.name first_chain, first_at, first_bytes, last.name end_chain, end_at, end_bytes,
-  (select owner from sandboxes where sandboxes.id = entries.sandbox and sandboxes.tenant = entries.tenant) owner
+  (select owner ${OF_SANDBOX}) owner, (select name ${OF_SANDBOX}) name
   from entries cross join chains first on first.id = first_chain left join chains last on last.id = end_chain`;
 
-interface EntryLocation {
+interface EntryLocation extends SandboxFacts {
   readonly id: number;
   readonly time: number;
   readonly first_chain: string;
@@ -27,7 +28,6 @@ interface EntryLocation {
   readonly end_chain: string | null;
   readonly end_at: number;
   readonly end_bytes: number;
-  readonly owner: string | null;
 }
 
 export type Order = 'oldest' | 'newest';
@@ -95,7 +95,9 @@ export class AuditLog {
     const query = `${SELECT} where request_id >= ? and request_id < ? ${whose.length > 0 ? 'and +tenant = ?' : ''} limit 2`;
     const [location, other] = rowsOf<EntryLocation>(this.#db, query, [start, `${start}~`, ...whose]);
     if (location && !other) return this.#read(location);
-    const fix = 'Give the requestId of a refusal, or an id from `outkey audit query`.';
+    const fix = start.startsWith('ask-')
+      ? `That is an approval's id. See \`outkey approvals ${start}\`, or its answer in \`outkey audit query --kind admin\`.`
+      : 'Give the requestId of a refusal, or an id from `outkey audit query`.';
     throw new OutkeyError(
       'not_found',
       `${location ? 'More than one' : 'No'} entry has an id that starts with ${start}.`,
@@ -151,7 +153,7 @@ export class AuditLog {
   #read(location: EntryLocation): AuditEntry {
     const end =
       location.end_chain === null ? undefined : this.#record(location.end_chain, location.end_at, location.end_bytes);
-    return entryOf(this.#record(location.first_chain, location.first_at, location.first_bytes), end, location.owner);
+    return entryOf(this.#record(location.first_chain, location.first_at, location.first_bytes), end, location);
   }
 
   #record(chain: string, offset: number, bytes: number): AuditRecord {

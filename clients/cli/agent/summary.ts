@@ -1,9 +1,8 @@
 // What an agent did, for whoever ran it: its change, the hosts that it called, and what was refused.
-import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
+import { type AuditEntry, authorityIn } from '../../../broker/audit/query/entry.ts';
 import type { Page } from '../../../broker/audit/query/log.ts';
 import { SENT } from '../../../broker/audit/query/result.ts';
 import type { Summary, Tally } from '../../../broker/audit/query/summary.ts';
-import { DEFAULT_PORTS, type Scheme } from '../../../broker/http/message.ts';
 import { codeOf, messageOf } from '../../../core/errors.ts';
 import { printable } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
@@ -83,7 +82,7 @@ export function printRefusals({ name, traffic }: Report): void {
 
 function requestOf({ method, scheme, host, port, path, counts }: AuditEntry): string {
   if (counts) return 'more requests than the log lists one by one';
-  const authority = `${host ?? ''}${port === DEFAULT_PORTS[scheme as Scheme] || !port ? '' : `:${port}`}`;
+  const authority = authorityIn({ scheme, host, port });
   return method ? `${method} ${scheme}://${authority}${path ?? ''}` : `a connection to ${authority}`;
 }
 

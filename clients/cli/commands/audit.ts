@@ -121,7 +121,12 @@ function toRow(entry: AuditEntry): string[] {
     ...(entry.taints ?? []).map((taint) => `taints ${taint}`),
   ]);
   return [
-    ...[time, requestId.slice(0, 8), whose + (sandbox ?? '-'), entry.owner ?? '-'],
+    ...[
+      time,
+      requestId.slice(0, 8),
+      `${whose}${sandbox ?? '-'}${entry.name ? ` (${entry.name})` : ''}`,
+      entry.owner ?? '-',
+    ],
     ...[
       verdict ?? kind,
       String(status ?? '-'),

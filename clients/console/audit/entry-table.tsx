@@ -80,6 +80,11 @@ function Row({ entry, href, hasStatus }: { entry: AuditEntry; href: string; hasS
       </td>
       <td className="sandbox muted">
         <Code>{whose(entry)}</Code>
+        {entry.name && (
+          <small>
+            <Text>{entry.name}</Text>
+          </small>
+        )}
         {entry.subject && (
           <small title={printable(entry.subject)}>
             for <Text>{entry.subject}</Text>

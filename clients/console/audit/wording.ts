@@ -1,8 +1,7 @@
 // Describes audit entries for display.
-import type { AuditEntry } from '../../../broker/audit/query/entry.ts';
+import { type AuditEntry, authorityIn } from '../../../broker/audit/query/entry.ts';
 import { refusalsIn, type Result } from '../../../broker/audit/query/result.ts';
 import type { Finding } from '../../../broker/audit/record.ts';
-import { DEFAULT_PORTS, type Scheme } from '../../../broker/http/message.ts';
 import { plural } from '../lib/format.ts';
 import { shownTenant } from '../lib/tenant.ts';
 
@@ -43,6 +42,5 @@ export function headline(entry: AuditEntry): { verb: string; subject: string } {
 
 /** Host, port and path, as far as they are known. */
 export function placeOf({ scheme, host, port, path, database }: AuditEntry): string {
-  const shownPort = host && port && port !== DEFAULT_PORTS[scheme as Scheme] ? `:${port}` : '';
-  return `${host ?? ''}${shownPort}${path ?? (database ? `/${database}` : '')}`;
+  return `${authorityIn({ scheme, host, port })}${path ?? (database ? `/${database}` : '')}`;
 }
