@@ -17,12 +17,14 @@ func unpack(t *testing.T, request fileRequest, archive []byte) *call {
 	return host
 }
 
-func archiveOf(t *testing.T, header tar.Header) []byte {
+func archiveOf(t *testing.T, headers ...tar.Header) []byte {
 	t.Helper()
 	var buffer bytes.Buffer
 	archive := tar.NewWriter(&buffer)
-	must(t, archive.WriteHeader(&header))
-	archive.Write(make([]byte, header.Size))
+	for i, header := range headers {
+		must(t, archive.WriteHeader(&headers[i]))
+		archive.Write(make([]byte, header.Size))
+	}
 	must(t, archive.Close())
 	return buffer.Bytes()
 }
@@ -137,18 +139,46 @@ func TestABadArchiveIsRefusedAndLeavesNothing(t *testing.T) {
 		"a root called lost":  archiveOf(t, tar.Header{Name: "lost/file"}),
 		"an absolute name":    archiveOf(t, tar.Header{Name: "/item"}),
 		"a name that climbs":  archiveOf(t, tar.Header{Name: "item/../outside"}),
-		"a hard link out":     archiveOf(t, tar.Header{Name: "item", Typeflag: tar.TypeLink, Linkname: "other"}),
-		"a pipe":              archiveOf(t, tar.Header{Name: "item", Typeflag: tar.TypeFifo}),
-		"half of its header":  archiveOf(t, tar.Header{Name: "item"})[:200],
-		"half of its content": archiveOf(t, tar.Header{Name: "item", Size: 4096})[:2048],
+		"a hard link out":     archiveOf(t, tar.Header{Name: "item/a", Typeflag: tar.TypeLink, Linkname: "other"}),
+		"a pipe":              archiveOf(t, tar.Header{Name: "item/a", Typeflag: tar.TypeFifo}),
+		"half of its header":  archiveOf(t, tar.Header{Name: "item/a"})[:200],
+		"half of its content": archiveOf(t, tar.Header{Name: "item/a", Size: 4096})[:2048],
 	} {
 		archive := archive
 		t.Run(name, func(t *testing.T) {
 			folder := t.TempDir()
-			if kind, payload, _ := unpack(t, fileRequest{Path: folder, Name: "new"}, archive).receive(); kind != frameFailure {
+			if kind, payload, _ := unpack(t, fileRequest{Path: folder, Name: "."}, archive).receive(); kind != frameFailure {
 				t.Fatalf("got frame %c %q", kind, payload)
 			}
 			expectFolder(t, folder, "")
 		})
+	}
+}
+
+func TestASmallFileThatIsWithdrawnIsNotMade(t *testing.T) {
+	to := t.TempDir()
+	archive := archiveOf(t,
+		tar.Header{Name: "item", Typeflag: tar.TypeDir, Mode: 0o755},
+		tar.Header{Name: "item/a", Size: 4},
+		tar.Header{Name: "lost/a", PAXRecords: map[string]string{reasonRecord: "it shrank"}},
+	)
+	expectFrame(t, unpack(t, fileRequest{Path: to, Name: "new"}, archive), frameMessage, "{}")
+	expectFolder(t, filepath.Join(to, "new"), "")
+}
+
+func TestAHardLinkThatExistsLeavesNoThirdName(t *testing.T) {
+	folder := t.TempDir()
+	shell(t, folder, "touch a; ln a b")
+	must(t, linkFile(filepath.Join(folder, "a"), filepath.Join(folder, "b")))
+	if names := shell(t, folder, "ls -A"); names != "a\nb\n" {
+		t.Fatalf("the folder has %q", names)
+	}
+}
+
+func TestAFileThatBecameALinkIsNotFollowed(t *testing.T) {
+	folder := t.TempDir()
+	shell(t, folder, "touch a; ln -s a b")
+	if _, err := openDescriptor(filepath.Join(folder, "b"), syscall.O_RDONLY); err == nil {
+		t.Fatal("the link's target was opened")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 	"testing"
+	"time"
 )
 
 const testLimit = 4 << 20
@@ -88,5 +89,16 @@ func TestForgettingGivesAllBack(t *testing.T) {
 	o.forget()
 	if data, dropped := readAll(o); shared.used != 0 || len(shared.outputs) != 0 || len(data) != 0 || dropped != 1<<20 {
 		t.Fatalf("%d bytes are still counted, %d were read and %d dropped", shared.used, len(data), dropped)
+	}
+}
+
+func TestSlowReadersTogetherPinHalfOfTheLimit(t *testing.T) {
+	const readers = 7
+	shared := newBudget(testLimit)
+	for i := 0; i < readers; i++ {
+		newOutput(shared, false).write(frameStdout, []byte("unread"))
+	}
+	if window := shared.window(time.Now()); readers*window > testLimit/2 {
+		t.Fatalf("each may run %d bytes ahead", window)
 	}
 }

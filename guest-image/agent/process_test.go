@@ -2,7 +2,9 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 )
 
@@ -69,5 +71,16 @@ func TestOnlyTheOldestFinishedProcessesAreForgotten(t *testing.T) {
 	forgetOldProcesses()
 	if lookUp("running") == nil || lookUp("being read") == nil || lookUp("oldest") != nil || len(table.processes) != maxFinished+2 {
 		t.Fatalf("the wrong %d processes are left", len(table.processes))
+	}
+}
+
+func TestANumberThatWasReapedGetsNoSignal(t *testing.T) {
+	successor := exec.Command("sleep", "60")
+	successor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	must(t, successor.Start())
+	(&process{pid: successor.Process.Pid, reaped: true}).signal(syscall.SIGKILL)
+	successor.Process.Signal(syscall.SIGTERM)
+	if err := successor.Wait(); err.Error() != "signal: terminated" {
+		t.Fatalf("it ended with %v", err)
 	}
 }

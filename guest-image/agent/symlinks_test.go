@@ -3,6 +3,7 @@ package main
 import (
 	"io/fs"
 	"os"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -27,5 +28,16 @@ func TestOnlySymlinksAndTheirFoldersAreCopied(t *testing.T) {
 		if _, err := os.Lstat(upper + path); err == nil {
 			t.Errorf("%s was copied", path)
 		}
+	}
+}
+
+func TestAnImagesLinksCannotTakeAllOfTheDisksInodes(t *testing.T) {
+	lower, upper := t.TempDir(), t.TempDir()
+	for i := 0; i <= maxCopiedSymlinks; i++ {
+		must(t, os.Symlink("a", lower+"/"+strconv.Itoa(i)))
+	}
+	copySymlinks(lower, upper)
+	if copies, _ := os.ReadDir(upper); len(copies) != maxCopiedSymlinks {
+		t.Fatalf("%d links were copied", len(copies))
 	}
 }

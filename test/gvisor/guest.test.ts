@@ -107,6 +107,15 @@ test('open deleted files are saved up to what memory allows. Beyond it a save is
   expect([await world.recall(id), (await world.get(id)).notice]).toEqual(['a bystander', null]);
 });
 
+test('a rolling checkpoint that is refused leaves a notice, until one is taken again', async () => {
+  const id = await world.create({ memoryMiB: 256, checkpointSeconds: 1 });
+  const holder = await world.sh(id, 'yes | head -c 100M >a; exec 3<a; rm a; sleep 999 &>/dev/null & echo $!');
+  const notice = async () => (await world.get(id)).notice;
+  await eventually(async () => expect(await notice()).toMatch(/no rolling checkpoints.* deleted files open/));
+  await world.sh(id, `kill ${holder}`);
+  await eventually(async () => expect(await notice()).toBeNull());
+});
+
 test('past its memory, a guest loses its largest process and nothing else', async () => {
   const id = await world.create({ memoryMiB: 256 });
   expect(await world.sh(id, "free -m | awk '/Mem/ { print $2 }'")).toBe('256');

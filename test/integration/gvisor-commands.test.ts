@@ -102,6 +102,11 @@ test('a later daemon resumes a frozen guest once, sees its end, and has its file
   expect(() => runtime.leftDisk(first.id)).toThrow('cannot use its disk');
 });
 
+test("the disk of another runtime's template is never mounted", async () => {
+  const foreign = { ...template, runtime: { name: 'qemu' } };
+  await expect(openRuntime().launch(foreign, { from: 'template disk' })).rejects.toThrow('made under qemu');
+});
+
 test("a data directory that is moved by a copy gets the writes that were still in the host's cache", async () => {
   const runtime = openRuntime();
   const { id, instance } = await launch(runtime);

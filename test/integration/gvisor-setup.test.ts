@@ -6,6 +6,8 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { OutkeyError } from '../../core/errors.ts';
+import * as programs from '../../core/program.ts';
 import { chooseVmm, hasGVisor } from '../../orchestrator/runtime/choose.ts';
 import { findObstacle, requireRunsc } from '../../orchestrator/runtime/gvisor/binary.ts';
 import { installRunsc } from '../../orchestrator/runtime/gvisor/install.ts';
@@ -129,6 +131,12 @@ describe('set-up', () => {
     vi.stubEnv('OUTKEY_RUNSC', 'none');
     await install('auto');
     expect(asked).toEqual(Array(3).fill('storage.googleapis.com:443'));
+  });
+
+  test('fails where runsc is cached and the host refuses its trial, since the daemon would choose it', async () => {
+    await installRunsc(cache, report, signal, await release(200, RELEASED));
+    vi.spyOn(programs, 'runProgram').mockRejectedValueOnce(new OutkeyError('host_failure', 'No veth.', 'Allow it.'));
+    await expect(installRuntime({ setting: 'auto', earlier: [], cache }, report, signal)).rejects.toThrow('No veth.');
   });
 
   test('does not wait for a proxy that never answers', async () => {

@@ -146,3 +146,15 @@ test('network options narrow the policy, and an update lifts no more than they t
   expect(await run(sandbox, CALL)).toBe('200');
   expect(await run(await create({ allowInternetAccess: false }), CALL)).toBe('403');
 });
+
+test('a command is killed at its timeout though the daemon has died', async () => {
+  const sandbox = await create();
+  const sleepers = async () => (await world.exec(sandbox.sandboxId, ['pgrep', '-xc', 'sleep'])).stdout;
+  const command = await sandbox.commands.run('sleep 987', { background: true, timeoutMs: 8000 });
+  const cut = command.wait().catch(() => {});
+  await eventually(async () => expect(await sleepers()).toBe('1\n'));
+  await world.killDaemon();
+  await cut;
+  await world.cli(['ls']);
+  await eventually(async () => expect(await sleepers()).toBe('0\n'));
+});
