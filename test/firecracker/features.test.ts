@@ -1,35 +1,25 @@
 // The features that depend on the VMM: templates, a repository's round trip, and a host whose disk fills up.
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync, statfsSync, truncateSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, rmSync, statfsSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { requireFirecracker } from '../../orchestrator/runtime/choose.ts';
 import { eventually } from '../support/eventually.ts';
 import { installImageTools, makeImage, writeLayout } from '../support/oci.ts';
 import { Checkout } from '../support/repository.ts';
+import { makeVolume } from '../support/volume.ts';
 import { DROP_CACHES, World } from '../support/world.ts';
 
 const MIB = 2 ** 20;
-const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
+const volume = makeVolume(8192);
 const world = new World();
 
 beforeAll(async () => {
   await installImageTools();
-  const volume = join(folder, 'ext4');
-  writeFileSync(volume, '');
-  truncateSync(volume, 8192 * MIB);
-  execFileSync('mkfs.ext4', ['-q', '-m0', volume]);
-  await world.open({ sandbox: { memoryMiB: 256 }, broker: { workers: 1 } }, ({ root }) =>
-    execFileSync('mount', ['-o', 'loop', volume, root]),
-  );
+  await world.open({ sandbox: { memoryMiB: 256 }, broker: { workers: 1 } }, volume.mount);
 });
 afterEach(() => world.removeAll());
-afterAll(() =>
-  world
-    .close(() => execFileSync('umount', ['--lazy', world.home.root]))
-    .finally(() => rmSync(folder, { recursive: true })),
-);
+afterAll(() => volume.close(world));
 
 test('a template is set up through the broker, and its sandboxes keep its process through a pause', async () => {
   const keeper = 'value=$$-started; while :; do echo $value >/dev/shm/ask; read -r _ </dev/shm/done; done';

@@ -1,25 +1,17 @@
 // A guest's writes wait in the host's cache, and cannot wait for room as QEMU's do.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdtempSync, rmSync, statfsSync, truncateSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { rmSync, statfsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
+import { makeVolume } from '../support/volume.ts';
 import { World } from '../support/world.ts';
 
 const MIB = 2 ** 20;
-const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
-const volume = join(folder, 'ext4');
-writeFileSync(volume, '');
-truncateSync(volume, 2048 * MIB);
-execFileSync('mkfs.ext4', ['-q', '-m0', volume]);
-const world = await new World().open({}, ({ root }) => execFileSync('mount', ['-o', 'loop', volume, root]));
-afterAll(() =>
-  world
-    .close(() => execFileSync('umount', ['--lazy', world.home.root]))
-    .finally(() => rmSync(folder, { recursive: true })),
-);
+const volume = makeVolume(2048);
+const world = await new World().open({}, volume.mount);
+afterAll(() => volume.close(world));
 
 const filler = join(world.home.root, 'filler');
 const empty = () => [filler, `${filler}.rest`].forEach((path) => rmSync(path, { force: true }));

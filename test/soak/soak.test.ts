@@ -1,8 +1,6 @@
 // Random lifecycle operations and brokered traffic, through an upgrade, while everything that can fail does.
-import { execFileSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
-import { mkdtempSync, readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test } from 'vitest';
@@ -12,6 +10,7 @@ import { assertNoLeaks } from '../support/leaks.ts';
 import { startOrigin } from '../support/origin.ts';
 import { buildRelease } from '../support/release.ts';
 import { filesHolding, memoryHolds } from '../support/search.ts';
+import { makeVolume } from '../support/volume.ts';
 import { VMM, World } from '../support/world.ts';
 import { injectFaults } from './faults.ts';
 import { Load } from './load.ts';
@@ -36,29 +35,20 @@ const CHECKS = [
   ...['chats sent', 'chats stopped', 'model calls stopped'],
 ];
 
-const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
+const volume = makeVolume(6144);
 const world = new World();
 
 beforeAll(async () => {
-  // A file system of its own, which can fill up.
-  const volume = join(folder, 'ext4');
-  writeFileSync(volume, '');
-  truncateSync(volume, 6 * 2 ** 30);
-  execFileSync('mkfs.ext4', ['-q', '-m0', volume]);
   const program = RELEASE_SHARE > 0 ? await buildRelease() : CLI;
   await world.open({ ...CONFIG, pool: { size: 1 } }, (home) => {
-    execFileSync('mount', ['-o', 'loop', volume, home.root]);
+    volume.mount(home);
     home.program = program;
     home.write('vendor.pem', vendor.ca);
   });
   await world.create().then(() => world.removeAll());
 }, 1_200_000);
 afterAll(() => vendor.close());
-afterAll(() =>
-  world
-    .close(() => execFileSync('umount', ['--lazy', world.home.root]))
-    .finally(() => rmSync(folder, { recursive: true })),
-);
+afterAll(() => volume.close(world));
 
 const tally = (items) => items.reduce((counts, item) => counts.set(item, (counts.get(item) ?? 0) + 1), new Map());
 

@@ -1,44 +1,27 @@
 // A home on a small XFS file system of its own: one that can fill up, and that has reflinks.
 import { execFileSync, spawnSync } from 'node:child_process';
-import {
-  existsSync,
-  mkdtempSync,
-  readFileSync,
-  rmSync,
-  statfsSync,
-  statSync,
-  truncateSync,
-  writeFileSync,
-} from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, readFileSync, rmSync, statfsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.ts';
 import { assertNoLeaks } from '../support/leaks.ts';
+import { makeVolume } from '../support/volume.ts';
 import { DROP_CACHES, VMM, World } from '../support/world.ts';
 
 const MIB = 2 ** 20;
-const folder = mkdtempSync(join(tmpdir(), 'outkey-volume-'));
+const volume = makeVolume(2048, 'xfs');
 const world = new World();
 
 beforeAll(async () => {
-  const volume = join(folder, 'xfs');
-  writeFileSync(volume, '');
-  truncateSync(volume, 2048 * MIB);
-  execFileSync('mkfs.xfs', ['-q', '-m', 'reflink=1', volume]);
-  await world.open({}, ({ root }) => execFileSync('mount', ['-o', 'loop', volume, root]));
+  await world.open({}, volume.mount);
 });
 afterEach(() => {
   empty();
   return world.removeAll();
 });
-afterAll(() =>
-  world
-    .close(() => execFileSync('umount', ['--lazy', world.home.root]))
-    .finally(() => rmSync(folder, { recursive: true })),
-);
+afterAll(() => volume.close(world));
 
 function freeMiB() {
   const { bavail, bsize } = statfsSync(world.home.root);
