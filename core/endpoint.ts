@@ -1,5 +1,5 @@
 import { domainToASCII } from 'node:url';
-import { OutkeyError } from './errors.ts';
+import { invalidConfig } from './errors.ts';
 
 export interface Endpoint {
   /** An IPv6 address keeps its brackets. */
@@ -12,7 +12,7 @@ export function parseEndpoint(text: string): Endpoint {
   const host = domainToASCII(name);
   if (host === '' || Number(port) === 0 || Number(port) > 65_535) {
     const fix = 'Write it like "10.0.0.5:8443" or "[::1]:8443".';
-    throw new OutkeyError('invalid_config', `"${text}" is not a host with an optional port.`, fix);
+    throw invalidConfig(`"${text}" is not a host with an optional port.`, fix);
   }
   return { host, port: port === undefined ? undefined : Number(port) };
 }
@@ -20,7 +20,7 @@ export function parseEndpoint(text: string): Endpoint {
 export function parseListen(text: string): Endpoint {
   const endpoint = parseEndpoint(text);
   if (endpoint.port !== undefined) return endpoint;
-  throw new OutkeyError('invalid_config', `"${text}" has no port.`, 'Write it like 127.0.0.1:9464.');
+  throw invalidConfig(`"${text}" has no port.`, 'Write it like 127.0.0.1:9464.');
 }
 
 export function isLoopback(host: string): boolean {

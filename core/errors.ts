@@ -59,16 +59,16 @@ export class DatabaseDown extends OutkeyError {
   }
 }
 
-export function invalidInput(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_input', message, fix);
+export function invalidInput(message: string, fix: string, options?: ErrorOptions): OutkeyError {
+  return new OutkeyError('invalid_input', message, fix, options);
 }
 
-export function invalidConfig(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_config', message, fix);
+export function invalidConfig(message: string, fix: string, options?: ErrorOptions): OutkeyError {
+  return new OutkeyError('invalid_config', message, fix, options);
 }
 
-export function invalidPolicy(message: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_policy', message, fix);
+export function invalidPolicy(message: string, fix: string, options?: ErrorOptions): OutkeyError {
+  return new OutkeyError('invalid_policy', message, fix, options);
 }
 
 export function messageOf(error: unknown): string {

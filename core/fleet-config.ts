@@ -2,7 +2,7 @@
 import { hostname } from 'node:os';
 import { z } from 'zod';
 import { type Endpoint, parseListen } from './endpoint.ts';
-import { OutkeyError } from './errors.ts';
+import { invalidConfig } from './errors.ts';
 import type { AwsOptions } from './remote/aws.ts';
 import { awsFields } from './remote/schema.ts';
 import { integer, mapping, parsedBy } from './yaml-schema.ts';
@@ -62,12 +62,12 @@ export const fleetSchema: z.ZodType<FleetConfig> = mapping({
 function parseDatabase(text: string): string {
   if (/^postgres(ql)?:\/\/\S+$/.test(text) && URL.canParse(text)) return text;
   const fix = 'Write it like postgres://outkey@db.example.com/outkey?sslmode=verify-full.';
-  throw new OutkeyError('invalid_config', 'The database is not a PostgreSQL URL.', fix);
+  throw invalidConfig('The database is not a PostgreSQL URL.', fix);
 }
 
 function parseBucket(text: string): Pick<BucketConfig, 'name' | 'prefix'> {
   const [, name, path = ''] = /^(?:s3:\/\/)?([a-z\d][a-z\d.-]{1,61}[a-z\d])((?:\/\w[\w.-]*){0,8})\/?$/.exec(text) ?? [];
   if (name) return { name, prefix: path && `${path.slice(1)}/` };
   const fix = 'Write it like s3://acme-outkey or s3://acme/outkey. The address of a server goes under "endpoint".';
-  throw new OutkeyError('invalid_config', 'That is not the name of a bucket.', fix);
+  throw invalidConfig('That is not the name of a bucket.', fix);
 }

@@ -1,7 +1,7 @@
 // Calls in both directions between two processes.
 import { closeSync } from 'node:fs';
 import type { z } from 'zod';
-import { type ErrorCode, messageOf, OutkeyError } from './errors.ts';
+import { type ErrorCode, invalidInput, messageOf, OutkeyError } from './errors.ts';
 
 /** Each open call is a promise and its arguments in the memory of the process that serves it. */
 const MAX_OPEN_CALLS = 65_536;
@@ -105,7 +105,7 @@ export class Channel<Remote extends Calls, Served extends Calls> {
     const checked = isKnown ? this.#checks?.calls[method]?.safeParse(value) : undefined;
     if (checked?.success) return handler(checked.data, handle);
     this.#checks?.onBadCall(method);
-    throw new OutkeyError('invalid_input', 'There is no such call, or it is malformed.', "See the broker's log.");
+    throw invalidInput('There is no such call, or it is malformed.', "See the broker's log.");
   }
 
   #answer(id: number, value: unknown): void {

@@ -2,7 +2,7 @@
 import type { PostgresPool, PostgresPoolClient } from 'kysely';
 import pg from 'pg';
 import { isLoopback } from './endpoint.ts';
-import { codeOf, DatabaseDown, messageOf, OutkeyError } from './errors.ts';
+import { codeOf, DatabaseDown, invalidInput, messageOf } from './errors.ts';
 import { scaledTimeout } from './time-scale.ts';
 
 /**
@@ -81,7 +81,7 @@ function guarded(
       return await client.query(withSettings(text, settings), values);
     } catch (cause) {
       if (codeOf(cause) === NUL_IN_TEXT)
-        throw new OutkeyError('invalid_input', 'The text holds a NUL, which cannot be stored.', 'Take it out.');
+        throw invalidInput('The text holds a NUL, which cannot be stored.', 'Take it out.');
       if (cause instanceof pg.DatabaseError && !OUTAGE.test(cause.code ?? '')) throw cause;
       isBroken = true;
       throw down(cause);

@@ -14,7 +14,7 @@ import {
   type Migration,
   openDatabase,
 } from './database.ts';
-import { codeOf, messageOf, OutkeyError } from './errors.ts';
+import { codeOf, invalidConfig, messageOf, OutkeyError } from './errors.ts';
 import { replaceFile } from './files.ts';
 import type { FleetConfig } from './fleet-config.ts';
 import { homeId } from './home-id.ts';
@@ -71,7 +71,7 @@ export async function openStoreOf(home: Home, fleet: Pick<FleetConfig, 'database
   const isUsed = hasData(home);
   if (existsSync(join(home.root, BACKUP_FILE))) {
     const fix = `Set OUTKEY_HOME to another folder, and run \`outkey restore ${home.root}\`.`;
-    throw new OutkeyError('invalid_config', `${home.root} is a backup, which is not for use in place.`, fix);
+    throw invalidConfig(`${home.root} is a backup, which is not for use in place.`, fix);
   }
   if (fleet) requireNode(home, stamp, isUsed);
   else requireStateFile(home, isUsed || stamp !== undefined);
@@ -163,7 +163,7 @@ function requireStateFile(home: Home, isExpected: boolean): void {
   const size = statSync(home.database, { throwIfNoEntry: false })?.size;
   if (size === undefined && existsSync(home.idFile)) {
     const fix = 'Restore the fleet section of config.yaml, or use an empty data directory.';
-    throw new OutkeyError('invalid_config', `${home.root} belongs to a fleet, and config.yaml names none.`, fix);
+    throw invalidConfig(`${home.root} belongs to a fleet, and config.yaml names none.`, fix);
   }
   if (size || !isExpected) return;
   const latest = existsSync(rescueFileOf(home)) ? ` (a daemon saved it as ${rescueFileOf(home)})` : '';
@@ -177,7 +177,7 @@ function requireStateFile(home: Home, isExpected: boolean): void {
 function requireNode(home: Home, stamp: Stamp | undefined, isUsed: boolean): void {
   if (existsSync(home.database)) {
     const fix = 'Move it into the fleet with `outkey migrate`, or give this node an empty data directory.';
-    throw new OutkeyError('invalid_config', `config.yaml names a fleet, but ${home.root} has state of its own.`, fix);
+    throw invalidConfig(`config.yaml names a fleet, but ${home.root} has state of its own.`, fix);
   }
   const found = existsSync(home.idFile) ? homeId(home) : '';
   // Without a stamp, any id will do, and only a directory that was never used may lack one.

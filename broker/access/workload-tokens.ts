@@ -1,7 +1,7 @@
 // What a client of `outkey broker` shows to say who it is, and under which policy.
 import { randomBytes } from 'node:crypto';
 import { errors, jwtVerify, SignJWT } from 'jose';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import { NAME, NAME_FIX } from '../../core/names.ts';
 
 const AUDIENCE = 'outkey-broker-v1';
@@ -24,9 +24,9 @@ export async function issueWorkloadToken(
     lifetimeSeconds,
   }: Pick<Workload, 'policy' | 'subject'> & { name: string; lifetimeSeconds: number },
 ): Promise<Workload & { token: string }> {
-  if (!NAME.test(name)) throw new OutkeyError('invalid_input', 'That is not a valid name for a workload.', NAME_FIX);
+  if (!NAME.test(name)) throw invalidInput('That is not a valid name for a workload.', NAME_FIX);
   if (lifetimeSeconds > MAX_LIFETIME_DAYS * 86_400) {
-    throw new OutkeyError('invalid_input', `A token lasts at most ${MAX_LIFETIME_DAYS} days.`, 'Shorten --ttl.');
+    throw invalidInput(`A token lasts at most ${MAX_LIFETIME_DAYS} days.`, 'Shorten --ttl.');
   }
   const id = `${name}-${randomBytes(6).toString('hex')}`;
   const exp = Math.ceil(Date.now() / 1000 + lifetimeSeconds);

@@ -1,5 +1,5 @@
 // One consent, from the settings of its provider to the stored token. The token goes nowhere but into the store.
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import type { PendingConsent } from '../access/pending-consents.ts';
 import type { Authority } from '../authority.ts';
@@ -43,7 +43,7 @@ export class ConsentFlow {
     const client = mint as OAuth2Mint;
     if (!consent || (redirectUrl === undefined && consent.deviceUrl === undefined)) {
       const fix = 'Connect through a browser, or give its consent a "deviceUrl".';
-      throw new OutkeyError('invalid_input', `"${target.credential.name}" has no device flow.`, fix);
+      throw invalidInput(`"${target.credential.name}" has no device flow.`, fix);
     }
     const scopes = consent.scopes.length > 0 ? consent.scopes : client.scopes;
     return ConsentFlow.resume(deps, { target, settings: { ...consent, scopes, client } });

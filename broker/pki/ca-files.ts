@@ -1,6 +1,6 @@
 // Reads a CA from PEM or PKCS#12 files. No message here quotes a file's contents.
 import { createPrivateKey, type KeyObject, X509Certificate } from 'node:crypto';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, type OutkeyError } from '../../core/errors.ts';
 import { hasBrokenPemBlock, pemBlocksOf } from '../../core/pem.ts';
 import { Secret } from '../../core/secret.ts';
 import { readSmallFile } from '../../core/yaml-file.ts';
@@ -33,7 +33,7 @@ function certificatesOf(path: string, text: string): X509Certificate[] {
   const blocks = pemBlocksOf(text).filter(({ label }) => label === 'CERTIFICATE');
   if (blocks.length === 0 || blocks.length > MAX_CERTIFICATES) {
     const message = `${path} holds ${blocks.length === 0 ? 'no certificate' : `more than ${MAX_CERTIFICATES} certificates`}.`;
-    throw new OutkeyError('invalid_input', message, "Give the CA's certificate and those of its issuers.");
+    throw invalidInput(message, "Give the CA's certificate and those of its issuers.");
   }
   try {
     return blocks.map(({ pem }) => new X509Certificate(pem));
@@ -46,7 +46,7 @@ function keyOf(path: string, text: string, ask: AskPassword): Promise<KeyObject>
   const [block, another] = pemBlocksOf(text).filter(({ label }) => label.endsWith('PRIVATE KEY'));
   if (!block || another) {
     const message = `${path} holds ${block ? 'more than one' : 'no'} private key.`;
-    throw new OutkeyError('invalid_input', message, "Name a file with the CA's key alone: --key FILE");
+    throw invalidInput(message, "Name a file with the CA's key alone: --key FILE");
   }
   return unlock(path, ask, (password) => {
     try {
@@ -67,9 +67,9 @@ async function unlock<Opened>(
   const opened = open(NO_PASSWORD) ?? open(await ask(path));
   if (opened !== undefined) return opened;
   const fix = 'Type it when asked, or pipe it to standard input.';
-  throw new OutkeyError('invalid_input', `The password for ${path} is wrong or missing.`, fix);
+  throw invalidInput(`The password for ${path} is wrong or missing.`, fix);
 }
 
 function damaged(path: string, what: string): OutkeyError {
-  return new OutkeyError('invalid_input', `${path} holds a damaged ${what}.`, 'Copy or export the file again.');
+  return invalidInput(`${path} holds a damaged ${what}.`, 'Copy or export the file again.');
 }

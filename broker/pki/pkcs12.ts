@@ -1,5 +1,5 @@
 import forge from 'node-forge';
-import { messageOf, OutkeyError } from '../../core/errors.ts';
+import { invalidInput, messageOf } from '../../core/errors.ts';
 import type { Secret } from '../../core/secret.ts';
 
 const { asn1, pki } = forge;
@@ -16,7 +16,7 @@ export function pkcs12ToPem(path: string, bytes: Buffer, password: Secret): stri
   } catch (cause) {
     if (WRONG_PASSWORD.test(messageOf(cause))) return undefined;
     const message = `${path} is neither PEM nor a PKCS#12 file that can be read: ${messageOf(cause).replace(/\.$/, '')}.`;
-    throw new OutkeyError('invalid_input', message, 'Convert it to PEM with `openssl pkcs12` or `openssl x509`.');
+    throw invalidInput(message, 'Convert it to PEM with `openssl pkcs12` or `openssl x509`.');
   }
 }
 

@@ -1,6 +1,6 @@
 // Requests as people write them, in a policy's tests and for `policy explain`.
 import { z } from 'zod';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput } from '../../core/errors.ts';
 import { described, parsedBy } from '../../core/yaml-schema.ts';
 import { FORM_TYPE, fromRawHeaders, tokensOf, valuesOf, withHeader } from '../http/message.ts';
 import type { PolicyTest, Request } from './model.ts';
@@ -65,15 +65,11 @@ export function requestsOf(example: Example): Request[] {
   );
   const targets = parseTargets(text);
   if (targets[0]?.scheme === 'postgres' && (given.length > 0 || body !== undefined || example.websocket))
-    throw new OutkeyError(
-      'invalid_input',
-      'A PostgreSQL session has no headers, body or WebSocket.',
-      'Give its URL alone.',
-    );
+    throw invalidInput('A PostgreSQL session has no headers, body or WebSocket.', 'Give its URL alone.');
   if (example.websocket || tokensOf(given, 'upgrade').includes('websocket')) {
     if (body === undefined && targets.every(({ method }) => method === 'GET'))
       return targets.map((request) => ({ ...request, headers: given, isWebSocket: true }));
-    throw new OutkeyError('invalid_input', 'A WebSocket is opened with a GET that has no body.', 'Write that request.');
+    throw invalidInput('A WebSocket is opened with a GET that has no body.', 'Write that request.');
   }
   if (body === undefined) return targets.map((request) => ({ ...request, headers: given }));
   const bytes = (
@@ -88,11 +84,7 @@ function gitRequest(repository: string, operation: string): Example {
   if (operation === 'fetch') return { text: `POST ${repository}/git-upload-pack` };
   const [, action, ref] = /^(push|delete) +(\S+)$/.exec(operation) ?? [];
   if (ref === undefined)
-    throw new OutkeyError(
-      'invalid_input',
-      `"${operation}" is not one git operation.`,
-      'Write fetch, "push main" or "delete main".',
-    );
+    throw invalidInput(`"${operation}" is not one git operation.`, 'Write fetch, "push main" or "delete main".');
   const command = Buffer.from(`${'1'.repeat(40)} ${(action === 'push' ? '2' : '0').repeat(40)} ${fullRef(ref)}\n`);
   return {
     text: `POST ${repository}/git-receive-pack`,

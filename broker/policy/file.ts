@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module';
 import { dirname, resolve } from 'node:path';
 import type * as Yaml from 'yaml';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidPolicy, OutkeyError } from '../../core/errors.ts';
 import { readYamlFile } from '../../core/yaml-file.ts';
 
 const MARK = '#outkey-preset ';
@@ -21,7 +21,7 @@ export function readPolicyFile(path: string): string {
       if (!(error instanceof OutkeyError)) throw error;
       const line = text.split(/\r\n?|\n/).findIndex((each) => each.replace(/(^|\s)#.*/, '').includes(reference)) + 1;
       const fix = `${error.fix} A preset's path starts at the policy's folder.`;
-      throw new OutkeyError('invalid_policy', `${path}:${line || 1}: ${error.message}`, fix, { cause: error });
+      throw invalidPolicy(`${path}:${line || 1}: ${error.message}`, fix, { cause: error });
     }
   };
   return text + presetPathsIn(text).map(attach).join('');

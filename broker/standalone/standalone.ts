@@ -6,7 +6,7 @@ import { rename, writeFile } from 'node:fs/promises';
 import { type AddressInfo, createServer, type Server } from 'node:net';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
-import { codeOf, OutkeyError } from '../../core/errors.ts';
+import { codeOf, invalidInput, OutkeyError } from '../../core/errors.ts';
 import { addressOf } from '../net/host.ts';
 import type { Policy } from '../policy/model.ts';
 import { parsePolicy } from '../policy/parse.ts';
@@ -119,7 +119,7 @@ async function publish(path: string, text: string): Promise<void> {
 function parseListen(text: string): { host: string; port: number } {
   const [, host, port] = /^(\[[\da-f:.]+\]|[\w.-]+):(\d{1,5})$/i.exec(text) ?? [];
   if (host !== undefined && Number(port) <= 65_535) return { host, port: Number(port) };
-  throw new OutkeyError('invalid_input', `"${text}" is not HOST:PORT.`, 'Write it like --listen 127.0.0.1:8080.');
+  throw invalidInput(`"${text}" is not HOST:PORT.`, 'Write it like --listen 127.0.0.1:8080.');
 }
 
 async function listen({ host, port }: { host: string; port: number }): Promise<Server> {

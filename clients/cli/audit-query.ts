@@ -7,7 +7,7 @@ import type { AuditLog, Order, Page } from '../../broker/audit/query/log.ts';
 import type { Caveats } from '../../broker/audit/query/names.ts';
 import { type Result, RESULTS } from '../../broker/audit/query/result.ts';
 import type { Summary } from '../../broker/audit/query/summary.ts';
-import { codeOf, OutkeyError } from '../../core/errors.ts';
+import { codeOf, invalidInput, OutkeyError } from '../../core/errors.ts';
 import { locateHome } from '../../core/home.ts';
 import { nearest } from '../../core/nearest.ts';
 import { type AuditQuery, PAGE_ENTRIES, parametersOf } from '../sdk/audit.ts';
@@ -141,10 +141,10 @@ export function filterOf(flags: FilterFlags): AuditFilter {
   const { sandbox, descendants, label, subject, owner, shared, result, kind, all } = flags;
   const { secret, host, verdict, writes, findings, unseen, since, until } = flags;
   if (descendants && sandbox === undefined) {
-    throw new OutkeyError('invalid_input', '--descendants needs a sandbox.', 'Add --sandbox ID.');
+    throw invalidInput('--descendants needs a sandbox.', 'Add --sandbox ID.');
   }
   if (shared !== undefined && secret === undefined)
-    throw new OutkeyError('invalid_input', '--shared and --no-shared need a secret.', 'Add --secret NAME.');
+    throw invalidInput('--shared and --no-shared need a secret.', 'Add --secret NAME.');
   return {
     ...{ tenant: chosenTenant(), sandbox, descendants, labels: label, subject, owner, shared, results: result },
     ...{ secret, host, verdict, writes, findings, unseen, since, until, kinds: all ? KINDS : kind, hidesQuiet: !all },

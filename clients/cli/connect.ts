@@ -4,7 +4,7 @@ import { createServer, type Server } from 'node:http';
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { createInterface } from 'node:readline';
 import type { Connected, ConsentRequest, StartedConsent } from '../../broker/consent/views.ts';
-import { codeOf, messageOf, OutkeyError } from '../../core/errors.ts';
+import { codeOf, invalidInput, messageOf, OutkeyError } from '../../core/errors.ts';
 import { pollUntilConnected } from '../sdk/subjects.ts';
 import { callConsents } from './admin.ts';
 import { openBrowser } from './browser.ts';
@@ -95,7 +95,7 @@ async function nextCallback({ url, expiresAt }: StartedConsent, server: Server |
         else if (line.trim() !== '')
           progress('That is not the address that this consent came back to. Paste all of it.');
       });
-      if (!server) lines.on('close', () => reject(new OutkeyError('invalid_input', 'No URL was pasted.', expired.fix)));
+      if (!server) lines.on('close', () => reject(invalidInput('No URL was pasted.', expired.fix)));
       server?.on('request', (request, response) => {
         const answer = (status: number, text: string): Promise<unknown> => {
           response.writeHead(status, {

@@ -1,6 +1,6 @@
 // Reads values that must stay out of process lists and scrollback.
 import { Writable } from 'node:stream';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, type OutkeyError } from '../../core/errors.ts';
 import { Secret } from '../../core/secret.ts';
 import { printable } from '../../core/text.ts';
 
@@ -24,8 +24,7 @@ async function readPiped({ maxBytes, tooLarge }: Wanted): Promise<Secret> {
   try {
     return new Secret(new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/(?<![\r\n])[\r\n]+$/, ''));
   } catch {
-    throw new OutkeyError(
-      'invalid_input',
+    throw invalidInput(
       'The input is not UTF-8 text.',
       'Convert it to UTF-8, or encode it as the service expects, such as in base64.',
     );
@@ -45,7 +44,7 @@ function ask(prompt: string): Promise<Secret> {
     });
     terminal.once('close', () => {
       process.stderr.write('\n');
-      reject(new OutkeyError('invalid_input', 'Nothing was stored.', 'Type the value, then Enter.'));
+      reject(invalidInput('Nothing was stored.', 'Type the value, then Enter.'));
     });
   });
 }

@@ -1,6 +1,6 @@
 // With OUTKEY_URL and OUTKEY_TOKEN set, a command acts on that daemon or refuses. It never falls back to this host.
 import type { Command } from 'commander';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig } from '../../core/errors.ts';
 import { remoteUrl, Transport } from '../sdk/transport.ts';
 
 /** The commands that call a daemon or need none. All others are refused, so a new command is safe by default. */
@@ -54,15 +54,14 @@ export function remoteDaemon(): Transport | undefined {
   if (!url && !token) return undefined;
   const [set, unset] = url ? ['OUTKEY_URL', 'OUTKEY_TOKEN'] : ['OUTKEY_TOKEN', 'OUTKEY_URL'];
   const fix = `Set ${unset} too, or unset ${set} to work on this host.`;
-  throw new OutkeyError('invalid_config', `${set} is set, but ${unset} is not.`, fix);
+  throw invalidConfig(`${set} is set, but ${unset} is not.`, fix);
 }
 
 /** Throws in remote mode. Call it before opening this host's data directory or daemon socket. */
 export function requireLocal(what = 'This command'): void {
   const set = ['OUTKEY_URL', 'OUTKEY_TOKEN'].filter((name) => process.env[name]);
   if (set.length === 0) return;
-  throw new OutkeyError(
-    'invalid_config',
+  throw invalidConfig(
     `${what} works only on the daemon's own host, not with ${set.join(' and ')} set.`,
     'Run it there, after `unset OUTKEY_URL OUTKEY_TOKEN`.',
   );

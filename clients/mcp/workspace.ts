@@ -1,4 +1,4 @@
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import type { CreateOptions, Outkey, Sandbox } from '../sdk/index.ts';
 import { idPrefixOf, numberedNames } from '../../core/sandbox-names.ts';
 
@@ -60,7 +60,7 @@ export class Workspace {
   async remove(id: string): Promise<void> {
     const sandbox = await this.get(id);
     if (!this.#branches.has(sandbox.id))
-      throw new OutkeyError('invalid_input', 'The main sandbox lasts as long as the session.', 'Remove only branches.');
+      throw invalidInput('The main sandbox lasts as long as the session.', 'Remove only branches.');
     await sandbox.remove({ force: true });
     this.#branches.delete(sandbox.id);
   }

@@ -4,7 +4,7 @@ import type { AuditFilter } from '../../broker/audit/query/filter.ts';
 import type { Order, Page } from '../../broker/audit/query/log.ts';
 import type { Summary } from '../../broker/audit/query/summary.ts';
 import type { Verification } from '../../broker/audit/sign/verify.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput } from '../../core/errors.ts';
 import { type Cancellable, Resource } from './connection.ts';
 import { paginate } from './pages.ts';
 import { queryOf, route } from './transport.ts';
@@ -77,9 +77,5 @@ export function timeOf(time: Date | number | undefined): string | undefined {
   if (time === undefined) return undefined;
   const date = new Date(time);
   if (!Number.isNaN(date.getTime())) return date.toISOString();
-  throw new OutkeyError(
-    'invalid_input',
-    'A time of the period is invalid.',
-    'Give a Date, or milliseconds since 1970.',
-  );
+  throw invalidInput('A time of the period is invalid.', 'Give a Date, or milliseconds since 1970.');
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig } from '../../core/errors.ts';
 import { type Home, locateHome } from '../../core/home.ts';
 import { ensureDaemon } from './daemon.ts';
 import { paginate } from './pages.ts';
@@ -56,7 +56,7 @@ export class Connection {
     else if (token && !home) {
       // The local daemon would take this caller for the host's owner, whatever the token may do.
       const fix = 'Give `url` or set OUTKEY_URL. For the local daemon, leave the token out.';
-      throw new OutkeyError('invalid_config', 'There is a token, but no URL to send it to.', fix);
+      throw invalidConfig('There is a token, but no URL to send it to.', fix);
     } else {
       this.#home = locateHome({ ...process.env, ...(home && { OUTKEY_HOME: home }) });
       this.transport = new Transport(this.#home.apiSocket, tenant);

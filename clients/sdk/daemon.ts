@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig, OutkeyError } from '../../core/errors.ts';
 import { createHome, locateHome, type Home } from '../../core/home.ts';
 import { scaledTimeout } from '../../core/time-scale.ts';
 import { DaemonAbsent, Transport } from './transport.ts';
@@ -22,8 +22,7 @@ export type StartReport = { ready: true } | Pick<OutkeyError, 'code' | 'message'
 
 export function requireShortHome(home: Home): void {
   if (Buffer.byteLength(home.apiSocket) <= MAX_SOCKET_PATH_BYTES) return;
-  throw new OutkeyError(
-    'invalid_config',
+  throw invalidConfig(
     `The path ${home.apiSocket} is longer than a socket's ${MAX_SOCKET_PATH_BYTES} bytes.`,
     'Set OUTKEY_HOME to a shorter path.',
   );

@@ -1,5 +1,5 @@
 import { Readable } from 'node:stream';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import type { FileEvent, FileInfo } from '../../orchestrator/runtime/guest/files.ts';
 import type { Cancellable, Connection } from './connection.ts';
 
@@ -92,7 +92,7 @@ export class Files {
   #at(action: string, path: string, { user = 'user' }: FileOptions = {}): string {
     // A URL would turn each lone surrogate into U+FFFD, and so give different files one name.
     if (/\p{Surrogate}/u.test(path))
-      throw new OutkeyError('invalid_input', 'The path is not valid Unicode.', 'For such a name, use `outkey cp`.');
+      throw invalidInput('The path is not valid Unicode.', 'For such a name, use `outkey cp`.');
     return `${this.#path}/${action}?${new URLSearchParams({ path, user })}`;
   }
 }

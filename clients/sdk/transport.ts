@@ -4,7 +4,7 @@ import type { request as requestSecure } from 'node:https';
 import type { Readable } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
 import { isLoopback } from '../../core/endpoint.ts';
-import { codeOf, messageOf, OutkeyError, type ErrorCode } from '../../core/errors.ts';
+import { codeOf, type ErrorCode, invalidInput, messageOf, OutkeyError } from '../../core/errors.ts';
 import { checkTenantName, TENANT_HEADER } from '../../core/tenant.ts';
 import type { ErrorBody } from '../../orchestrator/frontends/rest/schemas.ts';
 import { localActor, namedTenant } from './actor.ts';
@@ -160,8 +160,7 @@ export function remoteUrl(text: string): URL {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   const isLocal = url?.protocol === 'http:' && isLoopback(url.hostname);
   if (url && (isLocal || url.protocol === 'https:')) return url;
-  throw new OutkeyError(
-    'invalid_input',
+  throw invalidInput(
     "The daemon's URL is invalid, or would send the token unencrypted.",
     'Use https://, or http:// on loopback.',
   );

@@ -8,7 +8,7 @@ import { z } from 'zod';
 import type { Keys } from '../../broker/secrets/keys.ts';
 import type { BrokerStore } from '../../broker/store/tables.ts';
 import { flushLog, openOwnState, type Database } from '../../core/database.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import { BACKUP_FILE, locateHome, type Home } from '../../core/home.ts';
 import { newId } from '../../core/ids.ts';
 import { runProgram } from '../../core/program.ts';
@@ -30,7 +30,7 @@ export async function readBackupNote(folder: string): Promise<BackupNote> {
     throw new Error('It has no state.db.');
   } catch (cause) {
     const message = `${folder} is no whole backup in a format that this Outkey knows.`;
-    throw new OutkeyError('invalid_input', message, 'Give a folder that `outkey backup` has finished.', { cause });
+    throw invalidInput(message, 'Give a folder that `outkey backup` has finished.', { cause });
   }
 }
 

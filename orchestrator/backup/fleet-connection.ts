@@ -2,7 +2,7 @@ import type { EncryptedObjectStore } from '../../broker/secrets/object-store.ts'
 import { Authority } from '../../broker/authority.ts';
 import { loadConfig } from '../../core/config.ts';
 import { type Database, openPostgres } from '../../core/database.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig, OutkeyError } from '../../core/errors.ts';
 import type { FleetConfig } from '../../core/fleet-config.ts';
 import { createHome, type Home } from '../../core/home.ts';
 import { lockFile } from '../../core/lock.ts';
@@ -26,7 +26,7 @@ export async function withFleetConnection<Result>(
   const config = loadConfig(home);
   if (!config.fleet) {
     const fix = 'Add fleet.database and fleet.bucket.';
-    throw new OutkeyError('invalid_config', `${home.config} names no fleet.`, fix);
+    throw invalidConfig(`${home.config} names no fleet.`, fix);
   }
   const database = openPostgres(config.fleet.database, { deadlineMs: 0 });
   try {

@@ -8,7 +8,7 @@ import type { EncryptedObjectStore } from '../../broker/secrets/object-store.ts'
 import type { Authority } from '../../broker/authority.ts';
 import { POLICY_LEVEL } from '../../broker/store/nodes.ts';
 import { type Database, openPostgres } from '../../core/database.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig, OutkeyError } from '../../core/errors.ts';
 import type { FleetConfig } from '../../core/fleet-config.ts';
 import { homeId } from '../../core/home-id.ts';
 import { DEFAULT_TENANT, type Home } from '../../core/home.ts';
@@ -114,7 +114,7 @@ async function addressOf({ advertise, listen }: FleetConfig, database: Database)
   const seen = rows[0]?.seen;
   if (seen) return `${isIPv6(seen) ? `[${seen}]` : seen}:${port}`;
   const fix = 'Set fleet.advertise in config.yaml.';
-  throw new OutkeyError('invalid_config', 'The database cannot tell where other nodes would find this one.', fix);
+  throw invalidConfig('The database cannot tell where other nodes would find this one.', fix);
 }
 
 function explainKeyFailure(cause: unknown): never {

@@ -29,7 +29,7 @@ export class Lease {
   readonly #config: Pick<FleetConfig, 'leaseSeconds' | 'restartSeconds'>;
   readonly #log: Logger;
   readonly #renew: Renew;
-  readonly #tenure = new FencingDeadline(() => this.#lapse());
+  readonly #deadline = new FencingDeadline(() => this.#lapse());
   readonly #stopping = new AbortController();
   #holder: LeaseHolder | undefined;
   #loop: Promise<void> | undefined;
@@ -40,11 +40,11 @@ export class Lease {
     this.#config = config;
     this.#log = log;
     this.#renew = renew;
-    this.#tenure.end();
+    this.#deadline.end();
   }
 
   get isHeld(): boolean {
-    return !this.#tenure.isOver;
+    return !this.#deadline.isOver;
   }
 
   /** After an outage of the database every lease has run out. Only a node that has been in touch for a while can judge. */
@@ -110,7 +110,7 @@ export class Lease {
       await holder.regain();
     }
     if (hostTime() >= until) return;
-    this.#tenure.set(until);
+    this.#deadline.set(until);
     this.#steadySince = Math.min(this.#steadySince, hostTime());
     holder.extend(until);
   }
@@ -119,7 +119,7 @@ export class Lease {
     if (!this.#holder) return;
     this.#log.error('the lease has run out: sandboxes are frozen, and nothing is brokered');
     // A timer may run a moment early.
-    this.#tenure.end();
+    this.#deadline.end();
     this.#holder.lapse();
   }
 }

@@ -1,6 +1,6 @@
 // A daemon's part in its fleet, from its start to its end.
 import type { BrokerPool } from '../../broker/workers/pool.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig } from '../../core/errors.ts';
 import type { Needs } from '../sandbox/deps.ts';
 import type { RecoveryDeps } from '../sandbox/recovery.ts';
 import type { SandboxService } from '../sandbox/service.ts';
@@ -65,6 +65,6 @@ async function requireOriginal({ store, vms }: Needs<'store' | 'vms'>): Promise<
   for (const { machine } of await store.sandboxes()) {
     if (machine === null || !(await vms.runtime.isForeign(machine))) continue;
     const message = `This data directory is a copy of a node's, and the original still runs ${machine}.`;
-    throw new OutkeyError('invalid_config', message, 'Start the original. A new node needs an empty data directory.');
+    throw invalidConfig(message, 'Start the original. A new node needs an empty data directory.');
   }
 }

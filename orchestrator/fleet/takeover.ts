@@ -15,7 +15,7 @@ import type { Claim } from '../store/store.ts';
 import type { Fleet } from './fleet.ts';
 import { resumeAnywhere } from './placement.ts';
 
-const DOOMED = { state: 'deleting', machine: null } as const;
+const DELETING = { state: 'deleting', machine: null } as const;
 const RETRY_MS = 2000;
 const MAX_RETRY_MS = 60_000;
 
@@ -51,7 +51,7 @@ export async function takeOver(
   const changesFor = ({ state, snapshot, uploaded, ephemeral, expiresAt }: SandboxRecord): Partial<SandboxRecord> => {
     const isOver =
       ephemeral || state === 'creating' || state === 'deleting' || Date.parse(expiresAt ?? '') <= Date.now();
-    if (isOver) return DOOMED;
+    if (isOver) return DELETING;
     if (uploaded === null) throw new OwnerLost(record.id, node);
     const notice = `At ${new Date().toISOString()}, its node ${node} was lost. It came back from its last checkpoint. If that node returns, its newer files become a rescue checkpoint.`;
     const isWhole = snapshot === uploaded && (state === 'paused' || state === 'resuming');
@@ -71,7 +71,7 @@ export async function takeOver(
 
 /** Removes a sandbox whose owner is lost. That node ends what is left of it, if it ever returns. */
 export async function abandon(deps: RecoveryDeps, fleet: Fleet, actor: Actor, record: SandboxRecord): Promise<void> {
-  const sandbox = await deps.registry.claim(record.id, () => fleet.nodes.takeOver(record, fleet.id, () => DOOMED));
+  const sandbox = await deps.registry.claim(record.id, () => fleet.nodes.takeOver(record, fleet.id, () => DELETING));
   if (!sandbox) throw new Moved(record.id);
   await untilStored(deps, sandbox, () => remove(deps, sandbox, actor));
 }

@@ -4,7 +4,7 @@ import { createServer, type Server } from 'node:http';
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { BrokerPool } from '../../broker/workers/pool.ts';
 import { bareHost } from '../../core/endpoint.ts';
-import { codeOf, OutkeyError } from '../../core/errors.ts';
+import { codeOf, invalidConfig } from '../../core/errors.ts';
 import type { Needs } from '../sandbox/deps.ts';
 import { STATES } from '../store/states.ts';
 import { MEASURES } from '../store/usage.ts';
@@ -94,8 +94,7 @@ export class Metrics {
       );
     });
     await once(server.listen(port, bareHost({ host })), 'listening').catch((cause: unknown) => {
-      throw new OutkeyError(
-        'invalid_config',
+      throw invalidConfig(
         `Cannot listen on ${host}:${port} (${codeOf(cause)}).`,
         'Change metrics.listen in config.yaml.',
         { cause },

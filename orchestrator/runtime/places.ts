@@ -5,7 +5,7 @@ import { mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { Cgroups, Limits } from '../../core/cgroups.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidConfig } from '../../core/errors.ts';
 import { newId } from '../../core/ids.ts';
 import { isRunning } from '../../core/processes.ts';
 import { stepDone } from '../../core/step.ts';
@@ -116,8 +116,7 @@ export class Places {
     for (const id of ids) {
       const note = await this.#readNote(id).catch(() => undefined);
       if (!note || note.vmm === name || !isRunning(note.pid, id)) continue;
-      throw new OutkeyError(
-        'invalid_config',
+      throw invalidConfig(
         `Sandboxes of this data directory still run under ${note.vmm}, and the daemon would now use ${name}.`,
         `Write \`vmm: ${note.vmm}\` in config.yaml until they are paused or removed.`,
       );

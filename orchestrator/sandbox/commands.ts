@@ -22,9 +22,9 @@ const INPUT_SLICE_BYTES = 256 * 1024;
 /** This is the exit code that timeout(1) gives. */
 const EXIT_TIMED_OUT = 124;
 /** The daemon kills a command at its timeout and says so. The guest does it this much later, if the daemon has died. */
-export const TIMEOUT_GRACE_MS = 2000;
+const TIMEOUT_GRACE_MS = 2000;
 
-export type CommandSpec = Omit<ProcessSpec, 'id'>;
+export type CommandSpec = Omit<ProcessSpec, 'id' | 'killAfterMs'>;
 type ExecSpec = Omit<CommandSpec, 'stdin'> & { stdin?: string; timeoutSeconds: number };
 type Deps = Needs<'audit' | 'exits' | 'policies' | 'registry'>;
 
@@ -41,6 +41,8 @@ interface StartOptions {
   processId?: string | undefined;
   /** A poll whose first try is in the audit log needs no further entries. */
   isRecorded?: boolean;
+  /** The caller kills the command after this long. The guest is told, in case the daemon dies first. */
+  timeoutMs?: number | undefined;
 }
 
 interface InputOptions {
@@ -70,7 +72,7 @@ export class SandboxCommands {
     actor: Actor,
     id: string,
     spec: CommandSpec,
-    { processId = newId('p'), isRecorded = false }: StartOptions = {},
+    { processId = newId('p'), isRecorded = false, timeoutMs }: StartOptions = {},
   ): Promise<{ id: string; pid: number }> {
     const { audit, policies, registry } = this.#deps;
     const sandbox = registry.use(actor, id);
@@ -79,7 +81,9 @@ export class SandboxCommands {
       return await this.#sessions.repeatable(sandbox, async (agent) => {
         const env = { ...(await policies.environment(sandbox, agent)), ...spec.env };
         const startedAt = performance.now();
-        const { pid } = await agent.start({ ...spec, id: processId, env, cwd: folderFor(sandbox, spec.cwd) });
+        const cwd = folderFor(sandbox, spec.cwd);
+        const killAfterMs = timeoutMs && timeoutMs + TIMEOUT_GRACE_MS;
+        const { pid } = await agent.start({ ...spec, id: processId, env, cwd, killAfterMs });
         if (entry) this.#exits.watch(sandbox, { process: processId, startedAt, isListed: !spec.unlisted, entry });
         else this.#exits.pollSoon(id);
         return { id: processId, pid };
@@ -208,11 +212,11 @@ export class SandboxCommands {
     { stdin, timeoutSeconds, ...spec }: ExecSpec,
     callerLeft: AbortSignal,
   ): Promise<ExecResult> {
-    const killAfterMs = Math.ceil(timeoutSeconds * 1000) + TIMEOUT_GRACE_MS;
-    const { id: process } = await this.start(actor, id, { ...spec, stdin: stdin !== undefined, killAfterMs });
+    const timeoutMs = Math.ceil(timeoutSeconds * 1000);
+    const { id: process } = await this.start(actor, id, { ...spec, stdin: stdin !== undefined }, { timeoutMs });
     const stop = new AbortController();
     const signal = AbortSignal.any([callerLeft, stop.signal]);
-    const timer = setTimeout(() => stop.abort(), timeoutSeconds * 1000);
+    const timer = setTimeout(() => stop.abort(), timeoutMs);
     const captured = { stdout: new OutputBuffer(MAX_CAPTURED_BYTES), stderr: new OutputBuffer(MAX_CAPTURED_BYTES) };
     let exit: Pick<ExecResult, 'exitCode' | 'outOfMemory'> = { exitCode: EXIT_TIMED_OUT };
     try {

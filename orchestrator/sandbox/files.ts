@@ -2,8 +2,8 @@
 import type { Authority } from '../../broker/authority.ts';
 import { type Actor, requireSubjectUse } from '../../core/actor.ts';
 import type { Agent } from '../runtime/guest/agent.ts';
-import type { Loss } from '../runtime/guest/archive-header.ts';
-import { ARCHIVE_ROOT, readArchive } from '../runtime/guest/archive.ts';
+import { ARCHIVE_ROOT, type Loss } from '../runtime/guest/archive-header.ts';
+import { readArchive } from '../runtime/guest/archive.ts';
 import { spellBytes } from '../runtime/guest/byte-names.ts';
 import { download, mostFileBytes, type GuestPath } from '../runtime/guest/files.ts';
 import { packTree, refuseLosses } from '../runtime/guest/pack-tree.ts';

@@ -184,7 +184,7 @@ export class TemplateBuilds {
     } catch (cause) {
       if (!late.signal.aborted) throw cause;
       const fix = `See which step it was at. If that is only slow, ${recipe.owner ? 'move it into an image' : 'raise --timeout'}.`;
-      throw new OutkeyError('invalid_input', `The build took more than ${recipe.timeoutSeconds} s.`, fix, { cause });
+      throw invalidInput(`The build took more than ${recipe.timeoutSeconds} s.`, fix, { cause });
     } finally {
       clearTimeout(timer);
     }

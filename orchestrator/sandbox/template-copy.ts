@@ -2,7 +2,8 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { codeOf, invalidInput } from '../../core/errors.ts';
-import { ARCHIVE_ROOT, type ArchiveEntry, writeArchive } from '../runtime/guest/archive.ts';
+import { ARCHIVE_ROOT } from '../runtime/guest/archive-header.ts';
+import { type ArchiveEntry, writeArchive } from '../runtime/guest/archive.ts';
 import { fileSchema } from '../runtime/guest/files.ts';
 import type { Account } from '../templates/accounts.ts';
 import type { ContextFile } from '../templates/context.ts';

@@ -2,7 +2,7 @@
 import { StringDecoder } from 'node:string_decoder';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Actor } from '../../core/actor.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, type OutkeyError } from '../../core/errors.ts';
 import type { CommandSpec, SandboxCommands } from './commands.ts';
 import type { SandboxFiles } from './files.ts';
 import { type Account, removeStandIn, takeAccount } from '../templates/accounts.ts';
@@ -137,5 +137,5 @@ export function failed(subject: string, exitCode: number): OutkeyError {
     exitCode === EXIT_NOT_FOUND
       ? 'Check that the image has the program. Without a shell, write the command as a JSON array.'
       : 'See its output, and `outkey audit query --verdict deny` for what the policy refused.';
-  return new OutkeyError('invalid_input', `${subject} exited with ${exitCode}.`, fix);
+  return invalidInput(`${subject} exited with ${exitCode}.`, fix);
 }

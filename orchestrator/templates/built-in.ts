@@ -1,5 +1,5 @@
 // The sizes of the built-in templates' sandboxes.
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput } from '../../core/errors.ts';
 import type { BuiltIn } from '../../guest-image/roots.ts';
 import type { Resources } from '../runtime/runtime.ts';
 
@@ -20,8 +20,7 @@ export function sizeFor(builtIn: BuiltIn, given: Partial<Resources>, defaults: R
   const choose = (key: keyof Resources): number => given[key] ?? Math.max(defaults[key], usual[key]);
   const resources = { cpus: choose('cpus'), memoryMiB: choose('memoryMiB'), diskMiB: choose('diskMiB') };
   if (resources.memoryMiB >= leastMemoryMiB) return resources;
-  throw new OutkeyError(
-    'invalid_input',
+  throw invalidInput(
     `The template "${builtIn}" needs at least ${leastMemoryMiB} MiB of memory, not ${resources.memoryMiB}.`,
     `Give more with --memory, or leave that out for ${usual.memoryMiB} MiB.`,
   );

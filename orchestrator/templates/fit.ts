@@ -1,5 +1,5 @@
 // A built template's memory restores only at its own size, and under the runtime that saved it.
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import { describeRuntime, isSameKind, type RuntimeKind } from '../snapshots/runtime-kind.ts';
 import type { TemplateManifest } from './template.ts';
@@ -19,8 +19,7 @@ export function requireUsable(template: TemplateManifest, resources: Resources, 
 export function requireSize(template: TemplateManifest, resources: Resources): void {
   if (isSameSize(resources, template.resources)) return;
   const { cpus, memoryMiB, diskMiB } = template.resources;
-  throw new OutkeyError(
-    'invalid_input',
+  throw invalidInput(
     `A sandbox from "${template.name}" has that template's size: ${cpus} CPU, ${memoryMiB} MiB of memory, ${diskMiB} MiB of disk.`,
     'Leave the size out, or build the template at the size that you want.',
   );

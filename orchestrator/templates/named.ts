@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { Actor } from '../../core/actor.ts';
-import { OutkeyError } from '../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../core/home.ts';
 import { Queue } from '../../core/queue.ts';
 import { callerKeyOf } from '../auth/caller-key.ts';
@@ -164,11 +164,7 @@ export class NamedTemplates {
     return this.#changes.run(async () => {
       const record = this.get(DEFAULT_TENANT, name);
       if (record.owner !== null)
-        throw new OutkeyError(
-          'invalid_input',
-          `The template "${name}" is private.`,
-          'Build one with `outkey template build`.',
-        );
+        throw invalidInput(`The template "${name}" is private.`, 'Build one with `outkey template build`.');
       await this.#around.store.shareTemplate(record, Number(isShared));
       record.isShared = Number(isShared);
     });
@@ -219,6 +215,5 @@ export class NamedTemplates {
 }
 
 function refuseBase(name: string): void {
-  if (name === BASE_TEMPLATE)
-    throw new OutkeyError('invalid_input', `"${name}" is the built-in image.`, 'Give another name.');
+  if (name === BASE_TEMPLATE) throw invalidInput(`"${name}" is the built-in image.`, 'Give another name.');
 }

@@ -1,7 +1,7 @@
 // Makes a tenant's signed export. Another process reads the log, and the private key stays in this one.
 import { fork } from 'node:child_process';
 import { join } from 'node:path';
-import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { DIST, requireSameInstallation } from '../../../core/installation.ts';
 import { Channel } from '../../../core/ipc-channel.ts';
 import type { Chains } from '../sign/chains.ts';
@@ -52,7 +52,7 @@ function scopeOf(tenant: string, { since, until = Infinity }: Period): Scope {
   const end = Math.min(until, Date.now());
   if (since !== undefined && since >= end) {
     const fix = 'Give a start that is in the past, and before the end.';
-    throw new OutkeyError('invalid_input', 'The period of the export is empty.', fix);
+    throw invalidInput('The period of the export is empty.', fix);
   }
   return {
     tenant,

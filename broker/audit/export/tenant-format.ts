@@ -1,7 +1,7 @@
 // The format of a tenant's signed export, and its verification: a signed heading, entries, and a signed ending.
 import { createHash, type KeyObject } from 'node:crypto';
 import { z } from 'zod';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { fieldsOf, linesOf } from '../files.ts';
 import { type AuditKeys, readSigned, sign } from '../sign/signed-head.ts';
 import type { Remark } from '../sign/verify.ts';
@@ -104,7 +104,7 @@ async function headingOf(file: string, line: string, publicKey: KeyObject): Prom
   const { outkeyTenantExport: version, heading } = fieldsOf(line);
   if (typeof version === 'number' && version > VERSION) {
     const message = `${file} is an export of version ${version}, and this Outkey reads version ${VERSION}.`;
-    throw new OutkeyError('invalid_input', message, 'Upgrade Outkey.');
+    throw invalidInput(message, 'Upgrade Outkey.');
   }
   const signed = await readSigned(String(heading), publicKey, headingSchema);
   if (signed) return signed;

@@ -16,6 +16,10 @@ export function builtInPresets(): string[] {
 }
 
 /** A name without a version means version 1 permanently, so that no upgrade widens a stored policy. */
+export function builtInIdOf(reference: string): string {
+  return reference.toLowerCase() + (reference.includes('@') ? '' : '@1');
+}
+
 export function findPreset(reference: string, policyText = ''): Preset {
   if (isPresetPath(reference)) {
     const text = attachedPreset(policyText, reference);
@@ -23,7 +27,7 @@ export function findPreset(reference: string, policyText = ''): Preset {
     const fix = 'Give the policy to the command line as a file, which brings its presets along.';
     throw invalidPolicy(`The preset ${reference} did not come with the policy.`, fix);
   }
-  const id = reference.toLowerCase() + (reference.includes('@') ? '' : '@1');
+  const id = builtInIdOf(reference);
   let preset = parsed.get(id);
   if (preset) return preset;
   const known = builtInPresets();

@@ -1,4 +1,4 @@
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, type OutkeyError } from '../../../core/errors.ts';
 
 const MAX_REFERENCE_LENGTH = 2048;
 /** A mount is one segment, unless "//" ends it. */
@@ -29,5 +29,5 @@ export function parseReference(text: string): SourceReference {
 function invalidReference(): OutkeyError {
   const fix =
     'Write vault:MOUNT/PATH#FIELD, aws:NAME_OR_ARN[#JSON_FIELD], or command:NAME[#JSON_FIELD] for one of sources.commands in config.yaml.';
-  return new OutkeyError('invalid_input', 'That is not a valid source for a secret.', fix);
+  return invalidInput('That is not a valid source for a secret.', fix);
 }

@@ -2,7 +2,7 @@
 import { hash } from 'node:crypto';
 import { freemem } from 'node:os';
 import type { Registries } from '../../../broker/policy-tools/starter.ts';
-import { codeOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
 import type { CreateRequest, SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import { openRepository } from '../../sdk/repository/local.ts';
@@ -120,11 +120,7 @@ async function findByName(daemon: Transport, name: string): Promise<SandboxView 
 function requireMemory({ agent, names, flags }: Job): void {
   const least = agent.minMemoryMiB;
   if ((flags.memory ?? agent.memoryMiB) < least)
-    throw new OutkeyError(
-      'invalid_input',
-      `${agent.agent} needs at least ${least} MiB of memory.`,
-      `Give --memory ${least}M or more.`,
-    );
+    throw invalidInput(`${agent.agent} needs at least ${least} MiB of memory.`, `Give --memory ${least}M or more.`);
   const [needed, free] = [least * names.length, Math.floor(freemem() / MIB)];
   if (remoteDaemon() || free >= needed) return;
   const fix = `Pause or remove sandboxes${names.length > 1 ? ', or lower -n' : ''}.`;

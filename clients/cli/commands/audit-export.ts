@@ -1,7 +1,7 @@
 // `audit export`, for outside systems and auditors.
 import { type Command, Option } from 'commander';
 import { type AuditEntry, KINDS } from '../../../broker/audit/query/entry.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { parametersOf } from '../../sdk/audit.ts';
 import {
@@ -51,7 +51,7 @@ async function exportSigned({ since, until, ...others }: FilterFlags): Promise<v
   const [filter] = Object.keys(others);
   if (filter !== undefined) {
     const message = `A signed export has all of a tenant's entries for a period, so it does not take --${filter}.`;
-    throw new OutkeyError('invalid_input', message, 'Give only --since and --until, or choose another format.');
+    throw invalidInput(message, 'Give only --since and --until, or choose another format.');
   }
   refuseTerminal();
   const daemon = remoteDaemon();
@@ -65,8 +65,7 @@ async function exportSigned({ since, until, ...others }: FilterFlags): Promise<v
 async function exportLog(flags: FilterFlags): Promise<void> {
   requireLocal('Unlike --format signed, --format log');
   if (Object.keys(flags).length > 0 || chosenTenant()) {
-    throw new OutkeyError(
-      'invalid_input',
+    throw invalidInput(
       "--format log is the whole log, with every tenant's records.",
       'Leave out the filters and the tenant, or use --format signed for one tenant and a period.',
     );
@@ -83,7 +82,7 @@ async function exportLog(flags: FilterFlags): Promise<void> {
 function refuseTerminal(): void {
   if (!process.stdout.isTTY) return;
   const message = 'The log holds unescaped text from guests, which is not for a terminal.';
-  throw new OutkeyError('invalid_input', message, 'Send it to a file: > audit.log');
+  throw invalidInput(message, 'Send it to a file: > audit.log');
 }
 
 /** Writes with backpressure, and stops if the pipe closes. */

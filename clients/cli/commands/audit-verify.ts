@@ -3,7 +3,7 @@ import type { KeyObject } from 'node:crypto';
 import { existsSync, readFileSync, statSync } from 'node:fs';
 import type { Command } from 'commander';
 import type { Remark, Verification } from '../../../broker/audit/sign/verify.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { locateHome } from '../../../core/home.ts';
 import { withAuditChains } from '../local-store.ts';
 import { count, printJson, printLine } from '../output.ts';
@@ -98,6 +98,6 @@ function parseKey(source: string, read: () => Buffer | string): KeyObject {
     return process.getBuiltinModule('node:crypto').createPublicKey(read());
   } catch (cause) {
     const fix = 'Give --key a file with what `outkey audit key` prints.';
-    throw new OutkeyError('invalid_input', `${source} cannot be read as a public key.`, fix, { cause });
+    throw invalidInput(`${source} cannot be read as a public key.`, fix, { cause });
   }
 }

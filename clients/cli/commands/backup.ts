@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { locateHome } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
 import type { Unsaved } from '../../../orchestrator/frontends/rest/checkpoints.ts';
@@ -47,7 +47,7 @@ async function saveRunning(): Promise<string[]> {
 
 async function restore(folder: string | undefined, { inPlace = false }: { inPlace?: boolean }): Promise<void> {
   if (inPlace === (folder !== undefined))
-    throw new OutkeyError('invalid_input', 'Give either a backup or --in-place.', 'Run `outkey restore FOLDER`.');
+    throw invalidInput('Give either a backup or --in-place.', 'Run `outkey restore FOLDER`.');
   const { restoreBackup, restoreInPlace } = await import('../../../orchestrator/backup/restore.ts');
   if (folder === undefined) {
     const lines = await restoreInPlace(locateHome(), localActor());

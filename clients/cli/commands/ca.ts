@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import type { Secret } from '../../../core/secret.ts';
 import { readHidden } from '../hidden-input.ts';
 import { administer, withLocalStore } from '../local-store.ts';
@@ -24,7 +24,7 @@ export function registerCaCommands(program: Command): void {
 async function importCa(file: string, options: { key?: string }, command: Command): Promise<void> {
   if (command.args.length > 1 || file.startsWith('-')) {
     const fix = 'Type it when asked, or pipe it in, so that it stays out of process lists.';
-    throw new OutkeyError('invalid_input', 'A password cannot be an argument, and the only option is --key.', fix);
+    throw invalidInput('A password cannot be an argument, and the only option is --key.', fix);
   }
   const { readCaFiles } = await import('../../../broker/pki/ca-files.ts');
   const { companyCaOf } = await import('../../../broker/pki/company-ca.ts');

@@ -1,5 +1,5 @@
 import { InvalidArgumentError, type Command } from 'commander';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import type { FileEvent, FileInfo } from '../../../orchestrator/runtime/guest/files.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon, connectDaemon } from '../calls.ts';
@@ -56,8 +56,7 @@ async function copy(first: string, second: string, { user }: Flags): Promise<voi
     });
   }
   if (to && !from) return copyIn(await connectDaemon(), source, { ...to, user });
-  throw new OutkeyError(
-    'invalid_input',
+  throw invalidInput(
     'One side must be local, and the other in a sandbox.',
     'Write that one as ID:PATH, and put ./ before a local name that has a colon.',
   );

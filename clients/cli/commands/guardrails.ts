@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import type { PolicySource } from '../../../broker/admin/service.ts';
 import type { GuardrailsView } from '../../../broker/admin/views.ts';
 import { readPolicyFile } from '../../../broker/policy/file.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { namedTenant } from '../../sdk/actor.ts';
 import { route } from '../../sdk/transport.ts';
 import { callAdmin } from '../admin.ts';
@@ -21,8 +21,7 @@ export function registerGuardrailsCommand(program: Command): void {
 }
 
 async function guardrails(file: string | undefined, flags: { remove?: boolean; tenant?: string }): Promise<void> {
-  if (file !== undefined && flags.remove)
-    throw new OutkeyError('invalid_input', '--remove takes no file.', 'Leave one of the two out.');
+  if (file !== undefined && flags.remove) throw invalidInput('--remove takes no file.', 'Leave one of the two out.');
   const isForHost = !remoteDaemon() && (flags.tenant ?? namedTenant()) === undefined;
   const source = file === undefined ? undefined : { text: readPolicyFile(file), file };
   const isChange = source !== undefined || flags.remove;

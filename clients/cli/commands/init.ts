@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { parse } from 'node:path';
 import type { Command } from 'commander';
-import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidInput, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { printLine, progress } from '../output.ts';
 
 export function registerInitCommand(program: Command): void {
@@ -21,7 +21,7 @@ async function init(file: string): Promise<void> {
   } catch (cause) {
     if (codeOf(cause) === 'EEXIST') throw new OutkeyError('conflict', `${file} already exists.`, 'Name another file.');
     const message = `Cannot write ${file}: ${messageOf(cause)}.`;
-    throw new OutkeyError('invalid_input', message, 'Name a file in a folder that you can write.', { cause });
+    throw invalidInput(message, 'Name a file in a folder that you can write.', { cause });
   }
   printLine(file);
   progress(`Edit it, then run: outkey policy test ${file}`);

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidConfig } from '../../../core/errors.ts';
 import { DEFAULT_TENANT } from '../../../core/home.ts';
 import { printable } from '../../../core/text.ts';
 import { localActor } from '../../sdk/actor.ts';
@@ -28,7 +28,7 @@ async function rotate({ create, backup = [] }: { create?: boolean; backup?: stri
   await withAuthority(async ({ config: { kms, previousKms }, database, authority: { keys, auditService } }) => {
     if (create && (!previousKms || !keys.createKmsKey())) {
       const fix = 'In config.yaml, rename kms to previousKms, and name the new file as kms.keyFile.';
-      throw new OutkeyError('invalid_config', '--create is for a move to a new local key file.', fix);
+      throw invalidConfig('--create is for a move to a new local key file.', fix);
     }
     const act = { action: 'key.rotate', details: { kms: kms.provider } };
     const moved = new Set<string>();

@@ -31,7 +31,7 @@ async function list({ json }: Options): Promise<void> {
 }
 
 async function show(reference: string, { json }: Options): Promise<void> {
-  const { findPreset } = await import('../../../broker/policy/presets/library.ts');
+  const { builtInIdOf, findPreset } = await import('../../../broker/policy/presets/library.ts');
   const { commonKeys, isRequired } = await import('../../../broker/policy/presets/parameters.ts');
   const { parsePreset } = await import('../../../broker/policy/presets/preset.ts');
   const preset = isPresetPath(reference)
@@ -43,8 +43,7 @@ async function show(reference: string, { json }: Options): Promise<void> {
     ...spec,
   }));
   if (json) return parameters.forEach(printJson);
-  const isVersioned = isPresetPath(reference) || reference.includes('@');
-  printLine(`${isVersioned ? reference : `${reference}@1`}: ${preset.about}`);
+  printLine(`${isPresetPath(reference) ? reference : builtInIdOf(reference)}: ${preset.about}`);
   printTable(
     ['PARAMETER', 'TYPE', 'MEANING'],
     parameters.map((spec) => [spec.name, spec.list ? `${spec.type} list` : spec.type, meaningOf(spec)]),

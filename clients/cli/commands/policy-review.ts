@@ -1,7 +1,7 @@
 // The policy commands for reviewers: diff, show and schema.
 import { type Command, Option } from 'commander';
 import type { PolicyInForce, Reach } from '../../../broker/policy-tools/in-force.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { printable } from '../../../core/text.ts';
 import { route } from '../../sdk/transport.ts';
 import { callDaemon } from '../calls.ts';
@@ -74,7 +74,7 @@ async function show(reference: string | undefined, { effective, inForce, json, s
     return json ? printJson(described) : printYaml(described);
   }
   if (reference === undefined || sandbox !== undefined) {
-    throw new OutkeyError('invalid_input', 'There must be one thing to show.', 'Give a file, a name or --sandbox ID.');
+    throw invalidInput('There must be one thing to show.', 'Give a file, a name or --sandbox ID.');
   }
   if (inForce) return showInForce(reference, json);
   const policy = await findPolicy(reference);

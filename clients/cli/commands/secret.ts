@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { SecretQuery, SecretView, Warned } from '../../../broker/admin/views.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { checkSubject } from '../../../core/subject.ts';
 import { secretPath } from '../../sdk/admin.ts';
 import { adminPages, callAdmin, callAdminDirectly } from '../admin.ts';
@@ -56,11 +56,7 @@ async function set(name: string, flags: SetFlags, command: Command): Promise<voi
   const { subject, from } = flags;
   if (command.args.length > 1) {
     const fix = 'Pipe it in, so that it stays out of process lists: echo "$KEY" | outkey secret set NAME';
-    throw new OutkeyError(
-      'invalid_input',
-      'The value cannot be an argument, and the only options are --subject, --host and --from.',
-      fix,
-    );
+    throw invalidInput('The value cannot be an argument, and the only options are --subject, --host and --from.', fix);
   }
   const { checkSecretId } = await import('../../../broker/secrets/secret-input.ts');
   checkSecretId({ name });

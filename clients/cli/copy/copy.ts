@@ -1,7 +1,7 @@
 // `outkey cp`. As with cp -r: into a folder that exists, the source keeps its name; otherwise it takes the target's.
 import { accessSync, constants, mkdirSync, readFileSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { fromBytes, hasRawBytes, spellBytes, toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import type { Unpacked } from '../../../orchestrator/sandbox/files.ts';
 import { queryOf, route, type Transport } from '../../sdk/transport.ts';
@@ -30,7 +30,7 @@ export function asTyped(argument: string): string {
   // A launcher that is itself a Node program, such as npx, has already replaced the bytes.
   if (process.env.npm_command === undefined || attempt(() => realPath(path))) return argument;
   const message = `${argument} seems to have had bytes that are not UTF-8, which npm does not pass on.`;
-  throw new OutkeyError('invalid_input', message, 'Run outkey without npm or npx, or copy the folder that holds it.');
+  throw invalidInput(message, 'Run outkey without npm or npx, or copy the folder that holds it.');
 }
 
 export function copyIn(daemon: Transport, from: string, to: GuestPath): Promise<void> {
@@ -78,7 +78,7 @@ async function selectSource(from: string): Promise<Selection> {
   } catch (cause) {
     if (cause instanceof OutkeyError) throw cause;
     const message = `Cannot read ${spellBytes(from)}: ${causeOf(cause)}.`;
-    throw new OutkeyError('invalid_input', message, 'Check the path.', { cause });
+    throw invalidInput(message, 'Check the path.', { cause });
   }
 }
 
@@ -87,7 +87,7 @@ export async function copyOut(daemon: Transport, from: GuestPath, to: string, si
   const found = attempt(() => statSync(toBytes(to)));
   if (found && !found.isFile() && !found.isDirectory()) {
     const fix = `To stream a file, run \`outkey exec ${from.sandbox} -- cat PATH\`.`;
-    throw new OutkeyError('invalid_input', `${spellBytes(to)} is not a file or a folder.`, fix);
+    throw invalidInput(`${spellBytes(to)} is not a file or a folder.`, fix);
   }
   // The unpacking replaces links, but one that the caller names, such as /dev/stdout, must stay.
   const place = found ? realPath(to) : to;

@@ -1,7 +1,7 @@
 // Moves a staged tree into its place, without the entries that would endanger the host.
 import { chmodSync, copyFileSync, mkdirSync, renameSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { codeOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidInput } from '../../../core/errors.ts';
 import { spellBytes, toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import { findHazards, type Incoming } from './git-hazards.ts';
 import { attempt, causeOf, lookAt, setModified } from './host-files.ts';
@@ -119,7 +119,7 @@ function moveIntoPlace(item: Received, report: CopyReport): void {
   const old = lookAt(path);
   if (old && !old.isFile() && !old.isSymbolicLink()) {
     const message = `${spellBytes(path)} is in the way, and is not a file.`;
-    throw new OutkeyError('invalid_input', message, 'Copy to another place.');
+    throw invalidInput(message, 'Copy to another place.');
   }
   const moveFrom = (ready: string): void => {
     if (linkname !== undefined) symlinkSync(toBytes(linkname), toBytes(ready));

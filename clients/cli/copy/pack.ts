@@ -3,12 +3,13 @@ import { closeSync, constants, fstatSync, openSync, readlinkSync, readSync } fro
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import {
+  ARCHIVE_ROOT,
   attributesLost,
   type EntryHeader,
   headerOfLoss,
   splitTime,
 } from '../../../orchestrator/runtime/guest/archive-header.ts';
-import { ARCHIVE_ROOT, type ArchiveEntry, writeArchive } from '../../../orchestrator/runtime/guest/archive.ts';
+import { type ArchiveEntry, writeArchive } from '../../../orchestrator/runtime/guest/archive.ts';
 import { fromBytes, toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import { attributesOf, unreadable } from './host-files.ts';
 import type { CopyReport } from './report.ts';

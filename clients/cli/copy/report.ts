@@ -1,5 +1,6 @@
 // What a copy tells its user: progress while it runs on a terminal, and then whatever it did not keep.
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 import { spellBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import { count, notify } from '../output.ts';
 
@@ -38,7 +39,7 @@ export class CopyReport {
     if (!process.stderr.isTTY || performance.now() < (this.#drawnAt ?? -Infinity) + REDRAW_MS) return;
     this.#drawnAt = performance.now();
     const [done, total] = [this.#done, this.#total];
-    const mebibytes = (size: number): string => (size / 2 ** 20).toFixed(1);
+    const mebibytes = (size: number): string => (size / MIB).toFixed(1);
     const line = total
       ? `${done.files} of ${count(total.files, 'file')}, ${mebibytes(done.bytes)} of ${mebibytes(total.bytes)} MiB`
       : `${count(done.files, 'file')}, ${mebibytes(done.bytes)} MiB`;
@@ -54,8 +55,7 @@ export class CopyReport {
     if (this.#unnamedLosses > 0) notify(`not kept: ${this.#unnamedLosses} more.`);
     const lost = this.losses.length + this.#unnamedLosses;
     if (lost === 0) return;
-    throw new OutkeyError(
-      'invalid_input',
+    throw invalidInput(
       `The copy is incomplete, with ${count(lost, 'problem')} named above. Everything else arrived.`,
       'Make unreadable files readable, or use --user root. To carry anything else, pack it with tar and copy that file.',
     );

@@ -90,5 +90,5 @@ async function* contentOf(path: string, seen: Stats): AsyncGenerator<Buffer, voi
 function unreadable(cause: unknown): never {
   if (cause instanceof OutkeyError) throw cause;
   const fix = 'Make it readable, with a name in UTF-8, or leave it out in .dockerignore.';
-  throw new OutkeyError('invalid_input', `Cannot read the context: ${messageOf(cause)}.`, fix, { cause });
+  throw invalidInput(`Cannot read the context: ${messageOf(cause)}.`, fix, { cause });
 }

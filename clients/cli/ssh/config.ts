@@ -1,5 +1,5 @@
 // The ssh configuration that reaches every sandbox as NAME.outkey.
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidConfig, OutkeyError } from '../../../core/errors.ts';
 import { locateHome } from '../../../core/home.ts';
 import { runProgram } from '../../../core/program.ts';
 import { CLI_PATH } from '../../sdk/daemon.ts';
@@ -52,11 +52,7 @@ function proxyCommand(needsSudo: boolean): string {
 /** One of the two commands goes through a shell, and ssh splits the other itself. Both read this the same way. */
 function quoted(word: string): string {
   if (/['\\\n]|\$\{/.test(word))
-    throw new OutkeyError(
-      'invalid_config',
-      `ssh cannot be given ${word}.`,
-      'Use a path without quotes or backslashes.',
-    );
+    throw invalidConfig(`ssh cannot be given ${word}.`, 'Use a path without quotes or backslashes.');
   const escaped = word.replaceAll('%', '%%');
   return /^[\w/.=:@-]+$/.test(escaped) ? escaped : `'${escaped}'`;
 }

@@ -35,7 +35,7 @@ export function Compared({ task, onChange }: { task: SandboxRef; onChange(): voi
               <StateBadges sandbox={sandbox} />
             </div>
             <Promote sandbox={sandbox} onChange={() => (query.reload(), onChange())} />
-            {mayOpen('audit') && <Deeds task={task} />}
+            {mayOpen('audit') && <Activity task={task} />}
             {mayOperate() && sandbox.repository && <Diff sandbox={sandbox} />}
           </>
         )}
@@ -44,7 +44,7 @@ export function Compared({ task, onChange }: { task: SandboxRef; onChange(): voi
   );
 }
 
-function Deeds({ task }: { task: SandboxRef }): ReactNode {
+function Activity({ task }: { task: SandboxRef }): ReactNode {
   const scope = scopeOf(task, { withBranches: false });
   const query = useSummary(task, scope);
   const counted = (count: number, filters: Params, kinds: readonly Tally[] = []): ReactNode => (

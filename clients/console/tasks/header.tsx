@@ -19,7 +19,7 @@ interface Props {
 export function TaskHeader({ task, sandbox, onChange }: Props): ReactNode {
   const action = useAction();
   // The address may hold a name, which another sandbox can take while the dialog is open.
-  const [doomed, setDoomed] = useState<SandboxRef>();
+  const [removing, setRemoving] = useState<SandboxRef>();
   const [branched, setBranched] = useState(0);
   return (
     <>
@@ -45,7 +45,7 @@ export function TaskHeader({ task, sandbox, onChange }: Props): ReactNode {
             <button
               className="danger"
               aria-disabled={action.isBusy}
-              onClick={() => action.isBusy || setDoomed(sandbox)}
+              onClick={() => action.isBusy || setRemoving(sandbox)}
             >
               Remove…
             </button>
@@ -61,11 +61,11 @@ export function TaskHeader({ task, sandbox, onChange }: Props): ReactNode {
         )}
       </div>
       <Problem failure={action.failure} />
-      {doomed && (
+      {removing && (
         <ConfirmRemoval
-          sandboxes={[doomed]}
-          onConfirm={(remove) => action.run(() => remove(doomed).finally(onChange))}
-          onClose={() => setDoomed(undefined)}
+          sandboxes={[removing]}
+          onConfirm={(remove) => action.run(() => remove(removing).finally(onChange))}
+          onClose={() => setRemoving(undefined)}
         />
       )}
     </>

@@ -1,5 +1,5 @@
 // Brings a guest's work back, as a patch or as a branch. The host computes both, from objects that it has checked.
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import type { GuestWork } from '../../../orchestrator/sandbox/repositories.ts';
 import { route, type Transport } from '../transport.ts';
@@ -85,7 +85,7 @@ async function openSource({ id, name, repository }: SandboxView, folder: string)
   const base = repository?.base;
   if (!base || (await local.git.textOrNothing(['cat-file', '-e', `${base}^{commit}`])) !== undefined) return local;
   const message = `This repository lacks ${base.slice(0, 12)}, the commit that sandbox ${name ?? id} started from.`;
-  throw new OutkeyError('invalid_input', message, 'Run it in the repository that was sent, or fetch that commit.');
+  throw invalidInput(message, 'Run it in the repository that was sent, or fetch that commit.');
 }
 
 async function receive<Result>(

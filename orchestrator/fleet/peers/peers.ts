@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import type { Duplex, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { bareHost, type Endpoint } from '../../../core/endpoint.ts';
-import { codeOf, type ErrorCode, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, type ErrorCode, invalidConfig, messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { Actor } from '../../../core/actor.ts';
 import type { NodeRecord } from '../../store/schema.ts';
 import { dialPeer, serverOptions } from './tls.ts';
@@ -74,7 +74,7 @@ export class Peers {
   async listen(at: Endpoint): Promise<void> {
     await once(this.server.listen(at.port, bareHost(at)), 'listening').catch((cause: unknown) => {
       const message = `This node cannot listen on ${at.host}:${at.port}: ${codeOf(cause)}.`;
-      throw new OutkeyError('invalid_config', message, 'Change fleet.listen in config.yaml.', { cause });
+      throw invalidConfig(message, 'Change fleet.listen in config.yaml.', { cause });
     });
   }
 

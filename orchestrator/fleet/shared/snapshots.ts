@@ -5,6 +5,7 @@ import { type Kysely, sql } from 'kysely';
 import type { EncryptedObjectStore } from '../../../broker/secrets/object-store.ts';
 import type { Database } from '../../../core/database.ts';
 import { OutkeyError } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 import { removeFolder } from '../../host/durable.ts';
 import type { Borrow } from '../../snapshots/snapshots.ts';
 import { batchesOf, ReleasedFolders } from '../../store/released.ts';
@@ -105,7 +106,7 @@ export class SharedSnapshots {
       else if (holders.get(each.id) === null)
         cached.push({ ...each, usedAt: (await stat(folder)).mtimeMs, bytes: await diskUsage(folder) });
     }
-    let room = this.#options.cacheMiB * 2 ** 20;
+    let room = this.#options.cacheMiB * MIB;
     for (const each of cached.sort((a, b) => b.usedAt - a.usedAt))
       if ((room -= each.bytes) < 0) await this.#evict(each);
   }

@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import type { AuditService } from '../../../broker/audit/service.ts';
 import type { Actor } from '../../../core/actor.ts';
 import { type Callers, mayCall } from '../../auth/roles.ts';
-import { type Address, authorityOf } from '../http/address.ts';
+import { type Address, formatAddress } from '../http/address.ts';
 import { errorBody, toOutkeyError, type Api } from '../http/api.ts';
 import type { Asset } from './assets.ts';
 import { bearerOf, REPLY_HEADERS, requireConsoleRoute, requireOwnHost, requireOwnPage } from './guards.ts';
@@ -45,7 +45,7 @@ export class Listener {
     this.#site = site;
     const { address, port } = server.address() as AddressInfo;
     this.address = { host: address, port };
-    this.#url = new URL(site.url ?? `http://${authorityOf(this.address)}`);
+    this.#url = new URL(site.url ?? `http://${formatAddress(this.address)}`);
     server.on('request', (request, response) => void this.#answer(request, response));
   }
 

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import type { Server } from 'node:http';
 import type { ConsoleConfig } from '../../../core/console-config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
-import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidConfig, messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { Address } from '../http/address.ts';
 import { limitConnections } from '../http/connection-limit.ts';
 import { createHttpServer } from '../http/tcp.ts';
@@ -27,7 +27,7 @@ export async function openConfiguredPort({ listen: endpoint, tls }: ConsoleConfi
     return await listen(createHttpServer(TIMEOUTS, tls), address);
   } catch (cause) {
     const fix = 'Check the console section of config.yaml, and that the key fits the certificate.';
-    throw new OutkeyError('invalid_config', cannotListen(address, cause), fix, { cause });
+    throw invalidConfig(cannotListen(address, cause), fix, { cause });
   }
 }
 

@@ -1,4 +1,4 @@
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 
 /** The SDKs learn that a sandbox does not run from a 502, and the later ones only if it says "was not found". */
 export class NotRunning extends OutkeyError {
@@ -12,7 +12,7 @@ export class NotRunning extends OutkeyError {
 }
 
 export function unsupported(what: string, fix: string): OutkeyError {
-  return new OutkeyError('invalid_input', `Outkey does not support ${what}.`, fix);
+  return invalidInput(`Outkey does not support ${what}.`, fix);
 }
 
 /** The SDKs have an exception of their own for a full disk, which the guest's agent reports as bad input. */

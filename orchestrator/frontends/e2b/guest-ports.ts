@@ -4,7 +4,7 @@ import { type IncomingMessage, ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { FastifyBaseLogger } from 'fastify';
 import type { Actor } from '../../../core/actor.ts';
-import { codeOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidInput, OutkeyError } from '../../../core/errors.ts';
 import type { E2bEntryStore } from '../../store/e2b-entries.ts';
 import { toOutkeyError } from '../http/api.ts';
 import { type Header, headersOf } from '../http/head.ts';
@@ -147,11 +147,11 @@ function headersFor(request: IncomingMessage, port: number, { maskRequestHost }:
 
 function unnamed(): OutkeyError {
   const fix = "Give the sandbox's id in E2b-Sandbox-Id, and a port from 1 to 65535 in E2b-Sandbox-Port.";
-  return new OutkeyError('invalid_input', 'The request names no port of a sandbox.', fix);
+  return invalidInput('The request names no port of a sandbox.', fix);
 }
 
 function pipelined(): OutkeyError {
-  return new OutkeyError('invalid_input', 'A connection carries one request for a port.', 'Open another.');
+  return invalidInput('A connection carries one request for a port.', 'Open another.');
 }
 
 function refuse(client: ServerResponse | Duplex, id: string, error: OutkeyError): void {

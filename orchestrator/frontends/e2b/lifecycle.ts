@@ -1,6 +1,6 @@
 // E2B's operations, in terms of Outkey's own. Its sandboxes start only on the node that serves the call, which holds their entries.
 import type { Actor } from '../../../core/actor.ts';
-import { codeOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { checkSubject } from '../../../core/subject.ts';
 import { NO_NETWORK } from '../../sandbox/create.ts';
 import type { LockedSandbox } from '../../sandbox/locked.ts';
@@ -101,7 +101,7 @@ async function make(
   const { policyName, subject: inherited } = snapshot.record;
   if (cpuCount || memoryMB || (named && named !== policyName) || (subject !== undefined && subject !== inherited)) {
     const message = 'A sandbox from a snapshot has its size, policy and subject.';
-    throw new OutkeyError('invalid_input', message, 'Leave those out, or start from a template.');
+    throw invalidInput(message, 'Leave those out, or start from a template.');
   }
   const [info] = await entries.sandboxes.branch(actor, snapshot.id, { count: 1, narrow, ...BY_TIMEOUT }, call);
   return { info: info as SandboxInfo, traffic: snapshot.entry.traffic, user: snapshot.entry.user };

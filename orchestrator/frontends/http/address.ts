@@ -6,6 +6,6 @@ export interface Address {
   port: number;
 }
 
-export function authorityOf({ host, port }: Address): string {
+export function formatAddress({ host, port }: Address): string {
   return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }

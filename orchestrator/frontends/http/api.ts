@@ -8,7 +8,7 @@ import type {
   RawServerDefault,
 } from 'fastify';
 import { hasZodFastifySchemaValidationErrors, type ZodTypeProvider } from 'fastify-type-provider-zod';
-import { isDiskFull, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, isDiskFull, messageOf, OutkeyError } from '../../../core/errors.ts';
 import type { Actor } from '../../../core/actor.ts';
 import type { Callers } from '../../auth/roles.ts';
 import type { Routing } from '../../fleet/routing.ts';
@@ -59,17 +59,12 @@ export function toOutkeyError(error: unknown, log: FastifyBaseLogger): OutkeyErr
     const problems = error.validation
       .slice(0, 3)
       .map((issue) => `${issue.instancePath.slice(1) || 'request'}: ${issue.message}`);
-    return new OutkeyError(
-      'invalid_input',
-      `${problems.join('; ').slice(0, 1000)}.`,
-      'See docs/api.md for what the route takes.',
-    );
+    return invalidInput(`${problems.join('; ').slice(0, 1000)}.`, 'See docs/api.md for what the route takes.');
   }
   const status = error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : 500;
   if (status === 413)
     return new OutkeyError('too_large', `A body holds at most ${MAX_BODY_BYTES} bytes.`, 'Stream large input.');
-  if (status < 500)
-    return new OutkeyError('invalid_input', messageOf(error), 'Send JSON, with `Content-Type: application/json`.');
+  if (status < 500) return invalidInput(messageOf(error), 'Send JSON, with `Content-Type: application/json`.');
   log.error({ err: error }, 'a call failed');
   if (isDiskFull(error))
     return new OutkeyError('unavailable', "The host's disk is full.", 'Free some space and try again.');
@@ -115,7 +110,7 @@ export function callerLeft(reply: FastifyReply): AbortSignal {
 /** A request's body, as it arrives. */
 export function bodyBytes({ raw, headers }: FastifyRequest, reply: FastifyReply): AsyncIterable<Buffer> {
   if (headers['content-type'] !== undefined && headers['content-type'] !== BYTES) {
-    throw new OutkeyError('invalid_input', 'This route takes bytes.', `Send them with \`Content-Type: ${BYTES}\`.`);
+    throw invalidInput('This route takes bytes.', `Send them with \`Content-Type: ${BYTES}\`.`);
   }
   // The reply may come before the body has ended, and the rest is then of no use.
   reply.header('connection', 'close');

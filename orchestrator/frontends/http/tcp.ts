@@ -7,7 +7,7 @@ import type { Duplex } from 'node:stream';
 import { createSecureContext } from 'node:tls';
 import type { Config, ListenerConfig } from '../../../core/config.ts';
 import { bareHost } from '../../../core/endpoint.ts';
-import { codeOf, messageOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidConfig, messageOf } from '../../../core/errors.ts';
 import { limitConnections } from './connection-limit.ts';
 import { headersOf, headOf } from './head.ts';
 import type { Isolation } from '../../store/schema.ts';
@@ -48,8 +48,7 @@ export async function listenOnTcp(
     return server;
   } catch (cause) {
     const message = `The API cannot listen on ${listen.host}:${listen.port}: ${codeOf(cause) ?? messageOf(cause)}.`;
-    throw new OutkeyError(
-      'invalid_config',
+    throw invalidConfig(
       message,
       `Check the ${section} section of config.yaml, and that the key fits the certificate.`,
       { cause },
@@ -61,7 +60,7 @@ export async function listenOnTcp(
 export function requireBoundary({ vmm }: Config, isolation: Isolation): void {
   if (isolation !== 'emulation' || vmm === 'qemu') return;
   const fix = 'Write `vmm: qemu` in config.yaml to accept that, or see `outkey doctor` for another runtime.';
-  throw new OutkeyError('invalid_config', 'Remote callers would get sandboxes with no hardware boundary.', fix);
+  throw invalidConfig('Remote callers would get sandboxes with no hardware boundary.', fix);
 }
 
 /** The server speaks TLS if it is given a certificate, which `prepareRenewal` can then replace. */
@@ -89,7 +88,7 @@ export function prepareRenewal(server: Server | undefined, { tls }: ListenerConf
     return () => server.setSecureContext(pair);
   } catch (cause) {
     const message = `${tls.cert} and ${tls.key} cannot be used: ${codeOf(cause) ?? messageOf(cause)}.`;
-    throw new OutkeyError('invalid_config', message, 'Check that the key fits the certificate.', { cause });
+    throw invalidConfig(message, 'Check that the key fits the certificate.', { cause });
   }
 }
 

@@ -6,7 +6,7 @@ import { OutkeyError } from '../../../core/errors.ts';
 import { Queue } from '../../../core/queue.ts';
 import type { SandboxService } from '../../sandbox/service.ts';
 import type { Store } from '../../store/store.ts';
-import { type Address, authorityOf } from '../http/address.ts';
+import { type Address, formatAddress } from '../http/address.ts';
 import type { Exchange } from './exchange.ts';
 import { Listener, type Target } from './listener.ts';
 import { RelayProcess } from './relay-process.ts';
@@ -152,7 +152,7 @@ export class Ports {
     const replaced = this.#of(id).get(port);
     this.#of(id).set(port, forward);
     if (replaced && !stays) await this.#close(replaced);
-    const authority = authorityOf({ host: listenHost, port: listenPort });
+    const authority = formatAddress({ host: listenHost, port: listenPort });
     if (forward instanceof TcpListener) return { port, token: null, url: `tcp://${authority}` };
     forward.tokenHash = tokenHash;
     if (stays) await this.#relay.serve(forward);

@@ -1,7 +1,7 @@
 // Starts the console: on the port of config.yaml, and from the first link on also on a loopback port.
 import { isIPv4 } from 'node:net';
 import type { ConsoleConfig } from '../../../core/console-config.ts';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import type { LiveConfig } from '../../../core/live-config.ts';
 import { Queue } from '../../../core/queue.ts';
 import type { Callers } from '../../auth/roles.ts';
@@ -89,8 +89,7 @@ async function openConfigured(settings: ConsoleConfig, site: Site, deps: Console
 function loopback({ host, port }: Address): Address {
   if (host === 'localhost') return { ...ANY_PORT, port };
   if (host === '::1' || (isIPv4(host) && host.startsWith('127.'))) return { host, port };
-  throw new OutkeyError(
-    'invalid_input',
+  throw invalidInput(
     `For a link, the console listens only on a loopback address, not on ${host}.`,
     'Use 127.0.0.1, and reach it from elsewhere with `ssh -L PORT:127.0.0.1:PORT`, or set up sign-in: docs/console.md.',
   );

@@ -1,10 +1,8 @@
 // The tar archives in which trees go into and out of a guest, as a run of entries.
 import { pipeline } from 'node:stream/promises';
 import { extract, type Extract, pack, type Pack } from 'tar-stream';
-import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { decodeHeader, encodeHeader, type EntryHeader } from './archive-header.ts';
-
-export { ARCHIVE_ROOT } from './archive-header.ts';
 
 /** Each write costs a system call here and a wake-up in the guest, so headers and small files are sent together. */
 const BATCH_BYTES = 128 * 1024;
@@ -83,6 +81,6 @@ async function* explained<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item
   } catch (cause) {
     if (cause instanceof OutkeyError) throw cause;
     const message = `The archive is damaged or cut short: ${messageOf(cause)}.`;
-    throw new OutkeyError('invalid_input', message, 'Send a whole tar archive.', { cause });
+    throw invalidInput(message, 'Send a whole tar archive.', { cause });
   }
 }

@@ -1,6 +1,6 @@
 // Reads a guest's tree as a tar archive that either holds everything, lists what it lacks, or fails.
 import { posix } from 'node:path';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import type { Agent } from './agent.ts';
 import { headerOfLoss, type Loss, pathBelowRoot } from './archive-header.ts';
 import { type ArchiveEntry, readArchive, writeArchive } from './archive.ts';
@@ -63,7 +63,7 @@ export function withByteNames<Place extends GuestPath & { name?: string }>(agent
   if (agent.has('exact-trees'))
     return { ...place, pathBytes: toBytes(path).toString('base64'), nameBytes: toBytes(name).toString('base64') };
   const message = `${spellBytes(hasRawBytes(path) ? path : name)} is not UTF-8, and ${OLDER_AGENT}.`;
-  throw new OutkeyError('invalid_input', message, 'Use another name, or a new sandbox.');
+  throw invalidInput(message, 'Use another name, or a new sandbox.');
 }
 
 export function refuseLosses(losses: readonly Loss[], root: string): void {
@@ -71,5 +71,5 @@ export function refuseLosses(losses: readonly Loss[], root: string): void {
   const named = losses.slice(0, MAX_NAMED).map(({ path, reason }) => `${posix.join(root, path)}: ${reason}`);
   const more = losses.length > MAX_NAMED ? '; and more' : '';
   const message = spellBytes(`Not everything can be kept. ${named.join('; ')}${more}.`);
-  throw new OutkeyError('invalid_input', message, 'Leave those out, or add &losses=list to accept the rest.');
+  throw invalidInput(message, 'Leave those out, or add &losses=list to accept the rest.');
 }

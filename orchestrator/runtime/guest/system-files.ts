@@ -5,7 +5,7 @@ import { pack } from 'tar-stream';
 import { codeOf } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
 import { REPLY_DEADLINE_MS, type Agent } from './agent.ts';
-import { ARCHIVE_ROOT } from './archive.ts';
+import { ARCHIVE_ROOT } from './archive-header.ts';
 import { download, statFile, upload } from './files.ts';
 
 const MAX_BYTES = 16 * MIB;

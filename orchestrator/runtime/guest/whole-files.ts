@@ -3,11 +3,19 @@
 // moved.
 import { posix } from 'node:path';
 import { z } from 'zod';
-import { codeOf, OutkeyError } from '../../../core/errors.ts';
+import { codeOf, invalidInput } from '../../../core/errors.ts';
 import { newId } from '../../../core/ids.ts';
 import { type Agent, done } from './agent.ts';
-import { attributesLost, formatTime, type Loss, lossIn, nanosecondsOf, pathBelowRoot } from './archive-header.ts';
-import { ARCHIVE_ROOT, type ArchiveEntry, writeArchive } from './archive.ts';
+import {
+  ARCHIVE_ROOT,
+  attributesLost,
+  formatTime,
+  type Loss,
+  lossIn,
+  nanosecondsOf,
+  pathBelowRoot,
+} from './archive-header.ts';
+import { type ArchiveEntry, writeArchive } from './archive.ts';
 import { hasRawBytes } from './byte-names.ts';
 import { fileSchema, type GuestPath, upload } from './files.ts';
 import { OLDER_AGENT, type Repair, repair } from './older-trees.ts';
@@ -27,7 +35,7 @@ export async function writeWhole(
   if (agent.has('whole-files')) return upload(agent, { ...place, op: 'write' }, source, signal);
   const old = await follow(agent, place);
   const { path, type = 'file', mode = 0o644 } = old;
-  if (type !== 'file') throw new OutkeyError('invalid_input', `${path} is not a regular file.`, 'Name a file.');
+  if (type !== 'file') throw invalidInput(`${path} is not a regular file.`, 'Name a file.');
   const header = { name: ARCHIVE_ROOT, type: 'file', mode, size: 0 } as const;
   const isMoved = await moveIntoPlace(agent, { ...place, path }, async (partial) => {
     const making = unpackOne(agent, partial, { header, content: [] }, signal).then(() => follow(agent, partial));
@@ -128,7 +136,7 @@ async function unpackEach(
 function placeOf({ user, path }: GuestPath, name: string): GuestPath {
   const [top, ...rest] = posix.normalize(name).split('/');
   if (top === ARCHIVE_ROOT) return { user, path: posix.join(path, ...rest) };
-  throw new OutkeyError('invalid_input', `The archive's entries must be under ${ARCHIVE_ROOT}.`, 'Rename its root.');
+  throw invalidInput(`The archive's entries must be under ${ARCHIVE_ROOT}.`, 'Rename its root.');
 }
 
 /** If `fill` gives false, the existing file is left as it is. */

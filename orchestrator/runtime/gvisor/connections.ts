@@ -1,6 +1,6 @@
 // A restored guest still believes in its connections to the outside, and has no call with which to reset them.
 import { closeSync } from 'node:fs';
-import { setImmediate as breathe } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { codeOf } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
 import type { Endpoint } from '../../host/libc.ts';
@@ -55,7 +55,7 @@ export async function resetCutConnections(agent: Agent, namespace: Pick<NetworkN
         // The host does know this one, so it was opened after the restore.
         if (codeOf(error) !== 'EADDRINUSE' && codeOf(error) !== 'EADDRNOTAVAIL') throw error;
       }
-      if (index % KNOCKS_AT_ONCE === KNOCKS_AT_ONCE - 1) await breathe();
+      if (index % KNOCKS_AT_ONCE === KNOCKS_AT_ONCE - 1) await setImmediate();
     }
   }
 }

@@ -124,7 +124,7 @@ export class GVisorInstance implements Instance {
   }
 
   /** Nobody has watched the host's free space since the last daemon ended. */
-  doubtDisk(): this {
+  markDiskUnwatched(): this {
     this.#mayHaveFailed = true;
     return this;
   }

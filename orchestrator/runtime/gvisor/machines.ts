@@ -100,7 +100,7 @@ export class GVisorMachines extends Places {
     const guest = guestSchema.parse(JSON.parse(await readFile(join(place.directory, GUEST_FILE), 'utf8')));
     if (![guest.keeper, guest.kernel, guest.gofer].every((pid) => members.includes(pid)))
       return 'its VMM was found dead';
-    return (await GVisorInstance.attach(this, place, await resources(), guest)).doubtDisk();
+    return (await GVisorInstance.attach(this, place, await resources(), guest)).markDiskUnwatched();
   }
 
   /** The host's kernel goes on writing to the disk until it has unmounted it, a little after the last process has gone. */

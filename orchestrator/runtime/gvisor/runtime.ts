@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput } from '../../../core/errors.ts';
 import { MIB } from '../../../core/units.ts';
 import type { BuiltIn } from '../../../guest-image/roots.ts';
 import { describeCpu } from '../../host/cpu.ts';
@@ -47,7 +47,7 @@ export class GVisorRuntime extends HostRuntime<GVisorMachines> implements Runtim
   override async ensureImage(builtIn: BuiltIn): Promise<void> {
     if (builtIn !== 'docker') return super.ensureImage(builtIn);
     const fix = 'Use a host with KVM, or write `vmm: qemu` in config.yaml.';
-    throw new OutkeyError('invalid_input', 'The template "docker" does not run under gVisor.', fix);
+    throw invalidInput('The template "docker" does not run under gVisor.', fix);
   }
 
   async boot(template: TemplateFiles, root: BuiltIn | { path: string }): Promise<GVisorInstance> {

@@ -4,7 +4,7 @@ import { chmod, readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { UpstreamConfig } from '../../../core/config.ts';
-import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, messageOf, OutkeyError } from '../../../core/errors.ts';
 import { findProgram } from '../../../core/program.ts';
 import { parseJson } from '../../../core/text.ts';
 import { EROFS_OPTIONS } from '../../../guest-image/image.ts';
@@ -176,27 +176,22 @@ async function readAuthFile(path: string): Promise<Buffer> {
   const bytes = (await stat(path)).size <= MAX_AUTH_FILE_BYTES ? await readFile(path) : undefined;
   if (bytes && parseJson(bytes.toString())) return bytes;
   const message = `${path} is not JSON of at most ${MAX_AUTH_FILE_BYTES} bytes.`;
-  throw new OutkeyError('invalid_input', message, 'Write one with `skopeo login --authfile FILE`.');
+  throw invalidInput(message, 'Write one with `skopeo login --authfile FILE`.');
 }
 
 function authFileOf(source: Source, { username, password }: Login): Buffer {
   const host = registryHostOf(source);
-  if (!host)
-    throw new OutkeyError(
-      'invalid_input',
-      'A login needs the host that it is for.',
-      'Write the image as HOST/NAME:TAG.',
-    );
+  if (!host) throw invalidInput('A login needs the host that it is for.', 'Write the image as HOST/NAME:TAG.');
   const auth = Buffer.from(`${username}:${password}`).toString('base64');
   return Buffer.from(JSON.stringify({ auths: { [host]: { auth } } }));
 }
 
 function settingsOf(config: Buffer): ImageSettings {
   const image = configSchema.safeParse(parseJson(config.toString())).data;
-  if (!image) throw new OutkeyError('invalid_input', "The image's configuration is malformed.", 'Build it again.');
+  if (!image) throw invalidInput("The image's configuration is malformed.", 'Build it again.');
   if (image.os !== 'linux' || image.architecture !== 'amd64') {
     const message = `The image is for ${image.os}/${image.architecture}.`;
-    throw new OutkeyError('invalid_input', message, 'Use one for linux/amd64.');
+    throw invalidInput(message, 'Use one for linux/amd64.');
   }
   const { Env, User, WorkingDir, Entrypoint, Shell, OnBuild } = image.config ?? {};
   return {
@@ -226,9 +221,9 @@ function explain(cause: unknown, sizeMiB: number, { unpackMiB, isGuarded, isPriv
   if (isPrivate) {
     const fix =
       "Check the image's name and its login. A registry on a private address must be listed under upstream in config.yaml.";
-    return new OutkeyError('invalid_input', message, fix, { cause });
+    return invalidInput(message, fix, { cause });
   }
   const fix = "Check the image's name, that it is whole, and that --auth-file is given if its registry needs a login.";
   const more = isGuarded ? ' For a registry on this host or its network, name the image with --image.' : '';
-  return new OutkeyError('invalid_input', message, fix + more, { cause });
+  return invalidInput(message, fix + more, { cause });
 }

@@ -1,7 +1,7 @@
 // Where an image comes from, in skopeo's spelling. Its other transports would reach a container engine or its store.
 import { statSync } from 'node:fs';
 import { isAbsolute } from 'node:path';
-import { OutkeyError } from '../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 
 const REGISTRY = /^docker:\/\/[a-z\d][\w.:/-]{0,510}(@sha256:[a-f\d]{64})?$/i;
 const LOCAL = /^(oci|oci-archive|docker-archive):([^:]+)(:[\w.:/@+-]{1,512})?$/;
@@ -32,8 +32,7 @@ export function parseSource(text: string): Source {
   if (REGISTRY.test(text)) return { reference: text };
   const [, transport, path = '', selector = ''] = LOCAL.exec(text) ?? [];
   if (!isAbsolute(path)) {
-    throw new OutkeyError(
-      'invalid_input',
+    throw invalidInput(
       'The image is not named in a way that Outkey knows.',
       'Write docker://HOST/NAME:TAG, docker-archive:FILE, oci-archive:FILE or oci:FOLDER:TAG, with a full path and no password.',
     );

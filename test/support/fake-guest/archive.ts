@@ -2,13 +2,8 @@
 import { posix } from 'node:path';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
-import { lossIn, nanosecondsOf, splitTime } from '../../../orchestrator/runtime/guest/archive-header.ts';
-import {
-  ARCHIVE_ROOT,
-  type ArchiveEntry,
-  readArchive,
-  writeArchive,
-} from '../../../orchestrator/runtime/guest/archive.ts';
+import { ARCHIVE_ROOT, lossIn, nanosecondsOf, splitTime } from '../../../orchestrator/runtime/guest/archive-header.ts';
+import { type ArchiveEntry, readArchive, writeArchive } from '../../../orchestrator/runtime/guest/archive.ts';
 import { fromBytes, toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import { Failure } from './connection.ts';
 import type { Account, Files, Inode } from './files.ts';

@@ -1,7 +1,6 @@
 // envd's Process service.
 import { z } from 'zod';
-import { OutkeyError } from '../../../../core/errors.ts';
-import { TIMEOUT_GRACE_MS } from '../../../sandbox/commands.ts';
+import { invalidInput, OutkeyError } from '../../../../core/errors.ts';
 import type { LabelledProcess } from '../../../runtime/guest/agent.ts';
 import { isCodeRequest } from '../../../sandbox/code.ts';
 import { argument, noNul, variables } from '../../http/schemas.ts';
@@ -54,9 +53,8 @@ export function processService(rpc: Rpc): void {
         stdin,
         pty: size,
         label: JSON.stringify({ config: process, tag: rest.tag, stdin }),
-        killAfterMs: timeoutMs && timeoutMs + TIMEOUT_GRACE_MS,
       };
-      const { id, pid } = await sandboxes.commands.start(actor, caller.id, spec);
+      const { id, pid } = await sandboxes.commands.start(actor, caller.id, spec, { timeoutMs });
       // The timeout holds although the caller disconnects.
       const stop = (): unknown => sandboxes.commands.kill(actor, caller.id, id).catch(() => {});
       const timer = timeoutMs && setTimeout(stop, timeoutMs).unref();
@@ -94,7 +92,7 @@ export function processService(rpc: Rpc): void {
 
   rpc.unary('CloseStdin', selecting, async (caller, { process }) => {
     const { id, pty: isTerminal } = await find(caller, process);
-    if (isTerminal) throw new OutkeyError('invalid_input', 'A PTY has no stdin to close.', 'Send Ctrl+D.');
+    if (isTerminal) throw invalidInput('A PTY has no stdin to close.', 'Send Ctrl+D.');
     await caller.sandboxes.commands.input(
       caller.actor,
       caller.id,
@@ -134,7 +132,7 @@ async function feed(
   source: AsyncIterable<Buffer> | Buffer[],
 ): Promise<void> {
   if (!process.stdin && !process.pty)
-    throw new OutkeyError('invalid_input', `Process ${process.pid} has no stdin.`, 'Start it with the stdin option.');
+    throw invalidInput(`Process ${process.pid} has no stdin.`, 'Start it with the stdin option.');
   await sandboxes.commands.input(actor, id, { process: process.id, close: false, signal: left }, source);
 }
 

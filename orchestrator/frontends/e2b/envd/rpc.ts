@@ -21,7 +21,7 @@ import {
 import type { UniversalHandler } from '@connectrpc/connect/protocol';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { z } from 'zod';
-import { type ErrorCode, OutkeyError } from '../../../../core/errors.ts';
+import { type ErrorCode, invalidInput, OutkeyError } from '../../../../core/errors.ts';
 import { type Api, MAX_BODY_BYTES, stream, toOutkeyError } from '../../http/api.ts';
 import type { E2bDeps } from '../routes.ts';
 import { textOf, unsupported } from '../errors.ts';
@@ -230,5 +230,5 @@ function asBuffer({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
 }
 
 function invalid(message: string): OutkeyError {
-  return new OutkeyError('invalid_input', message, 'See docs/e2b.md for the SDK versions that are served.');
+  return invalidInput(message, 'See docs/e2b.md for the SDK versions that are served.');
 }

@@ -6,7 +6,7 @@ import { createGunzip } from 'node:zlib';
 import { Busboy, type BusboyHeaders } from '@fastify/busboy';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { messageOf, OutkeyError } from '../../../../core/errors.ts';
+import { invalidInput, messageOf, OutkeyError } from '../../../../core/errors.ts';
 import { type Api, streamBytes } from '../../http/api.ts';
 import { noNul } from '../../http/schemas.ts';
 import type { E2bDeps } from '../routes.ts';
@@ -134,5 +134,5 @@ async function* guarded(file: Readable): AsyncGenerator<Buffer> {
 }
 
 function invalid(message: string): OutkeyError {
-  return new OutkeyError('invalid_input', message, "Upload it again with the SDK's files.write.");
+  return invalidInput(message, "Upload it again with the SDK's files.write.");
 }

@@ -2,7 +2,7 @@
 import { relative } from 'node:path/posix';
 import { setImmediate } from 'node:timers/promises';
 import { z } from 'zod';
-import { OutkeyError } from '../../../../core/errors.ts';
+import { invalidInput, OutkeyError } from '../../../../core/errors.ts';
 import { newId } from '../../../../core/ids.ts';
 import { watchFiles } from '../../../runtime/guest/files.ts';
 import type { Caller } from './caller.ts';
@@ -98,7 +98,7 @@ function changes(
     const place = guestPathOf(user, request.path);
     const root = await statEntry(agent, place);
     if (root.type !== 'FILE_TYPE_DIRECTORY')
-      throw new OutkeyError('invalid_input', `${request.path} is not a folder.`, 'Watch the folder that holds it.');
+      throw invalidInput(`${request.path} is not a folder.`, 'Watch the folder that holds it.');
     for await (const event of watchFiles(agent, { ...place, recursive: request.recursive }, left)) {
       if (event.type === 'overflow') throw tooMany();
       if (event.type === 'ready') {
