@@ -118,6 +118,21 @@ describe('--repo', () => {
     expect(await repo.cli(['pull', 'fix'], { folder })).toBe('outkey/fix');
   });
 
+  test('sends no commit beyond those that it scans, even under a tag', async () => {
+    const repo = checkout({ ...FILES, key: world.secret });
+    repo.sh('git tag -am Old old; git rm -q key; git commit -qm Undo');
+    const commit = (index, more = '') =>
+      `commit refs/heads/main\ncommitter A <a@example.test> ${2e9 + index} +0000\ndata 0\n${more}\n`;
+    const commits = Array.from({ length: 10_000 }, (_, index) =>
+      commit(index, index === 0 ? 'from refs/heads/main^0\n' : ''),
+    );
+    repo.sh('git fast-import --quiet; git tag new', commits.join(''));
+    expect((await repo.run(SEND)).stderr).toContain('at most the newest 10000 commits');
+    expect(await guest('git rev-list --count HEAD; git tag; echo new >new')).toBe('10000\nnew');
+    expect(await guest('git cat-file --batch-all-objects --batch | grep -aA1 " blob "')).not.toContain(world.secret);
+    expect(await repo.cli(['pull', 'fix'])).toBe('outkey/fix');
+  });
+
   test('gives a copy in which nothing counts as changed: sparse, in mid-merge, with CRLF files and moved submodules', async () => {
     const repo = checkout({ ...FILES, 'docs/"dos" é.txt': 'a\r\nb\r\n' });
     const link = (path, commit) =>

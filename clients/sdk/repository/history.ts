@@ -1,5 +1,6 @@
-// How much of a branch's history goes into a guest: all of it, unless it holds a stored secret or is not all here.
+// How much of a branch's history goes into a guest: what has been scanned, unless it holds a stored secret.
 import { MIB } from '../../../core/units.ts';
+import type { Git } from './git.ts';
 import { holdingSecrets, type Sender } from './scan.ts';
 
 /** Scanning unpacks every version of every file, so it covers only the newest part of a long history. */
@@ -19,38 +20,66 @@ interface Branch {
   readonly scanned: ReadonlySet<string>;
 }
 
+interface GitObject {
+  readonly id: string;
+  readonly size: number;
+}
+
 export async function chooseHistory(sender: Sender, { base, isShallow, scanned }: Branch): Promise<History> {
   if (!base) return { tags: [], ends: [] };
   const { git, notify } = sender;
-  const obstacle = await findObstacle(sender, base, scanned);
-  if (obstacle) {
+  const onlyLatest = (obstacle: string): History => {
     notify(`the copy has only the latest commit, since ${obstacle}`);
     return { tags: [], ends: [base] };
+  };
+
+  for (let count = MAX_SCANNED_COMMITS; count > 0; count >>= 1) {
+    const objects = await newestObjects(git, base, count, scanned);
+    if (!objects) return onlyLatest('this is a partial clone. For more, run `git fetch --refetch --no-filter` here.');
+    if (objects.reduce((sum, { size }) => sum + size, 0) > MAX_SCANNED_MIB * MIB) continue;
+    const [found] = await holdingSecrets(sender, objects, { guessable: false });
+    if (found)
+      return onlyLatest(`its history holds a stored secret, in the object ${found.id.slice(0, 12)}. Replace that key.`);
+
+    const commits = await newestCommits(git, base, count);
+    const having = (test: (parents: string[]) => boolean): string[] =>
+      [...commits].flatMap(([id, parents]) => (test(parents) ? id : []));
+    const cut = having((parents) => parents.some((parent) => !commits.has(parent)));
+    if (cut.length > 0)
+      notify(`the copy has at most the newest ${count} commits, since no more are scanned for secrets.`);
+    const roots = isShallow ? having((parents) => parents.length === 0) : [];
+    return { tags: await tagsOn(git, base, commits), ends: [...cut, ...roots] };
   }
-  const tags = await git.text(['for-each-ref', `--merged=${base}`, '--format=%(objectname) %(refname)', 'refs/tags']);
-  const ends = isShallow ? await git.text(['rev-list', '--max-parents=0', base]) : '';
-  return { tags: linesOf(tags), ends: linesOf(ends) };
+  return onlyLatest('its history is too large to scan for secrets.');
 }
 
-async function findObstacle(sender: Sender, base: string, scanned: ReadonlySet<string>): Promise<string | undefined> {
-  const { git, notify } = sender;
-  const newest = ['--objects', '--no-object-names', '--missing=print', `--max-count=${MAX_SCANNED_COMMITS}`, base];
+/** Gives the commits and files of the newest `count` commits, or undefined if the repository lacks some. */
+async function newestObjects(
+  git: Git,
+  base: string,
+  count: number,
+  scanned: ReadonlySet<string>,
+): Promise<GitObject[] | undefined> {
+  const newest = ['--objects', '--no-object-names', '--missing=print', `--max-count=${count}`, base];
   const ids = linesOf(await git.text(['rev-list', ...newest])).filter((id) => !scanned.has(id));
-  if (ids.some((id) => id.startsWith('?')))
-    return 'this is a partial clone. For more, run `git fetch --refetch --no-filter` here.';
-
-  const described = linesOf(await git.text(['cat-file', '--batch-check', '--buffer'], ids.join('\n')));
-  const objects = described
+  if (ids.some((id) => id.startsWith('?'))) return undefined;
+  return linesOf(await git.text(['cat-file', '--batch-check', '--buffer'], ids.join('\n')))
     .map((line) => line.split(' '))
-    .map(([id = '', type, size]) => ({ id, type, size: Number(size) }));
-  const withText = objects.filter(({ type }) => type !== 'tree');
-  let room = MAX_SCANNED_MIB * MIB;
-  const covered = withText.filter(({ size }) => (room -= size) >= 0);
-  const [found] = await holdingSecrets(sender, covered, { guessable: false });
-  if (found) return `its history holds a stored secret, in the object ${found.id.slice(0, 12)}. Replace that key.`;
-  if (room < 0 || objects.filter(({ type }) => type === 'commit').length === MAX_SCANNED_COMMITS)
-    notify('only the newest part of this long history was scanned for stored secrets. A shallow clone sends less.');
-  return undefined;
+    .flatMap(([id = '', type, size]) => (type === 'tree' ? [] : { id, size: Number(size) }));
+}
+
+/** Gives each of the newest `count` commits with its parents. */
+async function newestCommits(git: Git, base: string, count: number): Promise<Map<string, string[]>> {
+  const lines = linesOf(await git.text(['rev-list', '--parents', `--max-count=${count}`, base]));
+  return new Map(lines.map((line) => line.split(' ')).map(([id = '', ...parents]) => [id, parents]));
+}
+
+/** A tag on any other commit would bring that commit along. */
+async function tagsOn(git: Git, base: string, commits: ReadonlyMap<string, unknown>): Promise<string[]> {
+  const format = '--format=%(objectname) %(refname) %(*objectname)';
+  return linesOf(await git.text(['for-each-ref', `--merged=${base}`, format, 'refs/tags']))
+    .map((line) => line.split(' '))
+    .flatMap(([id = '', ref, tagged]) => (commits.has(tagged || id) ? `${id} ${ref}` : []));
 }
 
 function linesOf(text: string): string[] {
