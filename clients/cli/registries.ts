@@ -1,7 +1,9 @@
 // Asks this machine's package managers where they get packages. None of these commands uses the network.
 import type { Registries } from '../../broker/policy-tools/starter.ts';
 import { runProgram } from '../../core/program.ts';
+import { notify } from './output.ts';
 
+const UUID = /[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}/i;
 const TIMEOUT_MS = 20_000;
 const QUIET = { npm_config_update_notifier: 'false', PIP_DISABLE_PIP_VERSION_CHECK: '1', COLUMNS: '4000' };
 /** pip's default index keeps its files on another host, which pip knows. */
@@ -15,18 +17,32 @@ export async function findRegistries(): Promise<Registries> {
     ask('python3', ['-I', '-c', PIP_DEFAULTS]),
     ask('apt-get', ['indextargets', '--no-release-info', '--format', '$(REPO_URI)']),
   ]);
-  const pip = /^ *-i, --index-url[^(]*\(default (\S+)\)/m.exec(pipHelp)?.slice(1) ?? [];
+  const pip = withoutTokens('pip', /^ *-i, --index-url[^(]*\(default (\S+)\)/m.exec(pipHelp)?.slice(1) ?? []);
   const [defaultIndex, filesHost] = pipDefaults.trim().split(' ');
   const { OUTKEY_DEBIAN_MIRROR: guestMirror } = process.env;
   return {
-    npm: npm.match(/\S+/g) ?? [],
+    npm: withoutTokens('npm', npm.match(/\S+/g) ?? []),
     pip,
     // A mirror keeps its files beside its index.
     pipFiles: pip
       .map((url) => url.replace(/\/+$/, ''))
       .map((url) => (url === defaultIndex ? `https://${filesHost}` : url.replace(/(?<=[^/])\/[^/]+$/, ''))),
-    apt: [...(apt.match(/\S+/g) ?? []), ...(guestMirror ? [guestMirror] : [])],
+    apt: withoutTokens('apt', [...(apt.match(/\S+/g) ?? []), ...(guestMirror ? [guestMirror] : [])]),
   };
+}
+
+/** Some registries take their key in the path, from where it would reach the policy's file and the guest. */
+function withoutTokens(manager: string, urls: readonly string[]): string[] {
+  const kept = urls.filter((url) => !hasTokenInPath(url));
+  if (kept.length < urls.length)
+    notify(`a registry of ${manager}'s is left out, since its path seems to hold a key. Use one that needs none.`);
+  return kept;
+}
+
+function hasTokenInPath(url: string): boolean {
+  const path = URL.canParse(url) ? new URL(url).pathname : '';
+  const isRandom = (word: string): boolean => /[a-z]/i.test(word) && /\d|[a-z].*[A-Z]{2}|[A-Z]{2}.*[a-z]/.test(word);
+  return UUID.test(path) || (path.match(/[a-z\d]{16,}/gi) ?? []).some(isRandom);
 }
 
 /**

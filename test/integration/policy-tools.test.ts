@@ -101,7 +101,9 @@ test("init fills in this machine's registries without their passwords, and overw
     npm: 'https://bot:hunter2@npm.example.test/all/?key=hunter2',
     python3: '  -i, --index-url <url>  Base URL (default https://bot:hunter2@pip.example.test/simple). More.',
     'apt-get':
-      'http://apt.example.test/a/\nhttp://apt.example.test/a/\nfile:/srv/\nhttps://bot:1/hunter2@apt.example.test/',
+      'http://apt.example.test/a/\nhttp://apt.example.test/a/\nfile:/srv/\nhttps://bot:1/hunter2@apt.example.test/\n' +
+      'https://apt.example.test/k3JqXw9LmTz4RbVc/deb\nhttps://apt.example.test/t/8f14e45f-ceea-467f-a8d5-91b6d1c2a7e3\n' +
+      'https://apt.example.test/DebianSecurityMirror-eu-west-1',
   };
   const programs = Object.entries(answers).map(([name, text]) =>
     home.write(`bin/${name}`, `#!/bin/sh\necho '${text}'\n`),
@@ -109,12 +111,12 @@ test("init fills in this machine's registries without their passwords, and overw
   for (const program of programs) chmodSync(program, 0o755);
   home.env.PATH = dirname(programs[0]);
   const file = join(home.root, 'starter.yaml');
-  expect((await home.run(['init', file])).code).toBe(0);
+  expect(await home.run(['init', file])).toMatchObject({ code: 0, stderr: expect.stringContaining('hold a key') });
   const text = readFileSync(file, 'utf8');
   expect(parse(text).use).toEqual([
     { preset: 'npm', url: 'https://npm.example.test/all' },
     { preset: 'pip', url: 'https://pip.example.test/simple', files: ['https://pip.example.test'] },
-    { preset: 'apt', url: ['http://apt.example.test/a'] },
+    { preset: 'apt', url: ['http://apt.example.test/a', 'https://apt.example.test/DebianSecurityMirror-eu-west-1'] },
   ]);
   expect([(await policy('test', file)).code, (await policy('check', '--strict', file)).code]).toEqual([0, 0]);
   expect(await home.run(['init', narrow])).toMatchObject({
