@@ -24,6 +24,8 @@ export function coversUrl(wide: Rule, narrow: Rule): boolean {
   const [outer, inner] = [wide.pattern, narrow.pattern];
   if (outer.scheme !== inner.scheme || outer.port !== inner.port || !hostMatches(outer.host, inner.host)) return false;
   if (outer.methods && !inner.methods?.every((method) => outer.methods?.includes(method))) return false;
+  // A rule opens a database only under that very name.
+  if (wide.verdict === 'ask' && outer.scheme === 'postgres' && !within([outer.path], inner.path)) return false;
   if (wide.verdict === 'allow')
     return within([outer.path], inner.path) && inner.pathVariants.every((path) => within(outer.pathVariants, path));
   // A wildcard may stand for a segment that folding removes, so only a path without one can be compared folded.

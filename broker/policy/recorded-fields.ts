@@ -9,7 +9,9 @@ const MAX_FIELDS = 32;
 
 export function namesToRecord(rules: readonly Rule[]): string[] {
   if (rules.every(({ record }) => record.length === 0)) return [];
-  return [...new Set(rules.flatMap(({ record }) => record))].slice(0, MAX_FIELDS);
+  const names = [...new Set(rules.flatMap(({ record }) => record))];
+  // Which ones are kept must not depend on which rule names them.
+  return names.length > MAX_FIELDS ? names.sort().slice(0, MAX_FIELDS) : names;
 }
 
 /** Undefined if the request has none of the fields. */

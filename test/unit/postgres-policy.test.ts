@@ -69,6 +69,9 @@ test('an ask rule opens no database whose name is only like its own', () => {
   const policy = policyOf([{ ask: `${DB}/app`, credential: 'db' }]);
   const verdicts = ['app', 'APP', 'app/', 'x/../app'].map((name) => decisionOn(policy, name).verdict);
   expect(verdicts).toEqual(['ask', 'deny', 'deny', 'deny']);
+  const other = { ask: `${DB}/APP`, credential: 'db' };
+  for (const added of [APP, { ...other, ask: `${DB}/app` }])
+    expect(diffPolicies(policyOf([other]), policyOf([other, added]))[0].kinds).toContain('secret_sent');
 });
 
 test('a ceiling must list the database, and may test itself', () => {
