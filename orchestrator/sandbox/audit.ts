@@ -21,6 +21,8 @@ export type Author = Pick<Actor, 'name'>;
 /** The author of what nobody asked for: timers and recovery. */
 export const SYSTEM: Author = { name: 'system' };
 
+export type SandboxAction = Pick<AuditAction, 'action' | 'details'>;
+
 /** Names a command's entry, to which any daemon can add the end. */
 export interface CommandEntry {
   readonly tenant: string;
@@ -64,6 +66,11 @@ export class SandboxAudit {
     this.#service.beforeClose(write);
   }
 
+  /** Records the intent of an action that must not happen unrecorded. */
+  begin(sandbox: HasRecord, author: Author, { action, details }: SandboxAction): Promise<PendingAction> {
+    return beginAction(this.#service, this.#eventOf(sandbox, author, action, details));
+  }
+
   /** Records the intent of an action that is tried until it is done. All tries make one entry. */
   beginOnce(sandbox: HasRecord, author: Author, action: string): Promise<PendingAction> {
     const key = `${action} ${sandbox.record.id}`;
@@ -74,7 +81,7 @@ export class SandboxAudit {
   perform<Result>(
     sandbox: HasRecord,
     author: Author,
-    { action, details }: Pick<AuditAction, 'action' | 'details'>,
+    { action, details }: SandboxAction,
     work: () => Promise<Result>,
   ): Promise<Result> {
     return perform(this.#service, this.#eventOf(sandbox, author, action, details), work);

@@ -5,14 +5,7 @@ import type { SandboxRecord, Settings } from '../store/schema.ts';
 import { findCheckpoint } from './checkpoint-records.ts';
 import { type CheckpointDeps, snapshotNow } from './checkpoint.ts';
 import type { Needs } from './deps.ts';
-import {
-  bringUp,
-  type BringUpDeps,
-  type Insert,
-  insertSandboxes,
-  newSandboxIds,
-  setVariables,
-} from './new-sandboxes.ts';
+import { addSandboxes, bringUp, type BringUpDeps, type Insert, newSandboxIds, setVariables } from './new-sandboxes.ts';
 import { isVisible } from './registry.ts';
 import { lineageOf, type Sandbox } from './sandbox.ts';
 import { type CreateOptions, settingsOf, withOptions } from './settings.ts';
@@ -110,12 +103,10 @@ async function descend(deps: BranchDeps, actor: Actor, descent: Descent): Promis
   return children;
 }
 
-async function addPausedChildren(deps: BranchDeps, actor: Actor, descent: Descent): Promise<Sandbox[]> {
-  const insert: Insert = (fields) =>
-    insertSandboxes(deps, actor, newSandboxIds(descent.count), { ...fields, state: 'paused' });
-  const { children } = await insertChildren(deps, descent, insert);
-  for (const child of children) await recordBranch(deps, actor, child);
-  return children;
+function addPausedChildren(deps: BranchDeps, actor: Actor, descent: Descent): Promise<Sandbox[]> {
+  return addSandboxes(deps, actor, newSandboxIds(descent.count), (insert) =>
+    insertChildren(deps, descent, (fields, entry) => insert({ ...fields, state: 'paused' }, entry)),
+  );
 }
 
 async function startChildren(deps: BranchDeps, actor: Actor, descent: Descent): Promise<Sandbox[]> {
@@ -129,21 +120,9 @@ async function startChildren(deps: BranchDeps, actor: Actor, descent: Descent): 
       vms.start(
         children,
         () => vms.launch(template, { from: 'snapshot', files, consume: count === 1 }),
-        async (child) => {
-          await setVariables(child, descent.env);
-          await recordBranch(deps, actor, child);
-        },
+        (child) => setVariables(child, descent.env),
       ),
     );
-  });
-}
-
-function recordBranch({ audit }: Needs<'audit'>, actor: Actor, child: Sandbox): Promise<void> {
-  const { parent, policyName, holdsWrites } = child.record;
-  return audit.record(child, actor, 'sandbox.branch', {
-    parent: parent ?? undefined,
-    policy: policyName,
-    ...(holdsWrites === 1 && { holdsWrites: true }),
   });
 }
 
@@ -161,16 +140,15 @@ function insertChildren(
     const settings = change(settingsOf(parent.record));
     const { uploaded } = await snapshots.storage.persist({ tenant: parent.record.tenant, id: snapshot });
     const ancestors = JSON.stringify(lineageOf(parent.record));
-    const children = await insert({
-      ...settings,
-      names,
-      hasOwnEnd,
-      callDigest,
+    const details = {
       parent: parent.id,
-      ancestors,
-      snapshot,
-      uploaded,
-    });
+      policy: settings.policyName,
+      ...(settings.holdsWrites === 1 && { holdsWrites: true }),
+    };
+    const children = await insert(
+      { ...settings, names, hasOwnEnd, callDigest, parent: parent.id, ancestors, snapshot, uploaded },
+      { action: 'sandbox.branch', details },
+    );
     return { snapshot, children };
   });
 }

@@ -90,7 +90,7 @@ export async function createFromTemplate(
   options: CreateOptions,
   source: TemplateSource,
 ): Promise<Sandbox> {
-  const { audit, defaults, policies, vms } = deps;
+  const { defaults, policies, vms } = deps;
   const policy = await policies.choose(actor, options.policy ?? NO_NETWORK, options.subject);
   await policies.checkNarrowing(actor.tenant, options.narrow);
 
@@ -113,21 +113,14 @@ export async function createFromTemplate(
     };
     const { name, hasOwnEnd, callDigest } = options;
     const ephemeral = Number(options.ephemeral ?? 0);
-    const inserted = await insert({
-      ...withOptions(unchosen, options),
-      ephemeral,
-      hasOwnEnd,
-      callDigest,
-      names: [name],
-    });
+    const inserted = await insert(
+      { ...withOptions(unchosen, options), ephemeral, hasOwnEnd, callDigest, names: [name] },
+      { action: 'sandbox.create', details: { policy: policy.policyName, template: source.name } },
+    );
     await vms.start(
       inserted,
       () => source.launch(template),
-      async (sandbox) => {
-        await setVariables(sandbox, options.env);
-        // The record comes before the sandbox is stored as running, so no crash leaves one that the log does not know.
-        await audit.record(sandbox, actor, 'sandbox.create', { policy: policy.policyName, template: source.name });
-      },
+      (sandbox) => setVariables(sandbox, options.env),
     );
   });
   return made[0] as Sandbox;

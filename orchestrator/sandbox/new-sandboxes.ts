@@ -1,8 +1,10 @@
 // The steps that every way of making sandboxes shares.
+import type { PendingAction } from '../../broker/audit/write/intent.ts';
 import type { Actor } from '../../core/actor.ts';
 import { newId } from '../../core/ids.ts';
 import type { Resources } from '../runtime/runtime.ts';
 import type { SandboxRecord, Settings } from '../store/schema.ts';
+import type { SandboxAction } from './audit.ts';
 import { untilStored } from './background.ts';
 import type { Needs } from './deps.ts';
 import { withinLifetimes } from './lifetimes.ts';
@@ -16,8 +18,8 @@ type Fields = Settings &
   Partial<SandboxRecord> &
   Pick<CreateOptions, 'hasOwnEnd'> & { names?: readonly (string | undefined)[] | undefined };
 
-/** Stores the new sandboxes' records, which differ only in their ids and names. */
-export type Insert = (fields: Fields) => Promise<Sandbox[]>;
+/** Stores the new sandboxes' records, which differ only in their ids and names. Each gets `entry` in the audit log. */
+export type Insert = (fields: Fields, entry: SandboxAction) => Promise<Sandbox[]>;
 
 export type BringUpDeps = RemoveDeps & Needs<'log' | 'tenancy'>;
 
@@ -26,20 +28,34 @@ export function newSandboxIds(count: number): string[] {
   return Array.from({ length: count }, () => newId('sb')).sort();
 }
 
-export async function insertSandboxes(
-  { registry, tenancy, vms }: Needs<'registry' | 'tenancy' | 'vms'>,
+/** Lets `make` insert sandboxes. The log has each one's intent before the store has its record, and then the outcome. */
+export async function addSandboxes(
+  { audit, registry, tenancy, vms }: Needs<'audit' | 'registry' | 'tenancy' | 'vms'>,
   actor: Actor,
   ids: readonly string[],
-  { names = [], hasOwnEnd, ...given }: Fields,
+  make: (insert: Insert) => Promise<unknown>,
 ): Promise<Sandbox[]> {
-  const fields = { ...given, ...withinLifetimes(given, await tenancy.lifetimes(actor.tenant), { hasOwnEnd }) };
-  const eachMiB = fields.state === 'paused' ? 0 : await tenancy.memoryOf(fields.template);
-  const growth = { added: ids.length, memoryMiB: ids.length * eachMiB };
-  return tenancy.admit(actor.tenant, growth, () =>
-    registry.insert(
-      ids.map((id, index) => newRecord(vms.ownership.nodeId, actor, id, { ...fields, name: names[index] ?? null })),
-    ),
-  );
+  let pending: PendingAction[] = [];
+  let inserted: Sandbox[] = [];
+  const insert: Insert = async ({ names = [], hasOwnEnd, ...given }, entry) => {
+    const fields = { ...given, ...withinLifetimes(given, await tenancy.lifetimes(actor.tenant), { hasOwnEnd }) };
+    const eachMiB = fields.state === 'paused' ? 0 : await tenancy.memoryOf(fields.template);
+    const growth = { added: ids.length, memoryMiB: ids.length * eachMiB };
+    inserted = await tenancy.admit(actor.tenant, growth, async () => {
+      const records = ids.map((id, index) =>
+        newRecord(vms.ownership.nodeId, actor, id, { ...fields, name: names[index] ?? null }),
+      );
+      pending = await Promise.all(records.map((record) => audit.begin({ record }, actor, entry)));
+      return registry.insert(records);
+    });
+    return inserted;
+  };
+  await make(insert).catch(async (error: unknown) => {
+    for (const action of pending) await action.failed(error);
+    throw error;
+  });
+  for (const action of pending) await action.done();
+  return inserted;
 }
 
 /** Holds capacity for new sandboxes, and their locks, while `make` inserts and starts them. A failure undoes it all. */
@@ -57,12 +73,13 @@ export async function bringUp(
   let unlock = (): void => {};
   const over = new Promise<void>((resolve) => (unlock = resolve));
   try {
-    await make(async (fields) => {
-      inserted = await insertSandboxes(deps, actor, ids, fields);
-      for (const sandbox of inserted) void sandbox.withLock(() => over);
-      return inserted;
-    });
-    return inserted;
+    return await addSandboxes(deps, actor, ids, (insert) =>
+      make(async (fields, entry) => {
+        inserted = await insert(fields, entry);
+        for (const sandbox of inserted) void sandbox.withLock(() => over);
+        return inserted;
+      }),
+    );
   } catch (error) {
     const discard = (sandbox: Sandbox): unknown =>
       remove(deps, sandbox).catch(() => void untilStored(deps, sandbox, () => remove(deps, sandbox)));

@@ -1,5 +1,8 @@
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { OutkeyError } from '../../core/errors.ts';
+import { Machine } from '../../orchestrator/runtime/machine.ts';
+import { SandboxRegistry } from '../../orchestrator/sandbox/registry.ts';
 import { NOTHING, useService } from '../support/service.ts';
 
 const service = useService({ capacity: { sandboxes: 6 } });
@@ -132,4 +135,26 @@ test('any history of operations agrees with a plain model, and leaves nothing on
     expect(service.remains()).toEqual(NOTHING);
   });
   await fc.assert(history, { seed: 16, numRuns: 8, endOnFailure: true });
+});
+
+test('the log knows of a new sandbox before the store does, and never calls a failed one made', async () => {
+  const id = await service.create();
+  const outcomes = async () =>
+    (await service.api.call('GET', `/v1/audit?sandbox=${id}&descendants=true&kinds=lifecycle`)).entries
+      .filter(({ action }) => action === 'sandbox.branch')
+      .map(({ outcome }) => outcome);
+  const seen = [];
+  vi.spyOn(SandboxRegistry.prototype, 'insert').mockImplementationOnce(async () => {
+    seen.push(...(await service.api.call('GET', '/v1/audit?kinds=lifecycle&limit=1')).entries);
+    throw new Error('The store has failed.');
+  });
+  await expect(service.post(id, 'branch', { paused: true })).rejects.toMatchObject({ code: 'internal' });
+  expect(seen).toMatchObject([{ action: 'sandbox.branch', outcome: 'unknown' }]);
+
+  const wake = vi.spyOn(Machine.prototype, 'wake');
+  wake.mockResolvedValueOnce().mockRejectedValueOnce(new OutkeyError('conflict', 'It did not start.', 'Try again.'));
+  await expect(service.post(id, 'branch', { count: 2 }).finally(() => wake.mockRestore())).rejects.toThrow(
+    'did not start',
+  );
+  expect(await outcomes()).toEqual(['failed', 'failed']);
 });
