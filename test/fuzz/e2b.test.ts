@@ -81,7 +81,8 @@ fuzz(
   async ({ rpc: { path, type, body } }) => {
     const { status, text } = await post(path, { 'content-type': type, 'connect-timeout-ms': '10000' }, body);
     assert.ok(status < 500 && text !== undefined, `${status} ${text}`);
-    assert.doesNotMatch(text, /"code":"(internal|unknown)"/);
+    // Connect's protocol prescribes `internal` for a compressed message that names no encoding.
+    assert.doesNotMatch(text, /"code":"(internal|unknown)"(?!,"message":"received compressed envelope)/);
   },
 );
 

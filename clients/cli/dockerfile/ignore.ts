@@ -32,7 +32,9 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
   const exceptions: ('**' | ((name: string) => boolean))[][] = [];
   for (const [index, row] of text.split(/\r\n?|\n/).entries()) {
     if (row.startsWith('#')) continue;
-    const parts = posix.resolve('/', row.trim().replace(/^!\s*/, '')).slice(1).split('/');
+    // Docker cleans a rule before it looks for the `!`, so `/!a` is an exception too.
+    const cleaned = row.trim().startsWith('!') ? row.trim() : clean(row.trim());
+    const parts = clean(cleaned.replace(/^!\s*/, '')).split('/');
     // The library would take these for parts of a regular expression, as Docker no longer does.
     const rule = row.replace(/\\.|[+(){}|]/g, (found) => (found.length === 1 ? `\\${found}` : found));
     const matchers = at(`${file}:${index + 1}`, () => {
@@ -40,7 +42,7 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
       requireCompiles(rule);
       return each;
     });
-    if (row.trim().startsWith('!')) exceptions.push(matchers);
+    if (cleaned.startsWith('!')) exceptions.push(matchers);
     rules.add(rule);
   }
 
@@ -56,6 +58,10 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
     });
   }
   return { ignores: (path) => rules.ignores(path), mayKeepInside };
+}
+
+function clean(path: string): string {
+  return posix.resolve('/', path).slice(1);
 }
 
 /** The library compiles a rule only when a path first needs it. */
