@@ -35,7 +35,7 @@ describe('outkey exec', () => {
   test('exits with 125 for a failure of its own', async () => {
     const id = await world.create();
     for (const [args, complaint] of [
-      [['sb-0', '--', 'true'], /no sandbox sb-0/],
+      [['nobody', '--', 'true'], /no sandbox nobody/],
       [[id, '--user', 'ghost', '--', 'true'], /no user "ghost"/],
       [[id, '--cwd', '/nowhere', '--', 'true'], /no folder "\/nowhere"/],
       [[id, 'ls', '-l'], /Put -- before the command/],
