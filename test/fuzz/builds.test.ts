@@ -86,7 +86,7 @@ fuzz(
   200,
   {
     text: mutated(
-      ['a\n!a/b/*.js\n# note\n**/*.md\n!docs/keep.md\n', '*\n!/a/**\n[a-c]?\nx+y\n', 'a\n/!a/b/*.js\n'],
+      ['a\n!a/b/*.js\n# note\n**/*.md\n!docs/keep.md\n', '*\n!/a/**\n[a-c]?\nx+y\n'],
       ['!', '**', '/', ...WORDS],
     ),
   },

@@ -52,6 +52,13 @@ test('.dockerignore is applied as Docker does, also with a byte order mark and C
   expect(pathsIn(context)).toEqual(['A.LOG', 'build', 'build/keep', 'src', 'src/build']);
 });
 
+test('an exception elsewhere brings back nothing of an ignored folder, whatever its name', async () => {
+  const files = named('a/keys/id', 'a/keys/keep.md', 'b/c', 'constructor', '^d', 'd');
+  const rules = '.*\nDockerfile\n**keys\nb/**\nconstructor\n^d\n!**/keep.md';
+  const context = await send('.', { ...files, '.dockerignore': rules });
+  expect(pathsIn(context)).toEqual(['a', 'a/keys', 'a/keys/keep.md', 'b', 'd']);
+});
+
 test("the Dockerfile's own rules win over the context's", async () => {
   const context = await send('a b', { ...named('a', 'b'), '.dockerignore': 'a', 'Dockerfile.dockerignore': 'b' });
   expect(pathsIn(context)).toEqual(['a']);

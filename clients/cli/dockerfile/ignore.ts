@@ -1,14 +1,21 @@
-// The rules of a .dockerignore.
+// The rules of a .dockerignore. The last one that matches a path, or a folder above it, decides.
 import { existsSync } from 'node:fs';
 import { realpath } from 'node:fs/promises';
 import { dirname, join, posix } from 'node:path';
-import dockerignore from '@balena/dockerignore';
 import { invalidInput } from '../../../core/errors.ts';
 import { nameMatcher } from '../../../orchestrator/templates/glob.ts';
 import { at } from '../../../orchestrator/templates/plan.ts';
 import { readText } from './text-file.ts';
 
 const MAX_BYTES = 128 * 1024;
+
+/** `**` stands for any number of folders, and every other part for one name. */
+type Part = '**' | ((name: string) => boolean);
+
+interface Rule {
+  readonly isException: boolean;
+  readonly parts: readonly Part[];
+}
 
 /** Paths are relative to the context. */
 export interface IgnoreRules {
@@ -28,47 +35,44 @@ export async function readIgnoreRules(dockerfile: string, context: string): Prom
 }
 
 function parseIgnoreRules(text: string, file: string): IgnoreRules {
-  const rules = dockerignore.default({ ignorecase: false });
-  const exceptions: ('**' | ((name: string) => boolean))[][] = [];
-  for (const [index, row] of text.split(/\r\n?|\n/).entries()) {
-    if (row.startsWith('#')) continue;
-    // Docker cleans a rule before it looks for the `!`, so `/!a` is an exception too.
-    const cleaned = row.trim().startsWith('!') ? row.trim() : clean(row.trim());
-    const parts = clean(cleaned.replace(/^!\s*/, '')).split('/');
-    // The library would take these for parts of a regular expression, as Docker no longer does.
-    const rule = row.replace(/\\.|[+(){}|]/g, (found) => (found.length === 1 ? `\\${found}` : found));
-    const matchers = at(`${file}:${index + 1}`, () => {
-      const each = parts.map((part) => (part.includes('**') ? '**' : nameMatcher(part)));
-      requireCompiles(rule);
-      return each;
-    });
-    if (cleaned.startsWith('!')) exceptions.push(matchers);
-    rules.add(rule);
-  }
-
-  function mayKeepInside(folder: string): boolean {
-    const names = folder.split('/');
-    return exceptions.some((parts) => {
-      for (const [index, name] of names.entries()) {
-        const part = parts[index];
-        if (part === '**') return true;
-        if (!part?.(name)) return false;
-      }
-      return true;
-    });
-  }
-  return { ignores: (path) => rules.ignores(path), mayKeepInside };
+  const rules = text
+    .split(/\r\n?|\n/)
+    .flatMap((row, index) => (row.startsWith('#') ? [] : at(`${file}:${index + 1}`, () => parseRule(row))));
+  return {
+    ignores: (path) => rules.findLast((rule) => compare(rule, path) === 'matches')?.isException === false,
+    mayKeepInside: (folder) => rules.some((rule) => rule.isException && compare(rule, folder) !== 'misses'),
+  };
 }
 
-function clean(path: string): string {
-  return posix.resolve('/', path).slice(1);
+function parseRule(row: string): Rule {
+  const [, mark, pattern = ''] = /^(!?)\s*(.*)/s.exec(row.trim()) ?? [];
+  const names = posix.normalize(pattern).split('/').filter(Boolean);
+  // `a/**` is all that is in a, and `**.md` is `**/*.md`.
+  if (names.at(-1) === '**') names.push('*');
+  const parts = names.flatMap((name): Part[] => {
+    if (name === '**') return [name];
+    return name.startsWith('**') ? ['**', nameMatcher(name)] : [nameMatcher(name)];
+  });
+  return { isException: mark === '!', parts };
 }
 
-/** The library compiles a rule only when a path first needs it. */
-function requireCompiles(rule: string): void {
-  try {
-    dockerignore.default().add(['**', rule]).ignores('a');
-  } catch {
-    throw invalidInput('The pattern is malformed.', 'Check its brackets, ranges and backslashes.');
+function compare({ parts }: Rule, path: string): 'matches' | 'may match inside' | 'misses' {
+  let places = placesFrom(parts, [0]);
+  for (const name of path.split('/')) {
+    const next = [...places].flatMap((place) => {
+      const part = parts[place];
+      if (part === '**') return place;
+      return part?.(name) ? place + 1 : [];
+    });
+    places = placesFrom(parts, next);
+    if (places.has(parts.length)) return 'matches';
   }
+  return places.size > 0 ? 'may match inside' : 'misses';
+}
+
+/** Adds the place after each `**`, which may stand for no folder. */
+function placesFrom(parts: readonly Part[], reached: readonly number[]): Set<number> {
+  const places = new Set(reached);
+  for (const place of places) if (parts[place] === '**') places.add(place + 1);
+  return places;
 }
