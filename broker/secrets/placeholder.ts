@@ -33,7 +33,9 @@ const PUBLIC_PREFIXES = [
 /** Random text in the secret's shape, so that an SDK which checks its key still starts. */
 export function createPlaceholder(secret: Secret): string {
   const { prefix, alphabets } = shapeOf(secret.reveal());
-  return prefix + alphabets.map((alphabet) => alphabet[randomInt(alphabet.length)]).join('');
+  const placeholder = prefix + alphabets.map((alphabet) => alphabet[randomInt(alphabet.length)]).join('');
+  // Random text can spell a vendor's prefix, and would then pass for the placeholder of another kind of key.
+  return prefixOf(placeholder) === prefix ? placeholder : createPlaceholder(secret);
 }
 
 /** The kinds of the parts do not count, so that a placeholder that guests hold is kept wherever it can be. */

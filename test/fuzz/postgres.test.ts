@@ -133,8 +133,8 @@ fuzz(
         assert.ok(!bytes.includes(PASSWORD));
         const reply = replies.shift()?.replace(NONCE, /r=(.*)/.exec(bytes)?.[1]) ?? '';
         for (const chunk of chunksOf(reply, sizes)) server.push(chunk);
-        // A reply that is cut short would be waited for.
-        if (reply.length < 5 || bytesOf(reply).readUInt32BE(1) >= reply.length || replies.length === 0)
+        // Anything but one whole message may end in a part, whose rest would be waited for.
+        if (reply.length < 5 || bytesOf(reply).readUInt32BE(1) !== reply.length - 1 || replies.length === 0)
           server.push(null);
         done();
       },
