@@ -4,13 +4,16 @@ import { startOrigin } from '../support/origin.ts';
 import { startGuest } from './guest.ts';
 
 const SITE = 'https://api.example.test';
+/** After 30 s without a reply, Chromium would look for a captive portal. */
+const SLOW_MS = 35_000;
 let guest;
 
 beforeAll(async () => {
   const page =
     '<link rel="icon" href="data:,"><form><input type="password"></form><p id="p"></p><script>p.append(6 * 7)</script>';
   const site = await startOrigin({
-    handler: (_, response) => response.setHeader('content-type', 'text/html').end(page),
+    handler: ({ url }, response) =>
+      setTimeout(() => response.setHeader('content-type', 'text/html').end(page), url === '/plain' ? SLOW_MS : 0),
   });
   guest = await startGuest({ 'api.example.test': site }, { rules: [{ allow: `GET ${SITE}/**` }] }, {}, 'browser');
 });
