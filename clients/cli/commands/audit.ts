@@ -121,17 +121,13 @@ function toRow(entry: AuditEntry): string[] {
     ...(entry.taints ?? []).map((taint) => `taints ${taint}`),
   ]);
   return [
-    ...[
-      time,
-      requestId.slice(0, 8),
-      `${whose}${sandbox ?? '-'}${entry.name ? ` (${entry.name})` : ''}`,
-      entry.owner ?? '-',
-    ],
-    ...[
-      verdict ?? kind,
-      String(status ?? '-'),
-      secret ?? (entry.withheldSecret ? `${entry.withheldSecret} (withheld)` : '-'),
-    ],
+    time,
+    requestId.slice(0, 8),
+    `${whose}${sandbox ?? '-'}${entry.name ? ` (${entry.name})` : ''}`,
+    entry.owner ?? '-',
+    verdict ?? kind,
+    String(status ?? '-'),
+    secret ?? (entry.withheldSecret ? `${entry.withheldSecret} (withheld)` : '-'),
     // A long path must not push the recorded fields out of sight.
     `${shorten(what, MAX_REQUEST_WIDTH)} ${shorten(describeFields(entry.fields), MAX_REQUEST_WIDTH)}`.trimEnd(),
     [...why].filter(Boolean).join(', '),
