@@ -10,6 +10,13 @@ export function hasWildcard(pattern: string): boolean {
   return /[*?[]/.test(pattern);
 }
 
+/** A range such as `[z-a]` matches nothing. */
+export function hasReversedRange(pattern: string): boolean {
+  return [...pattern.matchAll(TOKEN)].some(
+    ([text]) => text.startsWith('[') && rangesOf(text).some(([low, high]) => low > high),
+  );
+}
+
 export function nameMatcher(pattern: string): (name: string) => boolean {
   const tokens = Array.from(pattern.matchAll(TOKEN), ([text]) => tokenOf(text, pattern));
   return (name) => {
@@ -37,6 +44,11 @@ function tokenOf(text: string, pattern: string): Token {
     return (character) => character === literal;
   }
   const isNegated = text.startsWith('[^');
-  const ranges = [...text.slice(isNegated ? 2 : 1, -1).matchAll(RANGE)];
-  return (character) => ranges.some(([, low = '', high = low]) => character >= low && character <= high) !== isNegated;
+  const ranges = rangesOf(text);
+  return (character) => ranges.some(([low, high]) => character >= low && character <= high) !== isNegated;
+}
+
+function rangesOf(set: string): [low: string, high: string][] {
+  const inside = set.slice(set.startsWith('[^') ? 2 : 1, -1);
+  return Array.from(inside.matchAll(RANGE), ([, low = '', high = low]) => [low, high]);
 }

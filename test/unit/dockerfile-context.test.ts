@@ -75,6 +75,7 @@ test('a link leads to files of the context, and never out of it', async () => {
 test.each([
   [{ Dockerfile: Buffer.from('FROM base', 'utf16le') }, 'is not UTF-8'],
   [{ '.dockerignore': 'a\nb[' }, '.dockerignore:2: The pattern b['],
+  [{ '.dockerignore': '[z-a]' }, '.dockerignore:1: The pattern is malformed'],
 ])('a file that cannot be read as meant is refused: %#', (files, complaint) =>
   expect(send('.', files)).rejects.toThrow(complaint),
 );

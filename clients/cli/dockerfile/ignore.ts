@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { realpath } from 'node:fs/promises';
 import { dirname, join, posix } from 'node:path';
 import { invalidInput } from '../../../core/errors.ts';
-import { nameMatcher } from '../../../orchestrator/templates/glob.ts';
+import { hasReversedRange, nameMatcher } from '../../../orchestrator/templates/glob.ts';
 import { at } from '../../../orchestrator/templates/plan.ts';
 import { readText } from './text-file.ts';
 
@@ -46,6 +46,8 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
 
 function parseRule(row: string): Rule {
   const [, mark, pattern = ''] = /^(!?)\s*(.*)/s.exec(row.trim()) ?? [];
+  if (hasReversedRange(pattern))
+    throw invalidInput('The pattern is malformed.', 'Write each range from its lowest character, such as [a-z].');
   const names = posix.normalize(pattern).split('/').filter(Boolean);
   // `a/**` is all that is in a, and `**.md` is `**/*.md`.
   if (names.at(-1) === '**') names.push('*');
