@@ -76,6 +76,8 @@ test.each([
   [{ Dockerfile: Buffer.from('FROM base', 'utf16le') }, 'is not UTF-8'],
   [{ '.dockerignore': 'a\nb[' }, '.dockerignore:2: The pattern b['],
   [{ '.dockerignore': '[z-a]' }, '.dockerignore:1: The pattern is malformed'],
+  [{ '.dockerignore': 'a**/\nkeys**/*.pem' }, '.dockerignore:2: The pattern has ** within a name'],
+  [{ '.dockerignore': 'keys**.pem' }, '.dockerignore:1: The pattern has ** within a name'],
 ])('a file that cannot be read as meant is refused: %#', (files, complaint) =>
   expect(send('.', files)).rejects.toThrow(complaint),
 );

@@ -49,6 +49,9 @@ function parseRule(row: string): Rule {
   if (hasReversedRange(pattern))
     throw invalidInput('The pattern is malformed.', 'Write each range from its lowest character, such as [a-z].');
   const names = posix.normalize(pattern).split('/').filter(Boolean);
+  // Docker lets these stars cross folders, so reading them as one would send files that it ignores.
+  if (/[^/*\\]\*{2,}[^*]/.test(names.join('/')))
+    throw invalidInput('The pattern has ** within a name.', 'Give it a part of its own, as in a*/**/b, or use one *.');
   // `a/**` is all that is in a, and `**.md` is `**/*.md`.
   if (names.at(-1) === '**') names.push('*');
   const parts = names.flatMap((name): Part[] => {
