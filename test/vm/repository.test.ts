@@ -118,6 +118,28 @@ describe('--repo', () => {
     expect(await repo.cli(['pull', 'fix'], { folder })).toBe('outkey/fix');
   });
 
+  test('sends a tag of a tag, and no tag if the message of any holds a stored secret', async () => {
+    const repo = checkout(FILES);
+    const nest = (message) =>
+      repo.sh(`git tag -fam ${message} inner; git tag -fam Outer outer inner; git tag -d inner`);
+    nest('Inner');
+    await repo.cli(SEND);
+    expect(await guest('git tag')).toBe('outer');
+    await repo.cli(['rm', 'fix']);
+
+    nest(world.secret);
+    expect((await repo.run(SEND)).stderr).toMatch(/no tags, since the tag \w+ holds a stored secret/);
+    expect(await guest('git cat-file --batch-all-objects --batch | tr -d "\\0"')).not.toContain(world.secret);
+  });
+
+  test('halves a history whose files are too large to scan', async () => {
+    const repo = checkout(FILES);
+    repo.sh('truncate -s 513M large; git -c core.compression=1 add large; git commit -qm Large');
+    repo.sh('git rm -q large; git commit -qm Small; git commit -q --allow-empty -m Latest');
+    expect((await repo.run(SEND)).stderr).toContain('at most the newest 2 commits');
+    expect(await guest('git fsck --no-dangling; git log --format=%s')).toBe('Latest\nSmall');
+  });
+
   test('sends no commit beyond those that it scans, even under a tag', async () => {
     const repo = checkout({ ...FILES, key: world.secret });
     repo.sh('git tag -am Old old; git rm -q key; git commit -qm Undo');

@@ -48,7 +48,7 @@ export async function chooseHistory(sender: Sender, { base, isShallow, scanned }
     if (cut.length > 0)
       notify(`the copy has at most the newest ${count} commits, since no more are scanned for secrets.`);
     const roots = isShallow ? having((parents) => parents.length === 0) : [];
-    return { tags: await tagsOn(git, base, commits), ends: [...cut, ...roots] };
+    return { tags: await unlessSecret(sender, base, await tagsOn(git, base, commits)), ends: [...cut, ...roots] };
   }
   return onlyLatest('its history is too large to scan for secrets.');
 }
@@ -62,7 +62,10 @@ async function newestObjects(
 ): Promise<GitObject[] | undefined> {
   const newest = ['--objects', '--no-object-names', '--missing=print', `--max-count=${count}`, base];
   const ids = linesOf(await git.text(['rev-list', ...newest])).filter((id) => !scanned.has(id));
-  if (ids.some((id) => id.startsWith('?'))) return undefined;
+  return ids.some((id) => id.startsWith('?')) ? undefined : withoutTrees(git, ids);
+}
+
+async function withoutTrees(git: Git, ids: readonly string[]): Promise<GitObject[]> {
   return linesOf(await git.text(['cat-file', '--batch-check', '--buffer'], ids.join('\n')))
     .map((line) => line.split(' '))
     .flatMap(([id = '', type, size]) => (type === 'tree' ? [] : { id, size: Number(size) }));
@@ -76,10 +79,26 @@ async function newestCommits(git: Git, base: string, count: number): Promise<Map
 
 /** A tag on any other commit would bring that commit along. */
 async function tagsOn(git: Git, base: string, commits: ReadonlyMap<string, unknown>): Promise<string[]> {
-  const format = '--format=%(objectname) %(refname) %(*objectname)';
-  return linesOf(await git.text(['for-each-ref', `--merged=${base}`, format, 'refs/tags']))
-    .map((line) => line.split(' '))
-    .flatMap(([id = '', ref, tagged]) => (commits.has(tagged || id) ? `${id} ${ref}` : []));
+  const format = '--format=%(objectname) %(refname)';
+  const tags = linesOf(await git.text(['for-each-ref', `--merged=${base}`, format, 'refs/tags']));
+  const peeled = tags.map((tag) => `${idOf(tag)}^{}`).join('\n');
+  const targets = linesOf(await git.text(['cat-file', '--batch-check=%(objectname)', '--buffer'], peeled));
+  return tags.filter((_, index) => commits.has(targets[index] ?? ''));
+}
+
+/** An annotated tag has a message, which can hold a secret as a commit's can. */
+async function unlessSecret(sender: Sender, base: string, tags: readonly string[]): Promise<readonly string[]> {
+  const { git, notify } = sender;
+  const beyondBase = [...tags.map(idOf), `^${base}`].join('\n');
+  const ids = linesOf(await git.text(['rev-list', '--objects', '--no-object-names', '--stdin'], beyondBase));
+  const [found] = await holdingSecrets(sender, await withoutTrees(git, ids), { guessable: false });
+  if (!found) return tags;
+  notify(`the copy has no tags, since the tag ${found.id.slice(0, 12)} holds a stored secret. Replace that key.`);
+  return [];
+}
+
+function idOf(tag: string): string {
+  return tag.slice(0, tag.indexOf(' '));
 }
 
 function linesOf(text: string): string[] {
