@@ -156,5 +156,5 @@ test('the log knows of a new sandbox before the store does, and never calls a fa
   await expect(service.post(id, 'branch', { count: 2 }).finally(() => wake.mockRestore())).rejects.toThrow(
     'did not start',
   );
-  expect(await outcomes()).toEqual(['failed', 'failed']);
+  expect(await outcomes()).toEqual(['failed', 'failed', 'unknown']);
 });

@@ -92,7 +92,7 @@ function indexBatch(db: IndexDb, folder: string, name: string): number {
     const row = record && rowOf(record, location, rows.get(record.requestId));
     if (record && row) rows.set(record.requestId, row);
     else db.prepare('insert into unreadable values (?, ?)').run([progress.id, lines]);
-    if (record?.type === 'act') indexSandbox(db, record, seen);
+    if (record?.type === 'act' || record?.type === 'intent') indexSandbox(db, record, seen);
     if (lines - progress.lines === BATCH_LINES) break;
   }
   if (rows.size > 0) store(db, rows);

@@ -10,10 +10,12 @@ import { type IndexDb, rowsOf } from './index-db.ts';
 
 /** `seen` spares a batch from indexing a sandbox twice. An edited line may hold anything, so every value is made text. */
 export function indexSandbox(db: IndexDb, record: AuditRecord & AuditAction, seen: Set<string>): void {
-  const { kind, sandbox, tenant, name, subject, labels, ancestors, time } = record;
+  const { type, kind, sandbox, tenant, subject, labels, ancestors, time } = record;
+  // After a crash, a sandbox may have only an intent. But one that was refused its name must not take it from another.
+  const name = type === 'act' ? record.name : undefined;
   const owner = ownerIn(record) ?? null;
   // In an older log, only one of a sandbox's records gives its owner, and that need not be the first.
-  const key = `${sandbox} ${owner}`;
+  const key = `${sandbox} ${owner} ${type}`;
   if (kind !== 'lifecycle' || typeof sandbox !== 'string' || seen.has(key)) return;
   seen.add(key);
   const [storedName, storedSubject] = [name, subject].map((each) => (typeof each === 'string' ? each : null));
