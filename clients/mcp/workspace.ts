@@ -65,10 +65,19 @@ export class Workspace {
     this.#branches.delete(sandbox.id);
   }
 
-  async close(): Promise<void> {
+  /** A sandbox whose extension fails, as past the host's longest lifetime, keeps the end that it had. */
+  extend(seconds: number): Promise<void> {
+    return this.#withEach((sandbox) => sandbox.extend(seconds));
+  }
+
+  close(): Promise<void> {
+    return this.#withEach((sandbox) => sandbox.remove({ force: true }));
+  }
+
+  async #withEach(act: (sandbox: Sandbox) => Promise<void>): Promise<void> {
     await Promise.allSettled(this.#starting);
     const main = await this.#main?.catch(() => undefined);
-    await Promise.allSettled([main, ...this.#branches.values()].map((sandbox) => sandbox?.remove({ force: true })));
+    await Promise.allSettled([...(main ? [main] : []), ...this.#branches.values()].map(act));
   }
 }
 

@@ -13,3 +13,15 @@ test('a session that outlasts its sandbox is told once, and then gets another', 
   await expect(workspace.get()).rejects.toThrow('end of their lifetime');
   expect((await workspace.get()).id).toBe('made at 10');
 });
+
+test('an extension reaches the main sandbox and its branches, though one refuses it, and starts none', async () => {
+  const branch = { id: 'branch', extend: vi.fn() };
+  const main = { info: {}, extend: vi.fn().mockRejectedValue(new Error('Too long.')), branch: async () => [branch] };
+  const create = vi.fn(async () => main);
+  const workspace = new Workspace({ create }, {});
+  await workspace.extend(60);
+  expect(create).not.toHaveBeenCalled();
+  await workspace.branch(undefined, 1);
+  await workspace.extend(60);
+  expect([main, branch].map(({ extend }) => extend.mock.calls)).toEqual([[[60]], [[60]]]);
+});

@@ -5,6 +5,7 @@ import { ENDING_SIGNALS } from '../exit.ts';
 
 /** These defaults clean up the sandboxes of a server that was killed. */
 const UNATTENDED = { idleTimeout: 600, lifetime: 86_400 };
+const EXTEND_EVERY_MS = 3_600_000;
 
 export function registerMcpCommand(program: Command): void {
   withEnvFlag(withCreateFlags(program.command('mcp')))
@@ -27,6 +28,8 @@ async function serve(flags: CreateFlags): Promise<void> {
     import('../../sdk/index.ts'),
   ]);
   const workspace = new Workspace(new Outkey(), settings);
+  if (flags.lifetime === undefined)
+    setInterval(() => void workspace.extend(UNATTENDED.lifetime), EXTEND_EVERY_MS).unref();
   const ended = new Promise((resolve) => {
     process.stdin.once('end', resolve);
     for (const signal of ENDING_SIGNALS) process.on(signal, resolve);
