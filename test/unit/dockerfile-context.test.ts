@@ -59,6 +59,11 @@ test('an exception elsewhere brings back nothing of an ignored folder, whatever 
   expect(pathsIn(context)).toEqual(['a', 'a/keys', 'a/keys/keep.md', 'b', 'd']);
 });
 
+test('a rule that starts with /! is an exception too', async () => {
+  const context = await send('a', { ...named('a/b', 'a/c'), '.dockerignore': './a\n/!a/b\n/\n./' });
+  expect(pathsIn(context)).toEqual(['a', 'a/b']);
+});
+
 test("the Dockerfile's own rules win over the context's", async () => {
   const context = await send('a b', { ...named('a', 'b'), '.dockerignore': 'a', 'Dockerfile.dockerignore': 'b' });
   expect(pathsIn(context)).toEqual(['a']);

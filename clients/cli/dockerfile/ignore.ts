@@ -45,7 +45,8 @@ function parseIgnoreRules(text: string, file: string): IgnoreRules {
 }
 
 function parseRule(row: string): Rule {
-  const [, mark, pattern = ''] = /^(!?)\s*(.*)/s.exec(row.trim()) ?? [];
+  // Docker drops a leading `/` or `./` before it looks for the `!`.
+  const [, mark, pattern = ''] = /^(?:\.?\/)*(!?)\s*(.*)/s.exec(row.trim()) ?? [];
   if (hasReversedRange(pattern))
     throw invalidInput('The pattern is malformed.', 'Write each range from its lowest character, such as [a-z].');
   const names = posix.normalize(pattern).split('/').filter(Boolean);
