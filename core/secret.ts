@@ -26,3 +26,12 @@ export class Secret {
     return MASK;
   }
 }
+
+const MIN_RANDOM_CHARACTERS = 20;
+const MIN_RANDOM_SWITCHES = 6;
+
+/** Generated keys keep switching between digits, small letters and capitals. Words do so only where one begins. */
+export function looksRandom(value: string): boolean {
+  const switches = value.match(/\d(?=[a-zA-Z])|[a-zA-Z](?=\d)|[a-z](?=[A-Z])/g) ?? [];
+  return value.length >= MIN_RANDOM_CHARACTERS && switches.length >= MIN_RANDOM_SWITCHES;
+}

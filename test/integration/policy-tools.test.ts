@@ -103,6 +103,7 @@ test("init fills in this machine's registries without their passwords, and overw
     'apt-get':
       'http://apt.example.test/a/\nhttp://apt.example.test/a/\nfile:/srv/\nhttps://bot:1/hunter2@apt.example.test/\n' +
       'https://apt.example.test/k3JqXw9LmTz4RbVc/deb\nhttps://apt.example.test/t/8f14e45f-ceea-467f-a8d5-91b6d1c2a7e3\n' +
+      'https://apt.example.test/k3JqXw9L-mTz4RbVc_x1\nhttps://apt.example.test/debian/20240101T000000Z/\n' +
       'https://apt.example.test/DebianSecurityMirror-eu-west-1',
   };
   const programs = Object.entries(answers).map(([name, text]) =>
@@ -116,7 +117,14 @@ test("init fills in this machine's registries without their passwords, and overw
   expect(parse(text).use).toEqual([
     { preset: 'npm', url: 'https://npm.example.test/all' },
     { preset: 'pip', url: 'https://pip.example.test/simple', files: ['https://pip.example.test'] },
-    { preset: 'apt', url: ['http://apt.example.test/a', 'https://apt.example.test/DebianSecurityMirror-eu-west-1'] },
+    {
+      preset: 'apt',
+      url: [
+        'http://apt.example.test/a',
+        'https://apt.example.test/debian/20240101T000000Z',
+        'https://apt.example.test/DebianSecurityMirror-eu-west-1',
+      ],
+    },
   ]);
   expect([(await policy('test', file)).code, (await policy('check', '--strict', file)).code]).toEqual([0, 0]);
   expect(await home.run(['init', narrow])).toMatchObject({

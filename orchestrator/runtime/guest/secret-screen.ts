@@ -5,6 +5,7 @@ import type { Authority } from '../../../broker/authority.ts';
 import { readAwsKeys } from '../../../broker/inject/aws-keys.ts';
 import type { SecretOwner } from '../../../broker/secrets/secret-id.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
+import { looksRandom } from '../../../core/secret.ts';
 import { parseJson } from '../../../core/text.ts';
 import { MIB } from '../../../core/units.ts';
 import { pathBelowRoot } from './archive-header.ts';
@@ -13,8 +14,6 @@ import { spellBytes } from './byte-names.ts';
 
 /** Ordinary files hold any shorter text by chance. */
 const MIN_CHARACTERS = 8;
-const MIN_RANDOM_CHARACTERS = 20;
-const MIN_RANDOM_SWITCHES = 6;
 /** A file up to this size is read whole before any of it goes on, so that it alone can be left out. */
 const MAX_HELD_BYTES = 8 * MIB;
 const MAX_LEFT_OUT = 1000;
@@ -182,12 +181,6 @@ function partsOf(value: string): string[] {
     // A key's first line is much the same in all keys of its kind.
     return [text, ...bodies.flatMap((lines) => lines.findLast((line) => line.length >= 64) ?? [])];
   });
-}
-
-/** Generated keys keep switching between digits, small letters and capitals. Words do so only where one begins. */
-function looksRandom(value: string): boolean {
-  const switches = value.match(/\d(?=[a-zA-Z])|[a-zA-Z](?=\d)|[a-z](?=[A-Z])/g) ?? [];
-  return value.length >= MIN_RANDOM_CHARACTERS && switches.length >= MIN_RANDOM_SWITCHES;
 }
 
 function holdsSecret(file: string): OutkeyError {
