@@ -20,6 +20,9 @@ function checkout(files) {
   return repo;
 }
 
+/** This is input for `git fast-import`. */
+const emptyCommit = (index, more = '') =>
+  `commit refs/heads/main\ncommitter A <a@example.test> ${2e9 + index} +0000\ndata 0\n${more}\n`;
 const guest = (script) => world.sh('fix', script);
 const refusal = (text) => ({ code: 1, stdout: '', stderr: expect.stringContaining(text) });
 
@@ -74,12 +77,14 @@ describe('--repo', () => {
     );
   });
 
-  test('names submodules, nested repositories and LFS files, with what to do', async () => {
+  test('names submodules, nested repositories, LFS files and hidden edits, with what to do', async () => {
     const repo = checkout({ ...FILES, '.gitattributes': '*.psd filter=lfs\n', 'art.psd': 'pointer' });
     repo.sh(
       `git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib; mkdir lib; git commit -qm Lib; git init -q nested`,
     );
+    repo.sh('git update-index --assume-unchanged README.md; echo local >README.md');
     const { stderr } = await repo.run(SEND);
+    expect(stderr).toContain('marked --assume-unchanged: README.md.');
     for (const notice of [/submodules .*: lib\. .*outkey cp/, /LFS .*: art.psd\. /, /of their own: nested\//])
       expect(stderr).toMatch(notice);
     expect(await repo.cli(['diff', 'fix'])).toBe('');
@@ -94,6 +99,8 @@ describe('--repo', () => {
     expect(await full.run(['create', '--repo', 'missing'])).toEqual(refusal('There is no folder'));
     full.write({ 'config.js': `key = '${world.secret}'` }).sh('git add -A; git commit -qm Oops');
     expect(await full.run(SEND)).toEqual(refusal('is committed in config.js'));
+    full.sh(`git rm -q config.js; git commit -qm 'Remove ${world.secret}'`);
+    expect(await full.run(SEND)).toEqual(refusal("is committed in the latest commit's message"));
     expect((await world.api.call('GET', `/v1/audit?kinds=lifecycle&since=${since}`)).entries).toEqual([]);
   });
 
@@ -136,23 +143,43 @@ describe('--repo', () => {
     const repo = checkout(FILES);
     repo.sh('truncate -s 513M large; git -c core.compression=1 add large; git commit -qm Large');
     repo.sh('git rm -q large; git commit -qm Small; git commit -q --allow-empty -m Latest');
-    expect((await repo.run(SEND)).stderr).toContain('at most the newest 2 commits');
+    expect((await repo.run(SEND)).stderr).toContain('only the newest 2 commits');
     expect(await guest('git fsck --no-dangling; git log --format=%s')).toBe('Latest\nSmall');
   });
 
   test('sends no commit beyond those that it scans, even under a tag', async () => {
     const repo = checkout({ ...FILES, key: world.secret });
     repo.sh('git tag -am Old old; git rm -q key; git commit -qm Undo');
-    const commit = (index, more = '') =>
-      `commit refs/heads/main\ncommitter A <a@example.test> ${2e9 + index} +0000\ndata 0\n${more}\n`;
     const commits = Array.from({ length: 10_000 }, (_, index) =>
-      commit(index, index === 0 ? 'from refs/heads/main^0\n' : ''),
+      emptyCommit(index, index === 0 ? 'from refs/heads/main^0\n' : ''),
     );
     repo.sh('git fast-import --quiet; git tag new', commits.join(''));
-    expect((await repo.run(SEND)).stderr).toContain('at most the newest 10000 commits');
+    expect((await repo.run(SEND)).stderr).toContain('only the newest 10000 commits');
     expect(await guest('git rev-list --count HEAD; git tag; echo new >new')).toBe('10000\nnew');
     expect(await guest('git cat-file --batch-all-objects --batch | grep -aA1 " blob "')).not.toContain(world.secret);
     expect(await repo.cli(['pull', 'fix'])).toBe('outkey/fix');
+  });
+
+  test('keeps the newest commits behind the merge of a branch that is older than them', async () => {
+    const repo = checkout({ ...FILES, key: world.secret });
+    repo.sh(
+      'git rm -q key; git commit -qm Undo; git switch -qc old; git commit -q --allow-empty -m Old; git switch -q main',
+    );
+    const commits = Array.from({ length: 10_001 }, (_, index) =>
+      emptyCommit(index, { 0: 'from refs/heads/main^0\n', 10_000: 'merge refs/heads/old^0\n' }[index]),
+    );
+    repo.sh('git fast-import --quiet', commits.join(''));
+    expect((await repo.run(SEND)).stderr).toContain('only the newest 10001 commits');
+    expect(await guest('git rev-list --count HEAD; git log --format=%s HEAD^2')).toBe('10001\nOld');
+    expect(await guest('git cat-file --batch-all-objects --batch | grep -aA1 " blob "')).not.toContain(world.secret);
+  });
+
+  test('refuses a committed password that a person chose, as it does a key', async () => {
+    await world.cli(['secret', 'set', 'db-password'], 'correct-horse-battery');
+    const repo = checkout({ ...FILES, 'db.ini': 'password=correct-horse-battery\n' });
+    expect(await repo.run(SEND)).toEqual(refusal('is committed in db.ini'));
+    repo.sh('git rm -q db.ini; git commit -qm Undo');
+    expect((await repo.run(SEND)).stderr).toContain('only the latest commit');
   });
 
   test('gives a copy in which nothing counts as changed: sparse, in mid-merge, with CRLF files and moved submodules', async () => {

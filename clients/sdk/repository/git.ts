@@ -67,6 +67,11 @@ export class Git {
     return (await buffer(this.stream(args, input))).toString('latin1').replace(/\n$/, '');
   }
 
+  async lines(args: readonly string[], input?: Input): Promise<string[]> {
+    const text = await this.text(args, input);
+    return text === '' ? [] : text.split('\n');
+  }
+
   /** Splits git's output at NULs. */
   async list(args: readonly string[], input?: Input): Promise<string[]> {
     return (await this.text(args, input)).split('\0').slice(0, -1);

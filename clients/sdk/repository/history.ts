@@ -1,7 +1,7 @@
 // How much of a branch's history goes into a guest: what has been scanned, unless it holds a stored secret.
 import { MIB } from '../../../core/units.ts';
 import type { Git } from './git.ts';
-import { holdingSecrets, type Sender } from './scan.ts';
+import { type GitObject, holdingSecrets, scannableObjects, type Sender } from './scan.ts';
 
 /** Scanning unpacks every version of every file, so it covers only the newest part of a long history. */
 const MAX_SCANNED_COMMITS = 10_000;
@@ -20,9 +20,11 @@ interface Branch {
   readonly scanned: ReadonlySet<string>;
 }
 
-interface GitObject {
-  readonly id: string;
-  readonly size: number;
+interface Commits {
+  readonly ids: ReadonlySet<string>;
+  /** These have parents that are left out. */
+  readonly cut: readonly string[];
+  readonly roots: readonly string[];
 }
 
 export async function chooseHistory(sender: Sender, { base, isShallow, scanned }: Branch): Promise<History> {
@@ -34,55 +36,54 @@ export async function chooseHistory(sender: Sender, { base, isShallow, scanned }
   };
 
   for (let count = MAX_SCANNED_COMMITS; count > 0; count >>= 1) {
-    const objects = await newestObjects(git, base, count, scanned);
+    const { ids, cut, roots } = await newestCommits(git, base, count);
+    const objects = await objectsOf(git, ids, scanned);
     if (!objects) return onlyLatest('this is a partial clone. For more, run `git fetch --refetch --no-filter` here.');
     if (objects.reduce((sum, { size }) => sum + size, 0) > MAX_SCANNED_MIB * MIB) continue;
-    const [found] = await holdingSecrets(sender, objects, { guessable: false });
+    const [found] = await holdingSecrets(sender, objects);
     if (found)
       return onlyLatest(`its history holds a stored secret, in the object ${found.id.slice(0, 12)}. Replace that key.`);
 
-    const commits = await newestCommits(git, base, count);
-    const having = (test: (parents: string[]) => boolean): string[] =>
-      [...commits].flatMap(([id, parents]) => (test(parents) ? id : []));
-    const cut = having((parents) => parents.some((parent) => !commits.has(parent)));
     if (cut.length > 0)
-      notify(`the copy has at most the newest ${count} commits, since no more are scanned for secrets.`);
-    const roots = isShallow ? having((parents) => parents.length === 0) : [];
-    return { tags: await unlessSecret(sender, base, await tagsOn(git, base, commits)), ends: [...cut, ...roots] };
+      notify(`the copy has only the newest ${ids.size} commits, since no more are scanned for secrets.`);
+    const tags = await unlessSecret(sender, base, await tagsOn(git, base, ids));
+    return { tags, ends: isShallow ? [...cut, ...roots] : cut };
   }
   return onlyLatest('its history is too large to scan for secrets.');
 }
 
-/** Gives the commits and files of the newest `count` commits, or undefined if the repository lacks some. */
-async function newestObjects(
+async function newestCommits(git: Git, base: string, count: number): Promise<Commits> {
+  const lines = await git.lines(['rev-list', '--parents', `--max-count=${count}`, base]);
+  const newest = new Map(lines.map((line) => line.split(' ')).map(([id = '', ...parents]) => [id, parents]));
+  const cut = new Set<string>();
+  const roots: string[] = [];
+  for (const [id, parents] of newest) {
+    const older = parents.filter((parent) => !newest.has(parent));
+    if (parents.length === 0) roots.push(id);
+    else if (older.length === parents.length) cut.add(id);
+    // Git cuts off all of a commit's parents or none, so the merge of an old branch brings that branch's tip.
+    else for (const parent of older) cut.add(parent);
+  }
+  return { ids: new Set([...newest.keys(), ...cut]), cut: [...cut], roots };
+}
+
+/** Gives the commits and their files, or undefined if the repository lacks some. */
+async function objectsOf(
   git: Git,
-  base: string,
-  count: number,
+  commits: ReadonlySet<string>,
   scanned: ReadonlySet<string>,
 ): Promise<GitObject[] | undefined> {
-  const newest = ['--objects', '--no-object-names', '--missing=print', `--max-count=${count}`, base];
-  const ids = linesOf(await git.text(['rev-list', ...newest])).filter((id) => !scanned.has(id));
-  return ids.some((id) => id.startsWith('?')) ? undefined : withoutTrees(git, ids);
-}
-
-async function withoutTrees(git: Git, ids: readonly string[]): Promise<GitObject[]> {
-  return linesOf(await git.text(['cat-file', '--batch-check', '--buffer'], ids.join('\n')))
-    .map((line) => line.split(' '))
-    .flatMap(([id = '', type, size]) => (type === 'tree' ? [] : { id, size: Number(size) }));
-}
-
-/** Gives each of the newest `count` commits with its parents. */
-async function newestCommits(git: Git, base: string, count: number): Promise<Map<string, string[]>> {
-  const lines = linesOf(await git.text(['rev-list', '--parents', `--max-count=${count}`, base]));
-  return new Map(lines.map((line) => line.split(' ')).map(([id = '', ...parents]) => [id, parents]));
+  const listing = ['rev-list', '--objects', '--no-object-names', '--missing=print', '--no-walk=unsorted', '--stdin'];
+  const ids = (await git.lines(listing, [...commits].join('\n'))).filter((id) => !scanned.has(id));
+  return ids.some((id) => id.startsWith('?')) ? undefined : scannableObjects(git, ids);
 }
 
 /** A tag on any other commit would bring that commit along. */
-async function tagsOn(git: Git, base: string, commits: ReadonlyMap<string, unknown>): Promise<string[]> {
+async function tagsOn(git: Git, base: string, commits: ReadonlySet<string>): Promise<string[]> {
   const format = '--format=%(objectname) %(refname)';
-  const tags = linesOf(await git.text(['for-each-ref', `--merged=${base}`, format, 'refs/tags']));
+  const tags = await git.lines(['for-each-ref', `--merged=${base}`, format, 'refs/tags']);
   const peeled = tags.map((tag) => `${idOf(tag)}^{}`).join('\n');
-  const targets = linesOf(await git.text(['cat-file', '--batch-check=%(objectname)', '--buffer'], peeled));
+  const targets = await git.lines(['cat-file', '--batch-check=%(objectname)', '--buffer'], peeled);
   return tags.filter((_, index) => commits.has(targets[index] ?? ''));
 }
 
@@ -90,8 +91,8 @@ async function tagsOn(git: Git, base: string, commits: ReadonlyMap<string, unkno
 async function unlessSecret(sender: Sender, base: string, tags: readonly string[]): Promise<readonly string[]> {
   const { git, notify } = sender;
   const beyondBase = [...tags.map(idOf), `^${base}`].join('\n');
-  const ids = linesOf(await git.text(['rev-list', '--objects', '--no-object-names', '--stdin'], beyondBase));
-  const [found] = await holdingSecrets(sender, await withoutTrees(git, ids), { guessable: false });
+  const ids = await git.lines(['rev-list', '--objects', '--no-object-names', '--stdin'], beyondBase);
+  const [found] = await holdingSecrets(sender, await scannableObjects(git, ids));
   if (!found) return tags;
   notify(`the copy has no tags, since the tag ${found.id.slice(0, 12)} holds a stored secret. Replace that key.`);
   return [];
@@ -99,8 +100,4 @@ async function unlessSecret(sender: Sender, base: string, tags: readonly string[
 
 function idOf(tag: string): string {
   return tag.slice(0, tag.indexOf(' '));
-}
-
-function linesOf(text: string): string[] {
-  return text === '' ? [] : text.split('\n');
 }

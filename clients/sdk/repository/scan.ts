@@ -6,29 +6,45 @@ import type { Git } from './git.ts';
 /** With an empty format, git puts one line feed before each object and one after it. */
 const SEPARATOR_BYTES = 2;
 
-/** What packing a repository works with. */
-export interface Sender {
+export interface Scanner {
   readonly daemon: Transport;
   readonly git: Git;
   /** The sandbox's subject, whose own secrets are looked for too. */
   readonly subject: string | undefined;
+}
+
+/** What packing a repository works with. */
+export interface Sender extends Scanner {
   /** Hears of each thing that the copy lacks, with what to do about it. */
   readonly notify: (notice: string) => void;
 }
 
-/** With `guessable`, the host's owner is also told of short secrets, which an ordinary file may hold by chance. */
-export async function holdingSecrets<GitObject extends { id: string; size: number }>(
-  { daemon, git, subject }: Sender,
-  objects: readonly GitObject[],
-  { guessable }: { guessable: boolean },
-): Promise<GitObject[]> {
+export interface GitObject {
+  readonly id: string;
+  readonly size: number;
+}
+
+/** Leaves out trees, which hold only names. */
+export async function scannableObjects(git: Git, ids: readonly string[] | 'all'): Promise<GitObject[]> {
+  const [flags, input] = ids === 'all' ? [['--batch-all-objects', '--unordered'], ''] : [[], ids.join('\n')];
+  return (await git.lines(['cat-file', '--batch-check', '--buffer', ...flags], input))
+    .map((line) => line.split(' '))
+    .flatMap(([id = '', type, size]) => (type === 'tree' ? [] : { id, size: Number(size) }));
+}
+
+/** Only the host's owner is told of secrets that a person could have chosen. */
+export async function holdingSecrets<Item extends GitObject>(
+  { daemon, git, subject }: Scanner,
+  objects: readonly Item[],
+): Promise<Item[]> {
   if (objects.length === 0) return [];
   const contents = git.stream(['cat-file', '--batch=', '--buffer'], objects.map(({ id }) => `${id}\n`).join(''));
-  const { offsets } = await daemon.call<{ offsets: number[] }>('POST', `/v1/scans?${queryOf({ guessable, subject })}`, {
+  const query = queryOf({ guessable: true, subject });
+  const { offsets } = await daemon.call<{ offsets: number[] }>('POST', `/v1/scans?${query}`, {
     bytes: Readable.from(contents),
   });
   const pending = offsets.toSorted((a, b) => b - a);
-  const found = new Set<GitObject>();
+  const found = new Set<Item>();
   let end = 0;
   for (const object of objects) {
     end += object.size + SEPARATOR_BYTES;

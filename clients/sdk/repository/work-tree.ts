@@ -2,7 +2,7 @@
 import { invalidInput } from '../../../core/errors.ts';
 import { type Git, nameOf } from './git.ts';
 import { changesBetween, MODES, someOf } from './local.ts';
-import { holdingSecrets, type Sender } from './scan.ts';
+import { holdingSecrets, scannableObjects, type Sender } from './scan.ts';
 
 const AUTHOR = ['-c', 'user.name=Outkey', '-c', 'user.email=outkey@outkey.invalid'];
 const ADD = ['-c', 'core.safecrlf=false', '-c', 'core.splitIndex=false', 'add', '--all', '--sparse'];
@@ -33,7 +33,7 @@ export async function commitWorkTree(sender: Sender, subfolder: string): Promise
   ]);
   const baseTree = await git.text(base ? ['rev-parse', `${base}^{tree}`] : ['mktree']);
   const committed = await filesIn(git, baseTree);
-  const [tree] = await Promise.all([treeWithoutSecrets(sender, baseTree), refuseSecrets(sender, committed)]);
+  const [tree] = await Promise.all([treeWithoutSecrets(sender, baseTree), refuseSecrets(sender, base, committed)]);
 
   const files = tree === baseTree ? committed : await filesIn(git, tree);
   requireFiles(files, subfolder);
@@ -45,8 +45,9 @@ export async function commitWorkTree(sender: Sender, subfolder: string): Promise
 }
 
 async function stageAll({ git, notify }: Sender): Promise<void> {
-  const [untracked, conflicts, merging] = await Promise.all([
+  const [untracked, tracked, conflicts, merging] = await Promise.all([
     git.list(['ls-files', '-z', '--others', '--exclude-standard']),
+    git.list(['ls-files', '-z', '-v']),
     git.text(['ls-files', '--unmerged']),
     git.textOrNothing(['rev-parse', '-q', '--verify', 'MERGE_HEAD']),
   ]);
@@ -54,6 +55,9 @@ async function stageAll({ git, notify }: Sender): Promise<void> {
     notify(
       'a merge or rebase is under way. The copy has its files as plain edits, so finish it here with `outkey diff`.',
     );
+  const assumed = tracked.filter((line) => /^[a-z] /.test(line)).map((line) => nameOf(line.slice(2)));
+  if (assumed.length > 0)
+    notify(`any edits to these are left out, since they are marked --assume-unchanged: ${someOf(assumed)}.`);
   const nested = untracked.filter((path) => path.endsWith('/'));
   if (nested.length > 0)
     notify(`left out, as repositories of their own: ${someOf(nested.map(nameOf))}. Copy one with \`outkey cp\`.`);
@@ -68,7 +72,7 @@ async function treeWithoutSecrets(sender: Sender, baseTree: string): Promise<str
   if (tree === baseTree) return tree;
   const before = new Map((await changesBetween(git, baseTree, tree)).map((change) => [change.path, change.before]));
   const changed = (await filesIn(git, tree)).filter(({ path }) => before.has(path));
-  const paths = await pathsWithSecrets(sender, changed, { guessable: true });
+  const paths = await pathsWithSecrets(sender, changed);
   if (paths.length === 0) return tree;
   notify(`left out, for holding the value of a stored secret: the changes to ${someOf(paths.map(nameOf))}.`);
   const entries = paths.map((path) => `${before.get(path)?.mode} ${before.get(path)?.id}\t${path}\0`);
@@ -76,20 +80,20 @@ async function treeWithoutSecrets(sender: Sender, baseTree: string): Promise<str
   return git.text(['write-tree']);
 }
 
-async function refuseSecrets(sender: Sender, committed: readonly TreeFile[]): Promise<void> {
-  const paths = await pathsWithSecrets(sender, committed, { guessable: false });
+/** The latest commit is sent even when its history is not. */
+async function refuseSecrets(sender: Sender, base: string | undefined, committed: readonly TreeFile[]): Promise<void> {
+  const commits = await scannableObjects(sender.git, base ? [base] : []);
+  const messages = commits.map((commit) => ({ ...commit, mode: '', path: "the latest commit's message" }));
+  const paths = await pathsWithSecrets(sender, [...messages, ...committed]);
   if (paths.length === 0) return;
   const message = `The value of a stored secret is committed in ${someOf(paths.map(nameOf))}, so the guest would get it.`;
-  throw invalidInput(message, 'Commit its removal. It stays in your history, so replace that key too.');
+  const fix = 'Commit its removal, and replace that key. If it is only a common word, give the secret a random value.';
+  throw invalidInput(message, fix);
 }
 
-async function pathsWithSecrets(
-  sender: Sender,
-  files: readonly TreeFile[],
-  options: { guessable: boolean },
-): Promise<string[]> {
+async function pathsWithSecrets(sender: Sender, files: readonly TreeFile[]): Promise<string[]> {
   const blobs = files.filter(({ mode }) => mode !== MODES.submodule);
-  return (await holdingSecrets(sender, blobs, options)).map(({ path }) => path);
+  return (await holdingSecrets(sender, blobs)).map(({ path }) => path);
 }
 
 function requireFiles(files: readonly TreeFile[], subfolder: string): void {
