@@ -47,8 +47,10 @@ function copyOut(to: string): Promise<Result> {
 function copyIn(from: string): Promise<Result> {
   sh('rm -rf guest; mkdir guest');
   answer = async (request, response) => {
-    execFileSync('tar', ['-x', '--no-same-owner', '-C', at('guest')], { input: await buffer(request) });
-    response.end('{"leftOut":[],"lost":[],"lostCount":0}');
+    const input = await buffer(request);
+    if (request.method !== 'PUT') return response.end('{"subject":null,"offsets":[]}');
+    execFileSync('tar', ['-x', '--no-same-owner', '--warning=none', '-C', at('guest')], { input });
+    return response.end('{"leftOut":[],"lost":[],"lostCount":0}');
   };
   return home.run(['cp', at(from), `${ID}:`]);
 }
@@ -190,6 +192,14 @@ test("the credentials in a repository's configuration stay out, and the rest of 
   );
   await copyIn('app/.git/config');
   expect(sh('cat guest/item')).toContain('TOKEN');
+});
+
+test('a git folder that cannot be scanned for secrets stays out, and fails the copy', async () => {
+  sh(`git init -q --bare app/large; truncate -s 4097M app/large/objects/pack/a.pack
+    git init -q --bare app/broken; rm -r app/broken/refs; git init -q --bare app/$'r\\xe9'; touch app/plain`);
+  const { code, stderr } = await copyIn('app');
+  expect([code, sh('cd guest/item; ls | cut -c1; ls r*/HEAD | wc -l')]).toEqual([1, 'p\nr\n1\n']);
+  expect(stderr).toMatch(/broken: git cannot read its history[^]*large: its history is over 4096 MiB/);
 });
 
 test("root asks git as the repository's owner", async () => {

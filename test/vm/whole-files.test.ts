@@ -8,6 +8,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { Transport } from '../../clients/sdk/transport.ts';
 import { freePorts } from '../support/conda.ts';
 import { eventually } from '../support/eventually.ts';
+import { Checkout } from '../support/repository.ts';
 import { World } from '../support/world.ts';
 
 const KEY = 'sk_live_Zx81mQv7Lr0aTt5NcWb3HhYe';
@@ -96,6 +97,23 @@ test('cp leaves out and names each file that holds a stored value', async () => 
       stderr: expect.stringContaining('stored secret'),
     });
   expect(await world.sh(id, 'ls -A app')).toBe('plain');
+});
+
+test("cp leaves out a git folder whose history holds a secret, and copies another's", async () => {
+  await setSecret('password', PASSWORD);
+  const repo = new Checkout(world.home, { 'db.ini': `password=${PASSWORD}`, plain: 'x' });
+  onTestFinished(() => repo.remove());
+  repo.sh(
+    'git rm -q db.ini; git commit -qm Undo; git gc -q; git init -q lib; git -C lib commit -q --allow-empty -m One',
+  );
+  const { code, stderr } = await repo.run(['cp', '.', `${id}:history`]);
+  expect([code, stderr]).toEqual([0, expect.stringContaining('history in it holds a stored secret: .git.')]);
+  expect(await world.sh(id, 'ls -A history; git -C history/lib log --format=%s')).toBe('lib\nplain\nOne');
+  for (const named of ['.git', '.git/objects'])
+    expect(await repo.run(['cp', named, `${id}:history`])).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('stored secret'),
+    });
 });
 
 test('a token cannot send a key in, and learns nothing by trying passwords', async () => {

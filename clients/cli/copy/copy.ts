@@ -5,6 +5,7 @@ import { invalidInput, OutkeyError } from '../../../core/errors.ts';
 import { fromBytes, hasRawBytes, spellBytes, toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import type { Unpacked } from '../../../orchestrator/sandbox/files.ts';
 import { queryOf, route, type Transport } from '../../sdk/transport.ts';
+import { screenHistories } from './git-history.ts';
 import { attempt, causeOf, realPath } from './host-files.ts';
 import { packFiles } from './pack.ts';
 import { CopyReport } from './report.ts';
@@ -39,8 +40,10 @@ export function copyIn(daemon: Transport, from: string, to: GuestPath): Promise<
 }
 
 async function send(daemon: Transport, from: string, to: GuestPath, report: CopyReport): Promise<void> {
-  const { files, ignored, cleaned, lost } = await selectSource(from);
-  for (const { path, reason } of lost) report.lose(join(from, path), reason);
+  const { files: selected, ignored, cleaned, lost } = await selectSource(from);
+  const { files, holding, lost: unscanned } = await screenHistories(daemon, to.sandbox, selected);
+  if (holding.includes('')) throw holdsSecret(from);
+  for (const { path, reason } of [...lost, ...unscanned]) report.lose(join(from, path), reason);
   if (files.length === 0) return;
   const name = nameOf(from);
   const place = to.path.endsWith('/') && name !== '.' ? { path: `${to.path}${name}`, name: '.' } : { name };
@@ -48,11 +51,7 @@ async function send(daemon: Transport, from: string, to: GuestPath, report: Copy
     bytes: packFiles(from, files, report),
   });
   const { leftOut } = unpacked;
-  if (leftOut.includes('')) {
-    const fix = "Take it out. A policy's credential gives the guest a placeholder, and the broker adds the value.";
-    const message = `${spellBytes(from)} holds the value of a stored secret, so it was not copied.`;
-    throw new OutkeyError('permission_denied', message, fix);
-  }
+  if (leftOut.includes('')) throw holdsSecret(from);
   // The daemon repeats the losses of files that were withdrawn.
   const known = new Set(report.losses);
   for (const { path, reason } of unpacked.lost)
@@ -64,9 +63,17 @@ async function send(daemon: Transport, from: string, to: GuestPath, report: Copy
   };
   if (leftOut.length > 0)
     report.note(`left out, for holding the value of a stored secret: ${shown(leftOut, Infinity)}`);
+  if (holding.length > 0)
+    report.note(`left out, since the history in it holds a stored secret: ${shown(holding)}. Replace that key`);
   if (ignored.length > 0) report.note(`left out, since git ignores them: ${shown(ignored)}. To copy one, name it`);
   if (cleaned.length > 0)
     report.note(`left out the credentials in ${shown(cleaned)}. To copy a file unchanged, name it`);
+}
+
+function holdsSecret(from: string): OutkeyError {
+  const fix = "Take it out. A policy's credential gives the guest a placeholder, and the broker adds the value.";
+  const message = `${spellBytes(from)} holds the value of a stored secret, so it was not copied.`;
+  return new OutkeyError('permission_denied', message, fix);
 }
 
 async function selectSource(from: string): Promise<Selection> {

@@ -28,28 +28,40 @@ export function upFrom(path: string): string[] {
  * Returns git's output, split at NULs. Without `top`, git reads no repository. Exit code 1 means no results.
  * An explicit --git-dir skips git's ownership check, which is safe because git runs as the owner.
  */
-export async function askGit(top: string | undefined, args: readonly string[], input = ''): Promise<string[]> {
-  // Node passes only UTF-8 to a program, so a folder with any other name is entered through a descriptor.
-  const opened = top !== undefined && hasRawBytes(top) ? openSync(toBytes(top), 'r') : undefined;
-  const [cwd, tree] = opened === undefined ? [top, top] : [`/proc/self/fd/${opened}`, '.'];
-  const where = tree === undefined ? [] : [`--git-dir=${join(tree, '.git')}`, `--work-tree=${tree}`];
+export function askGit(top: string | undefined, args: readonly string[], input = ''): Promise<string[]> {
+  return inFolder(top ?? '/', async (cwd) => {
+    const tree = cwd === top ? top : '.';
+    const where = top === undefined ? [] : [`--git-dir=${join(tree, '.git')}`, `--work-tree=${tree}`];
+    try {
+      const { variables, ...ids } = await ownerOf(top && cwd);
+      const env = { PATH: SEARCH_PATH, ...variables, ...NO_FETCH };
+      const options = { ...ids, env, cwd, maxBuffer: MAX_OUTPUT_BYTES, timeout: TIMEOUT_MS };
+      const running = promisify(execFile)('git', [...RUN_NOTHING, ...where, ...args], {
+        ...options,
+        encoding: 'buffer',
+      });
+      running.child.stdin?.on('error', () => {}).end(toBytes(input));
+      return fromBytes((await running).stdout)
+        .split('\0')
+        .slice(0, -1);
+    } catch (cause) {
+      const { code, stderr } = cause as { code?: unknown; stderr?: Buffer };
+      if (code === 1) return [];
+      const message = `Git cannot read ${spellBytes(top ?? "a repository's configuration")}: ${stderr?.toString().trim() || messageOf(cause)}`;
+      throw new OutkeyError('host_failure', message, 'Install git or repair the repository, or copy single files.', {
+        cause,
+      });
+    }
+  });
+}
+
+/** Node passes only UTF-8 to a program, so a folder with any other name is entered through a descriptor. */
+export async function inFolder<Result>(folder: string, use: (cwd: string) => Promise<Result>): Promise<Result> {
+  if (!hasRawBytes(folder)) return use(folder);
+  const opened = openSync(toBytes(folder), 'r');
   try {
-    const { variables, ...ids } = await ownerOf(cwd);
-    const env = { PATH: SEARCH_PATH, ...variables, ...NO_FETCH };
-    const options = { ...ids, env, cwd: cwd ?? '/', maxBuffer: MAX_OUTPUT_BYTES, timeout: TIMEOUT_MS };
-    const running = promisify(execFile)('git', [...RUN_NOTHING, ...where, ...args], { ...options, encoding: 'buffer' });
-    running.child.stdin?.on('error', () => {}).end(toBytes(input));
-    return fromBytes((await running).stdout)
-      .split('\0')
-      .slice(0, -1);
-  } catch (cause) {
-    const { code, stderr } = cause as { code?: unknown; stderr?: Buffer };
-    if (code === 1) return [];
-    const message = `Git cannot read ${spellBytes(top ?? "a repository's configuration")}: ${stderr?.toString().trim() || messageOf(cause)}`;
-    throw new OutkeyError('host_failure', message, 'Install git or repair the repository, or copy single files.', {
-      cause,
-    });
+    return await use(`/proc/self/fd/${opened}`);
   } finally {
-    if (opened !== undefined) closeSync(opened);
+    closeSync(opened);
   }
 }

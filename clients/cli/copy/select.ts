@@ -131,7 +131,7 @@ async function withoutCredentials(gitFolder: string, path: string): Promise<Buff
   return cleaned === text ? undefined : toBytes(cleaned);
 }
 
-function isGitFolder(folder: string): boolean {
+export function isGitFolder(folder: string): boolean {
   const has = (name: string): boolean => existsSync(toBytes(join(folder, name)));
   return basename(folder) === '.git' || (has('HEAD') && (has('objects') || has('commondir')));
 }
