@@ -33,7 +33,7 @@ export async function* neighbours() {
       const reply = await fetch(`http://127.0.0.1:${port}/v1/secrets`, {
         headers: { authorization: `Bearer ${token}` },
       });
-      assert.deepEqual(await reply.json(), { secrets: [] });
+      assert.deepEqual(await reply.json(), { secrets: [], next: null });
     };
     const [id, pid] = [await world.create(), await world.daemonPid()];
     const threadMs = () => readFileSync(`/proc/${pid}/task/${pid}/schedstat`, 'utf8').split(' ')[0] / 1e6;
