@@ -42,17 +42,17 @@ export function watchDisk({ registry, vms, log }: Needs<'log' | 'registry' | 'vm
 
   function beginShortage(): void {
     log.warn({ freeMiB: Math.floor(capacity.freeDiskBytes / MIB) }, 'the disk is nearly full');
-    for (const sandbox of registry.all()) {
+    for (const sandbox of registry.withMachine()) {
       // A sandbox that is being removed frees more than this.
-      if (sandbox.machine) sandbox.withLock(async () => sandbox.machine?.instance.dropCaptureCache()).catch(() => {});
+      sandbox.withLock(async () => sandbox.machine?.instance.dropCaptureCache()).catch(() => {});
     }
   }
 
   /** Asking each guest costs a little, so that is done only when all of their caches together could matter. */
   function isAboutToBeLow(): boolean {
-    const caching = [...registry.all()].flatMap(({ machine }) =>
-      machine?.instance.unwrittenBytes ? machine.instance : [],
-    );
+    const caching = registry
+      .withMachine()
+      .flatMap(({ machine }) => (machine?.instance.unwrittenBytes ? machine.instance : []));
     if (caching.length === 0) return false;
     const room = capacity.freeDiskBytes - RESERVE_MIB * MIB;
     const most = caching.reduce((sum, { resources }) => sum + CACHE_PER_MEMORY * resources.memoryMiB * MIB, 0);
@@ -65,7 +65,7 @@ export function watchDisk({ registry, vms, log }: Needs<'log' | 'registry' | 'vm
     if (!usedAtFirst) beginShortage();
     usedAtFirst = isLow ? (usedAtFirst ?? new WeakMap()) : undefined;
     capacity.freezesGuests = isLow && !runtime.stallsOnFullDisk;
-    for (const sandbox of registry.all()) {
+    for (const sandbox of registry.withMachine()) {
       const { machine } = sandbox;
       if (!machine) continue;
       const isFrozen = usedAtFirst !== undefined && (machine.isHeld('disk') || mustFreeze(machine, usedAtFirst));

@@ -42,6 +42,7 @@ export class SandboxRegistry extends EventEmitter<Events> implements Directory {
   readonly #byName = new Map<string, Sandbox>();
   /** These are in the order of `cursorOf`. */
   readonly #ordered: Sandbox[] = [];
+  readonly #withMachine = new Set<Sandbox>();
   /** These are on their way in, or on their way out with an operation still under way. */
   readonly #inTransit = new Set<string>();
 
@@ -86,6 +87,10 @@ export class SandboxRegistry extends EventEmitter<Events> implements Directory {
     this.#byId.set(record.id, sandbox);
     if (record.name !== null) this.#byName.set(`${record.tenant} ${record.name}`, sandbox);
     this.#ordered.splice(this.#countUpTo(cursorOf(record)), 0, sandbox);
+    sandbox.on('machine', () => {
+      if (sandbox.machine && this.#byId.get(record.id) === sandbox) this.#withMachine.add(sandbox);
+      else this.#withMachine.delete(sandbox);
+    });
     sandbox.once('removed', () => this.#unregister(sandbox));
     sandbox.once('moved', () => {
       this.#unregister(sandbox);
@@ -115,6 +120,11 @@ export class SandboxRegistry extends EventEmitter<Events> implements Directory {
 
   all(): Sandbox[] {
     return [...this.#ordered];
+  }
+
+  /** A host may keep far more paused sandboxes than it runs, so frequent work goes over only these. */
+  withMachine(): Sandbox[] {
+    return [...this.#withMachine];
   }
 
   find(id: string): Sandbox | undefined {
@@ -161,6 +171,7 @@ export class SandboxRegistry extends EventEmitter<Events> implements Directory {
   }
 
   #unregister(sandbox: Sandbox): void {
+    this.#withMachine.delete(sandbox);
     if (this.#byId.get(sandbox.id) !== sandbox) return;
     this.#byId.delete(sandbox.id);
     const key = `${sandbox.record.tenant} ${sandbox.record.name}`;
