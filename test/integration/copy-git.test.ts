@@ -195,11 +195,23 @@ test("the credentials in a repository's configuration stay out, and the rest of 
 });
 
 test('a git folder that cannot be scanned for secrets stays out, and fails the copy', async () => {
-  sh(`git init -q --bare app/large; truncate -s 4097M app/large/objects/pack/a.pack
-    git init -q --bare app/broken; rm -r app/broken/refs; git init -q --bare app/$'r\\xe9'; touch app/plain`);
+  sh(`for name in broken damaged large $'r\\xe9'; do git init -q --bare app/$name; echo a | git -C app/$name hash-object -w --stdin; done
+    cd app; rm -r broken/refs; truncate -s 4097M large/objects/pack/a.pack; touch large/objects/pack/a.idx plain
+    mkdir damaged/objects/00; touch damaged/objects/00/${'1'.repeat(38)}`);
   const { code, stderr } = await copyIn('app');
   expect([code, sh('cd guest/item; ls | cut -c1; ls r*/HEAD | wc -l')]).toEqual([1, 'p\nr\n1\n']);
-  expect(stderr).toMatch(/broken: git cannot read its history[^]*large: its history is over 4096 MiB/);
+  expect(stderr).toMatch(/broken: git cannot read[^]*damaged: .* is damaged[^]*large: its history is over 4096 MiB/);
+});
+
+test("a removed submodule and a branch named objects go in, and an interrupted fetch's packs do not", async () => {
+  sh(`git init -q lib; git -C lib commit -q --allow-empty -m one; git -C lib branch objects/tmp_a; git clone -q lib app; cd app
+    git -c protocol.file.allow=always submodule add -q ../lib libs/a; git commit -qm add; git rm -q libs/a
+    touch .git/objects/pack/{tmp_pack_a,b.pack}`);
+  const { code, stderr } = await copyIn('app');
+  expect([code, stderr]).toEqual([0, expect.stringMatching(/interrupted git command: \S+b.pack, \S+tmp_pack_a\./)]);
+  expect(sh('cd guest/item/.git; ls objects/pack; ls modules/libs; git branch -r --list "*objects*"')).toBe(
+    'a\n  origin/objects/tmp_a\n',
+  );
 });
 
 test("root asks git as the repository's owner", async () => {

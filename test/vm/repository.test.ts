@@ -111,6 +111,12 @@ describe('--repo', () => {
       '.',
     ],
     [
+      'in more places than are counted',
+      () =>
+        `yes ${world.secret} | head -10001 >log.txt; git add log.txt; git commit -qm Oops; git rm -q log.txt; git commit -qm Undo`,
+      '.',
+    ],
+    [
       'partial clone',
       () =>
         'echo two >src/app.js; git commit -qam Two; git config uploadpack.allowFilter true; git clone -q --filter=blob:none "file://$PWD" ../other',
@@ -135,7 +141,7 @@ describe('--repo', () => {
     await repo.cli(['rm', 'fix']);
 
     nest(world.secret);
-    expect((await repo.run(SEND)).stderr).toMatch(/no tags, since the tag \w+ holds a stored secret/);
+    expect((await repo.run(SEND)).stderr).toMatch(/no tags, since one holds a stored secret, in the object \w+/);
     expect(await guest('git cat-file --batch-all-objects --batch | tr -d "\\0"')).not.toContain(world.secret);
   });
 

@@ -109,7 +109,7 @@ test("cp leaves out a git folder whose history holds a secret, and copies anothe
   const { code, stderr } = await repo.run(['cp', '.', `${id}:history`]);
   expect([code, stderr]).toEqual([0, expect.stringContaining('history in it holds a stored secret: .git.')]);
   expect(await world.sh(id, 'ls -A history; git -C history/lib log --format=%s')).toBe('lib\nplain\nOne');
-  for (const named of ['.git', '.git/objects'])
+  for (const named of ['.git', '.git/objects', '.git/objects/pack'])
     expect(await repo.run(['cp', named, `${id}:history`])).toMatchObject({
       code: 1,
       stderr: expect.stringContaining('stored secret'),

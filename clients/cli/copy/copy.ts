@@ -41,9 +41,15 @@ export function copyIn(daemon: Transport, from: string, to: GuestPath): Promise<
 
 async function send(daemon: Transport, from: string, to: GuestPath, report: CopyReport): Promise<void> {
   const { files: selected, ignored, cleaned, lost } = await selectSource(from);
-  const { files, holding, lost: unscanned } = await screenHistories(daemon, to.sandbox, selected);
+  const { files, holding, unfinished, lost: unscanned } = await screenHistories(daemon, to.sandbox, selected);
   if (holding.includes('')) throw holdsSecret(from);
   for (const { path, reason } of [...lost, ...unscanned]) report.lose(join(from, path), reason);
+  const shown = (paths: readonly string[], most = MAX_NAMED): string => {
+    const names = paths.slice(0, most).map((each) => join(from, each));
+    return names.join(', ') + (paths.length > most ? ` and ${paths.length - most} more` : '');
+  };
+  if (unfinished.length > 0)
+    report.note(`left out, as the remains of an interrupted git command: ${shown(unfinished)}`);
   if (files.length === 0) return;
   const name = nameOf(from);
   const place = to.path.endsWith('/') && name !== '.' ? { path: `${to.path}${name}`, name: '.' } : { name };
@@ -57,10 +63,6 @@ async function send(daemon: Transport, from: string, to: GuestPath, report: Copy
   for (const { path, reason } of unpacked.lost)
     if (!known.has(`${join(from, path)}: ${reason}`)) report.lose(join(from, path), reason);
   report.loseUnnamed(unpacked.lostCount - unpacked.lost.length);
-  const shown = (paths: readonly string[], most = MAX_NAMED): string => {
-    const names = paths.slice(0, most).map((each) => join(from, each));
-    return names.join(', ') + (paths.length > most ? ` and ${paths.length - most} more` : '');
-  };
   if (leftOut.length > 0)
     report.note(`left out, for holding the value of a stored secret: ${shown(leftOut, Infinity)}`);
   if (holding.length > 0)

@@ -1,7 +1,7 @@
 // How much of a branch's history goes into a guest: what has been scanned, unless it holds a stored secret.
 import { MIB } from '../../../core/units.ts';
 import type { Git } from './git.ts';
-import { type GitObject, holdingSecrets, scannableObjects, type Sender } from './scan.ts';
+import { type GitObject, placeOfSecret, scannableObjects, type Sender } from './scan.ts';
 
 /** Scanning unpacks every version of every file, so it covers only the newest part of a long history. */
 const MAX_SCANNED_COMMITS = 10_000;
@@ -40,9 +40,8 @@ export async function chooseHistory(sender: Sender, { base, isShallow, scanned }
     const objects = await objectsOf(git, ids, scanned);
     if (!objects) return onlyLatest('this is a partial clone. For more, run `git fetch --refetch --no-filter` here.');
     if (objects.reduce((sum, { size }) => sum + size, 0) > MAX_SCANNED_MIB * MIB) continue;
-    const [found] = await holdingSecrets(sender, objects);
-    if (found)
-      return onlyLatest(`its history holds a stored secret, in the object ${found.id.slice(0, 12)}. Replace that key.`);
+    const place = await placeOfSecret(sender, objects);
+    if (place) return onlyLatest(`its history holds a stored secret, ${place}. Replace that key.`);
 
     if (cut.length > 0)
       notify(`the copy has only the newest ${ids.size} commits, since no more are scanned for secrets.`);
@@ -92,9 +91,9 @@ async function unlessSecret(sender: Sender, base: string, tags: readonly string[
   const { git, notify } = sender;
   const beyondBase = [...tags.map(idOf), `^${base}`].join('\n');
   const ids = await git.lines(['rev-list', '--objects', '--no-object-names', '--stdin'], beyondBase);
-  const [found] = await holdingSecrets(sender, await scannableObjects(git, ids));
-  if (!found) return tags;
-  notify(`the copy has no tags, since the tag ${found.id.slice(0, 12)} holds a stored secret. Replace that key.`);
+  const place = await placeOfSecret(sender, await scannableObjects(git, ids));
+  if (!place) return tags;
+  notify(`the copy has no tags, since one holds a stored secret, ${place}. Replace that key.`);
   return [];
 }
 

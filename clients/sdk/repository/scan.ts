@@ -1,7 +1,8 @@
 // Has the daemon look for stored secrets in git's objects. It cannot see them in a bundle, which is compressed.
 import { Readable } from 'node:stream';
+import { codeOf } from '../../../core/errors.ts';
 import { queryOf, type Transport } from '../transport.ts';
-import type { Git } from './git.ts';
+import { type Git, GitFailed } from './git.ts';
 
 /** With an empty format, git puts one line feed before each object and one after it. */
 const SEPARATOR_BYTES = 2;
@@ -27,9 +28,13 @@ export interface GitObject {
 /** Leaves out trees, which hold only names. */
 export async function scannableObjects(git: Git, ids: readonly string[] | 'all'): Promise<GitObject[]> {
   const [flags, input] = ids === 'all' ? [['--batch-all-objects', '--unordered'], ''] : [[], ids.join('\n')];
-  return (await git.lines(['cat-file', '--batch-check', '--buffer', ...flags], input))
-    .map((line) => line.split(' '))
-    .flatMap(([id = '', type, size]) => (type === 'tree' ? [] : { id, size: Number(size) }));
+  const lines = await git.lines(['cat-file', '--batch-check', '--buffer', ...flags], input);
+  return lines.flatMap((line) => {
+    const [id = '', type, size] = line.split(' ');
+    // Git reports a damaged object in its output, and succeeds.
+    if (size === undefined) throw new GitFailed('git', `the object ${id} is damaged or missing`, 0);
+    return type === 'tree' ? [] : { id, size: Number(size) };
+  });
 }
 
 /** Only the host's owner is told of secrets that a person could have chosen. */
@@ -50,5 +55,17 @@ export async function holdingSecrets<Item extends GitObject>(
     end += object.size + SEPARATOR_BYTES;
     for (; (pending.at(-1) ?? Infinity) < end; pending.pop()) found.add(object);
   }
+  if (pending.length > 0) throw new GitFailed('git', 'its objects are longer than it said', 0);
   return [...found];
+}
+
+/** Says in words where the objects hold a stored secret, or gives undefined if they hold none. */
+export async function placeOfSecret(scanner: Scanner, objects: readonly GitObject[]): Promise<string | undefined> {
+  try {
+    const [found] = await holdingSecrets(scanner, objects);
+    return found && `in the object ${found.id.slice(0, 12)}`;
+  } catch (error) {
+    if (codeOf(error) !== 'too_large') throw error;
+    return 'in more places than are counted';
+  }
 }
