@@ -4,6 +4,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ConnectionLost, DaemonAbsent } from '../../clients/sdk/transport.ts';
 
 const HANG_MS = 300_000;
+const EXPECTED = ['unavailable', 'at_capacity', 'kms_unavailable', 'guest_failure', 'host_failure', 'not_found'];
+
+/** Only a full disk excuses the audit log, and the change is then refused. */
+function isExpected({ code, message }) {
+  return EXPECTED.includes(code) || (code === 'audit_unavailable' && message.includes('ENOSPC'));
+}
 
 export class Run {
   counts = {};
@@ -52,12 +58,7 @@ export class Run {
       const isLost = error instanceof ConnectionLost;
       this.count(`${name}: ${isLost ? 'no daemon' : error.code}`);
       if (signal.aborted) this.violate(`${method} ${path} hung`);
-      else if (
-        !['unavailable', 'at_capacity', 'kms_unavailable', 'guest_failure', 'host_failure', 'not_found'].includes(
-          error.code,
-        )
-      )
-        this.violate(`${method} ${path} failed with ${error.code}: ${error.message}`);
+      else if (!isExpected(error)) this.violate(`${method} ${path} failed with ${error.code}: ${error.message}`);
       await this.rest(0.5, 2);
       return { error, isUnheard: isLost && !(error instanceof DaemonAbsent) };
     }
