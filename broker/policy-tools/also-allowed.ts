@@ -1,4 +1,5 @@
 // What the narrowest rule for a logged request lets pass beside that request.
+import { someOf } from '../../core/text.ts';
 import { hostMatches } from '../net/host.ts';
 import { candidateRulesFor } from '../policy/decide.ts';
 import type { Policy, Protocol } from '../policy/model.ts';
@@ -48,7 +49,5 @@ function reachOf({ target, operations = [] }: Logged): string[] {
 }
 
 function listed(items: readonly string[]): string {
-  const distinct = [...new Set(items)];
-  const more = distinct.length > MAX_NAMED ? ` and ${distinct.length - MAX_NAMED} more` : '';
-  return distinct.slice(0, MAX_NAMED).join(', ') + more;
+  return someOf([...new Set(items)], MAX_NAMED);
 }

@@ -1,4 +1,5 @@
 import type { Listing, OtherTenants } from '../../broker/store/tenants.ts';
+import { someOf } from '../../core/text.ts';
 import { progress } from './output.ts';
 
 const MAX_NAMED = 10;
@@ -7,8 +8,7 @@ const MAX_NAMED = 10;
 export function mentionOtherTenants(listing: Listing, others: OtherTenants = {}): void {
   const counts = Object.entries(others).map(([tenant, total]) => `${tenant} (${total})`);
   if (counts.length === 0) return;
-  const more = counts.length > MAX_NAMED ? ` and ${counts.length - MAX_NAMED} more` : '';
   const how = listing === 'sandboxes' ? 'add --all-tenants' : 'start the command with `outkey --tenant NAME`';
-  const named = counts.slice(0, MAX_NAMED).join(', ') + more;
+  const named = someOf(counts, MAX_NAMED);
   progress(`outkey: note: this leaves out the ${listing} of these tenants: ${named}. To see them, ${how}.`);
 }

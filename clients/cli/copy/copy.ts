@@ -2,6 +2,8 @@
 import { accessSync, constants, mkdirSync, readFileSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { invalidInput, OutkeyError } from '../../../core/errors.ts';
+import { holdsSecret } from '../../../core/secret.ts';
+import { someOf } from '../../../core/text.ts';
 import { fromBytes, hasRawBytes, spellBytes, toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import type { Unpacked } from '../../../orchestrator/sandbox/files.ts';
 import { queryOf, route, type Transport } from '../../sdk/transport.ts';
@@ -42,11 +44,11 @@ export function copyIn(daemon: Transport, from: string, to: GuestPath): Promise<
 async function send(daemon: Transport, from: string, to: GuestPath, report: CopyReport): Promise<void> {
   const { files: selected, ignored, cleaned, lost } = await selectSource(from);
   const { files, holding, unfinished, lost: unscanned } = await screenHistories(daemon, to.sandbox, selected);
-  if (holding.includes('')) throw holdsSecret(from);
+  if (holding.includes('')) throw holdsSecret(spellBytes(from));
   for (const { path, reason } of [...lost, ...unscanned]) report.lose(join(from, path), reason);
   const shown = (paths: readonly string[], most = MAX_NAMED): string => {
-    const names = paths.slice(0, most).map((each) => join(from, each));
-    return names.join(', ') + (paths.length > most ? ` and ${paths.length - most} more` : '');
+    const names = paths.map((each) => join(from, each));
+    return someOf(names, most);
   };
   if (unfinished.length > 0)
     report.note(`left out, as the remains of an interrupted git command: ${shown(unfinished)}`);
@@ -57,7 +59,7 @@ async function send(daemon: Transport, from: string, to: GuestPath, report: Copy
     bytes: packFiles(from, files, report),
   });
   const { leftOut } = unpacked;
-  if (leftOut.includes('')) throw holdsSecret(from);
+  if (leftOut.includes('')) throw holdsSecret(spellBytes(from));
   // The daemon repeats the losses of files that were withdrawn.
   const known = new Set(report.losses);
   for (const { path, reason } of unpacked.lost)
@@ -70,12 +72,6 @@ async function send(daemon: Transport, from: string, to: GuestPath, report: Copy
   if (ignored.length > 0) report.note(`left out, since git ignores them: ${shown(ignored)}. To copy one, name it`);
   if (cleaned.length > 0)
     report.note(`left out the credentials in ${shown(cleaned)}. To copy a file unchanged, name it`);
-}
-
-function holdsSecret(from: string): OutkeyError {
-  const fix = "Take it out. A policy's credential gives the guest a placeholder, and the broker adds the value.";
-  const message = `${spellBytes(from)} holds the value of a stored secret, so it was not copied.`;
-  return new OutkeyError('permission_denied', message, fix);
 }
 
 async function selectSource(from: string): Promise<Selection> {

@@ -2,12 +2,11 @@
 import { existsSync } from 'node:fs';
 import { relative } from 'node:path';
 import { groupBy } from '../../../core/group.ts';
-import { MIB } from '../../../core/units.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import type { Loss } from '../../../orchestrator/runtime/guest/archive-header.ts';
 import { toBytes } from '../../../orchestrator/runtime/guest/byte-names.ts';
 import { Git, GitFailed } from '../../sdk/repository/git.ts';
-import { placeOfSecret, type Scanner, scannableObjects } from '../../sdk/repository/scan.ts';
+import { exceeds, placeOfSecret, type Scanner, scannableObjects } from '../../sdk/repository/scan.ts';
 import { route, type Transport } from '../../sdk/transport.ts';
 import { inFolder } from './git.ts';
 import { isGitFolder, type Selected } from './select.ts';
@@ -50,7 +49,9 @@ export async function screenHistories(
   for (const [gitFolder, stored] of groupBy(finished, (file) => file.gitFolder)) {
     const root = selected[0]?.path ?? '';
     const path = isWithin(gitFolder, root) ? '' : relative(root, gitFolder);
-    const outcome = isTooLarge(stored) ? { reason: TOO_LARGE } : await scan({ daemon, subject }, gitFolder);
+    const outcome = exceeds(stored, MAX_SCANNED_MIB)
+      ? { reason: TOO_LARGE }
+      : await scan({ daemon, subject }, gitFolder);
     if (outcome === 'holds a secret') holding.push(path);
     else if (outcome !== 'clean') lost.push({ path, ...outcome });
   }
@@ -77,17 +78,13 @@ function scan(
     const git = (await Git.in(cwd)).with({ env: { GIT_DIR: '.', GIT_WORK_TREE: '.' } });
     try {
       const objects = await scannableObjects(git, 'all');
-      if (isTooLarge(objects)) return { reason: TOO_LARGE };
+      if (exceeds(objects, MAX_SCANNED_MIB)) return { reason: TOO_LARGE };
       return (await placeOfSecret({ ...scanner, git }, objects)) ? 'holds a secret' : 'clean';
     } catch (error) {
       if (!(error instanceof GitFailed)) throw error;
       return { reason: `git cannot read its history, to scan it for secrets: ${error.complaint}` };
     }
   });
-}
-
-function isTooLarge(items: readonly { size: number }[]): boolean {
-  return items.reduce((sum, { size }) => sum + size, 0) > MAX_SCANNED_MIB * MIB;
 }
 
 function isWithin(folder: string, path: string): boolean {

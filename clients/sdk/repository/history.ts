@@ -1,7 +1,6 @@
 // How much of a branch's history goes into a guest: what has been scanned, unless it holds a stored secret.
-import { MIB } from '../../../core/units.ts';
 import type { Git } from './git.ts';
-import { type GitObject, placeOfSecret, scannableObjects, type Sender } from './scan.ts';
+import { exceeds, type GitObject, placeOfSecret, scannableObjects, type Sender } from './scan.ts';
 
 /** Scanning unpacks every version of every file, so it covers only the newest part of a long history. */
 const MAX_SCANNED_COMMITS = 10_000;
@@ -39,7 +38,7 @@ export async function chooseHistory(sender: Sender, { base, isShallow, scanned }
     const { ids, cut, roots } = await newestCommits(git, base, count);
     const objects = await objectsOf(git, ids, scanned);
     if (!objects) return onlyLatest('this is a partial clone. For more, run `git fetch --refetch --no-filter` here.');
-    if (objects.reduce((sum, { size }) => sum + size, 0) > MAX_SCANNED_MIB * MIB) continue;
+    if (exceeds(objects, MAX_SCANNED_MIB)) continue;
     const place = await placeOfSecret(sender, objects);
     if (place) return onlyLatest(`its history holds a stored secret, ${place}. Replace that key.`);
 

@@ -62,8 +62,3 @@ export async function changesBetween(git: Git, before: string, after: string): P
     return { path: fields[2 * at + 1] ?? '', before: { mode: oldMode, id: oldId }, after: { mode, id } };
   });
 }
-
-/** Lists a few names for a message. */
-export function someOf(names: readonly string[], most = 5): string {
-  return names.slice(0, most).join(', ') + (names.length > most ? ` and ${names.length - most} more` : '');
-}

@@ -1,12 +1,13 @@
 // Brings a guest's work back, as a patch or as a branch. The host computes both, from objects that it has checked.
 import { invalidInput } from '../../../core/errors.ts';
+import { someOf } from '../../../core/text.ts';
 import type { SandboxView } from '../../../orchestrator/frontends/rest/schemas.ts';
 import type { GuestWork } from '../../../orchestrator/sandbox/repositories.ts';
 import { route, type Transport } from '../transport.ts';
 import { moveBranch } from './branch.ts';
 import { cautionsFor } from './cautions.ts';
 import { Git, nameOf } from './git.ts';
-import { changesBetween, type LocalRepository, MODES, openRepository, someOf, type TreeChange } from './local.ts';
+import { changesBetween, type LocalRepository, MODES, openRepository, type TreeChange } from './local.ts';
 import { type Quarantine, withQuarantine } from './quarantine.ts';
 
 export interface ChangedFile {

@@ -1,6 +1,7 @@
 // Has the daemon look for stored secrets in git's objects. It cannot see them in a bundle, which is compressed.
 import { Readable } from 'node:stream';
 import { codeOf } from '../../../core/errors.ts';
+import { MIB } from '../../../core/units.ts';
 import { queryOf, type Transport } from '../transport.ts';
 import { type Git, GitFailed } from './git.ts';
 
@@ -23,6 +24,10 @@ export interface Sender extends Scanner {
 export interface GitObject {
   readonly id: string;
   readonly size: number;
+}
+
+export function exceeds(items: readonly { size: number }[], limitMiB: number): boolean {
+  return items.reduce((sum, { size }) => sum + size, 0) > limitMiB * MIB;
 }
 
 /** Leaves out trees, which hold only names. */

@@ -1,7 +1,8 @@
 // Makes one commit of a work tree as it stands, and says what a copy of it will lack.
 import { invalidInput } from '../../../core/errors.ts';
+import { someOf } from '../../../core/text.ts';
 import { type Git, nameOf } from './git.ts';
-import { changesBetween, MODES, someOf } from './local.ts';
+import { changesBetween, MODES } from './local.ts';
 import { holdingSecrets, scannableObjects, type Sender } from './scan.ts';
 
 const AUTHOR = ['-c', 'user.name=Outkey', '-c', 'user.email=outkey@outkey.invalid'];

@@ -5,7 +5,7 @@ import type { Authority } from '../../../broker/authority.ts';
 import { readAwsKeys } from '../../../broker/inject/aws-keys.ts';
 import type { SecretOwner } from '../../../broker/secrets/secret-id.ts';
 import { messageOf, OutkeyError } from '../../../core/errors.ts';
-import { looksRandom } from '../../../core/secret.ts';
+import { holdsSecret, looksRandom } from '../../../core/secret.ts';
 import { parseJson } from '../../../core/text.ts';
 import { MIB } from '../../../core/units.ts';
 import { pathBelowRoot } from './archive-header.ts';
@@ -85,7 +85,7 @@ export class SecretScreen {
     let held: Buffer = Buffer.alloc(0);
     for await (const chunk of source) {
       const bytes = held.length === 0 ? chunk : Buffer.concat([held, chunk]);
-      if (await this.finds(bytes)) throw holdsSecret(file);
+      if (await this.finds(bytes)) throw holdsSecret(spellBytes(file));
       const cleared = Math.max(0, bytes.length - this.#overlap);
       held = bytes.subarray(cleared);
       if (cleared > 0) yield bytes.subarray(0, cleared);
@@ -152,7 +152,7 @@ export async function* screenEntries(
     const file = pathBelowRoot(header.name);
     // A hard link to a file that was left out has the same content, and nothing to link to.
     if (header.type === 'link' && leftOut?.includes(pathBelowRoot(header.linkname ?? ''))) {
-      if (leftOut.length >= MAX_LEFT_OUT) throw holdsSecret(file);
+      if (leftOut.length >= MAX_LEFT_OUT) throw holdsSecret(spellBytes(file));
       leftOut.push(file);
       continue;
     }
@@ -181,13 +181,4 @@ function partsOf(value: string): string[] {
     // A key's first line is much the same in all keys of its kind.
     return [text, ...bodies.flatMap((lines) => lines.findLast((line) => line.length >= 64) ?? [])];
   });
-}
-
-function holdsSecret(file: string): OutkeyError {
-  const fix = "Take it out. A policy's credential gives the guest a placeholder, and the broker adds the value.";
-  return new OutkeyError(
-    'permission_denied',
-    `${spellBytes(file)} holds the value of a stored secret, which no guest gets.`,
-    fix,
-  );
 }
