@@ -38,3 +38,16 @@ test.for([
   await client.close();
   await eventually(async () => expect(await service.list()).toEqual([]));
 });
+
+test("a live session's sandbox outlasts the default lifetime", async () => {
+  const hurry = 'const { setInterval: real } = globalThis; globalThis.setInterval = (act, ms) => real(act, ms / 36e3)';
+  const args = [`--import=data:text/javascript,${hurry}`, CLI, 'mcp'];
+  const client = new OlderClient(SELF);
+  onTestFinished(() => client.close());
+  await client.connect(new OlderTransport({ command: process.execPath, args, env: service.home.env }));
+  await client.callTool({ name: 'list_sandboxes', arguments: {} });
+  const end = async () => Date.parse((await service.list())[0].expiresAt);
+
+  const first = await end();
+  await eventually(async () => expect(await end()).toBeGreaterThan(first));
+});
