@@ -1,6 +1,6 @@
 // Tries out private-apis.ts over connections in memory. A worker that finds one of them changed does not start.
 // `descriptorOf` needs no check: if it finds nothing, no socket can be handed to a worker.
-import { deepEqual, equal, match, throws } from 'node:assert/strict';
+import { deepEqual, equal, match, rejects, throws } from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import { connect, createServer as createHttp2Server, type ServerHttp2Stream } from 'node:http2';
@@ -20,6 +20,7 @@ const CHECKS = {
   "restarting Node's HTTP/1.1 parser": checkRestart,
   "Node's HTTP/2 streams": checkHttp2,
   "undici's handlers": checkUndici,
+  "the end of undici's replies": checkCutReply,
   "ws's frame parser": checkWs,
 };
 
@@ -134,6 +135,21 @@ async function checkUndici(): Promise<void> {
     );
   }).finally(() => client.destroy());
   deepEqual(seen, [true, true, 200, 'Transfer-Encoding', 'chunked', 'body', 'Last', '\xe9']);
+}
+
+/** A reply that only its connection's end marks must fail if that was cut. */
+async function checkCutReply(): Promise<void> {
+  const [near, origin] = duplexPair();
+  origin.once('data', () => setImmediate(() => origin.end('HTTP/1.0 200 OK\r\n\r\npart')));
+  const client = new Client(ORIGIN, {
+    connect: (_, done) =>
+      queueMicrotask(() => {
+        done(null, near as Socket);
+        api.failCutReplies(near, () => true);
+      }),
+  });
+  const reading = client.request({ method: 'GET', path: '/' }).then(({ body }) => body.text());
+  await rejects(reading, { code: 'ECONNRESET' }).finally(() => client.destroy());
 }
 
 /** A message must come out as it was framed, and one above the limit must fail. */

@@ -128,14 +128,29 @@ export interface ReplyParser {
 interface UndiciParser {
   readonly statusCode: number;
   readonly client: Client;
+  readonly contentLength: string;
   execute(bytes: Buffer): void;
+  finish(): Error | null;
+}
+
+/** undici makes no parser for a socket that has closed before it is handed over. */
+function parserOf(socket: Duplex): UndiciParser | null | undefined {
+  const key = Object.getOwnPropertySymbols(socket).find(({ description }) => description === 'parser');
+  return key && (socket as unknown as Record<symbol, UndiciParser | null>)[key];
+}
+
+/** Fails a reply without a length if `wasCut` as its connection ends. undici takes even a reset for that reply's end. */
+export function failCutReplies(socket: Duplex, wasCut: () => boolean): void {
+  const parser = parserOf(socket);
+  if (!parser) return;
+  const finish = parser.finish.bind(parser);
+  parser.finish = () =>
+    !parser.contentLength && wasCut() ? Object.assign(new Error('reset'), { code: 'ECONNRESET' }) : finish();
 }
 
 /** Puts a filter before the parser of a socket that undici has just been given. */
 export function filterReplies(socket: Duplex, createFilter: (parser: ReplyParser) => (bytes: Buffer) => void): void {
-  const key = Object.getOwnPropertySymbols(socket).find(({ description }) => description === 'parser');
-  const parser = key && (socket as unknown as Record<symbol, UndiciParser | null>)[key];
-  // undici makes no parser for a socket that has closed meanwhile.
+  const parser = parserOf(socket);
   if (!parser) return;
   const execute = parser.execute.bind(parser);
   parser.execute = createFilter({

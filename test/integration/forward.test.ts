@@ -3,12 +3,11 @@ import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
 import { get } from 'node:http';
 import { connect } from 'node:net';
-import { text } from 'node:stream/consumers';
 import { pino } from 'pino';
 import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { Jail } from '../../broker/workers/jail/jail.ts';
 import { Ports } from '../../orchestrator/frontends/ports/ports.ts';
-import { childrenOf } from '../support/broker.ts';
+import { childrenOf, hear } from '../support/broker.ts';
 import { startOrigin } from '../support/origin.ts';
 import { PATIENTLY } from '../support/stage.ts';
 
@@ -112,11 +111,13 @@ test.for([
   finish(served);
   expect(await reply.text().catch(() => 'broken')).toBe(outcome);
 
-  const { port } = new URL((await ports.open(OWNER, 'sb-1', 3001, { protocol: 'tcp' })).url);
-  const raw = connect(port, '127.0.0.1');
-  raw.write('GET / HTTP/1.1\r\nHost: x\r\n\r\n');
-  await once(raw, 'readable');
-  finish(served);
-  expect(await text(raw).catch(() => 'broken')).toContain(outcome);
+  for (const [index, protocol] of ['http', 'tcp'].entries()) {
+    const { port, search } = new URL((await ports.open(OWNER, 'sb-1', 3001 + index, { protocol })).url);
+    const raw = connect(port, '127.0.0.1');
+    raw.write(`GET /${search} HTTP/1.0\r\nHost: x\r\n\r\n`);
+    const heard = await hear(raw, 'begun');
+    finish(served);
+    expect(await heard.outcome).toContain(outcome);
+  }
   await expect.poll(() => open, PATIENTLY).toBe(0);
 });

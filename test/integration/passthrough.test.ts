@@ -1,5 +1,4 @@
 import { X509Certificate } from 'node:crypto';
-import { once } from 'node:events';
 import { createServer } from 'node:https';
 import { createServer as createTcpServer } from 'node:net';
 import { Duplex } from 'node:stream';
@@ -120,7 +119,7 @@ test('a hello that is cut short or malformed is recorded', async () => {
 
 test('the address guard holds for raw TCP', async () => {
   const socket = await stage.broker.tunnel(`127.0.0.1:${servers[1].address().port}`);
-  await once(socket.resume(), 'close');
+  expect(await talk(socket, '')).toBe('');
   await eventually(async () =>
     expect(await entriesOf('127.0.0.1')).toMatchObject([{ verdict: 'deny', error: 'address_refused' }]),
   );

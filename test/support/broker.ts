@@ -5,6 +5,7 @@ import { readFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
+import { wasReset } from '../../broker/proxy/reset.ts';
 import { finish, type Result, type TestHome } from './home.ts';
 
 interface Answer extends Result {
@@ -92,6 +93,15 @@ export function listenTo(socket: Socket) {
   const heard = { text: '', closed: new Promise((resolve) => socket.once('close', resolve)) };
   socket.on('data', (bytes) => (heard.text += bytes.toString('latin1'))).on('error', () => {});
   return heard;
+}
+
+/** Waits for a text. `outcome` is then all that arrives, or "broken" if the connection is reset. */
+export async function hear(socket: Socket, awaited: string) {
+  const heard = listenTo(socket);
+  let endedInReset = false;
+  socket.prependOnceListener('end', () => (endedInReset = wasReset(socket)));
+  while (!heard.text.includes(awaited)) await once(socket, 'data');
+  return { outcome: heard.closed.then((hadError) => (hadError || endedInReset ? 'broken' : heard.text)) };
 }
 
 /** Sends bytes and gives all that comes back before the other side closes. */

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { type Header, toRawHeaders, withHeader, without } from '../../http/message.ts';
 import type { GuestReply } from '../downstream.ts';
 import { lastResponseTo } from '../private-apis.ts';
+import { resetUnlessReplyEnds } from '../reset.ts';
 
 const NOTHING = Buffer.alloc(0);
 
@@ -27,6 +28,8 @@ export class Http1Reply implements GuestReply {
   }
 
   begin(status: number, headers: readonly Header[]): void {
+    const hasLength = headers.some(({ name }) => name === 'content-length');
+    resetUnlessReplyEnds(this.#response.req, hasLength);
     // Node 20's flushHeaders would garble bytes above 127.
     this.#writeHead(status, headers).write(NOTHING);
   }

@@ -10,6 +10,7 @@ import { passthroughFor } from '../../policy/passthrough.ts';
 import { requireAuditBudget, requireNodeLease, type SandboxContext, toRefusal } from '../context.ts';
 import { HANDSHAKE_TIMEOUT_MS, MAX_HEAD_BYTES } from '../bounds.ts';
 import { EntryAudit } from '../entry-audit.ts';
+import { passOnReset, resetUnlessEnded } from '../reset.ts';
 import { splice } from '../splice.ts';
 import { NO_CERTIFICATE, STALLED } from './handshake.ts';
 
@@ -70,9 +71,14 @@ export async function passThrough(
   });
   let unfollowTaints: (() => void) | undefined;
   try {
+    resetUnlessEnded(socket);
     unfollowTaints = await sandbox.taintGate.follow((error) => ended.cancel(toRefusal(sandbox, error)));
     ended.throwIfCancelled();
-    await splice(socket, await dialWhileOpen(sandbox, socket, host, port), { cancelToken: ended, meter });
+    const origin = await dialWhileOpen(sandbox, socket, host, port);
+    resetUnlessEnded(origin);
+    passOnReset(origin, socket);
+    passOnReset(socket, origin);
+    await splice(socket, origin, { cancelToken: ended, meter });
   } catch (error) {
     refusal = toRefusal(sandbox, error);
     socket.destroy();

@@ -8,7 +8,8 @@ import { POSTGRES_ALPN } from '../../net/postgres-tls.ts';
 import { Refusal } from '../../net/refusal.ts';
 import { TunnelRefused } from '../../net/upstream-proxy.ts';
 import { MAX_HEAD_BYTES, MAX_IDLE_MS, RECHECK_MS, SILENCE_TIMEOUT_MS } from '../bounds.ts';
-import { filterReplies } from '../private-apis.ts';
+import { failCutReplies, filterReplies } from '../private-apis.ts';
+import { wasReset } from '../reset.ts';
 import { readPastFailedWrites } from './early-reply.ts';
 import { forwardHttp2, Http2Sessions } from './forward-http2.ts';
 import { forwardProxied } from './forward-proxied.ts';
@@ -125,6 +126,7 @@ function createPool(dial: Dialer): Agent {
       readPastFailedWrites(result);
       done(null, result);
       filterReplies(result, mendingHeads);
+      failCutReplies(result, () => wasReset(result));
     },
     maxHeaderSize: MAX_HEAD_BYTES,
     headersTimeout: SILENCE_TIMEOUT_MS,

@@ -2,6 +2,7 @@
 import { Agent, STATUS_CODES, type IncomingMessage, type ServerResponse } from 'node:http';
 import { pipeline, type Duplex } from 'node:stream';
 import { createProxyServer, type ProxyServer } from 'http-proxy-3';
+import { resetUnlessReplyEnds } from '../../../broker/proxy/reset.ts';
 import { COOKIE_PREFIX } from './token.ts';
 
 const HOP_BY_HOP = ['connection', 'keep-alive', 'transfer-encoding', 'trailer'];
@@ -22,12 +23,14 @@ export function relayRequest(request: IncomingMessage, response: ServerResponse,
   proxy.on('proxyRes', (reply) => {
     const { headers } = guardCookies(reply, bridge);
     const isChunked = /chunked$/i.test(headers['transfer-encoding'] ?? '');
-    const endsWithConnection = !isChunked && headers['content-length'] === undefined;
+    const hasLength = headers['content-length'] !== undefined;
+    const endsWithConnection = !isChunked && !hasLength;
     for (const name of HOP_BY_HOP) delete headers[name];
     const status = reply.statusCode ?? 0;
     if (status < 200)
       return refuse(response, 502, `Port ${bridge.port} in the sandbox answered with the status ${status}.`);
     try {
+      resetUnlessReplyEnds(request, hasLength);
       response.writeHead(status, headers).flushHeaders();
       pipeline(endsWithConnection ? unlessCut(reply, bridge) : reply, response, () => {});
     } catch {

@@ -1,6 +1,7 @@
 // A raw TCP port. Nothing reads its bytes, so it needs no jail, and it can take no token, so it stays on loopback.
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import ipaddr from 'ipaddr.js';
+import { resetUnlessEnded } from '../../../broker/proxy/reset.ts';
 import { invalidInput } from '../../../core/errors.ts';
 import type { Address } from '../http/address.ts';
 import { listenAt, type Target } from './listener.ts';
@@ -43,13 +44,13 @@ export class TcpListener {
     this.#clients.add(client);
     client.on('error', () => {}).once('close', () => this.#clients.delete(client));
     try {
+      resetUnlessEnded(client);
       const { guest, end } = await target.dial(client);
       if (client.destroyed) return end();
       client.once('close', end).pipe(guest).pipe(client);
-      // Only a reset tells the client that what it has read is not the whole.
-      guest.once('close', () => (isCut(guest) && !client.destroyed ? client.resetAndDestroy() : client.destroySoon()));
+      guest.once('close', () => (isCut(guest) ? client.destroy() : client.destroySoon()));
     } catch {
-      client.resetAndDestroy();
+      client.destroy();
     }
   }
 }

@@ -1,0 +1,48 @@
+// In raw TCP and HTTP/1.0, the connection's end is the message's. Only a reset tells the peer that it has not got the whole.
+import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import { constants } from 'node:os';
+import { TLSSocket } from 'node:tls';
+import { codeOf } from '../../core/errors.ts';
+import { bind } from '../../core/libc.ts';
+import { descriptorOf } from './private-apis.ts';
+
+const SOL_SOCKET = 1;
+const SO_ERROR = 4;
+const SO_LINGER = 13;
+
+const getsockopt = bind('int getsockopt(int fd, int level, int name, void *value, void *length)');
+const setsockopt = bind('int setsockopt(int fd, int level, int name, const void *value, uint32_t length)');
+
+/** Until the socket has been ended, any close of it is a reset. That includes the kernel's, when this process dies. */
+export function resetUnlessEnded(socket: Socket): void {
+  resetOnClose(socket, true);
+  socket.prependOnceListener('finish', () => resetOnClose(socket, false));
+}
+
+/** HTTP/1.0 has no chunks, so a reply without a length has nothing else to mark its end. */
+export function resetUnlessReplyEnds({ httpVersion, socket }: IncomingMessage, hasLength: boolean): void {
+  if (httpVersion === '1.0' && !hasLength) resetUnlessEnded(socket);
+}
+
+/** Resets `to` if `from` is reset. A pipe between them might otherwise end it. */
+export function passOnReset(from: Socket, to: Socket): void {
+  from.prependOnceListener('end', () => wasReset(from) && to.destroy());
+}
+
+/** Node reports a reset that arrives together with data as an end, so the kernel is asked too. It answers once. */
+export function wasReset(socket: Socket): boolean {
+  if (socket.errored) return codeOf(socket.errored) === 'ECONNRESET';
+  const fd = descriptorOf(socket);
+  // TLS has an end of its own, which some servers follow with a reset.
+  if (fd < 0 || socket instanceof TLSSocket) return false;
+  const errno = new Int32Array(1);
+  getsockopt(fd, SOL_SOCKET, SO_ERROR, errno, Uint32Array.of(errno.byteLength));
+  return errno[0] === constants.errno.ECONNRESET;
+}
+
+function resetOnClose(socket: Socket, isOn: boolean): void {
+  const fd = descriptorOf(socket);
+  const linger = Int32Array.of(Number(isOn), 0);
+  if (fd >= 0) setsockopt(fd, SOL_SOCKET, SO_LINGER, linger, linger.byteLength);
+}

@@ -1,0 +1,75 @@
+// Where only the connection's end marks the message's, a cut must not look like that end.
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { afterEach, beforeEach, describe, expect, test } from 'vitest';
+import { childrenOf, hear, listenTo } from '../support/broker.ts';
+import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
+
+const [RAW, WEB] = ['raw.example.test', 'web.example.test'];
+const LARGE = 'x'.repeat(8 << 20);
+let stage, server;
+
+beforeEach(async () => {
+  server = createServer((socket) => socket.on('error', () => {}));
+  const address = await listen(server);
+  const policy = { rules: [{ allow: `GET http://${WEB}/**` }], tcp: [`${RAW}:80`] };
+  stage = await startProtocolStage((await issueFor(WEB)).ca, { [RAW]: address, [WEB]: address }, policy);
+});
+afterEach(() => stage.close().finally(() => server.close()));
+
+async function begin(host) {
+  const accepted = once(server, 'connection');
+  const client = await stage.broker.tunnel(`${host}:80`);
+  client.write(`GET / HTTP/1.0\r\nHost: ${host}\r\n\r\n`);
+  const [origin] = await accepted;
+  const upload = await hear(origin, '\r\n\r\n');
+  origin.write('HTTP/1.0 200 OK\r\n\r\nbegun');
+  return { client, origin, upload, download: await hear(client, 'begun') };
+}
+
+const signalWorkers = (signal) => childrenOf(stage.broker.process.pid).forEach((pid) => process.kill(pid, signal));
+
+/** The broker finds the data and the reset at once. */
+async function failWhileWriting(socket) {
+  signalWorkers('SIGSTOP');
+  socket.write('more', () => socket.resetAndDestroy());
+  await once(socket, 'close');
+  signalWorkers('SIGCONT');
+}
+
+describe.for([RAW, WEB])('a download from %s', (host) => {
+  test('arrives whole at a slow client, once the origin ends it', async () => {
+    const { client, origin, download } = await begin(host);
+    client.on('data', () => void sleep(1, client.pause()).then(() => client.resume()));
+    origin.end(LARGE);
+    expect((await download.outcome).includes(LARGE)).toBe(true);
+  });
+
+  test.for([
+    ['the origin fails', (origin) => origin.resetAndDestroy()],
+    ['the origin fails as it writes', failWhileWriting],
+    ['the broker stops', () => stage.broker.stop()],
+    ['its worker is killed', () => signalWorkers('SIGKILL')],
+  ])('is reset if %s', async ([, cut]) => {
+    const { origin, download } = await begin(host);
+    await cut(origin);
+    expect(await download.outcome).toBe('broken');
+  });
+});
+
+test.for([
+  ['ends', (client) => client.end('and ended'), 'and ended'],
+  ['fails', (client) => client.resetAndDestroy(), 'broken'],
+  ['fails as it writes', failWhileWriting, 'broken'],
+])('the origin of a raw upload can tell that its sender %s', async ([, finish, outcome]) => {
+  const { client, upload } = await begin(RAW);
+  await finish(client);
+  expect(await upload.outcome).toContain(outcome);
+});
+
+test('a raw connection to an origin that is down is reset', async () => {
+  server.close();
+  const hadError = await listenTo(await stage.broker.tunnel(`${RAW}:80`)).closed;
+  expect(hadError).toBe(true);
+});
