@@ -9,6 +9,7 @@ import { toApiKey } from '../../orchestrator/frontends/e2b/api-key.ts';
 import { GuestPorts } from '../../orchestrator/frontends/e2b/guest-ports.ts';
 import { Agent } from '../../orchestrator/runtime/guest/agent.ts';
 import { E2bEntryStore } from '../../orchestrator/store/e2b-entries.ts';
+import { hear } from '../support/broker.ts';
 import { freePorts } from '../support/conda.ts';
 import { startOrigin } from '../support/origin.ts';
 import { Service } from '../support/service.ts';
@@ -139,6 +140,13 @@ test.for([
   ]);
   socket[how]();
   expect(await text(reply).catch(() => 'broken')).toBe(outcome);
+
+  const { host, [TOKEN]: token } = at(WEB);
+  const old = connect(port, '127.0.0.1');
+  old.write(`GET /endless HTTP/1.0\r\nhost: ${host}\r\n${TOKEN}: ${token}\r\n\r\n`);
+  const [heard, [second]] = await Promise.all([hear(old, 'first'), once(web, 'streaming')]);
+  second.socket[how]();
+  expect(await heard.outcome).toContain(outcome);
 });
 
 test('an offer of another protocol is declined, and an idle connection outlasts those that the SDKs keep', async () => {

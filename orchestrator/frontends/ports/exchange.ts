@@ -4,7 +4,8 @@
 import { closeSync } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import { Transform } from 'node:stream';
+import { finished, Transform } from 'node:stream';
+import { resetUnlessEnded } from '../../../broker/proxy/reset.ts';
 import { socketPair } from '../../../broker/workers/descriptors.ts';
 import type { GuestConnection } from '../../sandbox/service.ts';
 import { type Header, headOf } from '../http/head.ts';
@@ -25,10 +26,16 @@ export interface Exchange {
   isTls: boolean;
 }
 
-/** `handOver` gives the relay its ends of the two sockets. If it fails, nothing has been written to the caller. */
+interface RelaySide {
+  /** Gives the relay its ends of the two sockets. If it fails, nothing has been written to the caller. */
+  handOver(sockets: [client: number, guest: number]): Promise<void>;
+  /** Whether the relay ended its reply to an HTTP/1.0 request. It answers once. */
+  wasWhole(): Promise<boolean>;
+}
+
 export async function exchange(
   { request, headers, isUpgrade, connection: { guest, end } }: Exchange,
-  handOver: (sockets: [client: number, guest: number]) => Promise<void>,
+  { handOver, wasWhole }: RelaySide,
 ): Promise<void> {
   const { socket: caller } = request;
   const opened: Socket[] = [];
@@ -57,7 +64,12 @@ export async function exchange(
     const kept = headers.filter(([name]) => !OF_CONNECTION.test(name));
     front.write(headOf(request, [...kept, ['Connection', isUpgrade ? 'Upgrade' : 'close']]));
     front.pipe(caller, { end: false });
-    for (const event of ['end', 'close']) front.once(event, () => caller.destroySoon());
+    const isUnframed = request.httpVersion === '1.0' && !isUpgrade;
+    if (isUnframed) resetUnlessEnded(caller);
+    finished(front, { writable: false }, async () => {
+      if (isUnframed && !(await wasWhole())) caller.destroy();
+      else caller.destroySoon();
+    });
     if (isUpgrade) caller.pipe(front);
     else (request.headers['transfer-encoding'] ? request.pipe(inChunks()) : request).pipe(front, { end: false });
   } catch (error) {

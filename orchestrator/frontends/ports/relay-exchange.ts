@@ -9,10 +9,13 @@ import { socketOf } from './sockets.ts';
 /** This is made before the jail closes, after which nothing can be read from disk. */
 const secureContext = createSecureContext();
 
-export function serveExchange(
-  { port, isTls, wasCut }: Pick<Bridge, 'port' | 'wasCut'> & { isTls: boolean },
-  fds: [number, number],
-): void {
+interface Target extends Pick<Bridge, 'port' | 'wasCut'> {
+  isTls: boolean;
+  /** Hears that the reply to an HTTP/1.0 request has ended, which its bytes may not show. */
+  onWhole(): void;
+}
+
+export function serveExchange({ port, isTls, wasCut, onWhole }: Target, fds: [number, number]): void {
   const [clientFd, guestFd] = fds;
   const client = socketOf(clientFd);
   let plain: Socket | undefined;
@@ -26,7 +29,10 @@ export function serveExchange(
   client.once('close', () => (plain ? plain.destroy() : closeSync(guestFd)));
   // The daemon may have added to a head that was at the limit.
   createServer({ requestTimeout: 0, maxHeaderSize: 2 * maxHeaderSize, requireHostHeader: false })
-    .once('request', (request, response) => relayRequest(request, response, bridge()))
+    .once('request', (request, response) => {
+      if (request.httpVersion === '1.0') response.once('finish', onWhole);
+      relayRequest(request, response, bridge());
+    })
     .once('upgrade', (request, socket, head) => relayUpgrade(request, socket, head, bridge()))
     .emit('connection', client);
 }

@@ -7,6 +7,8 @@ import type { DaemonCalls, RelayCalls } from './relay-process.ts';
 import { socketOf } from './sockets.ts';
 
 const forwards = new Map<number, Forward>();
+/** The daemon has yet to ask about these exchanges, whose HTTP/1.0 replies have ended. */
+const whole = new Set<number>();
 let bridges = 0;
 
 function dialFor(listener: number): Dial {
@@ -40,8 +42,10 @@ const daemon: Channel<DaemonCalls, RelayCalls> = serveParent<DaemonCalls, RelayC
     forwards.set(listener, new Forward(fd, { dial: dialFor(listener), port, tokenHash }));
   },
   exchange({ exchange, ...target }, sockets) {
-    serveExchange({ ...target, wasCut: () => daemon.call('isExchangeCut', exchange) }, sockets);
+    const wasCut = (): Promise<boolean> => daemon.call('isExchangeCut', exchange);
+    serveExchange({ ...target, wasCut, onWhole: () => whole.add(exchange) }, sockets);
   },
+  wasWhole: (exchange) => whole.delete(exchange),
   close,
   ping() {},
 });

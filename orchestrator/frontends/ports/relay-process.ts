@@ -18,6 +18,7 @@ export type RelayCalls = {
   serve(forward: { listener: number; port: number; tokenHash: string }, sockets: [number]): void;
   /** Serves the one request that comes on `client`. */
   exchange(target: { exchange: number; port: number; isTls: boolean }, sockets: [client: number, guest: number]): void;
+  wasWhole(exchange: number): boolean;
   close(listener: number): void;
   ping(nothing: null): void;
 };
@@ -39,7 +40,13 @@ const SCHEMAS: Schemas<RelayCalls, DaemonCalls> = {
     isBridgeCut: request,
     isExchangeCut: z.int(),
   },
-  answers: { serve: z.undefined(), exchange: z.undefined(), close: z.undefined(), ping: z.undefined() },
+  answers: {
+    serve: z.undefined(),
+    exchange: z.undefined(),
+    wasWhole: z.boolean(),
+    close: z.undefined(),
+    ping: z.undefined(),
+  },
 };
 
 export class RelayProcess {
@@ -69,18 +76,19 @@ export class RelayProcess {
   }
 
   exchange(wanted: Exchange): Promise<void> {
-    return exchange(wanted, async (sockets) => {
-      if (this.#isStopped) throw stopping();
-      const {
-        port,
-        isTls,
-        request: { socket },
-        connection: { guest },
-      } = wanted;
-      const number = this.#nextNumber++;
-      if (!socket.destroyed) this.#exchanges.set(number, guest);
-      socket.once('close', () => this.#exchanges.delete(number));
-      await (await this.#running()).call('exchange', { exchange: number, port, isTls }, sockets);
+    const { port, isTls, connection } = wanted;
+    const { socket } = wanted.request;
+    const number = this.#nextNumber++;
+    let relay: Relay | undefined;
+    return exchange(wanted, {
+      handOver: async (sockets) => {
+        if (this.#isStopped) throw stopping();
+        if (!socket.destroyed) this.#exchanges.set(number, connection.guest);
+        socket.once('close', () => this.#exchanges.delete(number));
+        relay = await this.#running();
+        await relay.call('exchange', { exchange: number, port, isTls }, sockets);
+      },
+      wasWhole: async () => (await relay?.call('wasWhole', number).catch(() => false)) ?? false,
     });
   }
 
