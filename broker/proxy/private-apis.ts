@@ -139,13 +139,18 @@ function parserOf(socket: Duplex): UndiciParser | null | undefined {
   return key && (socket as unknown as Record<symbol, UndiciParser | null>)[key];
 }
 
-/** Fails a reply without a length if `wasCut` as its connection ends. undici takes even a reset for that reply's end. */
+/**
+ * Fails a reply without a length if `wasCut` as its connection ends, since undici takes even a reset for that reply's
+ * end. An error's reply is spared: an origin that refuses an upload unread cannot close without a reset.
+ */
 export function failCutReplies(socket: Duplex, wasCut: () => boolean): void {
   const parser = parserOf(socket);
   if (!parser) return;
   const finish = parser.finish.bind(parser);
-  parser.finish = () =>
-    !parser.contentLength && wasCut() ? Object.assign(new Error('reset'), { code: 'ECONNRESET' }) : finish();
+  parser.finish = () => {
+    if (parser.contentLength || parser.statusCode >= 400 || !wasCut()) return finish();
+    return Object.assign(new Error('reset'), { code: 'ECONNRESET' });
+  };
 }
 
 /** Puts a filter before the parser of a socket that undici has just been given. */

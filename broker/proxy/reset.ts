@@ -1,8 +1,7 @@
 // In raw TCP and HTTP/1.0, the connection's end is the message's. Only a reset tells the peer that it has not got the whole.
-import type { IncomingMessage } from 'node:http';
+import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { constants } from 'node:os';
-import { TLSSocket } from 'node:tls';
 import { codeOf } from '../../core/errors.ts';
 import { bind } from '../../core/libc.ts';
 import { descriptorOf } from './private-apis.ts';
@@ -20,22 +19,28 @@ export function resetUnlessEnded(socket: Socket): void {
   socket.prependOnceListener('finish', () => resetOnClose(socket, false));
 }
 
-/** HTTP/1.0 has no chunks, so a reply without a length has nothing else to mark its end. */
-export function resetUnlessReplyEnds({ httpVersion, socket }: IncomingMessage, hasLength: boolean): void {
-  if (httpVersion === '1.0' && !hasLength) resetUnlessEnded(socket);
+/** Node's HTTP server ends a connection when its client does, even within a reply. */
+export function resetUnlessReplyEnds(socket: Socket, hasEnded: () => boolean): void {
+  resetUnlessEnded(socket);
+  socket.prependOnceListener('end', () => hasEnded() || socket.destroy());
 }
 
-/** Resets `to` if `from` is reset. A pipe between them might otherwise end it. */
+/** HTTP/1.0 has no chunks, so a reply without a length has nothing else to mark its end. */
+export function guardUnframedReply(response: ServerResponse, hasLength: boolean): void {
+  const { httpVersion, socket } = response.req;
+  if (httpVersion === '1.0' && !hasLength) resetUnlessReplyEnds(socket, () => response.writableEnded);
+}
+
+/** Destroys `to` if `from` is reset, before a pipe between them can end it. */
 export function passOnReset(from: Socket, to: Socket): void {
   from.prependOnceListener('end', () => wasReset(from) && to.destroy());
 }
 
-/** Node reports a reset that arrives together with data as an end, so the kernel is asked too. It answers once. */
+/** Node takes a reset that comes together with data for an end, so the kernel is asked too. That clears its answer. */
 export function wasReset(socket: Socket): boolean {
   if (socket.errored) return codeOf(socket.errored) === 'ECONNRESET';
   const fd = descriptorOf(socket);
-  // TLS has an end of its own, which some servers follow with a reset.
-  if (fd < 0 || socket instanceof TLSSocket) return false;
+  if (fd < 0) return false;
   const errno = new Int32Array(1);
   getsockopt(fd, SOL_SOCKET, SO_ERROR, errno, Uint32Array.of(errno.byteLength));
   return errno[0] === constants.errno.ECONNRESET;

@@ -10,7 +10,7 @@ import { parseTargets } from '../../broker/policy/pattern.ts';
 import { CancelToken } from '../../broker/net/cancel-token.ts';
 import { Meter } from '../../broker/proxy/meter.ts';
 import { splice } from '../../broker/proxy/splice.ts';
-import { talk } from '../support/broker.ts';
+import { listenTo, talk } from '../support/broker.ts';
 import { eventually } from '../support/eventually.ts';
 import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
 import { KEY } from '../support/stage.ts';
@@ -119,7 +119,7 @@ test('a hello that is cut short or malformed is recorded', async () => {
 
 test('the address guard holds for raw TCP', async () => {
   const socket = await stage.broker.tunnel(`127.0.0.1:${servers[1].address().port}`);
-  expect(await talk(socket, '')).toBe('');
+  expect(await listenTo(socket).closed, 'ends in an error').toBe(true);
   await eventually(async () =>
     expect(await entriesOf('127.0.0.1')).toMatchObject([{ verdict: 'deny', error: 'address_refused' }]),
   );

@@ -2,19 +2,21 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { TLSSocket } from 'node:tls';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { childrenOf, hear, listenTo } from '../support/broker.ts';
 import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
 
 const [RAW, WEB] = ['raw.example.test', 'web.example.test'];
 const LARGE = 'x'.repeat(8 << 20);
-let stage, server;
+let stage, server, identity;
 
 beforeEach(async () => {
   server = createServer((socket) => socket.on('error', () => {}));
   const address = await listen(server);
-  const policy = { rules: [{ allow: `GET http://${WEB}/**` }], tcp: [`${RAW}:80`] };
-  stage = await startProtocolStage((await issueFor(WEB)).ca, { [RAW]: address, [WEB]: address }, policy);
+  identity = await issueFor(WEB);
+  const policy = { rules: [{ allow: `http://${WEB}/**` }, { allow: `https://${WEB}/**` }], tcp: [`${RAW}:80`] };
+  stage = await startProtocolStage(identity.ca, { [RAW]: address, [WEB]: address }, policy);
 });
 afterEach(() => stage.close().finally(() => server.close()));
 
@@ -31,10 +33,10 @@ async function begin(host) {
 const signalWorkers = (signal) => childrenOf(stage.broker.process.pid).forEach((pid) => process.kill(pid, signal));
 
 /** The broker finds the data and the reset at once. */
-async function failWhileWriting(socket) {
+async function failWhileWriting(socket, tcp = socket) {
   signalWorkers('SIGSTOP');
-  socket.write('more', () => socket.resetAndDestroy());
-  await once(socket, 'close');
+  socket.write('more', () => tcp.resetAndDestroy());
+  await once(tcp, 'close');
   signalWorkers('SIGCONT');
 }
 
@@ -68,8 +70,30 @@ test.for([
   expect(await upload.outcome).toContain(outcome);
 });
 
-test('a raw connection to an origin that is down is reset', async () => {
-  server.close();
-  const hadError = await listenTo(await stage.broker.tunnel(`${RAW}:80`)).closed;
-  expect(hadError).toBe(true);
+test('an HTTP/1.0 client that stops sending within a reply is reset', async () => {
+  const { client, download } = await begin(WEB);
+  client.end();
+  expect(await download.outcome).toBe('broken');
+});
+
+test.for([
+  ['ends', (secure) => secure.end(), true],
+  ['fails as it writes', failWhileWriting, false],
+])('curl can tell that a TLS origin, whose reply has no length, %s', async ([, finish, isWhole]) => {
+  const fetched = stage.broker.curl(`https://${WEB}/`);
+  const [tcp] = await once(server, 'connection');
+  const secure = new TLSSocket(tcp, { isServer: true, ...identity.tls });
+  await hear(secure, '\r\n\r\n');
+  secure.write('HTTP/1.0 200 OK\r\n\r\nbegun');
+  await finish(secure, tcp);
+  const { code, status } = await fetched;
+  expect(code === 0 && status === 200).toBe(isWhole);
+});
+
+test('the refusal of an upload arrives, though its origin closes with a reset', async () => {
+  const fetched = stage.broker.curl('--data', 'unread', `http://${WEB}/`);
+  const [origin] = await once(server, 'connection');
+  await hear(origin, 'unread');
+  origin.write('HTTP/1.0 401 No\r\n\r\nbad token', () => origin.resetAndDestroy());
+  expect(await fetched).toMatchObject({ status: 401, code: 0, body: 'bad token' });
 });

@@ -1,4 +1,5 @@
 // `outkey broker` as a user runs it, and the clients that tests point at it.
+import assert from 'node:assert/strict';
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
@@ -6,6 +7,7 @@ import { connect, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { wasReset } from '../../broker/proxy/reset.ts';
+import { eventually } from './eventually.ts';
 import { finish, type Result, type TestHome } from './home.ts';
 
 interface Answer extends Result {
@@ -100,7 +102,7 @@ export async function hear(socket: Socket, awaited: string) {
   const heard = listenTo(socket);
   let endedInReset = false;
   socket.prependOnceListener('end', () => (endedInReset = wasReset(socket)));
-  while (!heard.text.includes(awaited)) await once(socket, 'data');
+  await eventually(() => assert(heard.text.includes(awaited), `Only this has come: ${heard.text}`));
   return { outcome: heard.closed.then((hadError) => (hadError || endedInReset ? 'broken' : heard.text)) };
 }
 

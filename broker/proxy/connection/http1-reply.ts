@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import { type Header, toRawHeaders, withHeader, without } from '../../http/message.ts';
 import type { GuestReply } from '../downstream.ts';
 import { lastResponseTo } from '../private-apis.ts';
-import { resetUnlessReplyEnds } from '../reset.ts';
+import { guardUnframedReply } from '../reset.ts';
 
 const NOTHING = Buffer.alloc(0);
 
@@ -29,7 +29,7 @@ export class Http1Reply implements GuestReply {
 
   begin(status: number, headers: readonly Header[]): void {
     const hasLength = headers.some(({ name }) => name === 'content-length');
-    resetUnlessReplyEnds(this.#response.req, hasLength);
+    guardUnframedReply(this.#response, hasLength);
     // Node 20's flushHeaders would garble bytes above 127.
     this.#writeHead(status, headers).write(NOTHING);
   }

@@ -71,13 +71,16 @@ export async function passThrough(
   });
   let unfollowTaints: (() => void) | undefined;
   try {
-    resetUnlessEnded(socket);
+    // TLS marks its own end, and often follows it with a reset, which would cost the other side its last bytes.
+    if (kind === 'tcp') resetUnlessEnded(socket);
     unfollowTaints = await sandbox.taintGate.follow((error) => ended.cancel(toRefusal(sandbox, error)));
     ended.throwIfCancelled();
     const origin = await dialWhileOpen(sandbox, socket, host, port);
-    resetUnlessEnded(origin);
-    passOnReset(origin, socket);
-    passOnReset(socket, origin);
+    if (kind === 'tcp') {
+      resetUnlessEnded(origin);
+      passOnReset(origin, socket);
+      passOnReset(socket, origin);
+    }
     await splice(socket, origin, { cancelToken: ended, meter });
   } catch (error) {
     refusal = toRefusal(sandbox, error);

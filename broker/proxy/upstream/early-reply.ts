@@ -7,11 +7,16 @@ type Callback = (error?: Error | null) => void;
 
 const PEER_HAS_CLOSED = ['EPIPE', 'ECONNRESET'];
 
-/** A write that finds the peer gone never ends, so the upload stops. Reading finds the reply, and then the end. */
-export function readPastFailedWrites(socket: Socket): void {
+/**
+ * A write that finds the peer gone never ends, so the upload stops. Reading finds the reply, and then the end. The
+ * result tells whether a write has met a reset, which reading then no longer shows.
+ */
+export function readPastFailedWrites(socket: Socket): () => boolean {
+  let hasMetReset = false;
   const unlessClosed =
     (done: Callback): Callback =>
     (error) => {
+      hasMetReset ||= codeOf(error) === 'ECONNRESET';
       if (!error || !PEER_HAS_CLOSED.includes(codeOf(error) ?? '')) done(error);
     };
   const { _write: write, _writev: writev } = socket;
@@ -21,4 +26,5 @@ export function readPastFailedWrites(socket: Socket): void {
     _writev: (chunks: Parameters<NonNullable<typeof writev>>[0], done: Callback) =>
       writev?.call(socket, chunks, unlessClosed(done)),
   });
+  return () => hasMetReset;
 }

@@ -123,10 +123,10 @@ function createPool(dial: Dialer): Agent {
       const origin = { scheme, host, port: Number(port) || DEFAULT_PORTS[scheme] } as const;
       const result = await dial(origin, ['http/1.1']).catch((error: Error) => error);
       if (result instanceof Error) return done(result, null);
-      readPastFailedWrites(result);
+      const hasMetReset = readPastFailedWrites(result);
       done(null, result);
       filterReplies(result, mendingHeads);
-      failCutReplies(result, () => wasReset(result));
+      failCutReplies(result, () => hasMetReset() || wasReset(result));
     },
     maxHeaderSize: MAX_HEAD_BYTES,
     headersTimeout: SILENCE_TIMEOUT_MS,

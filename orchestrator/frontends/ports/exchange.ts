@@ -5,7 +5,7 @@ import { closeSync } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { finished, Transform } from 'node:stream';
-import { resetUnlessEnded } from '../../../broker/proxy/reset.ts';
+import { resetUnlessReplyEnds } from '../../../broker/proxy/reset.ts';
 import { socketPair } from '../../../broker/workers/descriptors.ts';
 import type { GuestConnection } from '../../sandbox/service.ts';
 import { type Header, headOf } from '../http/head.ts';
@@ -29,7 +29,7 @@ export interface Exchange {
 interface RelaySide {
   /** Gives the relay its ends of the two sockets. If it fails, nothing has been written to the caller. */
   handOver(sockets: [client: number, guest: number]): Promise<void>;
-  /** Whether the relay ended its reply to an HTTP/1.0 request. It answers once. */
+  /** Whether the relay ended its reply to an HTTP/1.0 request. Asking clears the answer. */
   wasWhole(): Promise<boolean>;
 }
 
@@ -64,10 +64,10 @@ export async function exchange(
     const kept = headers.filter(([name]) => !OF_CONNECTION.test(name));
     front.write(headOf(request, [...kept, ['Connection', isUpgrade ? 'Upgrade' : 'close']]));
     front.pipe(caller, { end: false });
-    const isUnframed = request.httpVersion === '1.0' && !isUpgrade;
-    if (isUnframed) resetUnlessEnded(caller);
+    const isHttp10 = request.httpVersion === '1.0' && !isUpgrade;
+    if (isHttp10) resetUnlessReplyEnds(caller, () => caller.writableEnded);
     finished(front, { writable: false }, async () => {
-      if (isUnframed && !(await wasWhole())) caller.destroy();
+      if (isHttp10 && !(await wasWhole())) caller.destroy();
       else caller.destroySoon();
     });
     if (isUpgrade) caller.pipe(front);

@@ -2,7 +2,7 @@
 import { Agent, STATUS_CODES, type IncomingMessage, type ServerResponse } from 'node:http';
 import { pipeline, type Duplex } from 'node:stream';
 import { createProxyServer, type ProxyServer } from 'http-proxy-3';
-import { resetUnlessReplyEnds } from '../../../broker/proxy/reset.ts';
+import { guardUnframedReply } from '../../../broker/proxy/reset.ts';
 import { COOKIE_PREFIX } from './token.ts';
 
 const HOP_BY_HOP = ['connection', 'keep-alive', 'transfer-encoding', 'trailer'];
@@ -30,7 +30,7 @@ export function relayRequest(request: IncomingMessage, response: ServerResponse,
     if (status < 200)
       return refuse(response, 502, `Port ${bridge.port} in the sandbox answered with the status ${status}.`);
     try {
-      resetUnlessReplyEnds(request, hasLength);
+      guardUnframedReply(response, hasLength);
       response.writeHead(status, headers).flushHeaders();
       pipeline(endsWithConnection ? unlessCut(reply, bridge) : reply, response, () => {});
     } catch {
