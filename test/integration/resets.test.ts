@@ -4,7 +4,7 @@ import { createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TLSSocket } from 'node:tls';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
-import { childrenOf, hear, listenTo } from '../support/broker.ts';
+import { childrenOf, hear } from '../support/broker.ts';
 import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
 
 const [RAW, WEB] = ['raw.example.test', 'web.example.test'];
