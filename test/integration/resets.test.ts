@@ -6,6 +6,7 @@ import { TLSSocket } from 'node:tls';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { childrenOf, hear } from '../support/broker.ts';
 import { issueFor, listen, startProtocolStage } from '../support/protocol-stage.ts';
+import { PATIENTLY } from '../support/stage.ts';
 
 const [RAW, WEB] = ['raw.example.test', 'web.example.test'];
 const LARGE = 'x'.repeat(8 << 20);
@@ -20,10 +21,10 @@ beforeEach(async () => {
 });
 afterEach(() => stage.close().finally(() => server.close()));
 
-async function begin(host) {
+async function begin(host, { method = 'GET', rest = '\r\n' } = {}) {
   const accepted = once(server, 'connection');
   const client = await stage.broker.tunnel(`${host}:80`);
-  client.write(`GET / HTTP/1.0\r\nHost: ${host}\r\n\r\n`);
+  client.write(`${method} / HTTP/1.0\r\nHost: ${host}\r\n${rest}`);
   const [origin] = await accepted;
   const upload = await hear(origin, '\r\n\r\n');
   origin.write('HTTP/1.0 200 OK\r\n\r\nbegun');
@@ -68,6 +69,17 @@ test.for([
   const { client, upload } = await begin(RAW);
   await finish(client);
   expect(await upload.outcome).toContain(outcome);
+});
+
+test('a reply is reset if its origin fails within the upload, where only a write meets the failure', async () => {
+  const rest = `Content-Length: ${2 * LARGE.length}\r\n\r\n${LARGE}`;
+  const { client, origin, download } = await begin(WEB, { method: 'POST', rest });
+  await expect.poll(() => origin.bytesRead, PATIENTLY).toBeGreaterThan(LARGE.length);
+  signalWorkers('SIGSTOP');
+  client.write('more', () => origin.resetAndDestroy());
+  await once(origin, 'close');
+  signalWorkers('SIGCONT');
+  expect(await download.outcome).toBe('broken');
 });
 
 test('an HTTP/1.0 client that stops sending within a reply is reset', async () => {
